@@ -1,0 +1,3 @@
+//! Kubernetes cloud controller for Hetzner Cloud.
+
+fn main() {}

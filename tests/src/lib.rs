@@ -1,0 +1,1 @@
+//! A local control plane, simulated clouds and what the black-box suite shares.
