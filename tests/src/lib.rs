@@ -1,1 +1,3 @@
 //! A local control plane, simulated clouds and what the black-box suite shares.
+
+pub mod harness;

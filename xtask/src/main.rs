@@ -1,3 +1,90 @@
-//! Developer chores.
+//! Developer chores. Depends on no workspace crate, so that it builds in seconds.
 
-fn main() {}
+use std::env;
+use std::process::{Command, ExitCode};
+
+use anyhow::{Context, Result, ensure};
+use clap::Parser;
+
+const LINUX_ONLY: &str = "a local Kubernetes control plane, which runs on Linux only: use a container or VM";
+
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask", about = "Developer chores")]
+enum Task {
+    /// Run every test that needs neither root nor Docker
+    Test {
+        /// Run the black-box tests against release builds of the daemons
+        #[arg(long)]
+        release: bool,
+        /// Passed to each test binary: a part of a test's name, --test-threads=N, --list
+        #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+        args: Vec<String>,
+    },
+    /// Check formatting, clippy's lints and the documentation
+    Lint,
+    /// Watch a daemon do its job, on a real API server and a simulated cloud
+    Demo {
+        /// Which daemon to show; --list names them [default: hcloud]
+        provider: Option<String>,
+        /// Leave everything running until Ctrl-C, and print the kubeconfig and the metrics address
+        #[arg(long)]
+        keep: bool,
+        /// Name the demos
+        #[arg(long, exclusive = true)]
+        list: bool,
+    },
+}
+
+fn main() -> ExitCode {
+    let outcome = match Task::parse() {
+        Task::Test { release, args } => test(release, &args),
+        Task::Lint => lint(),
+        Task::Demo { provider, keep, list } => demo(provider, keep, list),
+    };
+    if let Err(error) = outcome {
+        eprintln!("error: {error:#}");
+        return ExitCode::FAILURE;
+    }
+    ExitCode::SUCCESS
+}
+
+fn test(release: bool, args: &[String]) -> Result<()> {
+    let mut command = cargo("test --workspace --locked --no-fail-fast");
+    if !cfg!(target_os = "linux") {
+        eprintln!("The black-box tests are left out. They need {LINUX_ONLY}.");
+        command.arg("--exclude=ccm-tests");
+    }
+    run(command.envs(release.then_some(("CCM_TEST_RELEASE", "1"))).arg("--").args(args))
+}
+
+fn lint() -> Result<()> {
+    run(&mut cargo("fmt --all --check"))?;
+    run(&mut cargo("clippy --workspace --all-targets --locked -- --deny warnings"))?;
+    run(cargo("doc --workspace --no-deps --document-private-items --locked")
+        .env("RUSTDOCFLAGS", "--deny warnings"))
+}
+
+fn demo(provider: Option<String>, keep: bool, list: bool) -> Result<()> {
+    ensure!(cfg!(target_os = "linux"), "the demo needs {LINUX_ONLY}");
+    let flags = [keep.then_some("--keep"), list.then_some("--list")];
+    run(cargo("run --locked --example demo --").args(provider).args(flags.into_iter().flatten()))
+}
+
+fn cargo(args: &str) -> Command {
+    let mut command = Command::new(env::var_os("CARGO").unwrap_or("cargo".into()));
+    command.args(args.split(' ')).current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/.."));
+    // `cargo run` set these for us. Build scripts watch them, and would run again each time.
+    for (name, _) in env::vars_os() {
+        if ["CARGO_PKG_", "CARGO_MANIFEST_"].iter().any(|prefix| name.to_string_lossy().starts_with(prefix)) {
+            command.env_remove(name);
+        }
+    }
+    command
+}
+
+fn run(command: &mut Command) -> Result<()> {
+    let verb = command.get_args().next().unwrap_or_default().to_string_lossy().into_owned();
+    let status = command.status().context("cannot run cargo")?;
+    ensure!(status.success(), "cargo {verb} ended with {status}");
+    Ok(())
+}

@@ -1,0 +1,52 @@
+//! Reading core/v1 Events.
+
+use anyhow::{Context, Result};
+use k8s_openapi::api::core::v1::Event;
+use kube::Api;
+use kube::api::ListParams;
+
+use super::Cluster;
+use crate::harness::eventually;
+use crate::harness::fixtures::split_name;
+
+impl Cluster {
+    /// The Events about a Service, in the order in which they were last written.
+    pub async fn service_events(&self, name: &str) -> Result<Vec<Event>> {
+        let (namespace, name) = split_name(name);
+        self.events(namespace, "Service", name).await
+    }
+
+    /// The Events about a Node, in the order in which they were last written.
+    pub async fn node_events(&self, name: &str) -> Result<Vec<Event>> {
+        self.events("default", "Node", name).await
+    }
+
+    /// Waits for an Event about a Service, and returns the newest with that reason.
+    pub async fn wait_service_event(&self, name: &str, reason: &str) -> Result<Event> {
+        let what = format!("the Event {reason} on Service {name}");
+        eventually(&what, async || newest(&self.service_events(name).await?, reason)).await
+    }
+
+    /// Waits for an Event about a Node, and returns the newest with that reason.
+    pub async fn wait_node_event(&self, name: &str, reason: &str) -> Result<Event> {
+        let what = format!("the Event {reason} on Node {name}");
+        eventually(&what, async || newest(&self.node_events(name).await?, reason)).await
+    }
+
+    async fn events(&self, namespace: &str, kind: &str, name: &str) -> Result<Vec<Event>> {
+        let about = format!("involvedObject.kind={kind},involvedObject.name={name}");
+        let api = Api::<Event>::namespaced(self.client(), namespace);
+        let mut events = api.list(&ListParams::default().fields(&about)).await?.items;
+        // Their times are whole seconds; etcd's revisions give the true order.
+        events.sort_by_key(|event| event.metadata.resource_version.as_ref()?.parse::<u64>().ok());
+        Ok(events)
+    }
+}
+
+fn newest(events: &[Event], reason: &str) -> Result<Event> {
+    events.iter().rfind(|event| event.reason.as_deref() == Some(reason)).cloned().with_context(|| {
+        let seen: Vec<_> =
+            events.iter().filter_map(|it| it.reason.as_ref().zip(it.message.as_ref())).collect();
+        format!("there are only {seen:#?}")
+    })
+}

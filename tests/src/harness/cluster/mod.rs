@@ -1,0 +1,116 @@
+//! A real control plane, as one test sees it.
+
+mod account;
+mod audit;
+mod control_plane;
+mod events;
+mod nodes;
+mod pool;
+mod services;
+
+use std::collections::BTreeSet;
+use std::path::Path;
+use std::sync::Arc;
+
+use anyhow::{Context, Result, ensure};
+use kube::api::{ApiResource, DynamicObject, GroupVersionKind, Patch, PatchParams};
+use kube::{Api, Client, ResourceExt};
+use parking_lot::Mutex;
+use serde::Serialize;
+
+pub use account::{Account, rules_of};
+pub use audit::ApiRequest;
+use audit::AuditLog;
+use control_plane::ControlPlane;
+
+/// A real kube-apiserver and etcd with RBAC on, and nothing else: no kubelet, no controller manager.
+///
+/// Methods act as the administrator. A Service is named `name` in `default`, or `namespace/name`.
+#[derive(Clone)]
+pub struct Cluster(Arc<Shared>);
+
+struct Shared {
+    plane: Arc<ControlPlane>,
+    pooled: bool,
+    client: Client,
+    audit: AuditLog,
+    expected_forbidden: Mutex<Vec<String>>,
+}
+
+impl Cluster {
+    pub(super) async fn lend() -> Result<Self> {
+        Self::on(pool::take().await?, true).await
+    }
+
+    pub(super) async fn start() -> Result<Self> {
+        Self::on(Arc::new(ControlPlane::start().await?), false).await
+    }
+
+    async fn on(plane: Arc<ControlPlane>, pooled: bool) -> Result<Self> {
+        let (client, audit) = (plane.admin_client().await?, AuditLog::from_now(plane.audit_log())?);
+        Ok(Self(Arc::new(Shared { plane, pooled, client, audit, expected_forbidden: Mutex::default() })))
+    }
+
+    /// Gives up the control plane. Fails if a daemon met a 403 that the test did not expect.
+    pub(super) fn close(&self) -> Result<()> {
+        let requests = self.0.audit.requests()?;
+        if self.0.pooled {
+            pool::give_back(self.0.plane.clone());
+        }
+        let expected = self.0.expected_forbidden.lock();
+        let forbidden: BTreeSet<_> = requests
+            .iter()
+            .filter(|request| request.code == 403 && !expected.contains(&request.resource))
+            .map(ToString::to_string)
+            .collect();
+        ensure!(forbidden.is_empty(), "RBAC refused the daemon: {forbidden:#?}");
+        Ok(())
+    }
+
+    /// Lets the test pass although a daemon is refused access to `resource`, such as `services/status`.
+    pub fn expect_forbidden(&self, resource: &str) {
+        self.0.expected_forbidden.lock().push(resource.into());
+    }
+
+    /// The administrator's client.
+    pub fn client(&self) -> Client {
+        self.0.client.clone()
+    }
+
+    /// The administrator's kubeconfig, for kubectl and Kubernetes' own components.
+    pub fn admin_kubeconfig(&self) -> &Path {
+        self.0.plane.admin_kubeconfig()
+    }
+
+    /// The API server's address.
+    pub fn url(&self) -> String {
+        self.0.plane.url()
+    }
+
+    /// Kills the API server. etcd keeps its data.
+    pub fn stop_api_server(&self) {
+        self.0.plane.stop_api_server();
+    }
+
+    /// Starts it again at the same address, and waits until it is ready.
+    pub async fn start_api_server(&self) -> Result<()> {
+        self.0.plane.start_api_server().await
+    }
+
+    /// Creates or updates any object, as `kubectl apply --server-side` does.
+    pub async fn apply(&self, object: &impl Serialize) -> Result<()> {
+        let object: DynamicObject = serde_json::from_value(serde_json::to_value(object)?)?;
+        let kind = GroupVersionKind::try_from(object.types.as_ref().context("the object has no kind")?)?;
+        api_of(&self.0.client, &ApiResource::from_gvk(&kind), &object)
+            .patch(&object.name_any(), &PatchParams::apply("ccm-tests").force(), &Patch::Apply(&object))
+            .await?;
+        Ok(())
+    }
+}
+
+fn api_of(client: &Client, kind: &ApiResource, object: &DynamicObject) -> Api<DynamicObject> {
+    match object.namespace() {
+        Some(namespace) => Api::namespaced_with(client.clone(), &namespace, kind),
+        None => Api::all_with(client.clone(), kind),
+    }
+}

@@ -1,0 +1,105 @@
+//! Playing the user's part on Services.
+
+use anyhow::{Context, Result, ensure};
+use k8s_openapi::api::core::v1::Service;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
+use kube::api::{DeleteParams, Patch, PatchParams, PostParams};
+use kube::{Api, ResourceExt};
+use serde_json::{Value, json};
+
+use super::Cluster;
+use crate::harness::fixtures::split_name;
+use crate::harness::{ServiceFacts, eventually};
+
+impl Cluster {
+    /// The API for the Services of a namespace.
+    pub fn services(&self, namespace: &str) -> Api<Service> {
+        Api::namespaced(self.client(), namespace)
+    }
+
+    /// Creates a Service, and its namespace if need be.
+    pub async fn add_service(&self, service: impl Into<Service>) -> Result<Service> {
+        let service = service.into();
+        let namespace = service.namespace().context("the Service has no namespace")?;
+        if namespace != "default" {
+            self.apply(&json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": namespace}}))
+                .await?;
+        }
+        Ok(self.services(&namespace).create(&PostParams::default(), &service).await?)
+    }
+
+    /// The Service as it is now.
+    pub async fn service(&self, name: &str) -> Result<Service> {
+        let (namespace, name) = split_name(name);
+        Ok(self.services(namespace).get(name).await?)
+    }
+
+    /// Sends a JSON merge patch: `null` removes a key, and a list is replaced whole.
+    pub async fn patch_service(&self, name: &str, patch: Value) -> Result<Service> {
+        let (namespace, name) = split_name(name);
+        Ok(self.services(namespace).patch(name, &PatchParams::default(), &Patch::Merge(patch)).await?)
+    }
+
+    /// Sends a strategic merge patch to `services/status`, as another controller would.
+    pub async fn patch_service_status(&self, name: &str, patch: Value) -> Result<Service> {
+        let (namespace, name) = split_name(name);
+        let patch = Patch::Strategic(patch);
+        Ok(self.services(namespace).patch_status(name, &PatchParams::default(), &patch).await?)
+    }
+
+    /// Sets an annotation, or removes it.
+    pub async fn annotate_service(&self, name: &str, key: &str, value: Option<&str>) -> Result<Service> {
+        self.patch_service(name, json!({"metadata": {"annotations": {key: value}}})).await
+    }
+
+    /// Asks for the Service's deletion, which finalizers may hold up.
+    pub async fn delete_service(&self, name: &str) -> Result<()> {
+        let (namespace, name) = split_name(name);
+        self.services(namespace).delete(name, &DeleteParams::default()).await?;
+        Ok(())
+    }
+
+    /// Waits until the Service satisfies `check`, which `what` describes.
+    pub async fn wait_service(
+        &self,
+        name: &str,
+        what: &str,
+        check: impl Fn(&Service) -> bool,
+    ) -> Result<Service> {
+        eventually(&format!("Service {name}: {what}"), async || {
+            let mut service = self.service(name).await?;
+            service.metadata.managed_fields = None;
+            ensure!(check(&service), "it is\n{}", serde_yaml::to_string(&service)?);
+            Ok(service)
+        })
+        .await
+    }
+
+    /// Waits until `LoadBalancerReady` is True. Just after an edit, that may still be the old verdict.
+    pub async fn wait_ready(&self, name: &str) -> Result<Service> {
+        let ready = |service: &Service| service.ready_condition().is_some_and(|ready| ready.status == "True");
+        self.wait_service(name, "LoadBalancerReady", ready).await
+    }
+
+    /// Waits until `LoadBalancerReady` is False for `reason`, and returns the condition.
+    pub async fn wait_not_ready(&self, name: &str, reason: &str) -> Result<Condition> {
+        let condition = |service: &Service| {
+            service.ready_condition().filter(|it| it.status == "False" && it.reason == reason).cloned()
+        };
+        let what = format!("LoadBalancerReady False, {reason}");
+        let service = self.wait_service(name, &what, |service| condition(service).is_some()).await?;
+        condition(&service).context(what)
+    }
+
+    /// Waits until the Service no longer exists.
+    pub async fn wait_service_gone(&self, name: &str) -> Result<()> {
+        let (namespace, name) = split_name(name);
+        eventually(&format!("Service {name} to be gone"), async || {
+            let left = self.services(namespace).get_opt(name).await?;
+            let left = left.as_ref().map(|service| (service.finalizers(), service.ready_condition()));
+            ensure!(left.is_none(), "it exists: {left:?}");
+            Ok(())
+        })
+        .await
+    }
+}

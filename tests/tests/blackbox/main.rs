@@ -1,0 +1,7 @@
+//! The real binaries, against a real API server and simulated clouds.
+
+mod harness;
+
+fn main() -> std::process::ExitCode {
+    ccm_tests::harness::run_suites([harness::suite()])
+}
