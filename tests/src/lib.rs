@@ -1,3 +1,4 @@
 //! A local control plane, simulated clouds and what the black-box suite shares.
 
 pub mod harness;
+pub mod hcloud;

@@ -52,7 +52,7 @@ fn switched_on(variable: &str) -> bool {
 }
 
 #[expect(deprecated, reason = "ring has no post-quantum key exchange, which tests do not need")]
-fn install_tls_provider() {
+pub(crate) fn install_tls_provider() {
     // Fails only when one is installed already.
     let _ = rustls::crypto::ring::default_provider().install_default();
 }

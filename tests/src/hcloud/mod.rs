@@ -1,0 +1,40 @@
+//! A simulated Hetzner: the Cloud API, Robot and the metadata service, with state, limits and faults.
+//!
+//! It refuses what Hetzner's documentation says the cloud refuses. Where that is silent, it takes the reading
+//! that is harder on a client: a change shows only when its action ends, a new load balancer has no address until
+//! then, and a resource is locked for as long as an action runs on it.
+
+mod actions;
+pub mod catalog;
+mod change;
+mod faults;
+mod labels;
+mod listener;
+mod log;
+mod model;
+mod openapi;
+mod reads;
+mod reply;
+mod robot;
+mod routes;
+mod seed;
+mod serve;
+mod simulator;
+mod state;
+#[cfg(test)]
+mod tests;
+mod wire;
+mod world;
+mod writes;
+
+pub use faults::{Fault, Injection};
+pub use listener::{HealthCheck, Http, HttpCheck, Listener, Protocol};
+pub use log::{Api, Pattern, Request, Requests};
+pub use model::{
+    Algorithm, Certificate, Id, Issuance, Labels, LoadBalancer, Network, Project, Server, Target,
+};
+pub use robot::{Allowance, ROBOT_PASSWORD, ROBOT_USER, Robot, RobotServer};
+pub use seed::{SERVICE_UID_LABEL, default_name};
+pub use simulator::Simulator;
+pub use state::Settings;
+pub use world::{AMPLE_RATE_LIMIT, NETWORK, World, annotation, located_service, uid, with_robot};

@@ -1,0 +1,166 @@
+//! The simulator's own behaviour, seen over HTTP.
+
+use std::time::Duration;
+
+use http::Method;
+use serde_json::{Value, json};
+
+use super::openapi::Description;
+use super::*;
+
+fn client() -> reqwest::Client {
+    crate::harness::install_tls_provider();
+    reqwest::Client::builder().no_proxy().tls_certs_only([]).build().unwrap()
+}
+
+async fn call(cloud: &Simulator, method: Method, path: &str, body: Option<Value>) -> Value {
+    let mut request = client().request(method, cloud.endpoint() + path).bearer_auth(cloud.token());
+    if let Some(body) = body {
+        request = request.json(&body);
+    }
+    request.send().await.unwrap().json().await.unwrap()
+}
+
+async fn get(cloud: &Simulator, path: &str) -> Value {
+    call(cloud, Method::GET, path, None).await
+}
+
+async fn post(cloud: &Simulator, path: &str, body: Value) -> Value {
+    call(cloud, Method::POST, path, Some(body)).await
+}
+
+async fn instant_cloud() -> Simulator {
+    let cloud = Simulator::start().await.unwrap();
+    cloud.configure(|settings| {
+        (settings.action_time, settings.issuance_time) = (Duration::ZERO, Duration::ZERO)
+    });
+    cloud
+}
+
+#[tokio::test]
+async fn lists_come_in_pages_and_filters_narrow_them() {
+    let cloud = instant_cloud().await;
+    cloud.edit(|project| {
+        project.add_network("net");
+        for number in 0..60 {
+            project.add_server(&format!("s{number}")).labels.insert("rack".into(), (number % 3).to_string());
+        }
+    });
+    for (query, count, next_page) in [
+        ("per_page=99", 50, json!(2)),
+        ("per_page=50&page=2", 10, Value::Null),
+        ("name=s7", 1, Value::Null),
+        ("label_selector=rack in (0,1),rack!=1,!gone", 20, Value::Null),
+    ] {
+        let page = get(&cloud, &format!("/servers?{query}")).await;
+        assert_eq!(page["servers"].as_array().unwrap().len(), count, "{query}");
+        assert_eq!(page["meta"]["pagination"]["next_page"], next_page, "{query}");
+    }
+    for collection in ["networks", "locations", "load_balancer_types"] {
+        assert!(get(&cloud, &format!("/{collection}")).await[collection][0]["name"].is_string());
+    }
+}
+
+#[tokio::test]
+async fn a_running_action_locks_its_load_balancer_and_shows_when_it_ends() {
+    let cloud = instant_cloud().await;
+    let id = cloud.edit(|project| project.add_serving("web", &[(80, 30080)], &[]).id);
+    let stall = cloud.inject(Pattern::writes(), Fault::StallAction);
+    let path = format!("/load_balancers/{id}/actions/delete_service");
+
+    assert_eq!(post(&cloud, &path, json!({"listen_port": 80})).await["action"]["status"], "running");
+    assert_eq!(post(&cloud, &path, json!({"listen_port": 80})).await["error"]["code"], "locked");
+    assert_eq!(cloud.load_balancers()[0].ports(), [80]);
+    stall.clear();
+    assert_eq!(get(&cloud, "/actions?id=1").await["actions"][0]["status"], "success");
+    assert!(cloud.load_balancers()[0].listeners.is_empty());
+}
+
+#[tokio::test]
+async fn one_bad_part_refuses_a_whole_create() {
+    let cloud = instant_cloud().await;
+    let server = cloud.edit(|project| project.add_server("s").id);
+    let robot = cloud.robot(|robot| robot.add_server("r").ipv4);
+    let managed = json!({"name": "c", "type": "managed", "domain_names": ["example.com"]});
+    let certificate = post(&cloud, "/certificates", managed).await["certificate"]["id"].clone();
+    let https =
+        Http { redirect_http: true, certificates: vec![certificate.as_u64().unwrap()], ..Http::default() };
+    let redirect = Listener { protocol: Protocol::Https, http: Some(https), ..Listener::tcp(443, 30443) };
+    let targets = json!([
+        {"type": "server", "server": {"id": server}},
+        {"type": "ip", "ip": {"ip": robot}},
+        {"type": "label_selector", "label_selector": {"selector": "!spare"}},
+    ]);
+    for (services, targets, code) in [
+        (json!([Listener::tcp(80, 30080), redirect]), json!([]), json!("source_port_already_used")),
+        (json!([]), json!([{"type": "ip", "ip": {"ip": "192.0.2.1"}}]), json!("ip_not_owned")),
+        (json!([]), json!([{"type": "server", "server": {"id": 1}}]), json!("invalid_input")),
+        (json!([redirect]), targets, Value::Null),
+        (json!([]), json!([]), json!("uniqueness_error")),
+    ] {
+        let body = json!({
+            "name": "web", "load_balancer_type": "lb11", "location": "fsn1", "services": services, "targets": targets,
+        });
+        assert_eq!(post(&cloud, "/load_balancers", body).await["error"]["code"], code);
+    }
+    assert_eq!(cloud.load_balancers().len(), 1);
+    assert_eq!(get(&cloud, "/certificates").await["certificates"][0]["status"]["issuance"], "completed");
+}
+
+#[tokio::test]
+async fn a_lost_reply_hides_a_write_that_happened() {
+    let cloud = instant_cloud().await;
+    let id = cloud.edit(|project| project.add_load_balancer("web").id);
+    cloud.inject(Pattern::writes(), Fault::LoseReply);
+    let request =
+        client().delete(format!("{}/load_balancers/{id}", cloud.endpoint())).bearer_auth(cloud.token());
+    assert!(async { request.send().await?.bytes().await }.await.is_err());
+    assert!(cloud.load_balancers().is_empty());
+}
+
+#[tokio::test]
+async fn an_empty_bucket_refuses_requests() {
+    let cloud = instant_cloud().await;
+    cloud.set_rate_limit(1, 1);
+    assert!(get(&cloud, "/locations").await["locations"].is_array());
+    assert_eq!(get(&cloud, "/locations").await["error"]["code"], "rate_limit_exceeded");
+}
+
+#[tokio::test]
+async fn three_failed_logins_lock_robot() {
+    let cloud = instant_cloud().await;
+    cloud.robot(|robot| robot.add_server("r").number);
+    for (password, status) in
+        [(ROBOT_PASSWORD, 200), ("a", 401), ("b", 401), ("c", 401), (ROBOT_PASSWORD, 403)]
+    {
+        let request = client().get(cloud.robot_endpoint() + "/server").basic_auth(ROBOT_USER, Some(password));
+        assert_eq!(request.send().await.unwrap().status(), status);
+    }
+}
+
+/// A simulator under an invented description that neither side can satisfy.
+async fn strictly_checked_cloud() -> Simulator {
+    let holding = |schema| json!({"content": {"application/json": {"schema": schema}}});
+    let document = json!({"paths": {"/certificates": {"post": {
+        "requestBody": holding(json!({"properties": {"name": {"type": "string"}}})),
+        "responses": {"4xx": holding(json!({"required": ["apology"]}))},
+    }}}});
+    Simulator::checked_against(Some(Box::leak(Box::new(Description::new(document))))).await.unwrap()
+}
+
+#[tokio::test]
+async fn the_description_catches_wrong_paths_parameters_bodies_and_replies() {
+    let cloud = strictly_checked_cloud().await;
+    get(&cloud, "/servers").await;
+    post(&cloud, "/certificates?colour=red", json!({"name": 7, "nmae": "web"})).await;
+    let violations = cloud.take_violations();
+    let expected = ["GET /servers", "parameter colour", "'/name'", "field nmae", "apology"];
+    assert_eq!(violations.len(), expected.len(), "{violations:#?}");
+    assert!(violations.iter().zip(expected).all(|(found, text)| found.contains(text)), "{violations:#?}");
+}
+
+#[tokio::test]
+#[should_panic(expected = "GET /servers is not described")]
+async fn a_violation_fails_the_test_that_caused_it() {
+    get(&strictly_checked_cloud().await, "/servers").await;
+}

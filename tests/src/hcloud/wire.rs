@@ -1,0 +1,149 @@
+//! The objects as the Cloud API shows them, with every field that its description requires.
+
+use std::net::IpAddr;
+
+use serde_json::{Value, json};
+
+use super::catalog::{LoadBalancerType, Location, Offer};
+use super::labels::Selector;
+use super::model::{Certificate, Id, Issuance, LoadBalancer, Network, Project, Server, Target};
+
+pub(super) const TIMESTAMP: &str = "2026-01-01T00:00:00Z";
+const FAR_FUTURE: &str = "2099-01-01T00:00:00Z";
+
+pub(super) fn location(location: &Location) -> Value {
+    json!({
+        "id": location.id, "name": location.name, "network_zone": location.zone,
+        "description": location.name, "country": "DE", "city": location.name, "latitude": 50.0, "longitude": 12.0,
+    })
+}
+
+pub(super) fn load_balancer_type(kind: &LoadBalancerType) -> Value {
+    let end = match kind.offer {
+        Offer::Current => None,
+        Offer::Deprecated => Some(FAR_FUTURE),
+        Offer::Withdrawn => Some(TIMESTAMP),
+    };
+    json!({
+        "id": kind.id, "name": kind.name, "description": kind.name, "prices": [], "max_connections": 10_000,
+        "max_services": kind.max_services,
+        "max_targets": kind.max_targets,
+        "max_assigned_certificates": kind.max_certificates,
+        "deprecated": end.map(|_| TIMESTAMP),
+        "deprecation": end.map(|end| json!({"announced": TIMESTAMP, "unavailable_after": end})),
+    })
+}
+
+pub(super) fn server(server: &Server) -> Value {
+    let private_net = server.private_ips.iter().map(
+        |(network, ip)| json!({"network": network, "ip": ip, "alias_ips": [], "mac_address": "86:00:00:00:00:01"}),
+    );
+    json!({
+        "id": server.id, "name": server.name, "labels": server.labels, "created": TIMESTAMP,
+        "status": if server.running { "running" } else { "off" },
+        "public_net": {
+            "ipv4": server.ipv4.map(|ip| json!({"ip": ip, "blocked": false, "dns_ptr": "static.example"})),
+            "ipv6": server.ipv6.map(|net| json!({"ip": net, "blocked": false, "dns_ptr": []})),
+            "floating_ips": [],
+        },
+        "private_net": private_net.collect::<Value>(),
+        "server_type": {
+            "id": 1, "name": server.server_type, "description": server.server_type,
+            "cores": 2, "memory": 4, "disk": 40, "deprecated": false, "prices": [], "locations": [],
+            "storage_type": "local", "cpu_type": "shared", "architecture": "x86",
+        },
+        "location": location(&server.location),
+        "image": null, "iso": null, "rescue_enabled": false, "locked": false, "backup_window": null,
+        "outgoing_traffic": null, "ingoing_traffic": null, "included_traffic": null,
+        "protection": {"delete": false, "rebuild": false}, "primary_disk_size": 40,
+    })
+}
+
+pub(super) fn network(network: &Network, project: &Project) -> Value {
+    let gateway = network.ip_range.hosts().next();
+    let subnet = |kind, range| json!({"type": kind, "ip_range": range, "network_zone": "eu-central", "gateway": gateway});
+    let subnets = network.subnets.iter().map(|range| subnet("cloud", range));
+    let routes = network.routes.iter().map(|(to, gateway)| json!({"destination": to, "gateway": gateway}));
+    let servers = project.servers.values().filter(|server| server.private_ips.contains_key(&network.id));
+    let balancers =
+        project.load_balancers.values().filter(|it| it.private.is_some_and(|(id, _)| id == network.id));
+    json!({
+        "id": network.id, "name": network.name, "ip_range": network.ip_range,
+        "subnets": subnets.chain(network.vswitch.iter().map(|range| subnet("vswitch", range))).collect::<Value>(),
+        "routes": routes.collect::<Value>(),
+        "servers": servers.map(|server| server.id).collect::<Value>(),
+        "load_balancers": balancers.map(|balancer| balancer.id).collect::<Value>(),
+        "protection": {"delete": false}, "labels": {}, "created": TIMESTAMP, "expose_routes_to_vswitch": false,
+    })
+}
+
+pub(super) fn load_balancer(lb: &LoadBalancer, project: &Project) -> Value {
+    let address = |ip: IpAddr| json!({"ip": lb.provisioned.then_some(ip), "dns_ptr": lb.dns_ptr.get(&ip)});
+    let private_net = lb.private.iter().filter(|_| lb.provisioned);
+    json!({
+        "id": lb.id, "name": lb.name, "labels": lb.labels, "created": TIMESTAMP,
+        "public_net": {"enabled": lb.public, "ipv4": address(lb.ipv4.into()), "ipv6": address(lb.ipv6.into())},
+        "private_net": private_net.map(|(network, ip)| json!({"network": network, "ip": ip})).collect::<Value>(),
+        "location": location(&lb.location),
+        "load_balancer_type": load_balancer_type(&lb.kind),
+        "protection": {"delete": lb.protected},
+        "algorithm": {"type": lb.algorithm},
+        "services": lb.listeners.values().collect::<Vec<_>>(),
+        "targets": lb.targets.iter().map(|it| target(it, lb, project)).collect::<Value>(),
+        "outgoing_traffic": null, "ingoing_traffic": null, "included_traffic": 0,
+    })
+}
+
+fn target(target: &Target, lb: &LoadBalancer, project: &Project) -> Value {
+    let status = if lb.healthy { "healthy" } else { "unhealthy" };
+    let health: Value =
+        lb.listeners.keys().map(|port| json!({"listen_port": port, "status": status})).collect();
+    let server = |id: Id| {
+        let ip = project.servers.get(&id).and_then(|server| match lb.private {
+            Some((network, _)) if target.is_private() => server.private_ips.get(&network).copied(),
+            _ => server.ipv4,
+        });
+        json!({
+            "type": "server", "server": {"id": id, "ip": ip.map(|ip| ip.to_string()).unwrap_or_default()},
+            "use_private_ip": target.is_private(), "health_status": health,
+        })
+    };
+    match target {
+        Target::Public(id) | Target::Private(id) => server(*id),
+        Target::Ip(ip) => json!({"type": "ip", "ip": {"ip": ip}, "health_status": health}),
+        Target::Selector { selector, private } => {
+            let parsed = Selector::parse(selector).ok();
+            let matches =
+                project.servers.values().filter(|it| parsed.as_ref().is_some_and(|s| s.matches(&it.labels)));
+            json!({
+                "type": "label_selector", "label_selector": {"selector": selector}, "use_private_ip": private,
+                "targets": matches.map(|it| server(it.id)).collect::<Value>(),
+            })
+        }
+    }
+}
+
+pub(super) fn certificate(certificate: &Certificate, project: &Project) -> Value {
+    let status = certificate.issuance.as_ref().map(|issuance| match issuance {
+        Issuance::Pending => json!({"issuance": "pending", "renewal": "unavailable", "error": null}),
+        Issuance::Completed => json!({"issuance": "completed", "renewal": "scheduled", "error": null}),
+        Issuance::Failed(code) => json!({
+            "issuance": "failed", "renewal": "unavailable",
+            "error": {"code": code, "message": code.replace('_', " ")},
+        }),
+    });
+    let issued = matches!(certificate.issuance, None | Some(Issuance::Completed));
+    let users =
+        project.users_of(certificate.id).into_iter().map(|id| json!({"id": id, "type": "load_balancer"}));
+    json!({
+        "id": certificate.id, "name": certificate.name, "labels": certificate.labels, "created": TIMESTAMP,
+        "type": if certificate.issuance.is_some() { "managed" } else { "uploaded" },
+        "domain_names": certificate.domains,
+        "status": status,
+        "certificate": issued.then_some("simulated"),
+        "fingerprint": issued.then_some("00:00"),
+        "not_valid_before": issued.then_some(TIMESTAMP),
+        "not_valid_after": issued.then_some(FAR_FUTURE),
+        "used_by": users.collect::<Value>(),
+    })
+}
