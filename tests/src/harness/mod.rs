@@ -11,7 +11,7 @@
 //!
 //!     cluster.add_service(service("web").ports([80, 443])).await?;
 //!     cluster.wait_ready("web").await?;
-//!     assert_eq!(daemon.terminate().await?.code, Some(0));
+//!     daemon.terminate().await?.with_code(0)?;
 //!     Ok(())
 //! }
 //! ```
@@ -29,7 +29,7 @@ mod wait;
 
 use std::path::Path;
 
-pub use cluster::{Account, ApiRequest, Cluster, rules_of};
+pub use cluster::{Account, ApiRequest, Cluster, Hold, Relay, rules_of};
 pub use daemon::{Daemon, Launch};
 pub use fixtures::{
     NodeFacts, NodeFixture, SHUTDOWN_TAINT, ServiceFacts, ServiceFixture, UNINITIALIZED_TAINT, node, service,

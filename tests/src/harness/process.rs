@@ -76,6 +76,19 @@ pub struct Exit {
     pub stderr: String,
 }
 
+impl Exit {
+    /// Fails unless the exit code is `code`.
+    pub fn with_code(self, code: i32) -> Result<Self> {
+        ensure!(self.code == Some(code), "exit code {:?}, not {code}:\n{}", self.code, self.output());
+        Ok(self)
+    }
+
+    /// Standard output, then standard error.
+    pub fn output(&self) -> String {
+        format!("{}{}", self.stdout, self.stderr)
+    }
+}
+
 impl Process {
     /// Starts `command` with only the variables set on it, and an empty home directory.
     pub(super) fn spawn(command: &Command) -> Result<Self> {
@@ -173,6 +186,29 @@ impl Process {
         let status = fs::read_to_string(format!("/proc/{}/status", self.id()))?;
         let kib = status.lines().find_map(|line| line.strip_prefix("VmRSS:")?.strip_suffix("kB"));
         Ok(kib.context("the kernel reports no VmRSS")?.trim().parse::<u64>()? * 1024)
+    }
+
+    /// The TCP ports on which it listens, in ascending order.
+    pub fn listening_ports(&self) -> Result<Vec<u16>> {
+        const LISTEN: &str = "0A";
+        let proc = PathBuf::from(format!("/proc/{}", self.id()));
+        let open: Vec<_> =
+            fs::read_dir(proc.join("fd"))?.flatten().flat_map(|fd| fd.path().read_link()).collect();
+        // A kernel without IPv6 has no tcp6.
+        let tables: String =
+            ["net/tcp", "net/tcp6"].iter().flat_map(|it| fs::read_to_string(proc.join(it))).collect();
+        let mut ports = Vec::new();
+        for line in tables.lines() {
+            if let [_, local, _, LISTEN, _, _, _, _, _, inode, ..] =
+                line.split_whitespace().collect::<Vec<_>>()[..]
+                && open.contains(&format!("socket:[{inode}]").into())
+                && let Some((_, port)) = local.split_once(':')
+            {
+                ports.push(u16::from_str_radix(port, 16)?);
+            }
+        }
+        ports.sort_unstable();
+        Ok(ports)
     }
 
     /// Fails if it has ended although nobody killed it or waited for that.

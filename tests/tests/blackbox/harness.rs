@@ -9,7 +9,7 @@ use anyhow::{Context, Result, ensure};
 use axum::Router;
 use axum::routing::get;
 use ccm_tests::harness::programs::{Sources, envtest};
-use ccm_tests::harness::{NodeFacts, Sandbox, Suite, eventually, node, service};
+use ccm_tests::harness::{NodeFacts, Relay, Sandbox, Suite, eventually, node, service};
 use ccm_tests::suite;
 use k8s_openapi::api::core::v1::{Node, Service};
 use kube::Api;
@@ -21,6 +21,7 @@ pub(crate) fn suite() -> Suite {
     suite![
         a_lent_cluster_is_empty_whatever_the_last_test_left,
         writes_are_counted_and_an_unexpected_403_fails_the_test,
+        a_relay_holds_up_only_what_it_is_told_to,
         a_crash_fails_the_test_and_shows_the_log,
         children_die_with_a_killed_test_process,
         the_envtest_archive_is_installed_once_when_conda_fails,
@@ -75,6 +76,23 @@ async fn writes_are_counted_and_an_unexpected_403_fails_the_test(_: Sandbox) -> 
     assert!(report.starts_with("RBAC refused"), "{report}");
     assert!(report.contains("get /api/v1/namespaces/default/services/kubernetes"), "{report}");
     Ok(())
+}
+
+async fn a_relay_holds_up_only_what_it_is_told_to(sandbox: Sandbox) -> Result<()> {
+    let cluster = sandbox.cluster().await?;
+    let relay = Relay::start(&cluster.account("hcloud/rbac.yaml").await?).await?;
+    let kubectl = sandbox.launch_installed("kubectl")?.kubeconfig(relay.kubeconfig());
+    cluster.add_node(node("first")).await?;
+    let watch = kubectl.spawn(&["get", "nodes", "--watch"])?;
+    watch.wait_log("first").await?;
+
+    let hold = relay.hold(&["/nodes", "watch=true"]);
+    cluster.add_node(node("second")).await?;
+    hold.reached().await?;
+    kubectl.run(&["label", "node", "second", "seen=true"]).await?.with_code(0)?;
+    assert!(!watch.log().contains("second"));
+    hold.release();
+    watch.wait_log("second").await
 }
 
 async fn a_crash_fails_the_test_and_shows_the_log(_: Sandbox) -> Result<()> {

@@ -15,7 +15,6 @@ use serde_json::{from_value, json};
 
 use super::audit::CREDENTIAL_ID;
 use super::{ApiRequest, Cluster};
-use crate::harness::process::scratch_dir;
 use crate::harness::{eventually, workspace};
 
 /// A token of a ServiceAccount, in a kubeconfig, and the record of what was done with it.
@@ -56,6 +55,21 @@ impl Account {
         let mut requests = self.requests()?;
         requests.retain(|request| request.is_write() && request.resource != "leases");
         Ok(requests)
+    }
+
+    /// Waits until `count` more requests with this verb and resource have been answered.
+    pub async fn wait_requests(&self, verb: &str, resource: &str, count: usize) -> Result<()> {
+        let made = || anyhow::Ok(self.requests()?.iter().filter(|it| it.is(verb, resource)).count());
+        let wanted = made()? + count;
+        eventually(&format!("{wanted} requests to {verb} {resource}"), async || {
+            ensure!(made()? >= wanted, "there are {}", made()?);
+            Ok(())
+        })
+        .await
+    }
+
+    pub(super) fn kubeconfig_for(&self, server: &str) -> Result<PathBuf> {
+        self.cluster.0.plane.new_kubeconfig(server, &self.token)
     }
 }
 
@@ -115,8 +129,7 @@ impl Cluster {
                 self.wait_allowed(&user, role.namespace(), rule).await?;
             }
         }
-        let kubeconfig = scratch_dir("account")?.join("kubeconfig");
-        self.0.plane.write_kubeconfig(&kubeconfig, &self.url(), &token)?;
+        let kubeconfig = self.0.plane.new_kubeconfig(&self.url(), &token)?;
         let credential = identity.extra.and_then(|mut extra| extra.remove(CREDENTIAL_ID)?.pop());
         Ok(Account { cluster: self.clone(), kubeconfig, token, user, credential })
     }

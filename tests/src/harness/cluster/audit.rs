@@ -46,6 +46,11 @@ pub struct ApiRequest {
 }
 
 impl ApiRequest {
+    /// Whether it has this verb and resource.
+    pub fn is(&self, verb: &str, resource: &str) -> bool {
+        self.verb == verb && self.resource == resource
+    }
+
     /// Whether it asks to change something. Reviews of tokens and access store nothing.
     pub fn is_write(&self) -> bool {
         !matches!(self.verb.as_str(), "get" | "list" | "watch") && !self.resource.ends_with("reviews")

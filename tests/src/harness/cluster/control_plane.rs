@@ -142,7 +142,13 @@ impl ControlPlane {
         format!("https://{}", self.api_port.address())
     }
 
-    pub(super) fn write_kubeconfig(&self, path: &Path, server: &str, token: &str) -> Result<()> {
+    pub(super) fn new_kubeconfig(&self, server: &str, token: &str) -> Result<PathBuf> {
+        let path = self.dir.join(format!("{}.kubeconfig", uuid::Uuid::new_v4()));
+        self.write_kubeconfig(&path, server, token)?;
+        Ok(path)
+    }
+
+    fn write_kubeconfig(&self, path: &Path, server: &str, token: &str) -> Result<()> {
         let cluster = json!({"server": server, "certificate-authority": self.dir.join("tls.crt")});
         let config = json!({
             "apiVersion": "v1",

@@ -4,15 +4,19 @@ mod account;
 mod audit;
 mod control_plane;
 mod events;
+mod leases;
 mod nodes;
 mod pool;
+mod relay;
 mod services;
 
 use std::collections::BTreeSet;
+use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
+use k8s_openapi::jiff::Timestamp;
 use kube::api::{ApiResource, DynamicObject, GroupVersionKind, Patch, PatchParams};
 use kube::{Api, Client, ResourceExt};
 use parking_lot::Mutex;
@@ -22,6 +26,7 @@ pub use account::{Account, rules_of};
 pub use audit::ApiRequest;
 use audit::AuditLog;
 use control_plane::ControlPlane;
+pub use relay::{Hold, Relay};
 
 /// A real kube-apiserver and etcd with RBAC on, and nothing else: no kubelet, no controller manager.
 ///
@@ -35,6 +40,8 @@ struct Shared {
     client: Client,
     audit: AuditLog,
     expected_forbidden: Mutex<Vec<String>>,
+    /// A starting API server refuses everybody until it has read its roles.
+    restarts: Mutex<Vec<Range<Timestamp>>>,
 }
 
 impl Cluster {
@@ -48,7 +55,8 @@ impl Cluster {
 
     async fn on(plane: Arc<ControlPlane>, pooled: bool) -> Result<Self> {
         let (client, audit) = (plane.admin_client().await?, AuditLog::from_now(plane.audit_log())?);
-        Ok(Self(Arc::new(Shared { plane, pooled, client, audit, expected_forbidden: Mutex::default() })))
+        let (expected_forbidden, restarts) = Default::default();
+        Ok(Self(Arc::new(Shared { plane, pooled, client, audit, expected_forbidden, restarts })))
     }
 
     /// Gives up the control plane. Fails if a daemon met a 403 that the test did not expect.
@@ -57,10 +65,11 @@ impl Cluster {
         if self.0.pooled {
             pool::give_back(self.0.plane.clone());
         }
-        let expected = self.0.expected_forbidden.lock();
+        let (expected, restarts) = (self.0.expected_forbidden.lock(), self.0.restarts.lock());
         let forbidden: BTreeSet<_> = requests
             .iter()
             .filter(|request| request.code == 403 && !expected.contains(&request.resource))
+            .filter(|request| !restarts.iter().any(|restart| restart.contains(&request.received)))
             .map(ToString::to_string)
             .collect();
         ensure!(forbidden.is_empty(), "RBAC refused the daemon: {forbidden:#?}");
@@ -94,7 +103,10 @@ impl Cluster {
 
     /// Starts it again at the same address, and waits until it is ready.
     pub async fn start_api_server(&self) -> Result<()> {
-        self.0.plane.start_api_server().await
+        let begun = Timestamp::now();
+        self.0.plane.start_api_server().await?;
+        self.0.restarts.lock().push(begun..Timestamp::now());
+        Ok(())
     }
 
     /// Creates or updates any object, as `kubectl apply --server-side` does.

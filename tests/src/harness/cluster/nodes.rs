@@ -38,8 +38,12 @@ impl Cluster {
 
     /// Posts the `Ready` condition with a new heartbeat, as a kubelet does.
     pub async fn set_node_ready(&self, name: &str, ready: bool) -> Result<Node> {
-        let patch = Patch::Strategic(json!({"status": {"conditions": [ready_condition(ready)]}}));
-        Ok(self.nodes().patch_status(name, &PatchParams::default(), &patch).await?)
+        self.patch_node_status(name, json!({"status": {"conditions": [ready_condition(ready)]}})).await
+    }
+
+    /// Sends a strategic merge patch to `nodes/status`, as a kubelet does.
+    pub async fn patch_node_status(&self, name: &str, patch: Value) -> Result<Node> {
+        Ok(self.nodes().patch_status(name, &PatchParams::default(), &Patch::Strategic(patch)).await?)
     }
 
     /// Deletes a Node.

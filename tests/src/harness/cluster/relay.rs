@@ -1,0 +1,107 @@
+//! A slow or broken network between a daemon and the real API server.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use anyhow::{Result, ensure};
+use axum::Router;
+use axum::body::{Body, Bytes};
+use axum::response::Response;
+use futures::StreamExt;
+use http::request::Parts;
+use http::{StatusCode, header};
+use kube::Client;
+use parking_lot::Mutex;
+use tokio::net::TcpListener;
+use tokio::sync::watch;
+
+use super::Account;
+use crate::harness::eventually;
+
+/// Passes requests on to the API server under an [`Account`], and can hold some of them up.
+pub struct Relay {
+    kubeconfig: PathBuf,
+    holds: Holds,
+}
+
+type Holds = Arc<Mutex<Vec<Hold>>>;
+
+/// Traffic that is being held up.
+#[derive(Clone)]
+pub struct Hold {
+    uri_parts: Vec<String>,
+    released: watch::Sender<bool>,
+}
+
+impl Relay {
+    /// Starts one on loopback. It ends with the test.
+    pub async fn start(account: &Account) -> Result<Self> {
+        let listener = TcpListener::bind("127.0.0.1:0").await?;
+        let kubeconfig = account.kubeconfig_for(&format!("http://{}", listener.local_addr()?))?;
+        let relay = Self { kubeconfig, holds: Holds::default() };
+        let (client, holds) = (account.client().await?, relay.holds.clone());
+        let router = Router::new().fallback(|parts, body| forward(client, holds, parts, body));
+        tokio::spawn(async { axum::serve(listener, router).await });
+        Ok(relay)
+    }
+
+    /// A kubeconfig that leads through the relay.
+    pub fn kubeconfig(&self) -> &Path {
+        &self.kubeconfig
+    }
+
+    /// Holds up the requests whose path and query contain all of `uri_parts`, and the rest of their
+    /// replies: with `["/nodes", "watch=true"]` the daemon's cache of Nodes stands still.
+    pub fn hold(&self, uri_parts: &[&str]) -> Hold {
+        let uri_parts = uri_parts.iter().map(ToString::to_string).collect();
+        let hold = Hold { uri_parts, released: watch::Sender::new(false) };
+        self.holds.lock().push(hold.clone());
+        hold
+    }
+}
+
+impl Hold {
+    /// Waits until something is being held.
+    pub async fn reached(&self) -> Result<()> {
+        eventually(&format!("traffic to {:?}", self.uri_parts), async || {
+            ensure!(self.released.receiver_count() > 0, "there is none");
+            Ok(())
+        })
+        .await
+    }
+
+    /// Lets it all through, in order.
+    pub fn release(&self) {
+        self.released.send_replace(true);
+    }
+}
+
+async fn forward(
+    client: Client,
+    holds: Holds,
+    mut parts: Parts,
+    body: Bytes,
+) -> Result<Response, StatusCode> {
+    let uri = parts.uri.to_string();
+    pass(&holds, &uri).await;
+    parts.headers.remove(header::HOST);
+    let request = http::Request::from_parts(parts, body.to_vec().into());
+    let response = client.send(request).await.map_err(|_| StatusCode::BAD_GATEWAY)?;
+    Ok(response.map(|body| {
+        Body::from_stream(Body::new(body).into_data_stream().then(move |chunk| {
+            let (holds, uri) = (holds.clone(), uri.clone());
+            async move {
+                pass(&holds, &uri).await;
+                chunk
+            }
+        }))
+    }))
+}
+
+async fn pass(holds: &Holds, uri: &str) {
+    let holds = holds.lock().clone();
+    for hold in holds.iter().filter(|hold| hold.uri_parts.iter().all(|part| uri.contains(part))) {
+        // The sender is in `hold`, so this cannot fail.
+        let _ = hold.released.subscribe().wait_for(|released| *released).await;
+    }
+}
