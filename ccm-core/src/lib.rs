@@ -1,1 +1,52 @@
 //! A runtime for Kubernetes cloud controllers.
+//!
+//! The runtime owns watches, queues, retries, finalizers, status, Events, leader election, metrics and the
+//! command line. A provider knows its cloud and little else.
+//!
+//! # Adding a cloud
+//!
+//! A cloud is a crate of its own, and needs no edit here. `examples/address_pool.rs` is a whole one.
+//!
+//! 1. Implement [`Provider`]: read the configuration, check the credentials, and register with the
+//!    [`Runtime`]. `main` is then [`main::<YourProvider>()`](main).
+//! 2. For Services, implement [`service::LoadBalancers`]. `parse` says what is wanted, `observe` what exists,
+//!    and `plan` lists the [`Step`]s between the two; only `observe` and `apply` do I/O. The daemon, its log
+//!    and the `plan` command all use those steps.
+//! 3. For Nodes, implement [`node::Instances`].
+//! 4. For anything else, implement [`Reconciler`] and register it with [`Runtime::controller`].
+//! 5. Send each cloud write while holding a permit of the [`Fence`], so that a replica which has lost its
+//!    Lease changes nothing.
+//!
+//! Failures are [`Problem`]s, whose variant says whether to wait, look again, retry or tell the user.
+
+mod api;
+mod cli;
+mod commands;
+mod election;
+mod engine;
+mod events;
+mod fence;
+mod logging;
+mod metrics;
+pub mod node;
+mod problem;
+mod provider;
+mod retry;
+mod runtime;
+mod serve;
+pub mod service;
+pub mod text;
+mod watch;
+
+pub use cli::{Mistakes, Settings};
+pub use commands::main;
+pub use engine::{Cause, Effect, Outcome, Plan, Read, Reconciler, Schedule, Step, Trigger};
+pub use events::Event;
+pub use fence::{Fence, WritePermit};
+pub use metrics::register as register_metric;
+pub use problem::{Notice, Problem, Subject, reason};
+pub use provider::{NoFlags, Profile, Provider};
+pub use retry::Backoff;
+pub use runtime::Runtime;
+pub use serve::ListenAddress;
+pub use watch::{Store, Watched};

@@ -1,0 +1,52 @@
+//! Asking Kubernetes whether we hold the rights that a run needs.
+
+use std::fmt;
+
+use k8s_openapi::api::authorization::v1::{
+    ResourceAttributes, SelfSubjectAccessReview, SelfSubjectAccessReviewSpec,
+};
+use kube::{Api, Client, api::PostParams};
+
+use crate::Problem;
+
+/// One verb on one resource.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Right {
+    pub(crate) group: &'static str,
+    pub(crate) resource: &'static str,
+    pub(crate) subresource: Option<&'static str>,
+    pub(crate) namespace: Option<String>,
+    pub(crate) verb: &'static str,
+}
+
+impl Right {
+    /// A review is answered, not stored.
+    pub(crate) async fn is_held(&self, client: &Client) -> Result<bool, Problem> {
+        let attributes = ResourceAttributes {
+            group: Some(self.group.into()),
+            resource: Some(self.resource.into()),
+            subresource: self.subresource.map(String::from),
+            namespace: self.namespace.clone(),
+            verb: Some(self.verb.into()),
+            ..Default::default()
+        };
+        let spec =
+            SelfSubjectAccessReviewSpec { resource_attributes: Some(attributes), ..Default::default() };
+        let review = SelfSubjectAccessReview { spec, ..Default::default() };
+        let answer = Api::all(client.clone()).create(&PostParams::default(), &review).await?;
+        Ok(answer.status.is_some_and(|status| status.allowed))
+    }
+}
+
+impl fmt::Display for Right {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {}", self.verb, self.resource)?;
+        if !self.group.is_empty() {
+            write!(f, ".{}", self.group)?;
+        }
+        if let Some(subresource) = self.subresource {
+            write!(f, "/{subresource}")?;
+        }
+        self.namespace.iter().try_for_each(|namespace| write!(f, " in namespace {namespace}"))
+    }
+}

@@ -1,0 +1,123 @@
+//! What every request to Kubernetes passes through: pacing, the fence, a deadline and metrics.
+
+use std::{sync::Arc, time::Duration};
+
+use http::{Method, Request, Response};
+use kube::{Client, client::Body};
+use parking_lot::Mutex;
+use tokio::time::{Instant, sleep_until, timeout};
+use tower::{BoxError, service_fn};
+
+use super::{Source, source::Connection};
+use crate::{Fence, metrics};
+
+const DEADLINE: Duration = Duration::from_secs(30);
+
+/// `--kube-api-qps` and `--kube-api-burst`.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Pace {
+    pub(crate) interval: Duration,
+    pub(crate) burst: u32,
+}
+
+#[derive(Clone)]
+pub(crate) struct Clients {
+    /// For the controllers: paced, and its writes are fenced.
+    pub(crate) fenced: Client,
+    /// For the Lease and for access reviews, which must get through whoever leads.
+    pub(crate) direct: Client,
+}
+
+struct Link {
+    source: Source,
+    current: Mutex<Connection>,
+}
+
+impl Clients {
+    pub(crate) async fn new(source: Source, pace: Option<Pace>, fence: Fence) -> Result<Self, String> {
+        let link = Arc::new(Link { current: Mutex::new(source.connect().await?), source });
+        let direct = {
+            let link = link.clone();
+            service_fn(move |request| link.clone().send(request, None))
+        };
+        let mut bucket_full_at = Instant::now();
+        let fenced = service_fn(move |request| {
+            let turn = pace.map(|pace| pace.next_turn(&mut bucket_full_at));
+            let (link, fence) = (link.clone(), fence.clone());
+            async move {
+                if let Some(turn) = turn {
+                    sleep_until(turn).await;
+                }
+                link.send(request, Some(fence)).await
+            }
+        });
+        Ok(Self { fenced: Client::new(fenced, "default"), direct: Client::new(direct, "default") })
+    }
+}
+
+impl Pace {
+    fn next_turn(self, bucket_full_at: &mut Instant) -> Instant {
+        let now = Instant::now();
+        *bucket_full_at = now.max(*bucket_full_at) + self.interval;
+        now + (*bucket_full_at - now).saturating_sub(self.interval * self.burst)
+    }
+}
+
+impl Link {
+    async fn send(
+        self: Arc<Self>,
+        request: Request<Body>,
+        fence: Option<Fence>,
+    ) -> Result<Response<Body>, BoxError> {
+        let Connection { client, host, .. } = self.connection().await;
+        let method = request.method().clone();
+        let fence = fence.filter(|_| method != Method::GET);
+        let _permit = fence.map(|fence| fence.permit()).transpose().map_err(|refusal| refusal.to_string())?;
+
+        let timer = metrics::API_DURATION.with_label_values(&[method.as_str(), &host]).start_timer();
+        let response = match timeout(DEADLINE, client.send(request)).await {
+            Ok(response) => response.map_err(BoxError::from),
+            Err(_) => Err(format!("no answer within {DEADLINE:?}").into()),
+        };
+        timer.observe_duration();
+        let status = response.as_ref().map(Response::status).ok();
+        let code = status.as_ref().map_or("<error>", |status| status.as_str());
+        metrics::API_REQUESTS.with_label_values(&[code, method.as_str(), &host]).inc();
+        response
+    }
+
+    /// The connection, made anew if the kubeconfig has changed. One that is missing or half written leaves the
+    /// old connection in use.
+    async fn connection(&self) -> Connection {
+        let current = self.current.lock().clone();
+        let revision = self.source.revision();
+        if revision.is_none() || revision == current.revision {
+            return current;
+        }
+        let renewed = match self.source.connect().await {
+            Ok(renewed) => {
+                tracing::info!("read the changed kubeconfig");
+                renewed
+            }
+            Err(error) => {
+                tracing::warn!("keeping the earlier kubeconfig: {error}");
+                Connection { revision, ..current }
+            }
+        };
+        self.current.lock().clone_from(&renewed);
+        renewed
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_burst_goes_at_once_and_the_rest_in_step() {
+        let pace = Pace { interval: Duration::from_millis(100), burst: 3 };
+        let (start, mut full_at) = (Instant::now(), Instant::now());
+        let turns: Vec<_> = (0..5).map(|_| (pace.next_turn(&mut full_at) - start).as_millis()).collect();
+        assert_eq!(turns, [0, 0, 0, 100, 200]);
+    }
+}

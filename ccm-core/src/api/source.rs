@@ -1,0 +1,69 @@
+//! Where the API server's address and our credentials come from.
+
+use std::{
+    path::{Path, PathBuf},
+    time::{Duration, SystemTime},
+};
+
+use kube::{
+    Client, Config,
+    config::{KubeConfigOptions, Kubeconfig, KubeconfigError},
+};
+
+/// `--kubeconfig` and `--master`, or the pod's service account. `~/.kube/config` is never a fallback: a daemon
+/// that deletes Nodes must not land on whichever cluster was used last.
+#[derive(Clone, Debug)]
+pub(crate) struct Source {
+    pub(crate) kubeconfig: Option<PathBuf>,
+    pub(crate) master: Option<http::Uri>,
+}
+
+/// A client, and what it was built from.
+#[derive(Clone)]
+pub(super) struct Connection {
+    pub(super) client: Client,
+    pub(super) host: String,
+    pub(super) revision: Option<SystemTime>,
+}
+
+impl Source {
+    /// Changes when the kubeconfig is written again.
+    pub(super) fn revision(&self) -> Option<SystemTime> {
+        self.kubeconfig.as_ref()?.metadata().and_then(|file| file.modified()).ok()
+    }
+
+    pub(super) async fn connect(&self) -> Result<Connection, String> {
+        let revision = self.revision();
+        let mut config = match (&self.kubeconfig, &self.master) {
+            (Some(path), _) => read(path).await?,
+            (None, Some(master)) => Config::new(master.clone()),
+            (None, None) => Config::incluster()
+                .map_err(|error| format!("not in a pod ({error}): pass --kubeconfig to name the cluster"))?,
+        };
+        if let Some(master) = &self.master {
+            config.cluster_url = master.clone();
+        }
+        // A retry inside the client would escape the fence and the deadline.
+        config.default_retry = false;
+        config.connect_timeout = Some(Duration::from_secs(5));
+        // Longer than a watch may be silent.
+        config.read_timeout = Some(Duration::from_secs(310));
+        let url = &config.cluster_url;
+        let port = url.port().map(|port| format!(":{port}")).unwrap_or_default();
+        let host = format!("{}{port}", url.host().unwrap_or_default());
+        let client =
+            Client::try_from(config).map_err(|error| format!("cannot set up the client: {error}"))?;
+        Ok(Connection { client, host, revision })
+    }
+}
+
+async fn read(path: &Path) -> Result<Config, String> {
+    let read = async {
+        Config::from_custom_kubeconfig(Kubeconfig::read_from(path)?, &KubeConfigOptions::default()).await
+    };
+    read.await.map_err(|error| match error {
+        // The parser quotes the lines around a mistake, and they may hold a token.
+        KubeconfigError::Parse(_) => format!("--kubeconfig {}: not a valid kubeconfig", path.display()),
+        other => format!("--kubeconfig {}: {other}", path.display()),
+    })
+}

@@ -1,0 +1,70 @@
+//! The Go controllers' command line, and our two commands.
+
+pub(crate) mod controllers;
+mod flags;
+mod legacy;
+mod settings;
+mod syntax;
+#[cfg(test)]
+mod tests;
+
+use std::fmt;
+
+use clap::{Args, Command, FromArgMatches, Subcommand};
+pub(crate) use flags::{Action, Output};
+pub use settings::Settings;
+
+use crate::Provider;
+
+/// All that is wrong with the flags, variables and files, so that one message can name it.
+#[derive(Debug, Default)]
+pub struct Mistakes(Vec<String>);
+
+impl Mistakes {
+    /// Notes one mistake. Name the setting, and never a secret's value.
+    pub fn add(&mut self, mistake: impl Into<String>) {
+        self.0.push(mistake.into());
+    }
+
+    /// Whether nothing is wrong so far.
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+}
+
+impl fmt::Display for Mistakes {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.0[..] {
+            [one] => f.write_str(one),
+            all => {
+                write!(f, "{} things are wrong:", all.len())?;
+                all.iter().try_for_each(|mistake| write!(f, "\n  - {mistake}"))
+            }
+        }
+    }
+}
+
+/// What is left of the command line once its mistakes are taken out.
+pub(crate) struct Invocation<F> {
+    pub(crate) action: Option<Action>,
+    pub(crate) settings: Settings,
+    pub(crate) provider_flags: F,
+}
+
+/// The error is a request for help or for the version, or a provider's flags that do not go together.
+pub(crate) fn parse<P: Provider>(
+    words: impl IntoIterator<Item = String>,
+    rust_log: Option<&str>,
+    mistakes: &mut Mistakes,
+) -> Result<Invocation<P::Flags>, clap::Error> {
+    let command = P::Flags::augment_args(Command::new(P::NAME));
+    let command = flags::Flags::augment_args(command).args(legacy::args()).mut_args(|arg| arg.global(true));
+    let command = Action::augment_subcommands(command).about(P::ABOUT).long_about(None).version(P::VERSION);
+    let matches = syntax::matches(command.args_override_self(true), words, mistakes)?;
+
+    let action = matches.subcommand_name().map(|_| Action::from_arg_matches(&matches)).transpose()?;
+    let flags = flags::Flags::from_arg_matches(&matches)?;
+    let mut settings = Settings::new(flags, P::CONTROLLERS, rust_log, action.is_some(), mistakes);
+    settings.ignored = legacy::check(&matches, mistakes);
+    Ok(Invocation { action, settings, provider_flags: P::Flags::from_arg_matches(&matches)? })
+}

@@ -1,0 +1,125 @@
+use std::time::Duration;
+
+use super::*;
+use crate::{NoFlags, Problem, Profile, Runtime};
+
+struct Cloud;
+
+impl Provider for Cloud {
+    const NAME: &str = "ccm-test";
+    const VERSION: &str = "0";
+    const ABOUT: &str = "";
+    const CONTROLLERS: &[&str] = &["extra"];
+    type Flags = NoFlags;
+
+    fn configure(_: NoFlags, _: &Settings, _: &mut Mistakes) -> Option<Self> {
+        Some(Self)
+    }
+
+    fn profile(&self) -> Profile {
+        Profile { metrics_port: Some(8234), ..Profile::new("test") }
+    }
+
+    async fn start(&self, _: &mut Runtime) -> Result<(), Problem> {
+        Ok(())
+    }
+}
+
+fn read(line: &str) -> (Invocation<NoFlags>, Vec<String>) {
+    let mut mistakes = Mistakes::default();
+    let invocation = parse::<Cloud>(line.split_whitespace().map(String::from), None, &mut mistakes).unwrap();
+    (invocation, mistakes.0)
+}
+
+fn settings(line: &str) -> Settings {
+    let (invocation, mistakes) = read(line);
+    assert_eq!(mistakes, [""; 0], "{line}");
+    invocation.settings
+}
+
+fn running(line: &str) -> Vec<&'static str> {
+    let settings = settings(line);
+    ["cloud-node", "cloud-node-lifecycle", "service", "route", "extra"]
+        .into_iter()
+        .filter(|name| settings.runs(name))
+        .collect()
+}
+
+#[test]
+fn the_go_manifests_arguments_are_accepted() {
+    let hccm = settings(
+        "--allow-untagged-cloud --cloud-provider=hcloud --route-reconciliation-period=30s --webhook-secure-port=0 \
+         --leader-elect=false --feature-gates=A=true --allocate-node-cidrs=true --cluster-cidr=10.244.0.0/16",
+    );
+    assert!(!hccm.elects(&Cloud.profile()));
+    assert_eq!(hccm.cluster_cidrs, ["10.244.0.0/16".parse().unwrap()]);
+    assert_eq!(hccm.ignored.len(), 6);
+
+    let occm = settings(
+        "/bin/openstack-cloud-controller-manager --v=1 --cluster-name=a --cloud-config=/etc/cloud.conf \
+         --cloud-provider=openstack --use-service-account-credentials=false --bind-address=127.0.0.1",
+    );
+    assert_eq!(occm.metrics_address(&Cloud.profile()), "127.0.0.1:8234".parse().ok());
+}
+
+#[test]
+fn go_syntax_is_understood() {
+    assert_eq!(settings("--resync_period 1m30s").resync_period, Some(Duration::from_secs(90)));
+    assert_eq!(settings("--cluster-name=a --cluster-name b_c").cluster_name, "b_c");
+    assert!(settings("--leader-elect=0 --leader-elect").elects(&Cloud.profile()));
+    for line in ["-v=4", "-v 4", "-v4", "--v=4", "--v 4"] {
+        assert!(settings(line).log_filter.would_enable("ccm_core", &tracing::Level::DEBUG), "{line}");
+    }
+    let (invocation, mistakes) =
+        read("--cluster-name=a --leader-elect plan --output json --cluster-name plan");
+    assert!(
+        mistakes.is_empty() && matches!(invocation.action, Some(Action::Plan { output: Output::Json, .. }))
+    );
+    assert_eq!(invocation.settings.cluster_name, "plan");
+}
+
+#[test]
+fn the_first_entry_that_names_a_controller_decides() {
+    assert_eq!(running("").len(), 5);
+    assert_eq!(
+        running("--controllers=*,-cloud-node,-node-route-controller"),
+        ["cloud-node-lifecycle", "service", "extra"]
+    );
+    assert_eq!(running("--controllers -route,route --controllers=service-lb-controller"), ["service"]);
+    assert_eq!(running("--controllers=route,extra --configure-cloud-routes=false"), ["extra"]);
+}
+
+#[test]
+fn a_daemon_for_one_class_runs_only_services_under_its_own_lease() {
+    let line = "--load-balancer-class=abc --serve-classless=false";
+    assert_eq!(running(line), ["service"]);
+    assert_eq!(settings(line).lease(&Cloud.profile()).name, "ccm-ba7816bf8f");
+    assert_eq!(
+        settings("--load-balancer-class=abc").lease(&Cloud.profile()).name,
+        "cloud-controller-manager"
+    );
+}
+
+#[test]
+fn every_mistake_is_named_and_no_unknown_flags_value() {
+    let (_, mistakes) = read(
+        "--resync-period=soon --token s3cret --leader-elect false --controllers=nodes --cluster-cidr=10.0.0.0 \
+         --leader-elect-lease-duration=5s --tls-cert-file=x --use-service-account-credentials --yes --key=s3cret",
+    );
+    let expected = [
+        "--resync-period",
+        "--token",
+        "--flag=value",
+        "--yes",
+        "--key",
+        "\"nodes\"",
+        "--cluster-cidr",
+        "--leader-elect-lease-duration",
+        "--tls-cert-file",
+        "--use-service-account-credentials",
+    ];
+    assert_eq!(mistakes.len(), expected.len(), "{mistakes:#?}");
+    for (mistake, expected) in mistakes.iter().zip(expected) {
+        assert!(mistake.contains(expected) && !mistake.contains("s3cret"), "{mistake}");
+    }
+}

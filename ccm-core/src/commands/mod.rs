@@ -1,0 +1,98 @@
+//! The three things that a daemon's binary can do.
+
+mod plan;
+mod run;
+mod uninstall;
+
+use std::{process::ExitCode, sync::Arc};
+
+use crate::{
+    Fence, Mistakes, Profile, Provider, Runtime, Settings,
+    api::Clients,
+    cli::{self, Action},
+    logging,
+    runtime::Purpose,
+};
+
+/// A daemon's whole `main`: reads the command line, and runs the controllers, `plan` or `uninstall`.
+pub fn main<P: Provider>() -> ExitCode {
+    // kube and reqwest both take the process's provider, and panic without one.
+    #[expect(deprecated, reason = "ring has no post-quantum key exchange, but aws-lc is a large C build")]
+    let _ = rustls::crypto::ring::default_provider().install_default();
+    // One thread is plenty for work that waits on the network, and keeps the process small.
+    let executor = tokio::runtime::Builder::new_current_thread().enable_all().build();
+    let result = executor.map_err(|error| error.to_string()).and_then(|executor| {
+        let result = executor.block_on(dispatch::<P>());
+        executor.shutdown_background();
+        result
+    });
+    result.unwrap_or_else(|error| {
+        if tracing::enabled!(tracing::Level::ERROR) {
+            tracing::error!("{error}");
+        } else {
+            eprintln!("{}: {error}", P::NAME);
+        }
+        ExitCode::FAILURE
+    })
+}
+
+/// A provider with its configuration checked.
+struct Daemon<P> {
+    provider: P,
+    profile: Profile,
+    settings: Arc<Settings>,
+    fence: Fence,
+}
+
+impl<P> Daemon<P> {
+    async fn connect(&self) -> Result<Clients, String> {
+        Clients::new(self.settings.source(Some(&self.profile)), self.settings.pace, self.fence.clone()).await
+    }
+
+    fn runtime(&self, clients: &Clients, purpose: Purpose) -> Runtime {
+        Runtime::new(
+            self.settings.clone(),
+            &self.profile,
+            purpose,
+            clients.fenced.clone(),
+            self.fence.clone(),
+        )
+    }
+}
+
+async fn dispatch<P: Provider>() -> Result<ExitCode, String> {
+    let mut mistakes = Mistakes::default();
+    let words = std::env::args_os().skip(1).map(|word| word.to_string_lossy().into_owned());
+    let invocation = match cli::parse::<P>(words, std::env::var("RUST_LOG").ok().as_deref(), &mut mistakes) {
+        Ok(invocation) => invocation,
+        Err(error) if error.use_stderr() => return Err(error.to_string()),
+        Err(help) => return help.print().map(|()| ExitCode::SUCCESS).map_err(|error| error.to_string()),
+    };
+    let settings = invocation.settings;
+    logging::start(settings.log_format, settings.log_filter.clone());
+
+    let provider = P::configure(invocation.provider_flags, &settings, &mut mistakes);
+    let profile = provider.as_ref().map(P::profile);
+    // A host service may start before its kubeconfig exists; for the others, that is a mistake.
+    let source = settings.source(profile.as_ref());
+    let can_tell =
+        profile.as_ref().map_or(source.kubeconfig.is_some(), |profile| profile.kubeconfig.is_none());
+    if can_tell && let Err(error) = Clients::new(source, None, Fence::new()).await {
+        mistakes.add(error);
+    }
+    let (Some((provider, profile)), true) = (provider.zip(profile), mistakes.is_empty()) else {
+        return Err(format!("cannot start: {mistakes}"));
+    };
+    if !settings.ignored.is_empty() {
+        tracing::info!("ignored, since they have no meaning here: --{}", settings.ignored.join(", --"));
+    }
+
+    let daemon = Daemon { provider, profile, settings: Arc::new(settings), fence: Fence::new() };
+    match invocation.action {
+        None => run::run(&daemon).await.map(|()| ExitCode::SUCCESS),
+        Some(Action::Plan { service, output }) => Ok(plan::plan(&daemon, service, output).await),
+        Some(Action::Uninstall { delete_load_balancers, yes }) => {
+            uninstall::uninstall(&daemon, delete_load_balancers, yes).await.map(|()| ExitCode::SUCCESS)
+        }
+    }
+}

@@ -1,0 +1,124 @@
+//! `uninstall`: lets go of every Service, through the same passes as a deletion.
+
+use std::{convert::Infallible, sync::Arc, time::Duration};
+
+use k8s_openapi::api::core::v1::{Node, Service};
+use tokio::{task::JoinSet, time::Instant};
+
+use super::{Daemon, plan::Findings};
+use crate::{
+    Plan, Problem, Provider, Read,
+    election::Candidate,
+    engine::Controller,
+    runtime::Purpose,
+    service::{LoadBalancers, Report},
+};
+
+/// How long a cloud that deletes in the background is waited for.
+const PATIENCE: Duration = Duration::from_secs(600);
+
+pub(super) async fn uninstall<P: Provider>(
+    daemon: &Daemon<P>,
+    delete: bool,
+    yes: bool,
+) -> Result<(), String> {
+    let clients = daemon.connect().await?;
+    let terms = daemon.settings.lease(&daemon.profile);
+    let lease = format!("{}/{}", terms.namespace, terms.name);
+    match Candidate::new(clients.direct.clone(), terms).live_holder().await {
+        Ok(None) => {}
+        Ok(Some(holder)) => {
+            return Err(format!("the Lease {lease} is held by {holder}: stop that controller first"));
+        }
+        // A daemon that takes part in no election may have no right to Leases.
+        Err(_) if !daemon.settings.elects(&daemon.profile) => {}
+        Err(problem) => return Err(format!("cannot tell whether the Lease {lease} is held: {problem}")),
+    }
+
+    let mut runtime = daemon.runtime(&clients, Purpose::Uninstall { delete });
+    if delete {
+        daemon.provider.start(&mut runtime).await.map_err(|problem| problem.to_string())?;
+    } else {
+        runtime.services(NoCloud);
+    }
+    let mut tasks = JoinSet::new();
+    runtime.sync(&mut tasks, false).await?;
+    let controller = runtime
+        .controllers
+        .first()
+        .ok_or("the service controller is turned off, so it can remove nothing")?;
+
+    let mut findings = Findings::default();
+    findings.add(controller.name(), controller.preview(&|_| true).await);
+    print!("{findings}");
+    if findings.changes.is_empty() && findings.errors.is_empty() && !yes {
+        println!("Nothing to remove.");
+        return Ok(());
+    }
+    if !yes {
+        println!(
+            "Nothing was changed. Stop the daemon if it runs without a Lease, and add --yes to go ahead."
+        );
+        return if findings.errors.is_empty() {
+            Ok(())
+        } else {
+            Err("not every Service can be released".into())
+        };
+    }
+    daemon.fence.open();
+    let result = release_all(&**controller).await;
+    let _ = tokio::time::timeout(Duration::from_secs(10), runtime.recorder.flush()).await;
+    result.inspect(|()| println!("Done."))
+}
+
+async fn release_all(controller: &dyn Controller) -> Result<(), String> {
+    let started = Instant::now();
+    loop {
+        let left = controller.once().await;
+        if left.is_empty() {
+            return Ok(());
+        }
+        let delays = left.iter().filter_map(|(_, problem)| match problem {
+            Problem::Wait(delay, _) => Some(*delay),
+            _ => None,
+        });
+        match delays.min() {
+            Some(delay) if started.elapsed() + delay < PATIENCE => tokio::time::sleep(delay).await,
+            _ => {
+                let lines: String =
+                    left.iter().map(|(object, problem)| format!("\n  - {object}: {problem}")).collect();
+                return Err(format!(
+                    "these Services are not released; run the command again once that is mended:{lines}"
+                ));
+            }
+        }
+    }
+}
+
+/// Stands in for the provider when the load balancers are kept, so that this works with the cloud out of reach.
+struct NoCloud;
+
+impl LoadBalancers for NoCloud {
+    type Id = ();
+    type Wanted = ();
+    type Actual = ();
+    type Step = Infallible;
+
+    fn identify(&self, _: &Service) {}
+
+    fn parse(&self, _: &Service, _: &[Arc<Node>]) -> Result<(), Problem> {
+        Ok(())
+    }
+
+    async fn observe(&self, (): &(), _: Option<&()>, _: Read) -> Result<(), Problem> {
+        Ok(())
+    }
+
+    fn plan(&self, (): &(), _: Option<&()>, (): &()) -> Result<Plan<Infallible, Report>, Problem> {
+        Ok(Plan::default())
+    }
+
+    async fn apply(&self, step: &Infallible) -> Result<(), Problem> {
+        match *step {}
+    }
+}

@@ -1,0 +1,342 @@
+//! Runs a [`Reconciler`]'s passes: when they are due, one at a time per key and lane, with retries.
+
+use std::{
+    collections::HashMap,
+    pin::pin,
+    sync::{Arc, Weak},
+    time::Duration,
+};
+
+use futures::{FutureExt, StreamExt, future::BoxFuture, stream};
+use parking_lot::Mutex;
+use tokio::{
+    sync::Semaphore,
+    task::JoinSet,
+    time::{Instant, sleep},
+};
+use tracing::Instrument;
+
+use super::{
+    Cause, Effect, Read, Reconciler, Schedule, Step, Trigger,
+    holds::{Holds, slow_backoff},
+    pass::{Pass, Passed, caught},
+};
+use crate::{
+    Backoff, Event, Fence, Notice, Problem, Subject,
+    events::{Entry, Recorder},
+    metrics,
+};
+
+/// A controller with its types erased, as the commands see it.
+pub(crate) trait Controller: Send + Sync {
+    fn name(&self) -> &'static str;
+    /// Works until it is dropped.
+    fn run(self: Arc<Self>) -> BoxFuture<'static, ()>;
+    /// What a pass would do first, for each key whose object passes `filter`. Writes nothing.
+    fn preview<'a>(&'a self, filter: &'a (dyn Fn(&Subject) -> bool + Sync)) -> BoxFuture<'a, Vec<Preview>>;
+    /// One pass for each key. Returns those that did not finish, with the reason.
+    fn once(&self) -> BoxFuture<'_, Vec<(String, Problem)>>;
+}
+
+pub(crate) struct Preview {
+    pub(crate) object: String,
+    pub(crate) steps: Vec<(String, Effect)>,
+    pub(crate) notices: Vec<Notice>,
+    pub(crate) problem: Option<Problem>,
+}
+
+pub(crate) struct Driver<R: Reconciler> {
+    pub(crate) name: &'static str,
+    /// The `name` label of the `workqueue_*` metrics.
+    pub(crate) queue: &'static str,
+    /// The source of the Events that report a failed pass.
+    pub(crate) component: &'static str,
+    /// The source of the Events that plans and steps ask for.
+    pub(crate) plan_component: &'static str,
+    pub(crate) reconciler: R,
+    pub(crate) trigger: Trigger<R::Key>,
+    pub(crate) schedule: Schedule,
+    pub(crate) recorder: Recorder,
+    pub(crate) fence: Fence,
+}
+
+/// What is remembered of one key between passes.
+struct Memory<S> {
+    /// Why the work that is still unfinished began.
+    unfinished: Option<Cause>,
+    retry: Option<(Backoff, Instant)>,
+    slow_retry: Option<Backoff>,
+    holds: Holds<S>,
+    notices: Vec<Entry>,
+    failure: Option<Entry>,
+}
+
+impl<S> Default for Memory<S> {
+    fn default() -> Self {
+        let (unfinished, holds) = (Some(Cause::Edit), Holds::default());
+        Self { unfinished, retry: None, slow_retry: None, holds, notices: Vec::new(), failure: None }
+    }
+}
+
+#[derive(Default)]
+struct Lanes(Mutex<HashMap<String, Weak<tokio::sync::Mutex<()>>>>);
+
+impl Lanes {
+    async fn enter(&self, name: Option<String>) -> Option<tokio::sync::OwnedMutexGuard<()>> {
+        let lane = {
+            let mut lanes = self.0.lock();
+            lanes.retain(|_, lane| lane.strong_count() > 0);
+            let slot = lanes.entry(name?).or_default();
+            let lane = slot.upgrade().unwrap_or_default();
+            *slot = Arc::downgrade(&lane);
+            lane
+        };
+        Some(lane.lock_owned().await)
+    }
+}
+
+impl<R: Reconciler> Controller for Driver<R> {
+    fn name(&self) -> &'static str {
+        self.name
+    }
+
+    fn run(self: Arc<Self>) -> BoxFuture<'static, ()> {
+        async move {
+            for counters in [&*metrics::RESYNCS, &*metrics::RESYNC_ERRORS, &*metrics::REPAIRS] {
+                counters.with_label_values(&[self.name]);
+            }
+            metrics::QUEUE_RETRIES.with_label_values(&[self.queue]);
+            self.reconciler.keys().into_iter().for_each(|key| self.trigger.wake(key, Cause::Edit));
+            tokio::join!(self.dispatch(), self.resync());
+        }
+        .boxed()
+    }
+
+    fn preview<'a>(&'a self, filter: &'a (dyn Fn(&Subject) -> bool + Sync)) -> BoxFuture<'a, Vec<Preview>> {
+        let mut keys = self.reconciler.keys();
+        keys.retain(|key| self.reconciler.subject(key).is_none_or(|subject| filter(&subject)));
+        stream::iter(keys)
+            .map(|key| self.preview_one(key))
+            .buffered(self.schedule.concurrency)
+            .collect()
+            .boxed()
+    }
+
+    fn once(&self) -> BoxFuture<'_, Vec<(String, Problem)>> {
+        async move {
+            let mut unfinished = Vec::new();
+            for key in self.reconciler.keys() {
+                let problem = self.pass(&key, &mut Memory::default()).await;
+                unfinished.extend(problem.map(|problem| (key.to_string(), problem)));
+            }
+            unfinished
+        }
+        .boxed()
+    }
+}
+
+impl<R: Reconciler> Driver<R> {
+    async fn dispatch(self: &Arc<Self>) {
+        let mut scheduler = pin!(kube_runtime::scheduler(self.trigger.requests()));
+        let limits = Arc::new((Lanes::default(), Semaphore::new(self.schedule.concurrency)));
+        let mut memories: HashMap<R::Key, Memory<R::Step>> = HashMap::new();
+        let mut running: HashMap<R::Key, Instant> = HashMap::new();
+        let mut passes = JoinSet::new();
+        let mut gauging = tokio::time::interval(Duration::from_secs(1));
+        gauging.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Skip);
+        self.gauge(&running);
+        loop {
+            let due = async { scheduler.as_mut().hold_unless(|key| !running.contains_key(key)).next().await };
+            tokio::select! {
+                Some(key) = due => {
+                    let mut memory = memories.remove(&key).unwrap_or_default();
+                    running.insert(key.clone(), Instant::now());
+                    let (this, limits) = (self.clone(), limits.clone());
+                    passes.spawn(async move {
+                        let _lane = limits.0.enter(this.reconciler.lane(&key)).await;
+                        let _slot = limits.1.acquire().await;
+                        // Boxed only now, so that thousands of waiting keys stay small.
+                        Box::pin(this.pass_if_due(&key, &mut memory)).await;
+                        (key, memory)
+                    });
+                }
+                Some(finished) = passes.join_next() => {
+                    let (key, memory) = finished.expect("a pass catches its panics");
+                    running.remove(&key);
+                    if self.reconciler.knows(&key) {
+                        memories.insert(key, memory);
+                    } else {
+                        self.recorder.restate(&memory.notices, &[]);
+                        self.recorder.restate(memory.failure.as_slice(), &[]);
+                    }
+                    if running.is_empty() {
+                        self.gauge(&running);
+                    }
+                }
+                _ = gauging.tick(), if !running.is_empty() => self.gauge(&running),
+            }
+        }
+    }
+
+    fn gauge(&self, running: &HashMap<R::Key, Instant>) {
+        let ages = running.values().map(|started| started.elapsed().as_secs_f64());
+        metrics::QUEUE_DEPTH.with_label_values(&[self.queue]).set(self.trigger.waiting() as i64);
+        metrics::QUEUE_UNFINISHED
+            .with_label_values(&[self.queue])
+            .set(ages.clone().fold(0.0, |sum, age| sum + age));
+        metrics::QUEUE_LONGEST.with_label_values(&[self.queue]).set(ages.fold(0.0, f64::max));
+    }
+
+    async fn resync(&self) {
+        let Some(period) = self.schedule.resync else { return };
+        loop {
+            sleep(period).await;
+            if let Err(problem) = self.reconciler.refresh().await {
+                tracing::warn!(
+                    controller = self.name,
+                    "cannot compare the cloud with the cluster: {problem}"
+                );
+                metrics::RESYNC_ERRORS.with_label_values(&[self.name]).inc();
+            }
+            self.reconciler.keys().into_iter().for_each(|key| self.trigger.wake(key, Cause::Drift));
+            metrics::RESYNCS.with_label_values(&[self.name]).inc();
+        }
+    }
+
+    async fn pass_if_due(&self, key: &R::Key, memory: &mut Memory<R::Step>) {
+        let wake = self.trigger.take(key);
+        let cause = wake.map_or(Cause::Drift, |wake| wake.cause);
+        // Only a change in the cluster cuts a backoff short; a resync or the echo of our own write does not.
+        if let Some((_, due)) =
+            memory.retry.as_ref().filter(|(_, due)| cause == Cause::Drift && *due > Instant::now())
+        {
+            return self.trigger.schedule(key.clone(), *due);
+        }
+        if cause == Cause::Edit {
+            (memory.holds, memory.slow_retry) = (Holds::default(), None);
+        }
+        memory.unfinished = memory.unfinished.max(Some(cause));
+        let waited = wake.and_then(|wake| wake.due).map(|due| due.elapsed()).unwrap_or_default();
+        metrics::QUEUE_ADDS.with_label_values(&[self.queue]).inc();
+        metrics::QUEUE_WAIT.with_label_values(&[self.queue]).observe(waited.as_secs_f64());
+        self.pass(key, memory).await;
+    }
+
+    async fn pass(&self, key: &R::Key, memory: &mut Memory<R::Step>) -> Option<Problem> {
+        let span = tracing::error_span!("pass", controller = self.name, object = %key);
+        let subject = self.reconciler.subject(key);
+        let record = |event| {
+            Entry::new(self.plan_component, event, subject.as_ref())
+                .into_iter()
+                .for_each(|entry| self.recorder.send(entry))
+        };
+        let cause = memory.unfinished.unwrap_or(Cause::Drift);
+        let pass = Pass::new(&self.reconciler, key, cause, &self.trigger, &mut memory.holds, &record);
+        let passed = pass.run().instrument(span.clone()).await;
+
+        let _in_span = span.enter();
+        // Behind a closed fence the process is on its way out, and every write fails for that one reason.
+        if self.fence.is_open() {
+            self.tell(key, subject.as_ref(), &passed, memory);
+        }
+        self.reschedule(key, &passed, memory);
+        metrics::QUEUE_WORK.with_label_values(&[self.queue]).observe(passed.outcome.elapsed.as_secs_f64());
+        passed.outcome.problem
+    }
+
+    /// Sends the Warnings that are new.
+    fn tell(
+        &self,
+        key: &R::Key,
+        subject: Option<&Subject>,
+        passed: &Passed<R::Step, R::Report>,
+        memory: &mut Memory<R::Step>,
+    ) {
+        let warning = |component, notice: &Notice| {
+            let entry = Entry::new(component, Event::Warning(notice.clone()), subject);
+            if entry.is_none() {
+                tracing::warn!(reason = notice.reason, "{}", notice.message);
+            }
+            entry
+        };
+        if !passed.repairs.is_empty() {
+            metrics::REPAIRS.with_label_values(&[self.name]).inc();
+            let steps: Vec<_> = passed.repairs.iter().map(ToString::to_string).collect();
+            let notice =
+                Notice::new("DriftRepaired", format!("undid a change made elsewhere: {}", steps.join("; ")));
+            warning(self.component, &notice).into_iter().for_each(|entry| self.recorder.send(entry));
+        }
+        if let Some(notices) = &passed.notices {
+            let now: Vec<_> =
+                notices.iter().filter_map(|notice| warning(self.plan_component, notice)).collect();
+            self.recorder.restate(&memory.notices, &now);
+            memory.notices = now;
+        }
+        let failure = match &passed.outcome.problem {
+            Some(Problem::Retry(notice) | Problem::Fix(notice)) => {
+                match self.reconciler.failure_reason(key, passed.outcome.cause, notice) {
+                    Some(reason) => warning(self.component, &Notice { reason, ..notice.clone() }),
+                    None => {
+                        tracing::info!(reason = notice.reason, "{}", notice.message);
+                        None
+                    }
+                }
+            }
+            Some(Problem::Stale(_)) => return,
+            Some(Problem::Wait(..)) | None => None,
+        };
+        self.recorder.restate(memory.failure.as_slice(), failure.as_slice());
+        memory.failure = failure;
+    }
+
+    fn reschedule(&self, key: &R::Key, passed: &Passed<R::Step, R::Report>, memory: &mut Memory<R::Step>) {
+        let now = Instant::now();
+        let (retry, slow_retry) = (memory.retry.take(), memory.slow_retry.take());
+        let (result, again) = match &passed.outcome.problem {
+            None => ("done", None),
+            Some(Problem::Wait(delay, _)) => ("wait", Some(now + *delay)),
+            Some(Problem::Stale(_)) => ("wait", Some(now + Duration::from_millis(200))),
+            Some(Problem::Retry(_)) => {
+                let first = || Backoff::new(Duration::from_secs(1), Duration::from_secs(300));
+                let mut backoff = retry.map_or_else(first, |(backoff, _)| backoff);
+                let due = now + backoff.next_delay();
+                memory.retry = Some((backoff, due));
+                ("retry", Some(due))
+            }
+            Some(Problem::Fix(_)) if passed.held_until.is_some() => ("fix", None),
+            Some(Problem::Fix(_)) => (
+                "fix",
+                Some(now + memory.slow_retry.insert(slow_retry.unwrap_or_else(slow_backoff)).next_delay()),
+            ),
+        };
+        metrics::PASSES.with_label_values(&[self.name, result]).inc();
+        if matches!(result, "retry" | "fix") {
+            metrics::QUEUE_RETRIES.with_label_values(&[self.queue]).inc();
+        }
+        // A held step is known when it goes through at last, so the others need not share its cause.
+        memory.unfinished = (again.is_some() || passed.recheck.is_some()).then_some(passed.outcome.cause);
+        if let Some(due) = [again, passed.recheck, passed.held_until].into_iter().flatten().min() {
+            self.trigger.schedule(key.clone(), due);
+        }
+    }
+
+    async fn preview_one(&self, key: R::Key) -> Preview {
+        let look =
+            async |read| self.reconciler.plan(&self.reconciler.observe(&key, read).await?, Cause::Edit);
+        let planned = caught(async {
+            let plan = look(Read::Cached).await?;
+            if plan.confirm && !plan.steps.is_empty() { look(Read::Fresh).await } else { Ok(plan) }
+        });
+        let object = key.to_string();
+        match planned.await {
+            Ok(plan) => {
+                let steps = plan.steps.iter().map(|step| (step.to_string(), step.effect()));
+                let steps = steps.chain(self.reconciler.would_publish(&plan.report)).collect();
+                Preview { object, steps, notices: plan.notices, problem: plan.blocked }
+            }
+            Err(problem) => {
+                Preview { object, steps: Vec::new(), notices: Vec::new(), problem: Some(problem) }
+            }
+        }
+    }
+}

@@ -1,0 +1,189 @@
+//! The engine's promises, shown on a reconciler that keeps a set of numbers, under a paused clock.
+
+use std::{collections::BTreeSet, fmt, sync::Arc, time::Duration};
+
+use parking_lot::Mutex;
+use tokio::time::sleep;
+
+use super::*;
+use crate::{Fence, events::Recorder};
+
+#[derive(Clone, Debug, PartialEq)]
+struct Add(u8);
+
+impl fmt::Display for Add {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "add {}", self.0)
+    }
+}
+
+impl Step for Add {
+    fn waits_for(&self, _: &Self) -> bool {
+        false
+    }
+}
+
+#[derive(Default)]
+struct World {
+    present: BTreeSet<u8>,
+    /// What the cloud answers when 1 is added; `Some(Ok)` accepts it and does nothing.
+    answer_to_one: Option<Result<(), Problem>>,
+    panics: bool,
+    confirm: bool,
+    fresh_reads: usize,
+    writes: Vec<u8>,
+    last_problem: Option<Problem>,
+}
+
+struct Numbers(Arc<Mutex<World>>);
+
+impl Reconciler for Numbers {
+    type Key = &'static str;
+    type Actual = BTreeSet<u8>;
+    type Step = Add;
+    type Report = ();
+
+    fn keys(&self) -> Vec<&'static str> {
+        vec!["set"]
+    }
+
+    async fn observe(&self, _: &&'static str, read: Read) -> Result<BTreeSet<u8>, Problem> {
+        let mut world = self.0.lock();
+        world.fresh_reads += usize::from(read == Read::Fresh);
+        Ok(world.present.clone())
+    }
+
+    fn plan(&self, present: &BTreeSet<u8>, _: Cause) -> Result<Plan<Add>, Problem> {
+        let world = self.0.lock();
+        assert!(!world.panics, "planted");
+        let steps = [1, 2].into_iter().filter(|number| !present.contains(number)).map(Add).collect();
+        Ok(Plan { confirm: world.confirm, ..Plan::of(steps) })
+    }
+
+    async fn apply(&self, _: &mut BTreeSet<u8>, Add(number): &Add) -> Result<(), Problem> {
+        let mut world = self.0.lock();
+        world.writes.push(*number);
+        world.answer_to_one.clone().filter(|_| *number == 1).unwrap_or_else(|| {
+            world.present.insert(*number);
+            Ok(())
+        })
+    }
+
+    async fn publish(&self, _: &&'static str, outcome: &Outcome<Add, ()>) -> Result<(), Problem> {
+        self.0.lock().last_problem.clone_from(&outcome.problem);
+        Ok(())
+    }
+}
+
+fn start(world: World) -> (Arc<Mutex<World>>, Trigger<&'static str>) {
+    let (world, trigger) = (Arc::new(Mutex::new(world)), Trigger::default());
+    let driver = Driver {
+        name: "test",
+        queue: "test",
+        component: "test",
+        plan_component: "test",
+        reconciler: Numbers(world.clone()),
+        trigger: trigger.clone(),
+        schedule: Schedule { concurrency: 1, resync: Some(Duration::from_secs(60)) },
+        recorder: Recorder::detached(),
+        fence: Fence::new(),
+    };
+    tokio::spawn(Arc::new(driver).run());
+    (world, trigger)
+}
+
+async fn minutes(count: u64) {
+    sleep(Duration::from_secs(60 * count) + Duration::from_millis(10)).await;
+}
+
+fn writes_of(world: &Mutex<World>, number: u8) -> usize {
+    world.lock().writes.iter().filter(|written| **written == number).count()
+}
+
+fn last_reason(world: &Mutex<World>) -> Option<&'static str> {
+    world.lock().last_problem.as_ref().map(|problem| problem.notice().reason)
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_refused_step_backs_off_to_an_hour_while_the_rest_is_repaired() {
+    let refusal = Some(Err(Problem::fix("Refused", "no")));
+    let (world, trigger) = start(World { answer_to_one: refusal, confirm: true, ..Default::default() });
+    minutes(180).await;
+    assert_eq!(last_reason(&world), Some("Refused"));
+    world.lock().writes.clear();
+    world.lock().fresh_reads = 0;
+    minutes(600).await;
+    assert!((10..=13).contains(&writes_of(&world, 1)), "{}", writes_of(&world, 1));
+    let fresh_reads = world.lock().fresh_reads;
+    assert_eq!(fresh_reads, writes_of(&world, 1), "a held step needs no confirmation");
+
+    world.lock().present.clear();
+    minutes(1).await;
+    assert!(world.lock().present.contains(&2));
+
+    world.lock().answer_to_one = None;
+    trigger.wake("set", Cause::Edit);
+    minutes(0).await;
+    assert_eq!(world.lock().present.len(), 2);
+    assert_eq!(last_reason(&world), None);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_repair_that_keeps_coming_back_backs_off_to_an_hour() {
+    let (world, _) = start(World::default());
+    let fight = async |count| {
+        world.lock().writes.clear();
+        for _ in 0..count {
+            world.lock().present.remove(&2);
+            minutes(1).await;
+        }
+        writes_of(&world, 2)
+    };
+    minutes(0).await;
+    assert_eq!(fight(3).await, 3);
+    fight(180).await;
+    let repairs = fight(600).await;
+    assert!((9..=13).contains(&repairs), "{repairs}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn resyncs_do_not_cut_a_retry_short_but_an_edit_does() {
+    let (world, trigger) =
+        start(World { answer_to_one: Some(Err(Problem::retry("Down", "down"))), ..Default::default() });
+    minutes(30).await;
+    world.lock().writes.clear();
+    minutes(50).await;
+    let retries = writes_of(&world, 1);
+    assert!((9..=13).contains(&retries), "{retries}");
+    assert_eq!(writes_of(&world, 2), 0, "a passing fault stops the plan");
+    trigger.wake("set", Cause::Edit);
+    minutes(0).await;
+    assert_eq!(writes_of(&world, 1), retries + 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_same_step_twice_is_an_error() {
+    let (world, _) = start(World { answer_to_one: Some(Ok(())), ..Default::default() });
+    minutes(0).await;
+    assert_eq!((writes_of(&world, 1), last_reason(&world)), (1, Some("NotConverging")));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_step_that_stays_stale_is_retried_with_backoff() {
+    let stale = Problem::Stale(Notice::new("Conflict", "again"));
+    let (world, _) = start(World { answer_to_one: Some(Err(stale)), ..Default::default() });
+    minutes(0).await;
+    assert_eq!(writes_of(&world, 1), 3);
+    assert_eq!(world.lock().last_problem, Some(Problem::retry("Conflict", "cannot add 1: again")));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_panic_is_reported_and_the_controller_goes_on() {
+    let (world, _) = start(World { panics: true, ..Default::default() });
+    minutes(0).await;
+    assert_eq!(last_reason(&world), Some("InternalError"));
+    world.lock().panics = false;
+    minutes(1).await;
+    assert_eq!(world.lock().present.len(), 2);
+    assert_eq!(last_reason(&world), None);
+}

@@ -1,0 +1,86 @@
+//! Asking for passes.
+
+use std::{collections::HashMap, hash::Hash, sync::Arc, time::Duration};
+
+use futures::channel::mpsc::{UnboundedReceiver, UnboundedSender, unbounded};
+use kube_runtime::scheduler::ScheduleRequest;
+use parking_lot::Mutex;
+use tokio::time::Instant;
+
+use super::Cause;
+
+/// Wakes a controller's keys. Wakes that arrive before a pass begins are served by that one pass.
+pub struct Trigger<K>(Arc<Shared<K>>);
+
+struct Shared<K> {
+    woken: Mutex<HashMap<K, Wake>>,
+    requests: UnboundedSender<ScheduleRequest<K>>,
+    receiver: Mutex<Option<UnboundedReceiver<ScheduleRequest<K>>>>,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Wake {
+    pub(super) cause: Cause,
+    /// `None` if the cause was only noted.
+    pub(super) due: Option<Instant>,
+}
+
+impl<K> Clone for Trigger<K> {
+    fn clone(&self) -> Self {
+        Self(self.0.clone())
+    }
+}
+
+impl<K> Default for Trigger<K> {
+    fn default() -> Self {
+        let (requests, receiver) = unbounded();
+        Self(Arc::new(Shared { woken: Mutex::default(), requests, receiver: Mutex::new(Some(receiver)) }))
+    }
+}
+
+impl<K: Clone + Eq + Hash> Trigger<K> {
+    /// Asks for a pass now.
+    pub fn wake(&self, key: K, cause: Cause) {
+        self.wake_after(key, cause, Duration::ZERO);
+    }
+
+    /// Asks for a pass within `delay`, so that a burst of changes is served by one.
+    pub fn wake_after(&self, key: K, cause: Cause, delay: Duration) {
+        let due = Instant::now() + delay;
+        let mut woken = self.0.woken.lock();
+        let wake = woken.entry(key.clone()).or_insert(Wake { cause, due: None });
+        wake.cause = wake.cause.max(cause);
+        if wake.due.is_none_or(|earlier| due < earlier) {
+            wake.due = Some(due);
+            self.schedule(key, due);
+        }
+    }
+
+    /// Starts no pass, but keeps the next one from taking this change for drift.
+    pub(crate) fn note(&self, key: K, cause: Cause) {
+        let mut woken = self.0.woken.lock();
+        let wake = woken.entry(key).or_insert(Wake { cause, due: None });
+        wake.cause = wake.cause.max(cause);
+    }
+
+    pub(super) fn schedule(&self, key: K, run_at: Instant) {
+        // The receiver goes only with the controller.
+        let _ = self.0.requests.unbounded_send(ScheduleRequest { message: key, run_at });
+    }
+
+    pub(super) fn take(&self, key: &K) -> Option<Wake> {
+        self.0.woken.lock().remove(key)
+    }
+
+    pub(super) fn peek(&self, key: &K) -> Option<Cause> {
+        self.0.woken.lock().get(key).map(|wake| wake.cause)
+    }
+
+    pub(super) fn waiting(&self) -> usize {
+        self.0.woken.lock().values().filter(|wake| wake.due.is_some()).count()
+    }
+
+    pub(super) fn requests(&self) -> UnboundedReceiver<ScheduleRequest<K>> {
+        self.0.receiver.lock().take().expect("a trigger belongs to one controller")
+    }
+}

@@ -1,0 +1,288 @@
+//! core/v1 Events, which are the only kind that the Go controllers' roles may write.
+
+use std::{collections::HashMap, sync::Arc, time::Duration};
+
+use k8s_openapi::{
+    api::core::v1::{self as core, EventSource, ObjectReference},
+    apimachinery::pkg::apis::meta::v1::{ObjectMeta, Time},
+    jiff::Timestamp,
+};
+use kube::{
+    Api, Client,
+    api::{Patch, PatchParams, PostParams},
+};
+use parking_lot::Mutex;
+use tokio::{
+    sync::{mpsc, oneshot},
+    time::Instant,
+};
+
+use crate::{Backoff, Notice, Problem, Subject, text};
+
+/// How long the API server keeps an Event by default.
+const LIFETIME: Duration = Duration::from_secs(3600);
+/// client-go's allowance for one object: a burst, and then one Event per interval.
+const BURST: u32 = 25;
+const INTERVAL: Duration = Duration::from_secs(300);
+const BACKLOG: usize = 4096;
+const ATTEMPTS: usize = 8;
+
+/// Something that happened, to be shown by `kubectl describe`.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Event {
+    /// It went as it should.
+    Normal(Notice),
+    /// Somebody should look.
+    Warning(Notice),
+}
+
+/// An Event with its object and its source.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Entry {
+    component: &'static str,
+    subject: Subject,
+    kind: &'static str,
+    reason: &'static str,
+    message: String,
+}
+
+impl Entry {
+    /// `None` if neither the Event nor its pass has an object.
+    pub(crate) fn new(component: &'static str, event: Event, own: Option<&Subject>) -> Option<Self> {
+        let (kind, notice) = match event {
+            Event::Normal(notice) => ("Normal", notice),
+            Event::Warning(notice) => ("Warning", notice),
+        };
+        let subject = notice.subject.map(|subject| *subject).or_else(|| own.cloned())?;
+        Some(Self {
+            component,
+            subject,
+            kind,
+            reason: notice.reason,
+            message: text::shortened(&notice.message),
+        })
+    }
+}
+
+enum Message {
+    Send(Box<Entry>),
+    Flush(oneshot::Sender<()>),
+}
+
+/// Queues Events. No pass waits for one to be written.
+#[derive(Clone)]
+pub(crate) struct Recorder {
+    queue: mpsc::Sender<Message>,
+    /// How many passes currently stand by each Warning.
+    standing: Arc<Mutex<HashMap<Entry, usize>>>,
+}
+
+impl Recorder {
+    pub(crate) fn new(client: Client) -> (Self, impl Future<Output = ()>) {
+        let (queue, messages) = mpsc::channel(BACKLOG);
+        (
+            Self { queue, standing: Arc::default() },
+            Writer { client, history: History::default() }.run(messages),
+        )
+    }
+
+    #[cfg(test)]
+    pub(crate) fn detached() -> Self {
+        Self { queue: mpsc::channel(1).0, standing: Arc::default() }
+    }
+
+    pub(crate) fn send(&self, entry: Entry) {
+        if entry.kind == "Warning" {
+            tracing::warn!(about = %entry.subject, reason = entry.reason, "{}", entry.message);
+        }
+        if self.queue.try_send(Message::Send(Box::new(entry))).is_err() {
+            tracing::debug!("dropped an Event: too many are waiting");
+        }
+    }
+
+    /// Replaces what one object's passes warn of. A Warning is sent when the first pass raises it, so twenty
+    /// Services that skip the same Node give one Event.
+    pub(crate) fn restate(&self, before: &[Entry], now: &[Entry]) {
+        let mut standing = self.standing.lock();
+        for entry in now {
+            let holders = standing.entry(entry.clone()).or_default();
+            *holders += 1;
+            if *holders == 1 {
+                self.send(entry.clone());
+            }
+        }
+        for entry in before {
+            match standing.get_mut(entry) {
+                Some(holders) if *holders > 1 => *holders -= 1,
+                _ => drop(standing.remove(entry)),
+            }
+        }
+    }
+
+    /// Waits until what is queued has been written.
+    pub(crate) async fn flush(&self) {
+        let (done, wait) = oneshot::channel();
+        if self.queue.send(Message::Flush(done)).await.is_ok() {
+            let _ = wait.await;
+        }
+    }
+}
+
+/// What has been sent lately, to fold repeats and to limit the rate.
+#[derive(Default)]
+struct History {
+    series: HashMap<Entry, Series>,
+    /// When each object's allowance is whole again. Normal Events cannot use up that of Warnings.
+    refilled: HashMap<(Subject, &'static str), Instant>,
+}
+
+#[derive(Clone)]
+struct Series {
+    name: String,
+    count: i32,
+    first: Timestamp,
+    last: Instant,
+}
+
+impl History {
+    /// Counts an Event, and returns its series if it may be written.
+    fn count(&mut self, entry: &Entry) -> Option<Series> {
+        let now = Instant::now();
+        let series = self.series.entry(entry.clone()).or_insert_with(|| {
+            let first = Timestamp::now();
+            let stem = &entry.subject.name[..entry.subject.name.floor_char_boundary(230)];
+            let name = format!("{}.{:x}", stem.trim_end_matches(['.', '-']), first.as_nanosecond());
+            Series { name, count: 0, first, last: now }
+        });
+        series.count = series.count.saturating_add(1);
+        series.last = now;
+        let refilled = self.refilled.entry((entry.subject.clone(), entry.kind)).or_insert(now);
+        let next = now.max(*refilled) + INTERVAL;
+        (next <= now + INTERVAL * BURST).then(|| {
+            *refilled = next;
+            series.clone()
+        })
+    }
+
+    fn prune(&mut self) {
+        self.series.retain(|_, series| series.last.elapsed() < LIFETIME);
+        self.refilled.retain(|_, refilled| *refilled > Instant::now());
+    }
+}
+
+struct Writer {
+    client: Client,
+    history: History,
+}
+
+impl Writer {
+    async fn run(mut self, mut messages: mpsc::Receiver<Message>) {
+        let mut pruning = tokio::time::interval(INTERVAL);
+        loop {
+            tokio::select! {
+                Some(message) = messages.recv() => match message {
+                    Message::Send(entry) => self.deliver(&entry).await,
+                    Message::Flush(done) => drop(done),
+                },
+                _ = pruning.tick() => self.history.prune(),
+            }
+        }
+    }
+
+    async fn deliver(&mut self, entry: &Entry) {
+        let Some(series) = self.history.count(entry) else { return };
+        let mut backoff = Backoff::new(Duration::from_millis(500), Duration::from_secs(15));
+        for _ in 0..ATTEMPTS {
+            match self.write(entry, &series).await {
+                Ok(()) => return,
+                // Such as in a namespace that is being deleted.
+                Err(kube::Error::Api(status)) if status.code < 429 => {
+                    return tracing::info!(about = %entry.subject, "an Event was refused: {}", status.message);
+                }
+                Err(error) => tracing::debug!("cannot write an Event: {}", Problem::from(error)),
+            }
+            tokio::time::sleep(backoff.next_delay()).await;
+        }
+    }
+
+    async fn write(&self, entry: &Entry, series: &Series) -> kube::Result<()> {
+        let subject = &entry.subject;
+        let api = Api::<core::Event>::namespaced(
+            self.client.clone(),
+            subject.namespace.as_deref().unwrap_or("default"),
+        );
+        let now = Time(Timestamp::now());
+        if series.count > 1 {
+            let patch = serde_json::json!({ "count": series.count, "lastTimestamp": now });
+            match api.patch(&series.name, &PatchParams::default(), &Patch::Merge(patch)).await {
+                // It has expired, or was never written.
+                Err(kube::Error::Api(status)) if status.code == 404 => {}
+                other => return other.map(drop),
+            }
+        }
+        let event = core::Event {
+            metadata: ObjectMeta { name: Some(series.name.clone()), ..Default::default() },
+            involved_object: ObjectReference {
+                api_version: Some(subject.api_version.into()),
+                kind: Some(subject.kind.into()),
+                namespace: subject.namespace.clone(),
+                name: Some(subject.name.clone()),
+                uid: Some(subject.uid.clone()),
+                ..Default::default()
+            },
+            type_: Some(entry.kind.into()),
+            reason: Some(entry.reason.into()),
+            message: Some(entry.message.clone()),
+            count: Some(series.count),
+            first_timestamp: Some(Time(series.first)),
+            last_timestamp: Some(now),
+            source: Some(EventSource { component: Some(entry.component.into()), host: None }),
+            reporting_component: Some(entry.component.into()),
+            ..Default::default()
+        };
+        api.create(&PostParams::default(), &event).await.map(drop)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn entry(event: fn(Notice) -> Event, message: &str) -> Entry {
+        let subject = Subject::of(&core::Node::default());
+        Entry::new("test", event(Notice::new("Reason", message)), Some(&subject)).unwrap()
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn repeats_fold_and_an_object_is_limited_to_a_burst() {
+        let mut history = History::default();
+        let normal = entry(Event::Normal, "again");
+        let written: Vec<_> = (0..30).filter_map(|_| history.count(&normal)).collect();
+        assert_eq!(
+            written.iter().map(|series| series.count).collect::<Vec<_>>(),
+            (1..=25).collect::<Vec<_>>()
+        );
+        assert!(written.iter().all(|series| series.name == written[0].name));
+        assert!(history.count(&entry(Event::Warning, "other kind")).is_some());
+
+        tokio::time::advance(INTERVAL).await;
+        assert_eq!(history.count(&normal).map(|series| series.count), Some(31));
+        assert!(history.count(&normal).is_none());
+    }
+
+    #[test]
+    fn a_warning_is_sent_once_while_any_pass_stands_by_it() {
+        let (queue, sent) = mpsc::channel(10);
+        let recorder = Recorder { queue, standing: Arc::default() };
+        let warning = [entry(Event::Warning, "skipped")];
+        recorder.restate(&[], &warning);
+        recorder.restate(&[], &warning);
+        recorder.restate(&warning, &warning);
+        recorder.restate(&warning, &[]);
+        recorder.restate(&warning, &warning);
+        assert_eq!(sent.len(), 1);
+        recorder.restate(&warning, &[]);
+        recorder.restate(&[], &warning);
+        assert_eq!(sent.len(), 2);
+    }
+}

@@ -1,0 +1,124 @@
+//! Keeps a replica that no longer holds the Lease from writing.
+
+use std::sync::Arc;
+
+use tokio::{sync::watch, time::Instant};
+
+use crate::Problem;
+
+/// The right to write. Ask it for a permit as each write is sent, after any waiting, and again for a retry.
+#[derive(Clone, Debug)]
+pub struct Fence(Arc<watch::Sender<State>>);
+
+#[derive(Debug)]
+struct State {
+    gate: Gate,
+    in_flight: usize,
+}
+
+#[derive(Debug, PartialEq)]
+enum Gate {
+    NotYet,
+    Open,
+    OpenUntil(Instant),
+    Closed,
+}
+
+/// One write in flight. The Lease is not released until it is dropped.
+#[derive(Debug)]
+#[must_use = "hold the permit until the write is answered"]
+pub struct WritePermit(Fence);
+
+impl Fence {
+    pub(crate) fn new() -> Self {
+        Self(Arc::new(watch::Sender::new(State { gate: Gate::NotYet, in_flight: 0 })))
+    }
+
+    /// A permit for one write, unless this process may not write now.
+    pub fn permit(&self) -> Result<WritePermit, Problem> {
+        let granted = self.0.send_if_modified(|state| {
+            let open = state.is_open();
+            state.in_flight += usize::from(open);
+            open
+        });
+        if granted {
+            Ok(WritePermit(self.clone()))
+        } else {
+            Err(Problem::retry("NotLeader", "this replica is not the leader, so it may not write"))
+        }
+    }
+
+    pub(crate) fn is_open(&self) -> bool {
+        self.0.borrow().is_open()
+    }
+
+    /// For a process that takes part in no election.
+    pub(crate) fn open(&self) {
+        self.set(Gate::Open);
+    }
+
+    pub(crate) fn open_until(&self, deadline: Instant) {
+        self.set(Gate::OpenUntil(deadline));
+    }
+
+    /// Closes for good, and waits for the writes in flight.
+    pub(crate) async fn drain(&self) {
+        self.set(Gate::Closed);
+        // The sender is `self`, so the wait cannot fail.
+        let _ = self.0.subscribe().wait_for(|state| state.in_flight == 0).await;
+    }
+
+    fn set(&self, gate: Gate) {
+        self.0.send_modify(|state| {
+            if state.gate != Gate::Closed {
+                state.gate = gate;
+            }
+        });
+    }
+}
+
+impl State {
+    fn is_open(&self) -> bool {
+        match self.gate {
+            Gate::Open => true,
+            Gate::OpenUntil(deadline) => Instant::now() < deadline,
+            Gate::NotYet | Gate::Closed => false,
+        }
+    }
+}
+
+impl Drop for WritePermit {
+    fn drop(&mut self) {
+        self.0.0.send_modify(|state| state.in_flight -= 1);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::{pin::pin, time::Duration};
+
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn permits_end_at_the_deadline() {
+        let fence = Fence::new();
+        assert!(fence.permit().is_err());
+        fence.open_until(Instant::now() + Duration::from_secs(10));
+        assert!(fence.permit().is_ok());
+        tokio::time::advance(Duration::from_secs(10)).await;
+        assert!(fence.permit().is_err());
+    }
+
+    #[tokio::test]
+    async fn draining_waits_for_writes_and_a_renewal_does_not_reopen() {
+        let fence = Fence::new();
+        fence.open();
+        let permit = fence.permit().unwrap();
+        let mut drain = pin!(fence.drain());
+        assert!(futures::poll!(&mut drain).is_pending());
+        fence.open_until(Instant::now() + Duration::from_secs(10));
+        assert!(fence.permit().is_err());
+        drop(permit);
+        assert!(futures::poll!(&mut drain).is_ready());
+    }
+}

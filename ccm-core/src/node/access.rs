@@ -1,0 +1,89 @@
+//! Reading and writing Nodes, for every controller that does.
+
+use std::sync::Arc;
+
+use k8s_openapi::api::core::v1::Node;
+use kube::{
+    Api, ResourceExt,
+    api::{DeleteParams, Patch, PatchParams, Preconditions},
+};
+use serde_json::{Value, json};
+
+use crate::{
+    Cause, Event, Notice, Problem, Read, Store, Subject, Trigger,
+    events::{Entry, Recorder},
+};
+
+/// Every write carries the version that it was planned on: `spec.taints` is replaced whole, and other
+/// controllers edit it while a Node boots.
+pub(crate) struct Access {
+    pub(crate) store: Store<Node>,
+    pub(crate) api: Api<Node>,
+    pub(crate) recorder: Recorder,
+}
+
+impl Access {
+    /// A trigger that wakes a Node when it comes, when it goes and when `changed` says so.
+    pub(crate) fn trigger(&self, changed: fn(&Node, &Node) -> bool) -> Trigger<Subject> {
+        let trigger = Trigger::default();
+        let waker = trigger.clone();
+        self.store.on_change(move |old, new| {
+            if let Some(node) =
+                new.or(old).filter(|_| old.zip(new).is_none_or(|(old, new)| changed(old, new)))
+            {
+                waker.wake(Subject::of(&**node), Cause::Edit);
+            }
+        });
+        trigger
+    }
+
+    pub(crate) fn keys(&self) -> Vec<Subject> {
+        self.store.all().iter().map(|node| Subject::of(&**node)).collect()
+    }
+
+    pub(crate) fn cached(&self, key: &Subject) -> Option<Arc<Node>> {
+        self.store.get(None, &key.name).filter(|node| node.metadata.uid.as_ref() == Some(&key.uid))
+    }
+
+    pub(crate) async fn read(&self, key: &Subject, read: Read) -> Result<Option<Arc<Node>>, Problem> {
+        if read == Read::Fresh {
+            self.store.reload(None, &key.name).await?;
+        }
+        Ok(self.cached(key))
+    }
+
+    pub(crate) async fn patch(&self, node: &mut Arc<Node>, mut patch: Value) -> Result<(), Problem> {
+        patch["metadata"]["resourceVersion"] = json!(node.resource_version());
+        let reply = self.api.patch(&node.name_any(), &PatchParams::default(), &Patch::Merge(patch)).await;
+        *node = self.store.settle(node, reply).await?;
+        Ok(())
+    }
+
+    /// `merge` chooses between replacing lists (`Patch::Merge`) and merging them by key (`Patch::Strategic`).
+    pub(crate) async fn patch_status(
+        &self,
+        node: &mut Arc<Node>,
+        merge: fn(Value) -> Patch<Value>,
+        status: Value,
+    ) -> Result<(), Problem> {
+        let patch =
+            merge(json!({ "metadata": { "resourceVersion": node.resource_version() }, "status": status }));
+        let reply = self.api.patch_status(&node.name_any(), &PatchParams::default(), &patch).await;
+        *node = self.store.settle(node, reply).await?;
+        Ok(())
+    }
+
+    pub(super) async fn delete(&self, node: &Node) -> Result<(), Problem> {
+        let preconditions = Preconditions { uid: node.uid(), resource_version: node.resource_version() };
+        match self.api.delete(&node.name_any(), &DeleteParams::default().preconditions(preconditions)).await {
+            // Finalizers may keep it for a while.
+            Ok(_) => self.store.reload(None, &node.name_any()).await.map(drop),
+            Err(error) => Err(self.store.catch_up(node, error).await),
+        }
+    }
+
+    pub(super) fn record(&self, component: &'static str, node: &Node, notice: Notice) {
+        let entry = Entry::new(component, Event::Normal(notice), Some(&Subject::of(node)));
+        entry.into_iter().for_each(|entry| self.recorder.send(entry));
+    }
+}

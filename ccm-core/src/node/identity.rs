@@ -1,0 +1,278 @@
+//! The node controller: a new Node's addresses, provider ID and labels, and later changes to them.
+
+use std::{collections::BTreeMap, fmt, sync::Arc};
+
+use k8s_openapi::{
+    api::core::v1::{Node, NodeAddress},
+    jiff::Timestamp,
+};
+use kube::{ResourceExt, api::Patch};
+use serde_json::json;
+
+use super::{
+    Access, IDENTITY_COMPONENT, Instance, Instances, Lookup, NOT_FOUND, addresses, arrange::arrange,
+    is_uninitialized, provider_id, taints,
+};
+use crate::{
+    Cause, Effect, Notice, Plan, Problem, Read, Reconciler, Step, Subject, Trigger, metrics, reason,
+};
+
+pub(super) const UNINITIALIZED: &str = "node.cloudprovider.kubernetes.io/uninitialized";
+
+/// Each stable label with its older twin.
+const INSTANCE_TYPE: [&str; 2] = ["node.kubernetes.io/instance-type", "beta.kubernetes.io/instance-type"];
+const REGION: [&str; 2] = ["topology.kubernetes.io/region", "failure-domain.beta.kubernetes.io/region"];
+const ZONE: [&str; 2] = ["topology.kubernetes.io/zone", "failure-domain.beta.kubernetes.io/zone"];
+
+type Labels = BTreeMap<String, String>;
+
+pub(crate) struct Identity<P> {
+    provider: Arc<P>,
+    nodes: Access,
+}
+
+/// The lookup is `Err` for a Node that is not ours.
+type Observed = Option<(Arc<Node>, Result<Lookup, Notice>)>;
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum IdentityStep {
+    SetAddresses { addresses: Vec<NodeAddress>, drops_one: bool },
+    Initialize { provider_id: String, labels: Labels },
+    SetLabels(Labels),
+}
+
+impl<P: Instances> Identity<P> {
+    pub(crate) fn new(provider: Arc<P>, nodes: Access) -> (Self, Trigger<Subject>) {
+        fn inputs(node: &Node) -> impl PartialEq {
+            (node.labels(), node.annotations(), provider_id(node), is_uninitialized(node), addresses(node))
+        }
+        let trigger = nodes.trigger(|old, new| inputs(old) != inputs(new));
+        (Self { provider, nodes }, trigger)
+    }
+}
+
+impl<P: Instances> Reconciler for Identity<P> {
+    type Key = Subject;
+    type Actual = Observed;
+    type Step = IdentityStep;
+    type Report = ();
+
+    fn keys(&self) -> Vec<Subject> {
+        self.nodes.keys()
+    }
+
+    fn knows(&self, key: &Subject) -> bool {
+        self.nodes.cached(key).is_some()
+    }
+
+    fn subject(&self, key: &Subject) -> Option<Subject> {
+        Some(key.clone())
+    }
+
+    async fn observe(&self, key: &Subject, read: Read) -> Result<Observed, Problem> {
+        let Some(node) = self.nodes.read(key, read).await? else { return Ok(None) };
+        let lookup = match self.provider.foreign(&node) {
+            Some(notice) => Err(notice),
+            None => Ok(self.provider.lookup(&node, read).await?),
+        };
+        Ok(Some((node, lookup)))
+    }
+
+    fn plan(&self, observed: &Observed, _: Cause) -> Result<Plan<IdentityStep>, Problem> {
+        match observed {
+            Some((node, Ok(Lookup::Found(instance)))) => plan(node, instance),
+            Some((_, Err(foreign))) => Ok(Plan { notices: vec![foreign.clone()], ..Plan::default() }),
+            Some((node, Ok(Lookup::Gone(why) | Lookup::Unmatched { tried: why, .. })))
+                if is_uninitialized(node) =>
+            {
+                Err(Problem::retry(NOT_FOUND, format!("the Node stays uninitialized: {why}")))
+            }
+            _ => Ok(Plan::default()),
+        }
+    }
+
+    async fn apply(&self, observed: &mut Observed, step: &IdentityStep) -> Result<(), Problem> {
+        let Some((node, _)) = observed else { return Ok(()) };
+        match step {
+            // The list's merge key is its type, which is not unique, so it is replaced whole.
+            IdentityStep::SetAddresses { addresses, .. } => {
+                self.nodes.patch_status(node, Patch::Merge, json!({ "addresses": addresses })).await
+            }
+            IdentityStep::SetLabels(labels) => {
+                self.nodes.patch(node, json!({ "metadata": { "labels": labels } })).await
+            }
+            IdentityStep::Initialize { provider_id, labels } => {
+                let taints: Vec<_> = taints(node).iter().filter(|taint| taint.key != UNINITIALIZED).collect();
+                let patch = json!({ "metadata": { "labels": labels }, "spec": { "providerID": provider_id, "taints": taints } });
+                self.nodes.patch(node, patch).await?;
+                self.nodes.record(
+                    IDENTITY_COMPONENT,
+                    node,
+                    Notice::new("Synced", "Node synced successfully"),
+                );
+                if let Some(created) = &node.metadata.creation_timestamp {
+                    let delay = Timestamp::now().duration_since(created.0).as_secs_f64();
+                    metrics::TAINT_REMOVAL_DELAY.observe(delay);
+                    metrics::INITIAL_SYNC_DELAY.observe(delay);
+                }
+                Ok(())
+            }
+        }
+    }
+
+    fn failure_reason(&self, key: &Subject, _: Cause, notice: &Notice) -> Option<&'static str> {
+        // A refresh that has to wait for the cloud is no news for each working Node.
+        let passing = matches!(notice.reason, reason::CLOUD_UNAVAILABLE | reason::RATE_LIMITED);
+        (!passing || self.nodes.cached(key).is_some_and(|node| is_uninitialized(&node)))
+            .then_some(notice.reason)
+    }
+}
+
+fn plan(node: &Node, instance: &Instance) -> Result<Plan<IdentityStep>, Problem> {
+    let mut steps = Vec::new();
+    // Addresses go first, so that nothing is scheduled on a Node that has none.
+    let wanted = arrange(node, &instance.addresses)?;
+    if wanted != addresses(node) {
+        let drops_one =
+            !is_uninitialized(node) && addresses(node).iter().any(|address| !wanted.contains(address));
+        steps.push(IdentityStep::SetAddresses { addresses: wanted, drops_one });
+    }
+    let labels = label_changes(node, instance);
+    if is_uninitialized(node) {
+        let provider_id = provider_id(node).unwrap_or(&instance.provider_id).to_owned();
+        if provider_id.is_empty() {
+            return Err(Problem::retry(NOT_FOUND, "the Node stays uninitialized: its server has no ID yet"));
+        }
+        steps.push(IdentityStep::Initialize { provider_id, labels });
+    } else if !labels.is_empty() {
+        steps.push(IdentityStep::SetLabels(labels));
+    }
+    Ok(Plan { notices: instance.notices.clone(), ..Plan::of(steps) })
+}
+
+fn label_changes(node: &Node, instance: &Instance) -> Labels {
+    let (current, new) = (node.labels(), is_uninitialized(node));
+    let mut wanted = Labels::new();
+    for (keys, from_cloud) in
+        [(INSTANCE_TYPE, &instance.instance_type), (REGION, &instance.region), (ZONE, &instance.zone)]
+    {
+        let [stable, beta] = keys;
+        // Volumes are bound to a Node's zone and region, so later only its type follows the cloud.
+        let follows = new || (keys == INSTANCE_TYPE && keys.iter().any(|key| current.contains_key(*key)));
+        match from_cloud.as_ref().filter(|value| follows && !value.is_empty()) {
+            Some(value) => {
+                wanted.insert(stable.into(), value.clone());
+                if new || current.contains_key(beta) {
+                    wanted.insert(beta.into(), value.clone());
+                }
+            }
+            None => wanted.extend(current.get(beta).map(|value| (stable.into(), value.clone()))),
+        }
+    }
+    let extra =
+        instance.labels.iter().filter(|(key, _)| new && !current.contains_key(*key) && !is_reserved(key));
+    wanted.extend(extra.map(|(key, value)| (key.clone(), value.clone())));
+    wanted.retain(|key, value| current.get(key) != Some(value));
+    wanted
+}
+
+fn is_reserved(key: &str) -> bool {
+    let Some((prefix, _)) = key.split_once('/') else { return false };
+    let is_under =
+        |domain| prefix.strip_suffix(domain).is_some_and(|rest| rest.is_empty() || rest.ends_with('.'));
+    is_under("kubernetes.io") || is_under("k8s.io")
+}
+
+impl Step for IdentityStep {
+    fn effect(&self) -> Effect {
+        match self {
+            Self::SetAddresses { drops_one: true, .. } => Effect::ChangesAddress,
+            _ => Effect::Change,
+        }
+    }
+
+    fn repairs(&self) -> bool {
+        false
+    }
+}
+
+impl fmt::Display for IdentityStep {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::SetAddresses { addresses, .. } => {
+                let addresses: Vec<_> =
+                    addresses.iter().map(|one| format!("{} {}", one.type_, one.address)).collect();
+                write!(f, "set the addresses to {}", addresses.join(", "))
+            }
+            Self::Initialize { provider_id, .. } => write!(f, "initialize the Node as {provider_id}"),
+            Self::SetLabels(labels) => {
+                let labels: Vec<_> = labels.iter().map(|(key, value)| format!("{key}={value}")).collect();
+                write!(f, "set the labels {}", labels.join(", "))
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn labels(pairs: &[(&str, &str)]) -> Labels {
+        pairs.iter().map(|(key, value)| (key.to_string(), value.to_string())).collect()
+    }
+
+    fn node(new: bool, current: &[(&str, &str)]) -> Node {
+        let taints = if new { json!([{ "key": UNINITIALIZED, "effect": "NoSchedule" }]) } else { json!([]) };
+        serde_json::from_value(
+            json!({ "metadata": { "labels": labels(current) }, "spec": { "taints": taints } }),
+        )
+        .unwrap()
+    }
+
+    fn instance() -> Instance {
+        Instance {
+            provider_id: "cloud://1".into(),
+            addresses: vec![NodeAddress { type_: "InternalIP".into(), address: "10.0.0.1".into() }],
+            instance_type: Some("large".into()),
+            zone: Some("a".into()),
+            labels: labels(&[
+                ("x.io/kept", "new"),
+                ("notk8s.io/a", "b"),
+                ("a.k8s.io/b", "c"),
+                ("kubernetes.io/d", "e"),
+            ]),
+            ..Default::default()
+        }
+    }
+
+    #[test]
+    fn a_new_node_gets_its_addresses_before_it_loses_the_taint() {
+        let steps = plan(&node(true, &[("x.io/kept", "old")]), &instance()).unwrap().steps;
+        let expected = [
+            (INSTANCE_TYPE[0], "large"),
+            (INSTANCE_TYPE[1], "large"),
+            (ZONE[0], "a"),
+            (ZONE[1], "a"),
+            ("notk8s.io/a", "b"),
+        ];
+        assert_eq!(
+            steps,
+            [
+                IdentityStep::SetAddresses { addresses: instance().addresses, drops_one: false },
+                IdentityStep::Initialize { provider_id: "cloud://1".into(), labels: labels(&expected) },
+            ]
+        );
+    }
+
+    #[test]
+    fn later_only_the_type_follows_the_cloud_and_a_stable_label_its_twin() {
+        let node = node(false, &[(INSTANCE_TYPE[0], "small"), (INSTANCE_TYPE[1], "small"), (ZONE[1], "b")]);
+        let expected = labels(&[(INSTANCE_TYPE[0], "large"), (INSTANCE_TYPE[1], "large"), (ZONE[0], "b")]);
+        assert_eq!(label_changes(&node, &instance()), expected);
+    }
+
+    #[test]
+    fn a_working_node_without_these_labels_gets_none() {
+        assert_eq!(label_changes(&node(false, &[]), &instance()), Labels::new());
+    }
+}

@@ -1,0 +1,126 @@
+//! Nodes: their identity when they join, and their end when their server goes.
+//!
+//! A provider implements [`Instances`].
+
+mod access;
+mod arrange;
+mod identity;
+mod lifecycle;
+
+use std::collections::BTreeMap;
+
+pub(crate) use access::Access;
+pub(crate) use identity::Identity;
+use k8s_openapi::api::core::v1::{Node, NodeAddress, NodeCondition, NodeStatus, NodeSystemInfo, Taint};
+pub(crate) use lifecycle::Lifecycle;
+
+use crate::{Notice, Problem, Read};
+
+pub(crate) const IDENTITY_COMPONENT: &str = "cloud-node-controller";
+pub(crate) const LIFECYCLE_COMPONENT: &str = "cloud-node-lifecycle-controller";
+const NOT_FOUND: &str = "InstanceNotFound";
+
+/// A cloud's servers.
+pub trait Instances: Send + Sync + 'static {
+    /// Why the Node is not ours, if it is not. Such a Node is never looked up, changed or deleted.
+    fn foreign(&self, node: &Node) -> Option<Notice>;
+
+    /// Finds the Node's server. Whatever is not a definite answer is an error, and leaves the Node alone.
+    ///
+    /// Every Node is looked up periodically, and one that is not Ready every few seconds, so a
+    /// [`Read::Cached`] should come from a list that they all share. A Node is deleted only on a [`Read::Fresh`].
+    fn lookup(&self, node: &Node, read: Read) -> impl Future<Output = Result<Lookup, Problem>> + Send;
+}
+
+/// What the cloud says of a Node.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Lookup {
+    /// Its server exists.
+    Found(Instance),
+    /// The server that its provider ID names no longer exists, in these words.
+    Gone(String),
+    /// It has no provider ID, and no server matches.
+    Unmatched {
+        /// What was looked for.
+        tried: String,
+        /// Whether the credential is known to see this cluster's servers.
+        certain: bool,
+    },
+}
+
+/// A Node's server.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Instance {
+    /// For a Node that has none yet.
+    pub provider_id: String,
+    /// The first of each type is the primary one. None at all leaves the Node's as they are.
+    pub addresses: Vec<NodeAddress>,
+    /// For `node.kubernetes.io/instance-type`, which follows when it changes.
+    pub instance_type: Option<String>,
+    /// For `topology.kubernetes.io/region`.
+    pub region: Option<String>,
+    /// For `topology.kubernetes.io/zone`.
+    pub zone: Option<String>,
+    /// Further labels for a new Node. They overwrite nothing, and Kubernetes' own prefixes are dropped.
+    pub labels: BTreeMap<String, String>,
+    /// Whether it is powered off.
+    pub shut_down: bool,
+    /// Warnings about the Node.
+    pub notices: Vec<Notice>,
+}
+
+/// The Node's provider ID, unless it is empty.
+pub fn provider_id(node: &Node) -> Option<&str> {
+    node.spec.as_ref()?.provider_id.as_deref().filter(|id| !id.is_empty())
+}
+
+/// The addresses in the Node's status.
+pub fn addresses(node: &Node) -> &[NodeAddress] {
+    node.status.as_ref().and_then(|status| status.addresses.as_deref()).unwrap_or_default()
+}
+
+/// Whether the Node's Ready condition is True.
+pub fn is_ready(node: &Node) -> bool {
+    condition(node, "Ready").is_some_and(|ready| ready.status == "True")
+}
+
+/// Whether the Node still waits for a cloud controller.
+pub fn is_uninitialized(node: &Node) -> bool {
+    has_taint(node, identity::UNINITIALIZED)
+}
+
+pub(crate) fn condition<'a>(node: &'a Node, type_: &str) -> Option<&'a NodeCondition> {
+    node.status.as_ref()?.conditions.as_ref()?.iter().find(|condition| condition.type_ == type_)
+}
+
+pub(crate) fn has_taint(node: &Node, key: &str) -> bool {
+    taints(node).iter().any(|taint| taint.key == key)
+}
+
+fn taints(node: &Node) -> &[Taint] {
+    node.spec.as_ref().and_then(|spec| spec.taints.as_deref()).unwrap_or_default()
+}
+
+/// Most of a Node is images, resources and heartbeats.
+pub(crate) fn trim(node: &mut Node) {
+    let Some(status) = node.status.take() else { return };
+    let conditions = status.conditions.into_iter().flatten();
+    let conditions = conditions
+        .filter(|condition| matches!(condition.type_.as_str(), "Ready" | "NetworkUnavailable"))
+        .map(|NodeCondition { type_, status, reason, .. }| NodeCondition {
+            type_,
+            status,
+            reason,
+            ..Default::default()
+        });
+    let mut conditions: Vec<_> = conditions.collect();
+    conditions.shrink_to_fit();
+    node.status = Some(NodeStatus {
+        addresses: status.addresses,
+        conditions: Some(conditions),
+        node_info: status
+            .node_info
+            .map(|info| NodeSystemInfo { system_uuid: info.system_uuid, ..Default::default() }),
+        ..Default::default()
+    });
+}

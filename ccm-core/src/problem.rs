@@ -1,0 +1,152 @@
+//! What can keep a pass from finishing, and how that is told to the user.
+
+use std::{error::Error, fmt, time::Duration};
+
+use k8s_openapi::{Metadata, apimachinery::pkg::apis::meta::v1::ObjectMeta};
+
+/// Reasons that mean the same for every cloud. They appear in conditions and Events.
+pub mod reason {
+    /// An annotation cannot be read or honoured.
+    pub const INVALID_ANNOTATION: &str = "InvalidAnnotation";
+    /// The Service's spec asks for something that cannot be served.
+    pub const INVALID_SERVICE: &str = "InvalidService";
+    /// The cloud did not answer, or answered with a passing error.
+    pub const CLOUD_UNAVAILABLE: &str = "CloudUnavailable";
+    /// The cloud's rate limit is spent.
+    pub const RATE_LIMITED: &str = "RateLimited";
+    /// The cloud does not accept the credential.
+    pub const CREDENTIALS_REFUSED: &str = "CredentialsRefused";
+    /// The cloud understood the request and refused it.
+    pub const CLOUD_REFUSED: &str = "CloudRefused";
+    /// Nothing of this cluster has been found with this credential, so absence proves nothing.
+    pub const PROJECT_UNCONFIRMED: &str = "ProjectUnconfirmed";
+    /// A Node's provider ID belongs to another cloud.
+    pub const UNKNOWN_PROVIDER_ID: &str = "UnknownProviderIDPrefix";
+}
+
+/// The Kubernetes object that something is said about.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Subject {
+    pub(crate) api_version: &'static str,
+    pub(crate) kind: &'static str,
+    pub(crate) namespace: Option<String>,
+    pub(crate) name: String,
+    pub(crate) uid: String,
+}
+
+impl Subject {
+    /// Names `object`.
+    pub fn of<K: Metadata<Ty = ObjectMeta>>(object: &K) -> Self {
+        let meta = object.metadata();
+        Self {
+            api_version: K::API_VERSION,
+            kind: K::KIND,
+            namespace: meta.namespace.clone(),
+            name: meta.name.clone().unwrap_or_default(),
+            uid: meta.uid.clone().unwrap_or_default(),
+        }
+    }
+
+    /// The object's name.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+}
+
+impl fmt::Display for Subject {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.namespace {
+            Some(namespace) => write!(f, "{} {namespace}/{}", self.kind, self.name),
+            None => write!(f, "{} {}", self.kind, self.name),
+        }
+    }
+}
+
+/// Something that the user should know.
+///
+/// A standing notice is sent once, and again only when its text changes: keep times and request IDs out of it.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Notice {
+    /// What it is about; `None` is the object of the pass.
+    pub subject: Option<Box<Subject>>,
+    /// One CamelCase word.
+    pub reason: &'static str,
+    /// What is wrong, and what to do about it.
+    pub message: String,
+}
+
+impl Notice {
+    /// A notice about the object of the pass.
+    pub fn new(reason: &'static str, message: impl Into<String>) -> Self {
+        Self { subject: None, reason, message: message.into() }
+    }
+
+    /// Moves the notice to another object, such as the Node behind a refused target.
+    #[must_use]
+    pub fn about(self, subject: Subject) -> Self {
+        Self { subject: Some(Box::new(subject)), ..self }
+    }
+}
+
+/// Why a pass cannot finish now.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Problem {
+    /// Nothing is wrong: look again after this long. No Warning is sent.
+    Wait(Duration, Notice),
+    /// A step rested on an outdated view, which has since been dropped: observe and plan again at once.
+    Stale(Notice),
+    /// It may pass by itself: retry, with a backoff of up to five minutes.
+    Retry(Notice),
+    /// A person has to act: warn, and retry with a backoff of up to an hour.
+    Fix(Notice),
+}
+
+impl Problem {
+    /// Shorthand for [`Problem::Retry`].
+    pub fn retry(reason: &'static str, message: impl Into<String>) -> Self {
+        Self::Retry(Notice::new(reason, message))
+    }
+
+    /// Shorthand for [`Problem::Fix`].
+    pub fn fix(reason: &'static str, message: impl Into<String>) -> Self {
+        Self::Fix(Notice::new(reason, message))
+    }
+
+    /// What the user is told.
+    pub fn notice(&self) -> &Notice {
+        let (Self::Wait(_, notice) | Self::Stale(notice) | Self::Retry(notice) | Self::Fix(notice)) = self;
+        notice
+    }
+
+    /// The same kind of problem, in other words.
+    #[must_use]
+    pub fn reworded(mut self, change: impl FnOnce(&mut Notice)) -> Self {
+        let (Self::Wait(_, notice) | Self::Stale(notice) | Self::Retry(notice) | Self::Fix(notice)) =
+            &mut self;
+        change(notice);
+        self
+    }
+}
+
+impl fmt::Display for Problem {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.notice().message)
+    }
+}
+
+impl From<kube::Error> for Problem {
+    fn from(error: kube::Error) -> Self {
+        let kube::Error::Api(status) = &error else {
+            let cause = crate::text::root_cause(&error as &dyn Error);
+            return Self::retry("KubernetesUnavailable", format!("cannot reach Kubernetes: {cause}"));
+        };
+        let answer = |reason| Notice::new(reason, format!("Kubernetes answered: {}", status.message));
+        match status.code {
+            404 | 409 => Self::Stale(answer("KubernetesConflict")),
+            400 | 422 => Self::Fix(answer("KubernetesRefused")),
+            // A starting API server denies everything until it has loaded its roles.
+            401 | 403 => Self::Retry(answer("KubernetesRefused")),
+            _ => Self::Retry(answer("KubernetesUnavailable")),
+        }
+    }
+}

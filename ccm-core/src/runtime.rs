@@ -1,0 +1,253 @@
+//! Where a provider registers its watches and controllers.
+
+use std::{collections::BTreeSet, sync::Arc};
+
+use futures::{FutureExt, future::BoxFuture};
+use k8s_openapi::{
+    NamespaceResourceScope,
+    api::core::v1::{Event, Node, Service},
+};
+use kube::{Api, Client};
+use tokio::task::JoinSet;
+
+use crate::{
+    Fence, Profile, Reconciler, Schedule, Settings, Store, Trigger, Watched,
+    api::Right,
+    cli::controllers,
+    engine::{Controller, Driver},
+    events::Recorder,
+    node::{self, Instances},
+    service::{self, Cluster, LoadBalancers},
+    watch::{Progress, Watch},
+};
+
+/// What the process was started for.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Purpose {
+    Serve,
+    Uninstall { delete: bool },
+}
+
+/// Collects a daemon's parts. Registering does no I/O, and nothing runs until every watch has synced.
+pub struct Runtime {
+    settings: Arc<Settings>,
+    purpose: Purpose,
+    component: &'static str,
+    client: Client,
+    fence: Fence,
+    cluster: Cluster,
+    watches: Vec<Watch>,
+    tasks: Vec<BoxFuture<'static, ()>>,
+    pub(crate) recorder: Recorder,
+    pub(crate) rights: BTreeSet<Right>,
+    pub(crate) controllers: Vec<Arc<dyn Controller>>,
+}
+
+impl Runtime {
+    pub(crate) fn new(
+        settings: Arc<Settings>,
+        profile: &Profile,
+        purpose: Purpose,
+        client: Client,
+        fence: Fence,
+    ) -> Self {
+        let (recorder, writer) = Recorder::new(client.clone());
+        let (services, service_watch) = Store::new(Api::all(client.clone()), None, service::trim);
+        let (nodes, node_watch) = Store::new(Api::all(client.clone()), None, node::trim);
+        let mut runtime = Self {
+            cluster: Cluster::new(services, nodes, service::Scope::new(&settings, profile)),
+            settings,
+            purpose,
+            component: profile.component,
+            client,
+            fence,
+            watches: vec![service_watch, node_watch],
+            tasks: vec![writer.boxed()],
+            recorder,
+            rights: BTreeSet::new(),
+            controllers: Vec::new(),
+        };
+        runtime.needs::<Service>(&["list", "watch"], None);
+        runtime.needs::<Node>(&["list", "watch"], None);
+        runtime.needs::<Event>(&["create", "patch"], None);
+        runtime
+    }
+
+    /// The common flags.
+    pub fn settings(&self) -> &Settings {
+        &self.settings
+    }
+
+    /// A Kubernetes client whose writes are fenced.
+    pub fn client(&self) -> Client {
+        self.client.clone()
+    }
+
+    /// What every cloud write needs a permit of.
+    pub fn fence(&self) -> Fence {
+        self.fence.clone()
+    }
+
+    /// The shared view of Services and Nodes.
+    pub fn cluster(&self) -> Cluster {
+        self.cluster.clone()
+    }
+
+    /// Watches a further kind, in one namespace or in all, and only objects that match the label selector.
+    /// `trim` drops what is not needed before an object is cached.
+    pub fn watch<K: Watched + kube::Resource<Scope = NamespaceResourceScope>>(
+        &mut self,
+        namespace: Option<&str>,
+        labels: Option<String>,
+        trim: impl Fn(&mut K) + Send + Sync + 'static,
+    ) -> Store<K> {
+        self.needs::<K>(&["list", "watch"], namespace);
+        let api = namespace
+            .map_or_else(|| Api::all(self.client()), |namespace| Api::namespaced(self.client(), namespace));
+        let (store, watch) = Store::new(api, labels, trim);
+        self.watches.push(watch);
+        store
+    }
+
+    /// Declares rights on a kind, for `plan` to check.
+    pub fn needs<K: k8s_openapi::Resource>(&mut self, verbs: &[&'static str], namespace: Option<&str>) {
+        self.rights.extend(verbs.iter().map(|verb| right::<K>(verb, namespace, None)));
+    }
+
+    /// Runs `task` beside the watches, for `plan` too, so it must not write. If it ends, the process does.
+    pub fn background(&mut self, task: impl Future<Output = ()> + Send + 'static) {
+        self.tasks.push(task.boxed());
+    }
+
+    /// Gives Services their load balancers, unless `--controllers` says otherwise.
+    pub fn services<P: LoadBalancers>(&mut self, provider: P) {
+        if !self.settings.runs(controllers::SERVICE) {
+            return;
+        }
+        self.rights.insert(right::<Service>("patch", None, Some("status")));
+        let (reconciler, trigger) = service::Controller::new(
+            provider,
+            self.cluster(),
+            self.client(),
+            self.recorder.clone(),
+            self.purpose,
+        );
+        let schedule =
+            Schedule { concurrency: self.settings.service_concurrency, resync: self.settings.resync_period };
+        let driver = self.driver(controllers::SERVICE, reconciler, trigger, schedule);
+        self.add(Driver { component: service::COMPONENT, ..driver });
+    }
+
+    /// Initialises Nodes and keeps their addresses current, unless `--controllers` says otherwise.
+    pub fn nodes<P: Instances>(&mut self, provider: Arc<P>) {
+        if !self.wants(controllers::NODE) {
+            return;
+        }
+        self.needs::<Node>(&["patch"], None);
+        self.rights.insert(right::<Node>("patch", None, Some("status")));
+        let (reconciler, trigger) = node::Identity::new(provider, self.node_access());
+        let schedule =
+            Schedule { concurrency: self.settings.node_concurrency, resync: self.settings.node_refresh };
+        let driver = self.driver(controllers::NODE, reconciler, trigger, schedule);
+        self.add(Driver { queue: "Nodes", component: node::IDENTITY_COMPONENT, ..driver });
+    }
+
+    /// Deletes Nodes whose servers are gone and taints those that are off, unless `--controllers` says otherwise.
+    pub fn node_lifecycle<P: Instances>(&mut self, provider: Arc<P>) {
+        if !self.wants(controllers::LIFECYCLE) {
+            return;
+        }
+        self.needs::<Node>(&["patch", "delete"], None);
+        let (reconciler, trigger) = node::Lifecycle::new(provider, self.node_access(), &self.settings);
+        let schedule = Schedule { concurrency: self.settings.node_concurrency, resync: None };
+        let driver = self.driver(controllers::LIFECYCLE, reconciler, trigger, schedule);
+        self.add(Driver { component: node::LIFECYCLE_COMPONENT, ..driver });
+    }
+
+    /// Runs a controller of the provider's own. If `name` is among [`CONTROLLERS`](crate::Provider::CONTROLLERS),
+    /// `--controllers` decides whether it does.
+    pub fn controller<R: Reconciler>(
+        &mut self,
+        name: &'static str,
+        reconciler: R,
+        trigger: Trigger<R::Key>,
+        schedule: Schedule,
+    ) {
+        if self.wants(name) {
+            self.add(self.driver(name, reconciler, trigger, schedule));
+        }
+    }
+
+    /// Starts the watches and waits for their first lists. With `patient`, an error only delays that.
+    pub(crate) async fn sync(&mut self, tasks: &mut JoinSet<()>, patient: bool) -> Result<(), String> {
+        let mut pending = Vec::new();
+        for Watch { task, progress } in self.watches.drain(..) {
+            tasks.spawn(task);
+            pending.push(progress);
+        }
+        for task in self.tasks.drain(..) {
+            tasks.spawn(task);
+        }
+        for mut progress in pending {
+            let settled =
+                |now: &Progress| *now == Progress::Synced || (!patient && *now != Progress::Listing);
+            if let Progress::Failing(error) =
+                &*progress.wait_for(settled).await.map_err(|_| "a watch has ended")?
+            {
+                return Err(error.clone());
+            }
+        }
+        Ok(())
+    }
+
+    fn wants(&self, name: &str) -> bool {
+        self.purpose == Purpose::Serve && self.settings.runs(name)
+    }
+
+    fn node_access(&self) -> node::Access {
+        node::Access {
+            store: self.cluster.nodes().clone(),
+            api: Api::all(self.client()),
+            recorder: self.recorder.clone(),
+        }
+    }
+
+    fn driver<R: Reconciler>(
+        &self,
+        name: &'static str,
+        reconciler: R,
+        trigger: Trigger<R::Key>,
+        schedule: Schedule,
+    ) -> Driver<R> {
+        let (component, recorder, fence) = (self.component, self.recorder.clone(), self.fence());
+        Driver {
+            name,
+            queue: name,
+            component,
+            plan_component: component,
+            reconciler,
+            trigger,
+            schedule,
+            recorder,
+            fence,
+        }
+    }
+
+    fn add<R: Reconciler>(&mut self, driver: Driver<R>) {
+        self.controllers.push(Arc::new(driver));
+    }
+}
+
+fn right<K: k8s_openapi::Resource>(
+    verb: &'static str,
+    namespace: Option<&str>,
+    subresource: Option<&'static str>,
+) -> Right {
+    Right {
+        group: K::GROUP,
+        resource: K::URL_PATH_SEGMENT,
+        subresource,
+        namespace: namespace.map(String::from),
+        verb,
+    }
+}

@@ -1,0 +1,118 @@
+//! `/metrics`, `/healthz` and `/readyz` over plain HTTP.
+
+use std::{
+    io,
+    net::{Ipv4Addr, Ipv6Addr, SocketAddr},
+    str::FromStr,
+    sync::Arc,
+    time::Duration,
+};
+
+use axum::{Router, http::StatusCode, http::header::CONTENT_TYPE, routing::get};
+use parking_lot::Mutex;
+use tokio::net::TcpListener;
+
+/// Where to listen, as Go writes it: `:8233`, `127.0.0.1:8233` or `[::1]:8233`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ListenAddress {
+    /// `None` is every address of both families.
+    pub(crate) host: Option<String>,
+    pub(crate) port: u16,
+}
+
+impl FromStr for ListenAddress {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let parse = |text: &str| {
+            if let Ok(address) = text.parse::<SocketAddr>() {
+                return Some(Self { host: Some(address.ip().to_string()), port: address.port() });
+            }
+            let (host, port) = text.split_once(':')?;
+            Some(Self { host: (!host.is_empty()).then(|| host.to_owned()), port: port.parse().ok()? })
+        };
+        parse(crate::text::clean(text)).ok_or_else(|| "must be HOST:PORT or :PORT".into())
+    }
+}
+
+impl ListenAddress {
+    async fn bind(&self) -> io::Result<TcpListener> {
+        match &self.host {
+            Some(host) => TcpListener::bind((host.as_str(), self.port)).await,
+            None => {
+                let any: [SocketAddr; 2] =
+                    [(Ipv6Addr::UNSPECIFIED, self.port).into(), (Ipv4Addr::UNSPECIFIED, self.port).into()];
+                TcpListener::bind(&any[..]).await
+            }
+        }
+    }
+}
+
+/// What the daemon is still waiting for, if anything.
+#[derive(Clone)]
+pub(crate) struct Readiness(Arc<Mutex<Option<&'static str>>>);
+
+impl Readiness {
+    pub(crate) fn new() -> Self {
+        Self(Arc::new(Mutex::new(Some("the start"))))
+    }
+
+    pub(crate) fn wait_for(&self, what: &'static str) {
+        *self.0.lock() = Some(what);
+    }
+
+    pub(crate) fn ready(&self) {
+        *self.0.lock() = None;
+    }
+
+    fn answer(&self) -> (StatusCode, String) {
+        match *self.0.lock() {
+            None => (StatusCode::OK, "ok".into()),
+            Some(what) => (StatusCode::SERVICE_UNAVAILABLE, format!("waiting for {what}")),
+        }
+    }
+}
+
+/// Serves for as long as the process lives. A taken port stops no controller: with host networking, the pod
+/// that is being replaced may still hold it.
+pub(crate) async fn serve(address: ListenAddress, readiness: Readiness) {
+    let metrics = || async {
+        let text = prometheus::TextEncoder::new().encode_to_string(&prometheus::gather());
+        text.map(|text| ([(CONTENT_TYPE, prometheus::TEXT_FORMAT)], text))
+            .map_err(|error| (StatusCode::INTERNAL_SERVER_ERROR, error.to_string()))
+    };
+    // A leader that cannot renew exits, so a process that answers at all is healthy.
+    let routes = Router::new()
+        .route("/metrics", get(metrics))
+        .route("/healthz", get(|| async { "ok" }))
+        .route("/readyz", get(move || async move { readiness.answer() }));
+
+    let mut backoff = crate::Backoff::new(Duration::from_secs(1), Duration::from_secs(30));
+    loop {
+        let served = async {
+            let listener = address.bind().await?;
+            tracing::info!(address = %listener.local_addr()?, "serving /metrics, /healthz and /readyz");
+            axum::serve(listener, routes.clone()).await
+        };
+        if let Err(error) = served.await {
+            tracing::warn!(port = address.port, "cannot serve metrics and health, will try again: {error}");
+        }
+        tokio::time::sleep(backoff.next_delay()).await;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn addresses_are_read_as_go_writes_them() {
+        let cases = [(":8233", None), ("localhost:8233", Some("localhost")), ("[::1]:8233", Some("::1"))];
+        for (text, host) in cases {
+            assert_eq!(text.parse(), Ok(ListenAddress { host: host.map(String::from), port: 8233 }));
+        }
+        for text in ["8233", "::1:8233", "host:", ":99999"] {
+            assert!(text.parse::<ListenAddress>().is_err(), "{text}");
+        }
+    }
+}

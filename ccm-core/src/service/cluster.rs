@@ -1,0 +1,149 @@
+//! What providers may know of the cluster.
+
+use std::sync::Arc;
+
+use k8s_openapi::api::core::v1::{Node, Service};
+use kube::ResourceExt;
+
+use super::{
+    Record, Scope, published,
+    scope::is_load_balancer,
+    status,
+    tracker::{Key, Tracker},
+};
+use crate::{Cause, Problem, Store, Trigger, node, text};
+
+const EXCLUDE_LABEL: &str = "node.kubernetes.io/exclude-from-external-load-balancers";
+const AUTOSCALER_TAINT: &str = "ToBeDeletedByClusterAutoscaler";
+
+/// The shared, cached view of Services and Nodes.
+#[derive(Clone)]
+pub struct Cluster {
+    services: Store<Service>,
+    nodes: Store<Node>,
+    pub(super) scope: Arc<Scope>,
+    pub(super) tracker: Arc<Tracker>,
+    pub(super) trigger: Trigger<Key>,
+}
+
+impl Cluster {
+    pub(crate) fn new(services: Store<Service>, nodes: Store<Node>, scope: Scope) -> Self {
+        Self { services, nodes, scope: Arc::new(scope), tracker: Arc::default(), trigger: Trigger::default() }
+    }
+
+    /// Services of every type and class. Of those that never were load balancers, only the names are kept.
+    pub fn services(&self) -> &Store<Service> {
+        &self.services
+    }
+
+    /// Every Node.
+    pub fn nodes(&self) -> &Store<Node> {
+        &self.nodes
+    }
+
+    /// What tells this cluster's cloud objects from another's: the UID of Service `default/kubernetes`.
+    pub fn mark(&self) -> Result<String, Problem> {
+        let uid = self.services.get(Some("default"), "kubernetes").and_then(|service| service.uid());
+        uid.ok_or_else(|| {
+            Problem::retry(
+                "KubernetesUnavailable",
+                "Service default/kubernetes, which identifies the cluster, is missing",
+            )
+        })
+    }
+
+    /// Whether the Service is of type LoadBalancer and of a class that we serve.
+    pub fn serves(&self, service: &Service) -> bool {
+        self.scope.serves(service)
+    }
+
+    /// Whether a load balancer may already exist for it: it has our finalizer or record, or an address.
+    pub fn was_served(&self, service: &Service) -> bool {
+        self.scope.held(service).next().is_some() || Record::is_on(service) || !published(service).is_empty()
+    }
+
+    /// Asks for a pass over one Service, if it is ours.
+    pub fn wake(&self, namespace: &str, name: &str, cause: Cause) {
+        let key = self.services.get(Some(namespace), name).map(|service| Key::of(&*service));
+        if let Some(key) = key.filter(|key| self.tracker.knows(key)) {
+            self.trigger.wake(key, cause);
+        }
+    }
+
+    /// Asks for a pass over every Service of ours. Calls in quick succession are served together.
+    pub fn wake_all(&self, cause: Cause) {
+        let burst = std::time::Duration::from_millis(200);
+        self.tracker.keys().into_iter().for_each(|key| self.trigger.wake_after(key, cause, burst));
+    }
+
+    pub(super) fn backends(&self) -> Vec<Arc<Node>> {
+        self.nodes.filter(|node| !is_excluded(node) && !is_draining(node))
+    }
+
+    /// Wakes Services for the changes of Nodes that can move a backend. A heartbeat is none.
+    pub(super) fn follow_nodes(&self) {
+        let cluster = self.clone();
+        self.nodes.on_change(move |old, new| match (old, new) {
+            (Some(old), Some(new)) if backend_inputs(old) == backend_inputs(new) => {
+                // The autoscaler's taint starts no pass, so that connections can drain.
+                if is_draining(old) != is_draining(new) {
+                    cluster
+                        .tracker
+                        .keys()
+                        .into_iter()
+                        .for_each(|key| cluster.trigger.note(key, Cause::Related));
+                }
+                if is_draining(old) && !is_draining(new) {
+                    cluster.wake_all(Cause::Related);
+                }
+            }
+            _ => cluster.wake_all(Cause::Related),
+        });
+    }
+}
+
+fn backend_inputs(node: &Node) -> impl PartialEq {
+    (
+        node.labels(),
+        node::provider_id(node),
+        node::addresses(node),
+        node.metadata.deletion_timestamp.is_some(),
+    )
+}
+
+fn is_excluded(node: &Node) -> bool {
+    // Any value but a false one excludes: kubeadm sets the label with an empty value.
+    let by_label = node.labels().get(EXCLUDE_LABEL).is_some_and(|value| text::boolean(value) != Ok(false));
+    by_label || node.metadata.deletion_timestamp.is_some()
+}
+
+fn is_draining(node: &Node) -> bool {
+    node::has_taint(node, AUTOSCALER_TAINT)
+}
+
+/// Keeps the cache from growing with the cluster's other Services.
+pub(crate) fn trim(service: &mut Service) {
+    let has_traces = !service.finalizers().is_empty() || !status::conditions(service).is_empty();
+    if !is_load_balancer(service) && !has_traces && !Record::is_on(service) {
+        (service.spec, service.status) = (None, None);
+        (service.metadata.labels, service.metadata.annotations) = (None, None);
+        service.metadata.owner_references = None;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_false_value_of_the_exclusion_label_keeps_a_node_in() {
+        for (value, excluded) in
+            [("", true), ("true", true), ("no", true), ("false", false), ("0", false), ("F", false)]
+        {
+            let mut node = Node::default();
+            node.labels_mut().insert(EXCLUDE_LABEL.into(), value.into());
+            assert_eq!(is_excluded(&node), excluded, "{value:?}");
+        }
+        assert!(!is_excluded(&Node::default()));
+    }
+}

@@ -1,0 +1,112 @@
+//! Services of type LoadBalancer.
+//!
+//! A provider implements [`LoadBalancers`]. The runtime decides which Services are ours, and adds the finalizer,
+//! pausing, the status, the `LoadBalancerReady` condition and the Events.
+
+mod cluster;
+mod controller;
+mod publish;
+mod record;
+mod scope;
+mod status;
+mod steps;
+mod tracker;
+
+use std::sync::Arc;
+
+pub use cluster::Cluster;
+pub(crate) use cluster::trim;
+pub(crate) use controller::Controller;
+use k8s_openapi::api::core::v1::{LoadBalancerIngress, Node, Service};
+pub use record::Record;
+pub(crate) use scope::{Scope, class_hash};
+
+use crate::{Notice, Plan, Problem, Read, Step, reason, text};
+
+pub(crate) const COMPONENT: &str = "service-controller";
+
+/// Asks to adopt a load balancer that belongs to another cluster or tool.
+pub const ADOPT: &str = "ccm.internal/adopt";
+const PAUSED: &str = "ccm.internal/paused";
+
+/// A cloud's load balancers.
+///
+/// A pass calls `identify`, `parse`, `observe` and `plan`, applies the steps, and starts over until none is
+/// left. When the Service is deleted or stops being ours, `parse` is skipped and `want` is `None`: deleting is
+/// planning towards nothing. The finalizer goes once such a plan, made from a [`Read::Fresh`], has no step.
+pub trait LoadBalancers: Send + Sync + 'static {
+    /// What finds the Service's load balancer. It is all that deletion has.
+    type Id: Send + Sync;
+    /// What the Service asks for.
+    type Wanted: Send + Sync;
+    /// What the cloud holds.
+    type Actual: Send + Sync;
+    /// One write to the cloud.
+    type Step: Step;
+
+    /// Reads only what cannot fail to parse, so that a broken Service can still be deleted.
+    fn identify(&self, service: &Service) -> Self::Id;
+
+    /// Services of one lane take turns, and each sees the writes of the last.
+    fn lane(&self, _id: &Self::Id) -> Option<String> {
+        None
+    }
+
+    /// `backends` are the Nodes that may receive load balancer traffic, by name. One may still lack a provider
+    /// ID or addresses.
+    fn parse(&self, service: &Service, backends: &[Arc<Node>]) -> Result<Self::Wanted, Problem>;
+
+    /// Brings shared caches up to date, before each resync.
+    fn refresh(&self) -> impl Future<Output = Result<(), Problem>> + Send {
+        async { Ok(()) }
+    }
+
+    /// Reads what is. It must not write.
+    fn observe(
+        &self,
+        id: &Self::Id,
+        want: Option<&Self::Wanted>,
+        read: Read,
+    ) -> impl Future<Output = Result<Self::Actual, Problem>> + Send;
+
+    /// Decides, with no I/O.
+    fn plan(
+        &self,
+        id: &Self::Id,
+        want: Option<&Self::Wanted>,
+        actual: &Self::Actual,
+    ) -> Result<Plan<Self::Step, Report>, Problem>;
+
+    /// Makes one write, and returns once the next `observe` would see it.
+    fn apply(&self, step: &Self::Step) -> impl Future<Output = Result<(), Problem>> + Send;
+
+    /// The Service is no longer ours: drop its metrics and whatever else is kept for it.
+    fn forget(&self, _id: &Self::Id) {}
+}
+
+/// What a Service's load balancer is, now.
+#[derive(Debug, Default)]
+pub struct Report {
+    /// The addresses to publish; `None` leaves the list as it is.
+    pub ingress: Option<Vec<LoadBalancerIngress>>,
+    /// Why it does not serve, although no step is left. This makes the condition False, with no Warning.
+    pub unready: Option<Notice>,
+    /// Which of the [profile's conditions](crate::Profile::conditions) are True, and why. The others are removed.
+    pub conditions: Vec<(&'static str, Notice)>,
+    /// What to remember on the Service. It is written before any step; `None` leaves it as it is.
+    pub record: Option<Record>,
+}
+
+/// The addresses in a Service's status.
+pub fn published(service: &Service) -> &[LoadBalancerIngress] {
+    let load_balancer = service.status.as_ref().and_then(|status| status.load_balancer.as_ref());
+    load_balancer.and_then(|load_balancer| load_balancer.ingress.as_deref()).unwrap_or_default()
+}
+
+/// A boolean annotation, which is false when absent.
+pub fn switch(service: &Service, annotation: &str) -> Result<bool, Problem> {
+    let Some(value) = kube::ResourceExt::annotations(service).get(annotation) else { return Ok(false) };
+    let invalid =
+        |allowed| Problem::fix(reason::INVALID_ANNOTATION, format!("{annotation} is {value:?}: {allowed}"));
+    text::boolean(value).map_err(invalid)
+}

@@ -1,0 +1,125 @@
+//! Telling how a Service's pass ended: its status and conditions in one write, an Event, and metrics.
+
+use k8s_openapi::api::core::v1::LoadBalancerIngress;
+
+use super::{
+    Controller, LoadBalancers,
+    controller::{REASON_PAUSED, Seen},
+    published,
+    status::{self, READY, Update},
+    steps::ServiceStep,
+    tracker::Key,
+};
+use crate::{Cause, Effect, Event, Notice, Outcome, Problem, Reconciler, Step, metrics};
+
+type ServiceOutcome<P> = Outcome<ServiceStep<<P as LoadBalancers>::Step>, Option<Seen>>;
+
+impl<P: LoadBalancers> Controller<P> {
+    pub(super) async fn publish_outcome(
+        &self,
+        key: &Key,
+        outcome: &ServiceOutcome<P>,
+    ) -> Result<(), Problem> {
+        let written = self.write_status(key, outcome).await;
+        self.announce(key, outcome);
+        written
+    }
+
+    async fn write_status(&self, key: &Key, outcome: &ServiceOutcome<P>) -> Result<(), Problem> {
+        let labels = [key.namespace.as_deref().unwrap_or_default(), &key.name];
+        let Some(live) = self.live(key).filter(|_| self.knows(key)) else {
+            // A Service that was made again under this name has the series now.
+            let successor = self.cluster.services().get(key.namespace.as_deref(), &key.name);
+            if !successor.is_some_and(|successor| self.knows(&Key::of(&*successor))) {
+                let _ = metrics::SERVICE_READY.remove_label_values(&labels);
+                let _ = metrics::SERVICE_PAUSED.remove_label_values(&labels);
+            }
+            return Ok(());
+        };
+        let seen = outcome.report.as_ref().and_then(Option::as_ref);
+        let report = seen.and_then(|seen| seen.report.as_ref());
+        let unready = outcome
+            .problem
+            .as_ref()
+            .map(Problem::notice)
+            .or(report.and_then(|report| report.unready.as_ref()));
+
+        metrics::SERVICE_READY.with_label_values(&labels).set(unready.is_none().into());
+        if unready.is_some_and(|notice| notice.reason == REASON_PAUSED) {
+            metrics::SERVICE_PAUSED.with_label_values(&labels).set(1);
+        } else {
+            let _ = metrics::SERVICE_PAUSED.remove_label_values(&labels);
+        }
+
+        // Written against the Service that was planned for, so that True never lands on a newer spec.
+        let mut update = Update::of(seen.map_or(&live, |seen| &seen.service));
+        let ready = Notice::new("Ready", "the load balancer matches the Service");
+        update.condition(READY, Some((unready.is_none(), unready.unwrap_or(&ready))));
+        if let Some(report) = report {
+            report.ingress.iter().for_each(|ingress| update.ingress(ingress));
+            for type_ in self.cluster.scope.conditions {
+                let holding = report.conditions.iter().find(|(holding, _)| holding == type_);
+                update.condition(type_, holding.map(|(_, notice)| (true, notice)));
+            }
+        }
+        update.send(&self.client, self.cluster.services()).await?;
+        if let Some((change, _)) = seen.and_then(Seen::address_change) {
+            tracing::info!("{change}");
+        }
+        Ok(())
+    }
+
+    /// A pass that changed nothing sends no Event.
+    fn announce(&self, key: &Key, outcome: &ServiceOutcome<P>) {
+        let changed = outcome.applied.iter().any(|step| matches!(step, ServiceStep::Cloud(_)));
+        let failed = matches!(outcome.problem, Some(Problem::Retry(_) | Problem::Fix(_)));
+        if outcome.cause == Cause::Related && failed {
+            metrics::HOST_UPDATE_ERRORS.inc();
+        }
+        if !changed || outcome.problem.is_some() {
+            return;
+        }
+        let kept = outcome.applied.iter().any(|step| match step {
+            ServiceStep::Release { farewell, .. } => !farewell.is_empty(),
+            other => matches!(other.event(), Some(Event::Warning(_))),
+        });
+        let (reason, message) = match (outcome.applied.last(), outcome.cause) {
+            (Some(ServiceStep::Release { .. }), _) if kept => return,
+            (Some(ServiceStep::Release { .. }), _) => ("DeletedLoadBalancer", "Deleted load balancer"),
+            (_, Cause::Edit) => ("EnsuredLoadBalancer", "Ensured load balancer"),
+            (_, Cause::Related) => {
+                metrics::HOST_UPDATES.inc();
+                metrics::HOST_UPDATE_LATENCY.observe(outcome.elapsed.as_secs_f64());
+                ("UpdatedLoadBalancer", "Updated load balancer with new hosts")
+            }
+            (_, Cause::Drift) => return,
+        };
+        self.record(key, Event::Normal(Notice::new(reason, message)));
+    }
+}
+
+impl Seen {
+    /// How the published addresses differ from the reported ones.
+    pub(super) fn address_change(&self) -> Option<(String, Effect)> {
+        let wanted = self
+            .report
+            .as_ref()?
+            .ingress
+            .as_ref()
+            .filter(|wanted| !status::publishes(&self.service, wanted))?;
+        let (old, new) = (addresses(published(&self.service)), addresses(wanted));
+        let lost: Vec<_> = old.into_iter().filter(|address| !new.contains(address)).collect();
+        Some(match (new.is_empty(), lost.is_empty()) {
+            (_, true) => (format!("publish {}", new.join(", ")), Effect::Change),
+            (true, false) => (format!("withdraw {}", lost.join(", ")), Effect::ChangesAddress),
+            (false, false) => (
+                format!("publish {}, and withdraw {}", new.join(", "), lost.join(", ")),
+                Effect::ChangesAddress,
+            ),
+        })
+    }
+}
+
+fn addresses(ingress: &[LoadBalancerIngress]) -> Vec<&str> {
+    ingress.iter().filter_map(|entry| entry.ip.as_deref().or(entry.hostname.as_deref())).collect()
+}

@@ -1,0 +1,77 @@
+//! Which Services are ours, and which finalizer says so.
+
+use k8s_openapi::api::core::v1::Service;
+use kube::ResourceExt;
+use sha2::{Digest, Sha256};
+
+use crate::{Profile, Settings};
+
+/// The Go controllers' finalizer.
+const CLASSLESS_FINALIZER: &str = "service.kubernetes.io/load-balancer-cleanup";
+
+#[derive(Debug)]
+pub(crate) struct Scope {
+    /// Each class that we serve (`None` for no class), with its finalizer. A class has one of its own, because
+    /// a Go controller strips its finalizer from a deleted Service of any class.
+    classes: Vec<(Option<String>, String)>,
+    pub(super) uses_finalizer: bool,
+    legacy_finalizers: Vec<String>,
+    pub(super) conditions: &'static [&'static str],
+}
+
+/// Stands for a class in names, which a class such as `example.com/lb` cannot be part of.
+pub(crate) fn class_hash(class: &str) -> String {
+    Sha256::digest(class).iter().take(5).map(|byte| format!("{byte:02x}")).collect()
+}
+
+pub(super) fn is_load_balancer(service: &Service) -> bool {
+    service.spec.as_ref().is_some_and(|spec| spec.type_.as_deref() == Some("LoadBalancer"))
+}
+
+impl Scope {
+    pub(crate) fn new(settings: &Settings, profile: &Profile) -> Self {
+        let classless = settings.serve_classless.then(|| (None, CLASSLESS_FINALIZER.to_owned()));
+        let class = settings.load_balancer_class.as_ref();
+        let classed =
+            class.map(|class| (Some(class.clone()), format!("ccm.internal/cleanup-{}", class_hash(class))));
+        Self {
+            classes: classless.into_iter().chain(classed).collect(),
+            uses_finalizer: profile.finalizer,
+            legacy_finalizers: profile.legacy_finalizers.clone(),
+            conditions: profile.conditions,
+        }
+    }
+
+    pub(super) fn serves(&self, service: &Service) -> bool {
+        self.class_finalizer(service).is_some()
+    }
+
+    /// The finalizer that a served Service should have.
+    pub(super) fn finalizer(&self, service: &Service) -> Option<&String> {
+        self.class_finalizer(service).filter(|_| self.uses_finalizer)
+    }
+
+    /// The finalizers of ours that the Service has.
+    pub(super) fn held<'a>(&'a self, service: &'a Service) -> impl Iterator<Item = &'a String> {
+        let is_ours =
+            |name: &&String| self.uses_finalizer && self.classes.iter().any(|(_, ours)| ours == *name);
+        service.finalizers().iter().filter(is_ours)
+    }
+
+    pub(super) fn legacy<'a>(&'a self, service: &'a Service) -> impl Iterator<Item = &'a String> {
+        service.finalizers().iter().filter(|name| self.legacy_finalizers.contains(name))
+    }
+
+    fn class_finalizer(&self, service: &Service) -> Option<&String> {
+        let class = &service.spec.as_ref().filter(|_| is_load_balancer(service))?.load_balancer_class;
+        self.classes.iter().find(|(ours, _)| ours == class).map(|(_, finalizer)| finalizer)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_class_hash_never_changes_since_it_is_stored_in_finalizers() {
+        assert_eq!(super::class_hash("abc"), "ba7816bf8f");
+    }
+}

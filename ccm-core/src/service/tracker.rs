@@ -1,0 +1,83 @@
+//! The Services for which something of ours may exist, and the changes that wake them.
+
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+
+use k8s_openapi::api::core::v1::Service;
+use kube::ResourceExt;
+use parking_lot::Mutex;
+
+use super::{Cluster, Scope, published, record, scope::is_load_balancer, status};
+use crate::{Cause, Subject};
+
+/// With the UID in it, a Service that is made again is cleaned up and served as two objects.
+pub(crate) type Key = Subject;
+
+/// Bounds the rate of writes when another controller insists on a status of its own.
+const RESTORE_DELAY: Duration = Duration::from_millis(500);
+
+/// A Service is tracked from when it is ours until it is released. So it is cleaned up even if a deploy tool
+/// has stripped the finalizer; for one that is already deleted, its last state is kept here.
+#[derive(Default)]
+pub(super) struct Tracker(Mutex<BTreeMap<Key, Option<Arc<Service>>>>);
+
+impl Tracker {
+    pub(super) fn keys(&self) -> Vec<Key> {
+        self.0.lock().keys().cloned().collect()
+    }
+
+    pub(super) fn knows(&self, key: &Key) -> bool {
+        self.0.lock().contains_key(key)
+    }
+
+    pub(super) fn deleted(&self, key: &Key) -> Option<Arc<Service>> {
+        self.0.lock().get(key).cloned().flatten()
+    }
+
+    pub(super) fn release(&self, key: &Key) {
+        self.0.lock().remove(key);
+    }
+}
+
+pub(super) fn follow_services(cluster: &Cluster) {
+    let Cluster { scope, tracker, trigger, .. } = cluster.clone();
+    cluster.services().on_change(move |old, new| {
+        let Some(service) = new.or(old) else { return };
+        let key = Key::of(&**service);
+        let mut tracked = tracker.0.lock();
+        let was_tracked = tracked.contains_key(&key);
+        if !was_tracked && !new.is_some_and(|new| concerns_us(&scope, new)) {
+            return;
+        }
+        tracked.insert(key.clone(), new.is_none().then(|| service.clone()));
+        match (old, new) {
+            (Some(old), Some(new)) if was_tracked && inputs(old) == inputs(new) => {
+                if outputs(old) != outputs(new) {
+                    trigger.wake_after(key, Cause::Drift, RESTORE_DELAY);
+                }
+            }
+            _ => trigger.wake(key, Cause::Edit),
+        }
+    });
+}
+
+fn concerns_us(scope: &Scope, service: &Service) -> bool {
+    let live = service.metadata.deletion_timestamp.is_none();
+    // With no finalizer, the condition is the only trace of a change of type that happened while we were away.
+    let stray_condition =
+        !scope.uses_finalizer && !is_load_balancer(service) && status::ready(service).is_some();
+    scope.held(service).chain(scope.legacy(service)).next().is_some()
+        || (scope.serves(service) && (live || !published(service).is_empty()))
+        || stray_condition
+}
+
+/// What the user wrote.
+fn inputs(service: &Service) -> impl PartialEq {
+    let annotations: Vec<_> =
+        service.annotations().iter().filter(|(key, _)| *key != record::ANNOTATION).collect();
+    (&service.spec, service.labels(), annotations, service.metadata.deletion_timestamp.is_some())
+}
+
+/// What we wrote.
+fn outputs(service: &Service) -> impl PartialEq {
+    (&service.status, service.finalizers(), service.annotations().get(record::ANNOTATION))
+}

@@ -1,0 +1,324 @@
+//! One watch per kind, feeding a cache that all controllers share.
+
+use std::{
+    collections::{BTreeMap, HashSet},
+    fmt::Debug,
+    pin::pin,
+    sync::Arc,
+};
+
+use futures::{FutureExt, StreamExt, future::BoxFuture};
+use k8s_openapi::{Metadata, apimachinery::pkg::apis::meta::v1::ObjectMeta};
+use kube::{Api, api::ListParams};
+use kube_runtime::{WatchStreamExt, watcher};
+use parking_lot::RwLock;
+use serde::de::DeserializeOwned;
+use tokio::sync::watch;
+
+use crate::Problem;
+
+/// Small pages keep the untrimmed objects of a relist from raising the peak of memory.
+const PAGE: u32 = 200;
+
+/// A kind that can be watched: any built-in one.
+pub trait Watched:
+    kube::Resource<DynamicType = ()>
+    + Metadata<Ty = ObjectMeta>
+    + Clone
+    + Debug
+    + DeserializeOwned
+    + Send
+    + Sync
+    + 'static
+{
+}
+
+impl<K> Watched for K where
+    K: kube::Resource<DynamicType = ()>
+        + Metadata<Ty = ObjectMeta>
+        + Clone
+        + Debug
+        + DeserializeOwned
+        + Send
+        + Sync
+        + 'static
+{
+}
+
+/// The watched objects of one kind. They are trimmed, so never send one back whole.
+pub struct Store<K>(Arc<Shared<K>>);
+
+type Key = (Option<String>, String);
+type Handler<K> = Box<dyn Fn(Option<&Arc<K>>, Option<&Arc<K>>) + Send + Sync>;
+
+struct Shared<K> {
+    api: Api<K>,
+    labels: Option<String>,
+    trim: Box<dyn Fn(&mut K) + Send + Sync>,
+    cache: RwLock<Cache<K>>,
+    handlers: RwLock<Vec<Handler<K>>>,
+}
+
+struct Cache<K> {
+    objects: BTreeMap<Key, Arc<K>>,
+    /// The newest version that the watch has delivered.
+    watched_to: u64,
+}
+
+#[derive(Clone, Copy)]
+enum Origin {
+    List,
+    Watch,
+    Reply,
+}
+
+/// How far a watch has come with its first list.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Progress {
+    Listing,
+    Failing(String),
+    Synced,
+}
+
+/// A watch that has not been started.
+pub(crate) struct Watch {
+    pub(crate) task: BoxFuture<'static, ()>,
+    pub(crate) progress: watch::Receiver<Progress>,
+}
+
+impl<K> Clone for Store<K> {
+    fn clone(&self) -> Self {
+        Self(self.0.clone())
+    }
+}
+
+impl<K: Watched> Store<K> {
+    pub(crate) fn new(
+        api: Api<K>,
+        labels: Option<String>,
+        trim: impl Fn(&mut K) + Send + Sync + 'static,
+    ) -> (Self, Watch) {
+        let cache = RwLock::new(Cache { objects: BTreeMap::new(), watched_to: 0 });
+        let store =
+            Self(Arc::new(Shared { api, labels, trim: Box::new(trim), cache, handlers: RwLock::default() }));
+        let (report, progress) = watch::channel(Progress::Listing);
+        (store.clone(), Watch { task: store.follow(report).boxed(), progress })
+    }
+
+    /// The object of this name; `namespace` is `None` for a kind without namespaces.
+    pub fn get(&self, namespace: Option<&str>, name: &str) -> Option<Arc<K>> {
+        self.0.cache.read().objects.get(&(namespace.map(String::from), name.to_owned())).cloned()
+    }
+
+    /// Every object, by namespace and name.
+    pub fn all(&self) -> Vec<Arc<K>> {
+        self.filter(|_| true)
+    }
+
+    /// The objects that pass `test`, by namespace and name.
+    pub fn filter(&self, test: impl Fn(&K) -> bool) -> Vec<Arc<K>> {
+        self.0.cache.read().objects.values().filter(|object| test(object)).cloned().collect()
+    }
+
+    /// Calls `handler` with the old and the new object after each change. An object that was made again under
+    /// its name is a deletion and then a creation.
+    pub fn on_change(&self, handler: impl Fn(Option<&Arc<K>>, Option<&Arc<K>>) + Send + Sync + 'static) {
+        self.0.handlers.write().push(Box::new(handler));
+    }
+
+    /// Takes in the reply to a write, so that the next pass sees it without waiting for the watch.
+    pub fn wrote(&self, object: K) -> Arc<K> {
+        self.absorb(object, Origin::Reply)
+    }
+
+    /// Reads one object from the API server, and brings the cache up to date with it.
+    pub async fn reload(&self, namespace: Option<&str>, name: &str) -> Result<Option<Arc<K>>, Problem> {
+        // A list, because the Go controllers' roles may not `get` a Service.
+        let mut fields = format!("metadata.name={name}");
+        if let Some(namespace) = namespace {
+            fields += &format!(",metadata.namespace={namespace}");
+        }
+        let params = ListParams {
+            field_selector: Some(fields),
+            label_selector: self.0.labels.clone(),
+            ..Default::default()
+        };
+        let cached = self.get(namespace, name);
+        let found = self.0.api.list(&params).await?.items.pop();
+        if let (None, Some(cached)) = (&found, cached) {
+            self.remove(&cached);
+        }
+        Ok(found.map(|object| self.wrote(object)))
+    }
+
+    /// Turns the result of a write to a cached object into the new object. If the cache was behind, it is
+    /// brought up to date for the next round.
+    pub async fn settle(&self, old: &K, reply: kube::Result<K>) -> Result<Arc<K>, Problem> {
+        match reply {
+            Ok(object) => Ok(self.wrote(object)),
+            Err(error) => Err(self.catch_up(old, error).await),
+        }
+    }
+
+    pub(crate) async fn catch_up(&self, old: &K, error: kube::Error) -> Problem {
+        let problem = Problem::from(error);
+        let (namespace, name) = key(old);
+        match problem {
+            Problem::Stale(_) => self.reload(namespace.as_deref(), &name).await.err().unwrap_or(problem),
+            _ => problem,
+        }
+    }
+
+    /// Drops an object that is known to be deleted, without waiting for the watch.
+    pub fn remove(&self, object: &K) {
+        let removed = {
+            let (mut cache, key) = (self.0.cache.write(), key(object));
+            let same = cache.objects.get(&key).is_some_and(|cached| cached.meta().uid == object.meta().uid);
+            same.then(|| cache.objects.remove(&key)).flatten()
+        };
+        if let Some(removed) = removed {
+            self.notify(Some(&removed), None);
+        }
+    }
+
+    async fn follow(self, progress: watch::Sender<Progress>) {
+        let config =
+            watcher::Config { label_selector: self.0.labels.clone(), ..Default::default() }.page_size(PAGE);
+        let mut events = pin!(watcher(self.0.api.clone(), config).default_backoff());
+        // A relist replaces objects one by one, so the cache is never held twice.
+        let mut unlisted = HashSet::new();
+        while let Some(event) = events.next().await {
+            match event {
+                Ok(watcher::Event::Init) => {
+                    let mut cache = self.0.cache.write();
+                    cache.watched_to = 0;
+                    unlisted = cache.objects.keys().cloned().collect();
+                }
+                Ok(watcher::Event::InitApply(object)) => {
+                    unlisted.remove(&key(&object));
+                    self.absorb(object, Origin::List);
+                }
+                Ok(watcher::Event::InitDone) => {
+                    for (namespace, name) in std::mem::take(&mut unlisted) {
+                        self.get(namespace.as_deref(), &name).inspect(|vanished| self.remove(vanished));
+                    }
+                    progress.send_replace(Progress::Synced);
+                }
+                Ok(watcher::Event::Apply(object)) => drop(self.absorb(object, Origin::Watch)),
+                Ok(watcher::Event::Delete(object)) => {
+                    self.0.cache.write().watched_to = version(&object).unwrap_or_default();
+                    self.remove(&object);
+                }
+                Err(watcher::Error::WatchError(status)) if status.code == 410 => {
+                    tracing::debug!("listing {} again: {}", K::URL_PATH_SEGMENT, status.message);
+                }
+                Err(error) => {
+                    let message = format!("cannot watch {}: {}", K::URL_PATH_SEGMENT, describe(error));
+                    tracing::warn!("{message}");
+                    if *progress.borrow() != Progress::Synced {
+                        progress.send_replace(Progress::Failing(message));
+                    }
+                }
+            }
+        }
+    }
+
+    fn absorb(&self, mut object: K, origin: Origin) -> Arc<K> {
+        let meta = object.meta_mut();
+        meta.managed_fields = None;
+        if let Some(annotations) = &mut meta.annotations {
+            annotations.remove("kubectl.kubernetes.io/last-applied-configuration");
+        }
+        (self.0.trim)(&mut object);
+        let new = Arc::new(object);
+        let taken = self.0.cache.write().take(&new, origin);
+        match taken {
+            None => {}
+            Some(Some(old)) if old.meta().uid != new.meta().uid => {
+                self.notify(Some(&old), None);
+                self.notify(None, Some(&new));
+            }
+            Some(old) => self.notify(old.as_ref(), Some(&new)),
+        }
+        new
+    }
+
+    fn notify(&self, old: Option<&Arc<K>>, new: Option<&Arc<K>>) {
+        self.0.handlers.read().iter().for_each(|handler| handler(old, new));
+    }
+}
+
+impl<K: Watched> Cache<K> {
+    /// Stores `new` unless the cache is already past it, and then returns what it replaced.
+    fn take(&mut self, new: &Arc<K>, origin: Origin) -> Option<Option<Arc<K>>> {
+        let key = key(&**new);
+        let cached = self.objects.get(&key).map(|cached| version(&**cached));
+        let is_news = match (origin, version(&**new), cached) {
+            // After etcd is restored, versions go backwards; only a list can tell.
+            (Origin::List, ..) | (_, None, _) | (_, _, Some(None)) | (Origin::Watch, _, None) => true,
+            (Origin::Watch, Some(new), Some(Some(cached))) => new > cached,
+            // Removing the last finalizer answers with the version that it was given.
+            (Origin::Reply, Some(new), Some(Some(cached))) => new >= cached,
+            // The watch may have delivered this object's deletion already.
+            (Origin::Reply, Some(new), None) => new > self.watched_to,
+        };
+        if !matches!(origin, Origin::Reply) {
+            self.watched_to = self.watched_to.max(version(&**new).unwrap_or_default());
+        }
+        is_news.then(|| self.objects.insert(key, new.clone()))
+    }
+}
+
+fn key<K: Watched>(object: &K) -> Key {
+    (object.meta().namespace.clone(), object.meta().name.clone().unwrap_or_default())
+}
+
+/// Versions of one resource are ordered numbers on every conformant API server.
+fn version<K: Watched>(object: &K) -> Option<u64> {
+    object.meta().resource_version.as_ref()?.parse().ok()
+}
+
+fn describe(error: watcher::Error) -> String {
+    use watcher::Error::{InitialListFailed, WatchFailed, WatchStartFailed};
+    match error {
+        InitialListFailed(error) | WatchStartFailed(error) | WatchFailed(error) => {
+            Problem::from(error).to_string()
+        }
+        other => other.to_string(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use k8s_openapi::api::core::v1::Node;
+
+    use super::*;
+
+    fn node(name: &str, version: u64) -> Arc<Node> {
+        let metadata = ObjectMeta {
+            name: Some(name.into()),
+            resource_version: Some(version.to_string()),
+            ..Default::default()
+        };
+        Arc::new(Node { metadata, ..Default::default() })
+    }
+
+    #[test]
+    fn a_lagging_watch_does_not_undo_our_write() {
+        let mut cache = Cache { objects: BTreeMap::new(), watched_to: 0 };
+        assert!(cache.take(&node("a", 9), Origin::List).is_some());
+        assert!(cache.take(&node("a", 12), Origin::Reply).is_some());
+        assert!(cache.take(&node("a", 10), Origin::Watch).is_none());
+        assert!(cache.take(&node("a", 12), Origin::Watch).is_none());
+        assert!(cache.take(&node("a", 13), Origin::Watch).is_some());
+        assert!(cache.take(&node("a", 12), Origin::Reply).is_none());
+        assert!(cache.take(&node("a", 2), Origin::List).is_some());
+    }
+
+    #[test]
+    fn a_late_reply_does_not_bring_back_a_deleted_object() {
+        let mut cache = Cache { objects: BTreeMap::new(), watched_to: 20 };
+        assert!(cache.take(&node("deleted", 19), Origin::Reply).is_none());
+        assert!(cache.take(&node("created", 21), Origin::Reply).is_some());
+    }
+}
