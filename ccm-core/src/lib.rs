@@ -40,7 +40,7 @@ mod watch;
 
 pub use cli::{Mistakes, Settings};
 pub use commands::main;
-pub use engine::{Cause, Effect, Outcome, Plan, Read, Reconciler, Schedule, Step, Trigger};
+pub use engine::{Cause, Effect, Outcome, Plan, Read, Reconciler, Schedule, Standalone, Step, Trigger};
 pub use events::Event;
 pub use fence::{Fence, WritePermit};
 pub use metrics::register as register_metric;

@@ -2,7 +2,7 @@
 
 use std::{net::IpAddr, path::PathBuf};
 
-use crate::{ListenAddress, Mistakes, Problem, Runtime, Settings};
+use crate::{ListenAddress, Mistakes, Problem, Runtime, Settings, Standalone};
 
 /// One cloud's daemon, from its configuration to its controllers. [`main`](crate::main) runs it.
 pub trait Provider: Sized {
@@ -30,6 +30,20 @@ pub trait Provider: Sized {
     /// [`Problem::Fix`] stops the start. After any other problem, a daemon waits and calls this again with a
     /// new runtime, so that a cloud which is down causes no crash loop.
     fn start(&self, runtime: &mut Runtime) -> impl Future<Output = Result<(), Problem>>;
+
+    /// Commands of its own, which work without a cluster. Each has its own flags, and none of the daemon's.
+    fn commands() -> Vec<clap::Command> {
+        Vec::new()
+    }
+
+    /// Runs one of its [`commands`](Self::commands). The error is printed, and the exit code is then 1.
+    fn run_command(
+        name: &str,
+        _flags: &clap::ArgMatches,
+        _standalone: &Standalone,
+    ) -> impl Future<Output = Result<(), String>> {
+        async move { Err(format!("{name} is not a command")) }
+    }
 }
 
 /// For a provider with no flags of its own.

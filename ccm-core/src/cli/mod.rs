@@ -10,7 +10,7 @@ mod tests;
 
 use std::fmt;
 
-use clap::{Args, Command, FromArgMatches, Subcommand};
+use clap::{ArgMatches, Args, Command, FromArgMatches, Subcommand, error::ErrorKind};
 pub(crate) use flags::{Action, Output};
 pub use settings::Settings;
 
@@ -60,11 +60,28 @@ pub(crate) fn parse<P: Provider>(
     let command = P::Flags::augment_args(Command::new(P::NAME));
     let command = flags::Flags::augment_args(command).args(legacy::args()).mut_args(|arg| arg.global(true));
     let command = Action::augment_subcommands(command).about(P::ABOUT).long_about(None).version(P::VERSION);
-    let matches = syntax::matches(command.args_override_self(true), words, mistakes)?;
+    // Only for `--help`: a provider's command is read by `own_command`.
+    let listed = P::commands().into_iter().map(|own| {
+        Command::new(own.get_name().to_owned()).about(own.get_about().cloned().unwrap_or_default())
+    });
+    let matches = syntax::matches(command.subcommands(listed).args_override_self(true), words, mistakes)?;
+    if let Some(name) = matches.subcommand_name().filter(|name| !Action::has_subcommand(name)) {
+        return Err(clap::Error::raw(
+            ErrorKind::InvalidSubcommand,
+            format!("{name} must be the first argument"),
+        ));
+    }
 
     let action = matches.subcommand_name().map(|_| Action::from_arg_matches(&matches)).transpose()?;
     let flags = flags::Flags::from_arg_matches(&matches)?;
     let mut settings = Settings::new(flags, P::CONTROLLERS, rust_log, action.is_some(), mistakes);
     settings.ignored = legacy::check(&matches, mistakes);
     Ok(Invocation { action, settings, provider_flags: P::Flags::from_arg_matches(&matches)? })
+}
+
+/// The flags of one of the provider's own commands, if the first word names one.
+pub(crate) fn own_command<P: Provider>(words: &[String]) -> Option<Result<ArgMatches, clap::Error>> {
+    let name = words.first()?;
+    let command = P::commands().into_iter().find(|command| command.get_name() == name)?;
+    Some(command.bin_name(format!("{} {name}", P::NAME)).args_override_self(true).try_get_matches_from(words))
 }

@@ -127,6 +127,11 @@ impl Settings {
         !self.disabled.contains(&controller)
     }
 
+    /// `--leader-elect-resource-name`, for a daemon that must stay off some other controller's Lease.
+    pub fn lease_name(&self) -> Option<&str> {
+        self.lease_name.as_deref()
+    }
+
     pub(crate) fn source(&self, profile: Option<&Profile>) -> Source {
         let default =
             profile.and_then(|profile| profile.kubeconfig.clone()).filter(|_| self.source.master.is_none());

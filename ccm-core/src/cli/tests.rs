@@ -23,6 +23,21 @@ impl Provider for Cloud {
     async fn start(&self, _: &mut Runtime) -> Result<(), Problem> {
         Ok(())
     }
+
+    fn commands() -> Vec<Command> {
+        vec![Command::new("prepare").arg(clap::Arg::new("master").long("master"))]
+    }
+}
+
+#[test]
+fn a_providers_command_comes_first_and_has_only_its_own_flags() {
+    let words = |line: &str| line.split(' ').map(String::from).collect::<Vec<_>>();
+    let flags = own_command::<Cloud>(&words("prepare --master a_b")).unwrap().unwrap();
+    assert_eq!(flags.get_one::<String>("master").unwrap(), "a_b");
+    assert!(own_command::<Cloud>(&words("prepare --kubeconfig=k")).unwrap().is_err());
+    assert!(own_command::<Cloud>(&words("plan --master a")).is_none());
+    let late = parse::<Cloud>(words("--kubeconfig=k prepare"), None, &mut Mistakes::default());
+    assert!(late.err().unwrap().to_string().contains("prepare must be the first argument"));
 }
 
 fn read(line: &str) -> (Invocation<NoFlags>, Vec<String>) {

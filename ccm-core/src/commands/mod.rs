@@ -7,7 +7,7 @@ mod uninstall;
 use std::{process::ExitCode, sync::Arc};
 
 use crate::{
-    Fence, Mistakes, Profile, Provider, Runtime, Settings,
+    Fence, Mistakes, Profile, Provider, Runtime, Settings, Standalone,
     api::Clients,
     cli::{self, Action},
     logging,
@@ -60,13 +60,27 @@ impl<P> Daemon<P> {
     }
 }
 
+fn help_or_error(error: &clap::Error) -> Result<ExitCode, String> {
+    if error.use_stderr() {
+        return Err(error.to_string());
+    }
+    error.print().map(|()| ExitCode::SUCCESS).map_err(|error| error.to_string())
+}
+
 async fn dispatch<P: Provider>() -> Result<ExitCode, String> {
     let mut mistakes = Mistakes::default();
-    let words = std::env::args_os().skip(1).map(|word| word.to_string_lossy().into_owned());
+    let words: Vec<_> = std::env::args_os().skip(1).map(|word| word.to_string_lossy().into_owned()).collect();
+    match cli::own_command::<P>(&words) {
+        None => {}
+        Some(Err(error)) => return help_or_error(&error),
+        Some(Ok(flags)) => {
+            logging::start(logging::Format::Text, logging::filter_for(0, false));
+            return P::run_command(&words[0], &flags, &Standalone::new()).await.map(|()| ExitCode::SUCCESS);
+        }
+    }
     let invocation = match cli::parse::<P>(words, std::env::var("RUST_LOG").ok().as_deref(), &mut mistakes) {
         Ok(invocation) => invocation,
-        Err(error) if error.use_stderr() => return Err(error.to_string()),
-        Err(help) => return help.print().map(|()| ExitCode::SUCCESS).map_err(|error| error.to_string()),
+        Err(error) => return help_or_error(&error),
     };
     let settings = invocation.settings;
     logging::start(settings.log_format, settings.log_filter.clone());

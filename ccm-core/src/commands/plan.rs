@@ -18,9 +18,17 @@ use crate::{
 /// What `--output json` prints.
 #[derive(Default, Serialize)]
 pub(super) struct Findings {
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    states: Vec<State>,
     pub(super) changes: Vec<Change>,
     warnings: BTreeSet<Finding>,
     pub(super) errors: BTreeSet<Finding>,
+}
+
+#[derive(Serialize)]
+struct State {
+    object: String,
+    state: String,
 }
 
 #[derive(Serialize)]
@@ -110,7 +118,8 @@ async fn examine<P: Provider>(
 
 impl Findings {
     pub(super) fn add(&mut self, controller: &'static str, previews: Vec<Preview>) {
-        for Preview { object, steps, notices, problem } in previews {
+        for Preview { object, state, steps, notices, problem } in previews {
+            self.states.extend(state.map(|state| State { object: object.clone(), state }));
             let changes = steps.into_iter().map(|(step, effect)| Change {
                 controller,
                 object: object.clone(),
@@ -156,6 +165,9 @@ impl Finding {
 
 impl fmt::Display for Findings {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        for State { object, state } in &self.states {
+            writeln!(f, "{object}: {state}")?;
+        }
         for changes in self.changes.chunk_by(|one, next| one.object == next.object) {
             writeln!(f, "{}", changes[0].object)?;
             for Change { step, effect, .. } in changes {

@@ -40,6 +40,7 @@ pub(crate) trait Controller: Send + Sync {
 
 pub(crate) struct Preview {
     pub(crate) object: String,
+    pub(crate) state: Option<String>,
     pub(crate) steps: Vec<(String, Effect)>,
     pub(crate) notices: Vec<Notice>,
     pub(crate) problem: Option<Problem>,
@@ -332,11 +333,16 @@ impl<R: Reconciler> Driver<R> {
             Ok(plan) => {
                 let steps = plan.steps.iter().map(|step| (step.to_string(), step.effect()));
                 let steps = steps.chain(self.reconciler.would_publish(&plan.report)).collect();
-                Preview { object, steps, notices: plan.notices, problem: plan.blocked }
+                let state = self.reconciler.describe(&plan.report);
+                Preview { object, state, steps, notices: plan.notices, problem: plan.blocked }
             }
-            Err(problem) => {
-                Preview { object, steps: Vec::new(), notices: Vec::new(), problem: Some(problem) }
-            }
+            Err(problem) => Preview {
+                object,
+                state: None,
+                steps: Vec::new(),
+                notices: Vec::new(),
+                problem: Some(problem),
+            },
         }
     }
 }

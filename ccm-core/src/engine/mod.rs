@@ -3,6 +3,7 @@
 mod controller;
 mod holds;
 mod pass;
+mod standalone;
 #[cfg(test)]
 mod tests;
 mod trigger;
@@ -11,6 +12,7 @@ use std::{fmt::Display, hash::Hash, time::Duration};
 
 pub(crate) use controller::{Controller, Driver, Preview};
 pub(crate) use holds::DRIFT_RECURRING;
+pub use standalone::Standalone;
 pub use trigger::Trigger;
 
 use crate::{Event, Notice, Problem, Subject};
@@ -72,6 +74,11 @@ pub trait Step: Clone + Display + PartialEq + Send + Sync + 'static {
     /// What to record once it has been applied.
     fn event(&self) -> Option<Event> {
         None
+    }
+
+    /// In place of [`event`](Self::event), for one write that concerns several objects.
+    fn events(&self) -> Vec<Event> {
+        self.event().into_iter().collect()
     }
 }
 
@@ -204,6 +211,11 @@ pub trait Reconciler: Send + Sync + 'static {
 
     /// The change that [`publish`](Self::publish) would make for this report, for the `plan` command.
     fn would_publish(&self, _report: &Self::Report) -> Option<(String, Effect)> {
+        None
+    }
+
+    /// One line on the present state, for the `plan` command, where no Kubernetes object shows it.
+    fn describe(&self, _report: &Self::Report) -> Option<String> {
         None
     }
 

@@ -174,7 +174,7 @@ impl<'a, R: Reconciler> Pass<'a, R> {
             Effect::Bookkeeping => tracing::debug!("{step}"),
             _ => tracing::info!("{step}"),
         }
-        step.event().into_iter().for_each(self.record);
+        step.events().into_iter().for_each(self.record);
         if self.passed.outcome.cause == Cause::Drift && step.repairs() && !self.holds.was_refused(step) {
             self.passed.repairs.push(step.clone());
         }

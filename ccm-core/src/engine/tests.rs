@@ -187,3 +187,17 @@ async fn a_panic_is_reported_and_the_controller_goes_on() {
     assert_eq!(world.lock().present.len(), 2);
     assert_eq!(last_reason(&world), None);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_standalone_run_ends_when_done_refused_or_out_of_retries() {
+    let cases = [
+        (None, true, 1),
+        (Some(Problem::fix("No", "no")), false, 1),
+        (Some(Problem::retry("Down", "no")), false, 5),
+    ];
+    for (answer, done, attempts) in cases {
+        let world = Arc::new(Mutex::new(World { answer_to_one: answer.map(Err), ..Default::default() }));
+        let result = Standalone::new().settle(&Numbers(world.clone()), &"set").await;
+        assert_eq!((result.is_ok(), writes_of(&world, 1)), (done, attempts));
+    }
+}

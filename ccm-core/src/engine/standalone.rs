@@ -1,0 +1,74 @@
+//! Passes without a cluster, for a provider's own commands.
+
+use std::time::Duration;
+
+use tokio::time::{Instant, sleep};
+use tracing::Instrument;
+
+use super::{Cause, Reconciler, Trigger, holds::Holds, pass::Pass};
+use crate::{Backoff, Fence, Problem};
+
+/// Somebody is watching, so a fault that does not pass within a few tries is theirs to judge.
+const ATTEMPTS: u32 = 5;
+/// How often a wait that goes on is mentioned again.
+const REMINDER: Duration = Duration::from_secs(10);
+
+/// Runs a [`Reconciler`] to its end, with no watch, Lease or Event. Progress goes to the log.
+#[derive(Debug)]
+pub struct Standalone {
+    fence: Fence,
+}
+
+impl Standalone {
+    pub(crate) fn new() -> Self {
+        let fence = Fence::new();
+        fence.open();
+        Self { fence }
+    }
+
+    /// A fence that is open.
+    pub fn fence(&self) -> Fence {
+        self.fence.clone()
+    }
+
+    /// Makes passes over `key` until no step is left, and returns the last report. It waits for as long as the
+    /// reconciler asks it to, so the caller sets the deadline.
+    pub async fn settle<R: Reconciler>(&self, reconciler: &R, key: &R::Key) -> Result<R::Report, Problem> {
+        let span = tracing::error_span!("pass", object = %key);
+        settle(reconciler, key).instrument(span).await
+    }
+}
+
+async fn settle<R: Reconciler>(reconciler: &R, key: &R::Key) -> Result<R::Report, Problem> {
+    let (trigger, mut holds) = (Trigger::default(), Holds::default());
+    let mut backoff = Backoff::new(Duration::from_millis(500), Duration::from_secs(10));
+    let (mut failures, mut warned) = (0, Vec::new());
+    let mut said: Option<(String, Instant)> = None;
+    loop {
+        let passed = Pass::new(reconciler, key, Cause::Edit, &trigger, &mut holds, &drop).run().await;
+        for notice in passed.notices.into_iter().flatten() {
+            if !warned.contains(&notice) {
+                tracing::warn!(reason = notice.reason, "{}", notice.message);
+                warned.push(notice);
+            }
+        }
+        match passed.outcome.problem {
+            None => return Ok(passed.outcome.report.expect("a pass without a problem ends on a plan")),
+            Some(Problem::Wait(delay, notice)) => {
+                if said.as_ref().is_none_or(|(last, at)| *last != notice.message || at.elapsed() > REMINDER) {
+                    tracing::info!("waiting: {}", notice.message);
+                    said = Some((notice.message, Instant::now()));
+                }
+                failures = 0;
+                backoff.reset();
+                sleep(delay).await;
+            }
+            Some(Problem::Retry(notice) | Problem::Stale(notice)) if failures + 1 < ATTEMPTS => {
+                tracing::warn!("trying again: {}", notice.message);
+                failures += 1;
+                sleep(backoff.next_delay()).await;
+            }
+            Some(problem) => return Err(problem),
+        }
+    }
+}
