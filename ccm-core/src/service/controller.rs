@@ -155,7 +155,9 @@ impl<P: LoadBalancers> Controller<P> {
         let (scope, service) = (&self.cluster.scope, &observed.service);
         let finalizers = scope.held(service).chain(scope.legacy(service)).cloned().collect();
         // The address of a Service that has moved to another class is that class's.
-        let withdraw = scope.serves(service) && matches!(observed.cloud, Ok(Cloud::Seen { .. }));
+        let withdraw = scope.serves(service)
+            && self.provider.owns_status(&observed.id)
+            && matches!(observed.cloud, Ok(Cloud::Seen { .. }));
         ServiceStep::Release { finalizers, withdraw: withdraw && !published(service).is_empty(), farewell }
     }
 }

@@ -27,7 +27,8 @@ pub(crate) const COMPONENT: &str = "service-controller";
 
 /// Asks to adopt a load balancer that belongs to another cluster or tool.
 pub const ADOPT: &str = "ccm.internal/adopt";
-const PAUSED: &str = "ccm.internal/paused";
+/// Stops every write for a Service.
+pub const PAUSED: &str = "ccm.internal/paused";
 
 /// A cloud's load balancers.
 ///
@@ -50,6 +51,12 @@ pub trait LoadBalancers: Send + Sync + 'static {
     /// Services of one lane take turns, and each sees the writes of the last.
     fn lane(&self, _id: &Self::Id) -> Option<String> {
         None
+    }
+
+    /// False if another controller also publishes this Service's address. It is then not withdrawn when the
+    /// Service is released, since that controller would put it back.
+    fn owns_status(&self, _id: &Self::Id) -> bool {
+        true
     }
 
     /// `backends` are the Nodes that may receive load balancer traffic, by name. One may still lack a provider

@@ -6,3 +6,19 @@ use serde::de::DeserializeOwned;
 pub fn parse<T: DeserializeOwned>(text: &str) -> Result<T, String> {
     serde_yaml::from_str(text.trim_start_matches('\u{feff}')).map_err(|error| error.to_string())
 }
+
+/// Like [`parse`], but ignores any further document, as Go's readers do.
+pub fn parse_first<T: DeserializeOwned>(text: &str) -> Result<T, String> {
+    let first = serde_yaml::Deserializer::from_str(text.trim_start_matches('\u{feff}')).next();
+    first.map_or_else(|| parse(text), |first| T::deserialize(first).map_err(|error| error.to_string()))
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn only_parse_first_lets_a_second_document_pass() {
+        assert_eq!(super::parse_first("1\n---\n2\n"), Ok(1));
+        assert_eq!(super::parse_first(""), Ok(None::<u8>));
+        assert!(super::parse::<u8>("1\n---\n2\n").is_err());
+    }
+}
