@@ -1,0 +1,125 @@
+//! Turns a Service's decision into its status, conditions and Warnings.
+
+use std::{convert::Infallible, fmt, net::IpAddr, time::Duration};
+
+use ccm_core::{
+    Notice, Plan,
+    service::{Record, Report},
+};
+use k8s_openapi::api::core::v1::{LoadBalancerIngress, Service};
+use kube::ResourceExt;
+
+use super::{
+    Observed, PORTS_ERROR,
+    addresses::ADDRESS_MISSING,
+    allocate::{Clash, Clashes, Holder, Standing},
+    parse::Name,
+};
+use crate::ovn::Forwarding;
+
+const PORT_CONFLICT: &str = "PortConflict";
+const SOURCE_RANGES: &str = "service.beta.kubernetes.io/load-balancer-source-ranges";
+/// Nothing announces that a process has closed its socket.
+const PROCESS_RECHECK: Duration = Duration::from_secs(2);
+
+/// What only the report needs of a Service.
+pub(crate) struct Remarks {
+    uid: String,
+    restricts_sources: bool,
+    /// The message of its `LoadBalancerPortsError` condition.
+    conflict: Option<String>,
+}
+
+impl Remarks {
+    pub(super) fn of(service: &Service) -> Self {
+        let in_spec = service.spec.iter().flat_map(|spec| &spec.load_balancer_source_ranges).flatten();
+        let in_annotation = service.annotations().get(SOURCE_RANGES);
+        let mut conditions = service.status.iter().flat_map(|status| &status.conditions).flatten();
+        Self {
+            uid: service.uid().unwrap_or_default(),
+            restricts_sources: in_spec.chain(in_annotation).any(|ranges| !ranges.trim().is_empty()),
+            conflict: conditions.find(|it| it.type_ == PORTS_ERROR).map(|it| it.message.clone()),
+        }
+    }
+}
+
+pub(super) fn plan(remarks: &Remarks, observed: &Observed) -> Plan<Infallible, Report> {
+    let decision = &observed.decision;
+    let entry =
+        |address: &IpAddr| LoadBalancerIngress { ip: Some(address.to_string()), ..Default::default() };
+    let mut plan = Plan::<_, Report> { notices: decision.warnings.clone(), ..Plan::default() };
+    plan.report.ingress = decision.publish.as_ref().map(|addresses| addresses.iter().map(entry).collect());
+    plan.report.record = decision.grant.as_ref().map(|grant| Record::new(&remarks.uid, grant));
+    if remarks.restricts_sources {
+        let message = "OVN-Kubernetes does not enforce loadBalancerSourceRanges, so every client can connect; \
+                       filter in the host's firewall";
+        plan.notices.push(Notice::new("SourceRangesNotEnforced", message));
+    }
+
+    let obstacle = match &decision.standing {
+        Standing::Served => None,
+        Standing::Queued(leaver) => {
+            Some(Notice::new("Reconciling", format!("waiting for {leaver} to give up its address")))
+        }
+        Standing::NoAddress(why) => {
+            plan.notices.push(why.clone());
+            Some(why.clone())
+        }
+        Standing::Refused(clashes) | Standing::Contested(clashes) => {
+            let holders = || clashes.0.iter().map(|clash| &clash.holder);
+            // Until the next holder is published, a write would make MicroShift's own controller look at this
+            // Service and find the port free. So the message stays as it is.
+            let in_handover = holders().any(|holder| matches!(holder, Holder::Successor(_)));
+            let message =
+                remarks.conflict.clone().filter(|_| in_handover).unwrap_or_else(|| clashes.to_string());
+            let conflict = Notice::new(PORT_CONFLICT, message);
+            plan.notices.push(conflict.clone());
+            plan.report.conditions.push((PORTS_ERROR, conflict.clone()));
+            plan.recheck = holders().any(|holder| *holder == Holder::Process).then_some(PROCESS_RECHECK);
+            // Against a process, a published Service wins: it is the process whose traffic is diverted.
+            let serves = matches!(decision.standing, Standing::Contested(_))
+                && holders().all(|holder| *holder == Holder::Process);
+            (!serves).then_some(conflict)
+        }
+    };
+    let absent = observed.absent.map(|address| {
+        Notice::new(ADDRESS_MISSING, format!("{address} stays published, but no link of this host has it"))
+    });
+    plan.notices.extend(absent.clone());
+    plan.report.unready = obstacle.or(absent).or_else(|| unforwarded(observed));
+    plan
+}
+
+fn unforwarded(observed: &Observed) -> Option<Notice> {
+    if !observed.has_address {
+        return Some(Notice::new(ADDRESS_MISSING, "the router has no address; see ingress.listenAddress"));
+    }
+    match observed.forwarding.as_ref()? {
+        Forwarding::Unknown => Some(Notice::new(
+            "OvnUnconfirmed",
+            "the address is published, but forwarding is unconfirmed: OVN's northbound database is out of reach",
+        )),
+        Forwarding::Lacks(endpoints) if endpoints.is_empty() => None,
+        Forwarding::Lacks(endpoints) => {
+            let list: Vec<_> = endpoints.iter().map(ToString::to_string).collect();
+            Some(Notice::new("OvnPending", format!("OVN has no load balancer for {}", list.join(", "))))
+        }
+    }
+}
+
+impl fmt::Display for Clashes {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0.iter().map(Clash::to_string).collect::<Vec<_>>().join("; "))
+    }
+}
+
+impl fmt::Display for Clash {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} is ", self.endpoint)?;
+        match &self.holder {
+            Holder::Service(name) | Holder::Successor(name) => write!(f, "held by {name}"),
+            Holder::Reservation => write!(f, "reserved for {}", Name::router()),
+            Holder::Process => f.write_str("held by a process on the host"),
+        }
+    }
+}
