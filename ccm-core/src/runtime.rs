@@ -78,6 +78,11 @@ impl Runtime {
         &self.settings
     }
 
+    /// Whether the process was started to remove the load balancers, and not to serve them.
+    pub fn is_uninstalling(&self) -> bool {
+        self.purpose != Purpose::Serve
+    }
+
     /// A Kubernetes client whose writes are fenced.
     pub fn client(&self) -> Client {
         self.client.clone()
@@ -130,6 +135,7 @@ impl Runtime {
             self.cluster(),
             self.client(),
             self.recorder.clone(),
+            self.component,
             self.purpose,
         );
         let schedule =

@@ -24,6 +24,8 @@ pub(super) const REASON_PAUSED: &str = "Paused";
 
 pub(crate) struct Controller<P> {
     provider: P,
+    /// The source of the provider's own Events.
+    component: &'static str,
     purpose: Purpose,
     recorder: Recorder,
     pub(super) cluster: Cluster,
@@ -66,12 +68,13 @@ impl<P: LoadBalancers> Controller<P> {
         cluster: Cluster,
         client: Client,
         recorder: Recorder,
+        component: &'static str,
         purpose: Purpose,
     ) -> (Self, Trigger<Key>) {
         tracker::follow_services(&cluster);
         cluster.follow_nodes();
         let trigger = cluster.trigger.clone();
-        (Self { provider, purpose, recorder, cluster, client }, trigger)
+        (Self { provider, component, purpose, recorder, cluster, client }, trigger)
     }
 
     pub(super) fn live(&self, key: &Key) -> Option<Arc<Service>> {
@@ -85,6 +88,12 @@ impl<P: LoadBalancers> Controller<P> {
 
     pub(super) fn record(&self, key: &Key, event: Event) {
         Entry::new(COMPONENT, event, Some(key)).into_iter().for_each(|entry| self.recorder.send(entry));
+    }
+
+    pub(super) fn record_addresses(&self, key: &Key, old: &[&str], new: &[&str]) {
+        let event = self.provider.address_event(old, new);
+        let entry = event.and_then(|event| Entry::new(self.component, event, Some(key)));
+        entry.into_iter().for_each(|entry| self.recorder.send(entry));
     }
 
     async fn look(

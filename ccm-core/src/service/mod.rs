@@ -21,7 +21,7 @@ use k8s_openapi::api::core::v1::{LoadBalancerIngress, Node, Service};
 pub use record::Record;
 pub(crate) use scope::{Scope, class_hash};
 
-use crate::{Notice, Plan, Problem, Read, Step, reason, text};
+use crate::{Event, Notice, Plan, Problem, Read, Step, reason, text};
 
 pub(crate) const COMPONENT: &str = "service-controller";
 
@@ -86,6 +86,11 @@ pub trait LoadBalancers: Send + Sync + 'static {
 
     /// Makes one write, and returns once the next `observe` would see it.
     fn apply(&self, step: &Self::Step) -> impl Future<Output = Result<(), Problem>> + Send;
+
+    /// What to record once the status has been written with other addresses than it had.
+    fn address_event(&self, _old: &[&str], _new: &[&str]) -> Option<Event> {
+        None
+    }
 
     /// The Service is no longer ours: drop its metrics and whatever else is kept for it.
     fn forget(&self, _id: &Self::Id) {}

@@ -52,7 +52,8 @@ impl<P: LoadBalancers> Controller<P> {
         }
 
         // Written against the Service that was planned for, so that True never lands on a newer spec.
-        let mut update = Update::of(seen.map_or(&live, |seen| &seen.service));
+        let planned = seen.map_or(&live, |seen| &seen.service);
+        let mut update = Update::of(planned);
         let ready = Notice::new("Ready", "the load balancer matches the Service");
         update.condition(READY, Some((unready.is_none(), unready.unwrap_or(&ready))));
         if let Some(report) = report {
@@ -62,7 +63,11 @@ impl<P: LoadBalancers> Controller<P> {
                 update.condition(type_, holding.map(|(_, notice)| (true, notice)));
             }
         }
-        update.send(&self.client, self.cluster.services()).await?;
+        let written = update.send(&self.client, self.cluster.services()).await?;
+        let (old, new) = (addresses(published(planned)), addresses(published(&written)));
+        if old != new {
+            self.record_addresses(key, &old, &new);
+        }
         if let Some((change, _)) = seen.and_then(Seen::address_change) {
             tracing::info!("{change}");
         }
