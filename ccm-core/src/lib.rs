@@ -12,7 +12,7 @@
 //! 2. For Services, implement [`service::LoadBalancers`]. `parse` says what is wanted, `observe` what exists,
 //!    and `plan` lists the [`Step`]s between the two; only `observe` and `apply` do I/O. The daemon, its log
 //!    and the `plan` command all use those steps.
-//! 3. For Nodes, implement [`node::Instances`].
+//! 3. For Nodes, implement [`node::Instances`], and for pod routes, [`route::Routes`].
 //! 4. For anything else, implement [`Reconciler`] and register it with [`Runtime::controller`].
 //! 5. Send each cloud write while holding a permit of the [`Fence`], so that a replica which has lost its
 //!    Lease changes nothing.
@@ -32,6 +32,7 @@ pub mod node;
 mod problem;
 mod provider;
 mod retry;
+pub mod route;
 mod runtime;
 mod serve;
 pub mod service;

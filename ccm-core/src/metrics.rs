@@ -105,6 +105,9 @@ metrics! {
         "Time from a Node's creation to the end of its initialisation.",
     );
 
+    ROUTE_SYNCS: IntCounter =
+        register(IntCounter::new("route_controller_route_sync_total", "Passes over the routes."));
+
     API_REQUESTS: IntCounterVec =
         counters("rest_client_requests_total", "Requests to Kubernetes.", &["code", "method", "host"]);
     API_DURATION: HistogramVec = register(HistogramVec::new(

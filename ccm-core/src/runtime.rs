@@ -17,6 +17,7 @@ use crate::{
     engine::{Controller, Driver},
     events::Recorder,
     node::{self, Instances},
+    route::{self, Routes},
     service::{self, Cluster, LoadBalancers},
     watch::{Progress, Watch},
 };
@@ -25,7 +26,14 @@ use crate::{
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Purpose {
     Serve,
+    Plan,
     Uninstall { delete: bool },
+}
+
+impl Purpose {
+    pub(crate) fn is_uninstall(self) -> bool {
+        matches!(self, Self::Uninstall { .. })
+    }
 }
 
 /// Collects a daemon's parts. Registering does no I/O, and nothing runs until every watch has synced.
@@ -38,6 +46,7 @@ pub struct Runtime {
     cluster: Cluster,
     watches: Vec<Watch>,
     tasks: Vec<BoxFuture<'static, ()>>,
+    later_tasks: Vec<BoxFuture<'static, ()>>,
     pub(crate) recorder: Recorder,
     pub(crate) rights: BTreeSet<Right>,
     pub(crate) controllers: Vec<Arc<dyn Controller>>,
@@ -63,6 +72,7 @@ impl Runtime {
             fence,
             watches: vec![service_watch, node_watch],
             tasks: vec![writer.boxed()],
+            later_tasks: Vec::new(),
             recorder,
             rights: BTreeSet::new(),
             controllers: Vec::new(),
@@ -80,7 +90,12 @@ impl Runtime {
 
     /// Whether the process was started to remove the load balancers, and not to serve them.
     pub fn is_uninstalling(&self) -> bool {
-        self.purpose != Purpose::Serve
+        self.purpose.is_uninstall()
+    }
+
+    /// Whether this is the daemon itself. The commands may run elsewhere, such as on the operator's machine.
+    pub fn is_daemon(&self) -> bool {
+        self.purpose == Purpose::Serve
     }
 
     /// A Kubernetes client whose writes are fenced.
@@ -122,6 +137,11 @@ impl Runtime {
     /// Runs `task` beside the watches, for `plan` too, so it must not write. If it ends, the process does.
     pub fn background(&mut self, task: impl Future<Output = ()> + Send + 'static) {
         self.tasks.push(task.boxed());
+    }
+
+    /// Like [`background`](Self::background), but starts `task` only once every watch has synced.
+    pub fn after_sync(&mut self, task: impl Future<Output = ()> + Send + 'static) {
+        self.later_tasks.push(task.boxed());
     }
 
     /// Gives Services their load balancers, unless `--controllers` says otherwise.
@@ -170,6 +190,29 @@ impl Runtime {
         self.add(Driver { component: node::LIFECYCLE_COMPONENT, ..driver });
     }
 
+    /// Routes each Node's pod ranges to its server, unless the flags say otherwise.
+    pub fn routes<P: Routes>(&mut self, provider: P) {
+        if !self.wants(controllers::ROUTE) {
+            return;
+        }
+        if self.settings.cluster_cidrs.is_empty() {
+            return tracing::warn!(
+                "routes are left alone, since there is no --cluster-cidr: pass it, or --configure-cloud-routes=false"
+            );
+        }
+        self.rights.insert(right::<Node>("patch", None, Some("status")));
+        let (reconciler, trigger) =
+            route::Controller::new(provider, self.node_access(), self.settings.cluster_cidrs.clone());
+        let schedule = Schedule { concurrency: 1, resync: self.settings.resync_period };
+        let driver = self.driver(controllers::ROUTE, reconciler, trigger, schedule);
+        self.add(Driver {
+            queue: "Routes",
+            component: route::COMPONENT,
+            plan_component: route::COMPONENT,
+            ..driver
+        });
+    }
+
     /// Runs a controller of the provider's own. If `name` is among [`CONTROLLERS`](crate::Provider::CONTROLLERS),
     /// `--controllers` decides whether it does.
     pub fn controller<R: Reconciler>(
@@ -203,11 +246,14 @@ impl Runtime {
                 return Err(error.clone());
             }
         }
+        for task in self.later_tasks.drain(..) {
+            tasks.spawn(task);
+        }
         Ok(())
     }
 
     fn wants(&self, name: &str) -> bool {
-        self.purpose == Purpose::Serve && self.settings.runs(name)
+        !self.is_uninstalling() && self.settings.runs(name)
     }
 
     fn node_access(&self) -> node::Access {

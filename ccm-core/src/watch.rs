@@ -151,6 +151,21 @@ impl<K: Watched> Store<K> {
         Ok(found.map(|object| self.wrote(object)))
     }
 
+    /// Reads every object from the API server, for a decision that rests on one being absent.
+    pub(crate) async fn reload_all(&self) -> Result<Vec<Arc<K>>, Problem> {
+        let mut params =
+            ListParams { label_selector: self.0.labels.clone(), ..Default::default() }.limit(PAGE);
+        let mut objects = Vec::new();
+        loop {
+            let page = self.0.api.list(&params).await?;
+            objects.extend(page.items.into_iter().map(|object| self.wrote(object)));
+            params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
+            if params.continue_token.is_none() {
+                return Ok(objects);
+            }
+        }
+    }
+
     /// Turns the result of a write to a cached object into the new object. If the cache was behind, it is
     /// brought up to date for the next round.
     pub async fn settle(&self, old: &K, reply: kube::Result<K>) -> Result<Arc<K>, Problem> {

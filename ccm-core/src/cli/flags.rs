@@ -38,6 +38,7 @@ pub(crate) enum Output {
 }
 
 #[derive(Debug, clap::Args)]
+#[group(skip)]
 pub(super) struct Flags {
     /// The cluster's kubeconfig [default: the pod's service account]
     #[arg(long, value_name = "FILE", help_heading = "Kubernetes")]

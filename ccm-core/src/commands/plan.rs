@@ -76,7 +76,7 @@ async fn examine<P: Provider>(
 ) -> Result<(), Problem> {
     let unreachable = |error| Problem::retry("KubernetesUnavailable", error);
     let clients = daemon.connect().await.map_err(unreachable)?;
-    let mut runtime = daemon.runtime(&clients, Purpose::Serve);
+    let mut runtime = daemon.runtime(&clients, Purpose::Plan);
     daemon.provider.start(&mut runtime).await?;
 
     if daemon.settings.elects(&daemon.profile) {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use k8s_openapi::api::core::v1::Node;
+use k8s_openapi::api::core::v1::{Node, NodeAddress, NodeCondition};
 use kube::{
     Api, ResourceExt,
     api::{DeleteParams, Patch, PatchParams, Preconditions},
@@ -14,7 +14,7 @@ use crate::{
     events::{Entry, Recorder},
 };
 
-/// Every write carries the version that it was planned on: `spec.taints` is replaced whole, and other
+/// A write carries the version that it was planned on: `spec.taints` is replaced whole, and other
 /// controllers edit it while a Node boots.
 pub(crate) struct Access {
     pub(crate) store: Store<Node>,
@@ -59,18 +59,26 @@ impl Access {
         Ok(())
     }
 
-    /// `merge` chooses between replacing lists (`Patch::Merge`) and merging them by key (`Patch::Strategic`).
-    pub(crate) async fn patch_status(
+    /// The list's merge key is its type, which is not unique, so it is replaced whole.
+    pub(super) async fn set_addresses(
         &self,
         node: &mut Arc<Node>,
-        merge: fn(Value) -> Patch<Value>,
-        status: Value,
+        addresses: &[NodeAddress],
     ) -> Result<(), Problem> {
-        let patch =
-            merge(json!({ "metadata": { "resourceVersion": node.resource_version() }, "status": status }));
-        let reply = self.api.patch_status(&node.name_any(), &PatchParams::default(), &patch).await;
-        *node = self.store.settle(node, reply).await?;
+        let patch = json!({ "metadata": { "resourceVersion": node.resource_version() }, "status": { "addresses": addresses } });
+        *node = self.patch_status(node, &Patch::Merge(patch)).await?;
         Ok(())
+    }
+
+    /// Conditions merge by type, so a heartbeat in between does no harm, and the UID is guard enough.
+    pub(crate) async fn set_condition(&self, node: &Node, condition: NodeCondition) -> Result<(), Problem> {
+        let patch = json!({ "metadata": { "uid": node.uid() }, "status": { "conditions": [condition] } });
+        self.patch_status(node, &Patch::Strategic(patch)).await.map(drop)
+    }
+
+    async fn patch_status(&self, node: &Node, patch: &Patch<Value>) -> Result<Arc<Node>, Problem> {
+        let reply = self.api.patch_status(&node.name_any(), &PatchParams::default(), patch).await;
+        self.store.settle(node, reply).await
     }
 
     pub(super) async fn delete(&self, node: &Node) -> Result<(), Problem> {

@@ -6,7 +6,7 @@ use k8s_openapi::{
     api::core::v1::{Node, NodeAddress},
     jiff::Timestamp,
 };
-use kube::{ResourceExt, api::Patch};
+use kube::ResourceExt;
 use serde_json::json;
 
 use super::{
@@ -82,10 +82,13 @@ impl<P: Instances> Reconciler for Identity<P> {
         match observed {
             Some((node, Ok(Lookup::Found(instance)))) => plan(node, instance),
             Some((_, Err(foreign))) => Ok(Plan { notices: vec![foreign.clone()], ..Plan::default() }),
-            Some((node, Ok(Lookup::Gone(why) | Lookup::Unmatched { tried: why, .. })))
+            Some((node, Ok(Lookup::Gone { why, .. } | Lookup::Unmatched { tried: why, .. })))
                 if is_uninitialized(node) =>
             {
                 Err(Problem::retry(NOT_FOUND, format!("the Node stays uninitialized: {why}")))
+            }
+            Some((_, Ok(Lookup::Gone { warning, .. }))) => {
+                Ok(Plan { notices: warning.iter().cloned().collect(), ..Plan::default() })
             }
             _ => Ok(Plan::default()),
         }
@@ -94,10 +97,7 @@ impl<P: Instances> Reconciler for Identity<P> {
     async fn apply(&self, observed: &mut Observed, step: &IdentityStep) -> Result<(), Problem> {
         let Some((node, _)) = observed else { return Ok(()) };
         match step {
-            // The list's merge key is its type, which is not unique, so it is replaced whole.
-            IdentityStep::SetAddresses { addresses, .. } => {
-                self.nodes.patch_status(node, Patch::Merge, json!({ "addresses": addresses })).await
-            }
+            IdentityStep::SetAddresses { addresses, .. } => self.nodes.set_addresses(node, addresses).await,
             IdentityStep::SetLabels(labels) => {
                 self.nodes.patch(node, json!({ "metadata": { "labels": labels } })).await
             }

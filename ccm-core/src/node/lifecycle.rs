@@ -9,7 +9,7 @@ use super::{
     Access, Instances, LIFECYCLE_COMPONENT, Lookup, NOT_FOUND, has_taint, is_ready, provider_id, taints,
 };
 use crate::{
-    Cause, Effect, Notice, Plan, Problem, Read, Reconciler, Settings, Step, Subject, Trigger, reason,
+    Cause, Effect, Event, Notice, Plan, Problem, Read, Reconciler, Settings, Step, Subject, Trigger, reason,
 };
 
 const SHUTDOWN: &str = "node.cloudprovider.kubernetes.io/shutdown";
@@ -28,7 +28,7 @@ type Observed = Option<(Arc<Node>, Option<Lookup>)>;
 pub(crate) enum LifecycleStep {
     Taint,
     Untaint,
-    Delete { because: String },
+    Delete { because: String, warning: Option<Notice> },
 }
 
 impl<P: Instances> Lifecycle<P> {
@@ -90,7 +90,7 @@ impl<P: Instances> Reconciler for Lifecycle<P> {
                 taints.push(Taint { key: SHUTDOWN.into(), effect: "NoSchedule".into(), ..Default::default() })
             }
             LifecycleStep::Untaint => {}
-            LifecycleStep::Delete { because } => {
+            LifecycleStep::Delete { because, .. } => {
                 let failed =
                     |problem: Problem| problem.reworded(|notice| notice.reason = "DeletingNodeFailed");
                 self.nodes.delete(node).await.map_err(failed)?;
@@ -104,9 +104,9 @@ impl<P: Instances> Reconciler for Lifecycle<P> {
 }
 
 fn not_ready(node: &Node, lookup: &Lookup, delete_unmatched: bool) -> Plan<LifecycleStep> {
-    let delete = |because: &String| Plan {
+    let delete = |because: &String, warning: &Option<Notice>| Plan {
         confirm: true,
-        ..Plan::of(vec![LifecycleStep::Delete { because: because.clone() }])
+        ..Plan::of(vec![LifecycleStep::Delete { because: because.clone(), warning: warning.clone() }])
     };
     let keep = |reason, why: String| Plan { notices: vec![Notice::new(reason, why)], ..Plan::default() };
     match lookup {
@@ -114,15 +114,15 @@ fn not_ready(node: &Node, lookup: &Lookup, delete_unmatched: bool) -> Plan<Lifec
             Plan::of(vec![LifecycleStep::Taint])
         }
         Lookup::Found(_) => Plan::default(),
-        Lookup::Gone(why) if provider_id(node).is_some() => delete(why),
-        Lookup::Unmatched { tried, certain: true } if delete_unmatched => delete(tried),
+        Lookup::Gone { why, warning } if provider_id(node).is_some() => delete(why, warning),
+        Lookup::Unmatched { tried, certain: true } if delete_unmatched => delete(tried, &None),
         Lookup::Unmatched { tried, .. } if delete_unmatched => keep(
             reason::PROJECT_UNCONFIRMED,
             format!(
                 "the Node is kept: {tried}, but the credential has shown nothing else of this cluster either"
             ),
         ),
-        Lookup::Gone(tried) | Lookup::Unmatched { tried, .. } => keep(
+        Lookup::Gone { why: tried, .. } | Lookup::Unmatched { tried, .. } => keep(
             NOT_FOUND,
             format!(
                 "the Node is not Ready and {tried}. Without a provider ID that proves nothing, so it is kept: \
@@ -140,6 +140,13 @@ impl Step for LifecycleStep {
         }
     }
 
+    fn event(&self) -> Option<Event> {
+        match self {
+            Self::Delete { warning, .. } => warning.clone().map(Event::Warning),
+            Self::Taint | Self::Untaint => None,
+        }
+    }
+
     fn repairs(&self) -> bool {
         false
     }
@@ -150,7 +157,7 @@ impl fmt::Display for LifecycleStep {
         match self {
             Self::Taint => write!(f, "add the taint {SHUTDOWN}"),
             Self::Untaint => write!(f, "remove the taint {SHUTDOWN}"),
-            Self::Delete { because } => write!(f, "delete the Node ({because})"),
+            Self::Delete { because, .. } => write!(f, "delete the Node ({because})"),
         }
     }
 }
@@ -163,10 +170,11 @@ mod tests {
     fn only_a_definite_absence_deletes_and_only_after_a_second_look() {
         let with_id: Node = serde_json::from_value(json!({ "spec": { "providerID": "cloud://1" } })).unwrap();
         let unmatched = |certain| Lookup::Unmatched { tried: "no match".into(), certain };
+        let gone = Lookup::Gone { why: "gone".into(), warning: None };
         let cases = [
-            (&with_id, Lookup::Gone("gone".into()), false, true),
+            (&with_id, gone.clone(), false, true),
             (&with_id, Lookup::Found(Default::default()), true, false),
-            (&Node::default(), Lookup::Gone("gone".into()), false, false),
+            (&Node::default(), gone, false, false),
             (&Node::default(), unmatched(true), false, false),
             (&Node::default(), unmatched(false), true, false),
             (&Node::default(), unmatched(true), true, true),

@@ -37,8 +37,13 @@ pub trait Instances: Send + Sync + 'static {
 pub enum Lookup {
     /// Its server exists.
     Found(Instance),
-    /// The server that its provider ID names no longer exists, in these words.
-    Gone(String),
+    /// The server that its provider ID names no longer exists.
+    Gone {
+        /// What was found instead.
+        why: String,
+        /// For an absence that the user may not have meant, such as a renamed server.
+        warning: Option<Notice>,
+    },
     /// It has no provider ID, and no server matches.
     Unmatched {
         /// What was looked for.

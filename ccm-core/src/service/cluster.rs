@@ -59,7 +59,7 @@ impl Cluster {
 
     /// Whether a load balancer may already exist for it: it has our finalizer or record, or an address.
     pub fn was_served(&self, service: &Service) -> bool {
-        self.scope.held(service).next().is_some() || Record::is_on(service) || !published(service).is_empty()
+        self.scope.has_claimed(service) || Record::is_on(service) || !published(service).is_empty()
     }
 
     /// Asks for a pass over one Service, if it is ours.

@@ -203,8 +203,7 @@ impl<P: LoadBalancers> Reconciler for Controller<P> {
         }
         let Some(service) = self.tracked(key) else { return Ok(None) };
         let deleted = self.live(key).is_none();
-        let leaving =
-            deleted || service.metadata.deletion_timestamp.is_some() || self.purpose != Purpose::Serve;
+        let leaving = deleted || service.metadata.deletion_timestamp.is_some() || self.purpose.is_uninstall();
         let serve = !leaving && self.cluster.serves(&service);
         let id = self.provider.identify(&service);
         let cloud = self.look(&service, &id, serve, deleted, read).await;

@@ -4,6 +4,7 @@ use k8s_openapi::api::core::v1::Service;
 use kube::ResourceExt;
 use sha2::{Digest, Sha256};
 
+use super::Record;
 use crate::{Profile, Settings};
 
 /// The Go controllers' finalizer.
@@ -56,6 +57,13 @@ impl Scope {
         let is_ours =
             |name: &&String| self.uses_finalizer && self.classes.iter().any(|(_, ours)| ours == *name);
         service.finalizers().iter().filter(is_ours)
+    }
+
+    /// Whether a finalizer shows that we have served it. The controller of another class may use the Go
+    /// controllers' finalizer too, so on its Services that one counts only together with our record.
+    pub(super) fn has_claimed(&self, service: &Service) -> bool {
+        let is_anothers = is_load_balancer(service) && !self.serves(service) && !Record::is_on(service);
+        self.held(service).any(|name| name != CLASSLESS_FINALIZER || !is_anothers)
     }
 
     pub(super) fn legacy<'a>(&'a self, service: &'a Service) -> impl Iterator<Item = &'a String> {

@@ -65,7 +65,8 @@ fn concerns_us(scope: &Scope, service: &Service) -> bool {
     // With no finalizer, the condition is the only trace of a change of type that happened while we were away.
     let stray_condition =
         !scope.uses_finalizer && !is_load_balancer(service) && status::ready(service).is_some();
-    scope.held(service).chain(scope.legacy(service)).next().is_some()
+    scope.has_claimed(service)
+        || scope.legacy(service).next().is_some()
         || (scope.serves(service) && (live || !published(service).is_empty()))
         || stray_condition
 }

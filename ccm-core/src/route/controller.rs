@@ -1,0 +1,144 @@
+//! Wraps a provider's [`Routes`] in a [`Reconciler`].
+
+use std::{sync::Arc, time::Duration};
+
+use ipnet::IpNet;
+use k8s_openapi::{
+    api::core::v1::{Node, NodeCondition},
+    apimachinery::pkg::apis::meta::v1::Time,
+    jiff::Timestamp,
+};
+
+use super::{
+    Routes, Table,
+    plan::{self, FAILED, Host, RouteStep},
+};
+use crate::{Cause, Notice, Outcome, Plan, Problem, Read, Reconciler, Subject, Trigger, metrics, node};
+
+const KEY: &str = "routes";
+const CONDITION: &str = "NetworkUnavailable";
+
+pub(crate) struct Controller<P> {
+    provider: P,
+    nodes: node::Access,
+    cluster: Vec<IpNet>,
+}
+
+impl<P: Routes> Controller<P> {
+    pub(crate) fn new(
+        provider: P,
+        nodes: node::Access,
+        cluster: Vec<IpNet>,
+    ) -> (Self, Trigger<&'static str>) {
+        fn inputs(node: Option<&Arc<Node>>) -> Option<impl PartialEq> {
+            node.map(|node| {
+                (
+                    pod_ranges(node),
+                    node::addresses(node),
+                    node::provider_id(node),
+                    node::is_uninitialized(node),
+                )
+            })
+        }
+        let trigger = Trigger::default();
+        let waker = trigger.clone();
+        nodes.store.on_change(move |old, new| {
+            if inputs(old) != inputs(new) {
+                waker.wake_after(KEY, Cause::Related, Duration::from_millis(200));
+            }
+        });
+        (Self { provider, nodes, cluster }, trigger)
+    }
+
+    async fn mark(&self, node: &Subject, unavailable: bool) -> Result<(), Problem> {
+        let Some(node) = self.nodes.cached(node) else { return Ok(()) };
+        let (status, reason, message) = match unavailable {
+            true => ("True", "NoRouteCreated", "the Node's pod range has no route"),
+            false => ("False", "RouteCreated", "the Node's pod range has its route"),
+        };
+        let now = Some(Time(Timestamp::now()));
+        let condition = NodeCondition {
+            type_: CONDITION.into(),
+            status: status.into(),
+            reason: Some(reason.into()),
+            message: Some(message.into()),
+            last_transition_time: now.clone(),
+            last_heartbeat_time: now,
+        };
+        self.nodes.set_condition(&node, condition).await
+    }
+}
+
+impl<P: Routes> Reconciler for Controller<P> {
+    type Key = &'static str;
+    type Actual = (Vec<Host>, Table);
+    type Step = RouteStep;
+    type Report = Vec<Subject>;
+
+    fn keys(&self) -> Vec<&'static str> {
+        vec![KEY]
+    }
+
+    async fn refresh(&self) -> Result<(), Problem> {
+        self.provider.refresh().await
+    }
+
+    async fn observe(&self, _: &&'static str, read: Read) -> Result<Self::Actual, Problem> {
+        // The table is read first: a route in it was made for a Node that the later list has.
+        let table = self.provider.table(read).await?;
+        let nodes = match read {
+            Read::Cached => self.nodes.store.all(),
+            Read::Fresh => self.nodes.store.reload_all().await?,
+        };
+        let mut hosts = Vec::new();
+        for node in nodes {
+            let mut ranges = Vec::new();
+            for range in pod_ranges(&node) {
+                ranges.push((range, self.provider.gateway(&node, range).await?));
+            }
+            if !ranges.is_empty() {
+                let unavailable =
+                    node::condition(&node, CONDITION).map(|condition| condition.status != "False");
+                hosts.push(Host { node: Subject::of(&*node), ranges, unavailable });
+            }
+        }
+        Ok((hosts, table))
+    }
+
+    fn plan(
+        &self,
+        (hosts, table): &Self::Actual,
+        _: Cause,
+    ) -> Result<Plan<RouteStep, Vec<Subject>>, Problem> {
+        Ok(plan::plan(hosts, table, &self.cluster))
+    }
+
+    async fn apply(&self, _: &mut Self::Actual, step: &RouteStep) -> Result<(), Problem> {
+        match step {
+            RouteStep::Add(route, node) => self.provider.add(route).await.map_err(|problem| {
+                problem.reworded(|notice| {
+                    *notice = Notice::new(FAILED, notice.message.clone()).about(node.clone())
+                })
+            }),
+            RouteStep::Delete(route) => self.provider.delete(route).await,
+            RouteStep::MarkAvailable(node) => self.mark(node, false).await,
+        }
+    }
+
+    async fn publish(
+        &self,
+        _: &&'static str,
+        outcome: &Outcome<RouteStep, Vec<Subject>>,
+    ) -> Result<(), Problem> {
+        metrics::ROUTE_SYNCS.inc();
+        for unrouted in outcome.report.iter().flatten() {
+            self.mark(unrouted, true).await?;
+        }
+        Ok(())
+    }
+}
+
+fn pod_ranges(node: &Node) -> Vec<IpNet> {
+    let ranges = node.spec.iter().flat_map(|spec| spec.pod_cidrs.iter().flatten());
+    ranges.filter_map(|range| range.parse::<IpNet>().ok()).map(|range| range.trunc()).collect()
+}
