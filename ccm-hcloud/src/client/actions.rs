@@ -1,0 +1,131 @@
+//! Waiting for actions. All that are running are asked after in one request.
+
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+
+use parking_lot::Mutex;
+use serde::Deserialize;
+use tokio::{
+    sync::{Notify, oneshot},
+    time::{Instant, sleep_until},
+};
+
+use super::{Client, Error, error::Refusal};
+
+/// The first wait, and the least time between two polls.
+const TICK: Duration = Duration::from_millis(250);
+const SLOWEST: Duration = Duration::from_secs(10);
+const GIVE_UP: Duration = Duration::from_secs(900);
+/// Failed polls in a row after which the waiting passes are told.
+const FAILURES: u32 = 3;
+const PER_REQUEST: usize = 25;
+
+#[derive(Deserialize)]
+pub(super) struct Action {
+    id: u64,
+    status: String,
+    error: Option<Refusal>,
+}
+
+impl Action {
+    fn result(self) -> Option<Result<(), Error>> {
+        let unexplained = || Refusal { code: "action_failed".into(), message: "the action failed".into() };
+        match self.status.as_str() {
+            "success" => Some(Ok(())),
+            "error" => Some(Err(self.error.unwrap_or_else(unexplained).into())),
+            _ => None,
+        }
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Actions {
+    state: Mutex<State>,
+    arrived: Notify,
+}
+
+#[derive(Default)]
+struct State {
+    waiting: BTreeMap<u64, Waiter>,
+    polling: bool,
+}
+
+struct Waiter {
+    began: Instant,
+    due: Instant,
+    done: oneshot::Sender<Result<(), Error>>,
+}
+
+impl Client {
+    pub(super) async fn finish(self: &Arc<Self>, action: Action) -> Result<(), Error> {
+        let id = action.id;
+        if let Some(result) = action.result() {
+            return result;
+        }
+        let (done, result) = oneshot::channel();
+        {
+            let (mut state, began) = (self.actions.state.lock(), Instant::now());
+            state.waiting.insert(id, Waiter { began, due: began + TICK, done });
+            if !std::mem::replace(&mut state.polling, true) {
+                tokio::spawn(self.clone().poll_while_needed());
+            }
+        }
+        self.actions.arrived.notify_one();
+        result
+            .await
+            .unwrap_or_else(|_| Err(Error::Unanswered(format!("action {id} did not end within {GIVE_UP:?}"))))
+    }
+
+    async fn poll_while_needed(self: Arc<Self>) {
+        let (mut failures, mut earliest) = (0, Instant::now());
+        loop {
+            let due = {
+                let mut state = self.actions.state.lock();
+                state.waiting.retain(|_, waiter| waiter.began.elapsed() < GIVE_UP);
+                let due = state.waiting.values().map(|waiter| waiter.due).min();
+                state.polling = due.is_some();
+                let Some(due) = due else { return };
+                due.max(earliest)
+            };
+            tokio::select! {
+                () = sleep_until(due) => {}
+                () = self.actions.arrived.notified() => continue,
+            }
+            let ids: Vec<u64> = self.actions.state.lock().waiting.keys().copied().collect();
+            for ids in ids.chunks(PER_REQUEST) {
+                let reply = self.poll(ids).await;
+                failures = if reply.is_ok() { 0 } else { failures + 1 };
+                self.actions.state.lock().settle(ids, reply, failures >= FAILURES);
+            }
+            earliest = Instant::now() + TICK * (1 + 4 * failures.min(FAILURES));
+        }
+    }
+
+    async fn poll(&self, ids: &[u64]) -> Result<Vec<Action>, Error> {
+        #[derive(Deserialize)]
+        struct Reply {
+            actions: Vec<Action>,
+        }
+        let query: Vec<_> = ids.iter().map(|id| ("id", id.to_string())).collect();
+        self.read::<Reply>("/actions", &query).await.map(|reply| reply.actions)
+    }
+}
+
+impl State {
+    fn settle(&mut self, asked: &[u64], reply: Result<Vec<Action>, Error>, hopeless: bool) {
+        let ended: Vec<_> = match reply {
+            Ok(actions) => {
+                actions.into_iter().filter_map(|action| Some((action.id, action.result()?))).collect()
+            }
+            Err(error) if hopeless => asked.iter().map(|id| (*id, Err(error.clone()))).collect(),
+            Err(_) => Vec::new(),
+        };
+        for (id, result) in ended {
+            // Its pass may have been dropped.
+            self.waiting.remove(&id).map(|waiter| waiter.done.send(result));
+        }
+        // The longer an action has run, the less often it is worth asking.
+        for (_, waiter) in self.waiting.iter_mut().filter(|(id, _)| asked.contains(id)) {
+            waiter.due = Instant::now() + (waiter.began.elapsed() / 2).clamp(TICK, SLOWEST);
+        }
+    }
+}

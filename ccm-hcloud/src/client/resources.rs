@@ -1,0 +1,306 @@
+//! What the API returns. Only the fields in use are decoded, and unknown values are accepted, so that a change
+//! of the API elsewhere cannot stop us.
+
+use std::{
+    collections::BTreeMap,
+    fmt,
+    net::{IpAddr, Ipv4Addr, Ipv6Addr},
+};
+
+use ipnet::{IpNet, Ipv4Net, Ipv6Net};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use serde::{Deserialize, Deserializer, Serialize, de::DeserializeOwned};
+
+use super::{Listener, error::Refusal};
+
+pub(crate) type Labels = BTreeMap<String, String>;
+
+/// A resource that can be listed, and read by ID or by name.
+pub(crate) trait Listed: DeserializeOwned + Send + Sync + 'static {
+    const PATH: &str;
+    fn id(&self) -> u64;
+    fn name(&self) -> &str;
+}
+
+macro_rules! listed {
+    ($($type:ty: $path:literal),*) => {$(
+        impl Listed for $type {
+            const PATH: &str = $path;
+            fn id(&self) -> u64 {
+                self.id
+            }
+            fn name(&self) -> &str {
+                &self.name
+            }
+        }
+    )*};
+}
+
+listed!(Server: "/servers", LoadBalancer: "/load_balancers", LoadBalancerType: "/load_balancer_types",
+    Network: "/networks", Certificate: "/certificates", Location: "/locations");
+
+#[derive(Clone, Debug, Deserialize)]
+pub(crate) struct Location {
+    pub(crate) id: u64,
+    pub(crate) name: String,
+    pub(crate) network_zone: String,
+}
+
+#[derive(Debug, Deserialize)]
+pub(crate) struct Server {
+    pub(crate) id: u64,
+    pub(crate) name: String,
+    pub(crate) status: String,
+    public_net: ServerPublicNet,
+    pub(crate) private_net: Vec<Attachment>,
+    pub(crate) server_type: Named,
+    pub(crate) location: Named,
+}
+
+#[derive(Debug, Deserialize)]
+struct ServerPublicNet {
+    ipv4: Option<Address<Ipv4Addr>>,
+    ipv6: Option<Address<Ipv6Net>>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+pub(crate) struct Address<T> {
+    pub(crate) ip: T,
+}
+
+#[derive(Debug, Deserialize)]
+pub(crate) struct Named {
+    pub(crate) name: String,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+pub(crate) struct Reference {
+    pub(crate) id: u64,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+pub(crate) struct Attachment {
+    pub(crate) network: u64,
+    pub(crate) ip: Option<Ipv4Addr>,
+}
+
+impl Server {
+    pub(crate) fn ipv4(&self) -> Option<Ipv4Addr> {
+        self.public_net.ipv4.as_ref().map(|address| address.ip)
+    }
+
+    /// A server has a whole /64, and answers on its first host.
+    pub(crate) fn ipv6(&self) -> Option<Ipv6Addr> {
+        self.public_net.ipv6.as_ref().map(|range| Ipv6Addr::from_bits(range.ip.network().to_bits() | 1))
+    }
+
+    pub(crate) fn ip_in(&self, network: u64) -> Option<Ipv4Addr> {
+        self.private_net.iter().find(|attachment| attachment.network == network)?.ip
+    }
+}
+
+#[derive(Debug, Deserialize)]
+pub(crate) struct Network {
+    pub(crate) id: u64,
+    pub(crate) name: String,
+    pub(crate) subnets: Vec<Subnet>,
+    pub(crate) routes: Vec<Route>,
+}
+
+#[derive(Debug, Deserialize)]
+pub(crate) struct Subnet {
+    pub(crate) ip_range: Option<Ipv4Net>,
+}
+
+#[derive(Debug, Deserialize)]
+pub(crate) struct Route {
+    pub(crate) destination: IpNet,
+    pub(crate) gateway: IpAddr,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+pub(crate) struct LoadBalancerType {
+    pub(crate) id: u64,
+    pub(crate) name: String,
+    pub(crate) max_services: usize,
+    pub(crate) max_targets: usize,
+    pub(crate) deprecation: Option<Deprecation>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+pub(crate) struct Deprecation {
+    pub(crate) unavailable_after: Time,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Algorithm {
+    RoundRobin,
+    LeastConnections,
+    #[serde(other)]
+    Other,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+pub(crate) struct LoadBalancer {
+    pub(crate) id: u64,
+    pub(crate) name: String,
+    pub(crate) labels: Labels,
+    pub(crate) location: Location,
+    pub(crate) load_balancer_type: LoadBalancerType,
+    pub(crate) algorithm: AlgorithmSetting,
+    pub(crate) protection: Protection,
+    pub(crate) public_net: PublicNet,
+    pub(crate) private_net: Vec<Attachment>,
+    #[serde(rename = "services", deserialize_with = "by_port")]
+    pub(crate) listeners: BTreeMap<u16, Listener>,
+    pub(crate) targets: Vec<TargetEntry>,
+}
+
+fn by_port<'de, D: Deserializer<'de>>(deserializer: D) -> Result<BTreeMap<u16, Listener>, D::Error> {
+    let listeners = Vec::<Listener>::deserialize(deserializer)?;
+    Ok(listeners.into_iter().map(|listener| (listener.listen_port, listener.normalized())).collect())
+}
+
+#[derive(Clone, Debug, Deserialize)]
+pub(crate) struct AlgorithmSetting {
+    #[serde(rename = "type")]
+    pub(crate) type_: Algorithm,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+pub(crate) struct Protection {
+    pub(crate) delete: bool,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+pub(crate) struct PublicNet {
+    pub(crate) enabled: bool,
+    pub(crate) ipv4: PublicAddress,
+    pub(crate) ipv6: PublicAddress,
+}
+
+/// The address is missing while the load balancer is being created.
+#[derive(Clone, Debug, Deserialize)]
+pub(crate) struct PublicAddress {
+    pub(crate) ip: Option<IpAddr>,
+    pub(crate) dns_ptr: Option<String>,
+}
+
+/// A target that we can manage. Label selectors are always somebody else's.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(untagged)]
+pub(crate) enum Target {
+    Server(u64),
+    Ip(IpAddr),
+}
+
+#[derive(Clone, Debug, Deserialize)]
+pub(crate) struct TargetEntry {
+    #[serde(rename = "type")]
+    kind: TargetKind,
+    server: Option<Reference>,
+    ip: Option<Address<IpAddr>>,
+    #[serde(default)]
+    pub(crate) use_private_ip: bool,
+    health_status: Option<Vec<Health>>,
+    /// The servers that a label selector matches.
+    targets: Option<Vec<TargetEntry>>,
+}
+
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum TargetKind {
+    Server,
+    Ip,
+    #[serde(other)]
+    Other,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+struct Health {
+    listen_port: u16,
+    status: HealthStatus,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum HealthStatus {
+    Healthy,
+    #[serde(other)]
+    Other,
+}
+
+impl TargetEntry {
+    pub(crate) fn target(&self) -> Option<Target> {
+        match self.kind {
+            TargetKind::Server => self.server.as_ref().map(|server| Target::Server(server.id)),
+            TargetKind::Ip => self.ip.as_ref().map(|address| Target::Ip(address.ip)),
+            TargetKind::Other => None,
+        }
+    }
+
+    pub(crate) fn is_healthy(&self, port: u16) -> bool {
+        self.health_status
+            .iter()
+            .flatten()
+            .any(|health| health.listen_port == port && health.status == HealthStatus::Healthy)
+    }
+}
+
+impl LoadBalancer {
+    /// The machines that get traffic, with each label selector replaced by its matches.
+    pub(crate) fn machines(&self) -> impl Iterator<Item = &TargetEntry> {
+        self.targets.iter().flat_map(|entry| match entry.kind {
+            TargetKind::Other => entry.targets.as_deref().unwrap_or_default(),
+            _ => std::slice::from_ref(entry),
+        })
+    }
+
+    pub(crate) fn is_being_created(&self) -> bool {
+        self.public_net.enabled && self.public_net.ipv4.ip.is_none()
+    }
+}
+
+impl fmt::Display for Target {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Server(id) => write!(f, "server {id}"),
+            Self::Ip(ip) => ip.fmt(f),
+        }
+    }
+}
+
+#[derive(Clone, Debug, Deserialize)]
+pub(crate) struct Certificate {
+    pub(crate) id: u64,
+    pub(crate) name: String,
+    pub(crate) labels: Labels,
+    pub(crate) created: Time,
+    pub(crate) domain_names: Vec<String>,
+    pub(crate) used_by: Vec<Reference>,
+    /// Only a managed certificate has one.
+    pub(crate) status: Option<CertificateStatus>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+pub(crate) struct CertificateStatus {
+    pub(crate) issuance: Option<Issuance>,
+    pub(crate) error: Option<Refusal>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Issuance {
+    Completed,
+    Failed,
+    #[serde(other)]
+    Pending,
+}
+
+impl Certificate {
+    /// `None` for an uploaded one.
+    pub(crate) fn issuance(&self) -> Option<Issuance> {
+        self.status.as_ref()?.issuance
+    }
+}

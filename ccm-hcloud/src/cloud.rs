@@ -1,0 +1,149 @@
+//! The project as all controllers share it.
+
+use std::{
+    collections::HashMap,
+    pin::pin,
+    sync::{Arc, atomic::AtomicBool},
+    time::Duration,
+};
+
+use ccm_core::{Problem, reason, service::Cluster};
+use k8s_openapi::api::core::v1::Node;
+use parking_lot::Mutex;
+use tokio::time::{Instant, timeout};
+
+use crate::{
+    client::{Certificate, Client, Error, LoadBalancer, LoadBalancerType, Location, Network, Server},
+    config::Config,
+    inventory::Inventory,
+};
+
+/// How long one write may keep the others of its network waiting. Those may then meet a `conflict` and retry.
+const NETWORK_TURN: Duration = Duration::from_secs(15);
+
+pub(crate) struct Cloud {
+    pub(crate) client: Arc<Client>,
+    pub(crate) config: Arc<Config>,
+    pub(crate) cluster: Cluster,
+    pub(crate) locations: Vec<Location>,
+    pub(crate) servers: Inventory<Server>,
+    pub(crate) load_balancers: Inventory<LoadBalancer>,
+    pub(crate) networks: Inventory<Network>,
+    pub(crate) certificates: Inventory<Certificate>,
+    pub(crate) types: Inventory<LoadBalancerType>,
+    /// Whether the token has shown us something of this cluster.
+    pub(crate) confirmed: AtomicBool,
+    /// Kept once found, so that renaming the network changes nothing.
+    network_id: Mutex<Option<u64>>,
+    network_writes: tokio::sync::Mutex<()>,
+    /// When each Node came into view, by name.
+    arrivals: Arc<Mutex<HashMap<String, Instant>>>,
+}
+
+impl Cloud {
+    /// Tries the token.
+    pub(crate) async fn connect(
+        client: Arc<Client>,
+        config: Arc<Config>,
+        cluster: Cluster,
+    ) -> Result<Self, Problem> {
+        let (locations, _) = client.list(None).await.map_err(|error| match Problem::from(error) {
+            Problem::Retry(notice) if notice.reason == reason::CREDENTIALS_REFUSED => Problem::Fix(notice),
+            Problem::Stale(notice) | Problem::Fix(notice) => Problem::fix(
+                notice.reason,
+                format!("{}. Check HCLOUD_TOKEN and HCLOUD_ENDPOINT", notice.message),
+            ),
+            other => other,
+        })?;
+        Ok(Self {
+            // Together these make a quarter of the rate limit. Types are never read in the background.
+            servers: Inventory::new(&client, 12),
+            load_balancers: Inventory::new(&client, 12),
+            networks: Inventory::new(&client, 24),
+            certificates: Inventory::new(&client, 24),
+            types: Inventory::new(&client, 3600),
+            client,
+            config,
+            cluster,
+            locations,
+            confirmed: false.into(),
+            network_id: Mutex::default(),
+            network_writes: Default::default(),
+            arrivals: Arc::default(),
+        })
+    }
+
+    /// The ID of `HCLOUD_NETWORK`, if that is set.
+    pub(crate) async fn network_id(&self) -> Result<Option<u64>, Problem> {
+        let known = *self.network_id.lock();
+        if known.is_some() { Ok(known) } else { Ok(self.network().await?.map(|network| network.id)) }
+    }
+
+    /// `HCLOUD_NETWORK`, if that is set.
+    pub(crate) async fn network(&self) -> Result<Option<Arc<Network>>, Problem> {
+        let Some(wanted) = &self.config.network else { return Ok(None) };
+        let known = *self.network_id.lock();
+        let mut found = match known.or(wanted.parse().ok()) {
+            Some(id) => self.networks.get(id, None).await?,
+            None => None,
+        };
+        if found.is_none() && known.is_none() {
+            found = self.networks.named(wanted, Self::lately()).await?;
+        }
+        let missing = || {
+            Problem::fix(
+                "NetworkNotFound",
+                format!("HCLOUD_NETWORK is {wanted:?}: the token's project has no such network"),
+            )
+        };
+        let network = found.ok_or_else(missing)?;
+        *self.network_id.lock() = Some(network.id);
+        Ok(Some(network))
+    }
+
+    /// Runs a write that holds the network, which takes one at a time.
+    pub(crate) async fn in_network_turn<T>(
+        &self,
+        write: impl Future<Output = Result<T, Error>>,
+    ) -> Result<T, Error> {
+        let mut write = pin!(write);
+        let turn = self.network_writes.lock().await;
+        if let Ok(result) = timeout(NETWORK_TURN, &mut write).await {
+            return result;
+        }
+        drop(turn);
+        write.await
+    }
+
+    /// For a lookup that may repeat a miss of the last few seconds, but no older one.
+    pub(crate) fn lately() -> Instant {
+        Instant::now() - Duration::from_secs(5)
+    }
+
+    pub(crate) fn follow_nodes(&self) {
+        let arrivals = self.arrivals.clone();
+        self.cluster.nodes().on_change(move |old, new| match (old, new) {
+            (None, Some(new)) => drop(arrivals.lock().insert(name(new).to_owned(), Instant::now())),
+            (Some(old), None) => drop(arrivals.lock().remove(name(old))),
+            _ => {}
+        });
+    }
+
+    /// A server exists before its Node does, so a list that began after this has it.
+    pub(crate) fn arrival(&self, node: &Node) -> Instant {
+        self.arrivals.lock().get(name(node)).copied().unwrap_or_else(Instant::now)
+    }
+
+    /// Drops all that was learnt with the previous token.
+    pub(crate) async fn forget(&self) {
+        self.servers.clear().await;
+        self.load_balancers.clear().await;
+        self.networks.clear().await;
+        self.certificates.clear().await;
+        *self.network_id.lock() = None;
+    }
+}
+
+pub(crate) fn name(node: &Node) -> &str {
+    node.metadata.name.as_deref().unwrap_or_default()
+}

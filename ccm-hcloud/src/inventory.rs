@@ -1,0 +1,369 @@
+//! What the project holds of one kind, shared by all objects, so that reads grow with pages and not with them.
+//!
+//! A write is never replayed here. It puts its entry in doubt, and whoever needs the entry next waits for one
+//! shared read begun after that: a list, or reads by ID when those are fewer. Pages shift, so an entry that a
+//! list lacks is only in doubt too; it is gone once a read by ID says so.
+
+use std::{
+    collections::{BTreeMap, BTreeSet, HashMap},
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering},
+    },
+    time::Duration,
+};
+
+use ccm_core::Backoff;
+use futures::{StreamExt, stream};
+use parking_lot::Mutex;
+use prometheus::IntCounterVec;
+use tokio::time::{Instant, sleep};
+
+use crate::client::{Client, Error, Listed};
+
+/// Lets the passes whose actions ended in the same poll share one read.
+const GATHER: Duration = Duration::from_millis(20);
+const FORGET_GONE: Duration = Duration::from_secs(3600);
+
+pub(crate) struct Inventory<T> {
+    client: Arc<Client>,
+    /// Background reads of this kind get one request in so many of the rate limit.
+    one_in: u32,
+    state: Mutex<State<T>>,
+    reading: tokio::sync::Mutex<()>,
+    reads: AtomicU64,
+}
+
+struct State<T> {
+    entries: BTreeMap<u64, Entry<T>>,
+    /// Since when each of these has been in doubt.
+    doubts: HashMap<u64, Instant>,
+    /// Those of them that a pass is waiting for.
+    awaited: BTreeSet<u64>,
+    /// When each name was last searched for in vain.
+    unknown_names: HashMap<String, Instant>,
+    /// When the last whole list began.
+    listed: Option<Instant>,
+    pages: u32,
+    failed_list: Option<Failure>,
+    failed_read: Option<Failure>,
+    backoff: Backoff,
+    retry_at: Instant,
+}
+
+struct Entry<T> {
+    /// `None` if it is known to be gone.
+    item: Option<Arc<T>>,
+    /// When the read that told began.
+    as_of: Instant,
+}
+
+struct Failure {
+    began: Instant,
+    error: Error,
+}
+
+impl<T> Default for State<T> {
+    fn default() -> Self {
+        Self {
+            entries: BTreeMap::new(),
+            doubts: HashMap::new(),
+            awaited: BTreeSet::new(),
+            unknown_names: HashMap::new(),
+            listed: None,
+            pages: 1,
+            failed_list: None,
+            failed_read: None,
+            backoff: Backoff::new(Duration::from_millis(500), Duration::from_secs(10)),
+            retry_at: Instant::now(),
+        }
+    }
+}
+
+impl<T: Listed> Inventory<T> {
+    pub(crate) fn new(client: &Arc<Client>, one_in: u32) -> Self {
+        Self {
+            client: client.clone(),
+            one_in,
+            state: Mutex::default(),
+            reading: Default::default(),
+            reads: 0.into(),
+        }
+    }
+
+    /// Lists, unless that has been done before.
+    pub(crate) async fn load(&self) -> Result<(), Error> {
+        self.list_if(|state| state.listed.is_none() && state.retry_at <= Instant::now()).await;
+        let state = self.state.lock();
+        state
+            .failed_list
+            .as_ref()
+            .filter(|_| state.listed.is_none())
+            .map_or(Ok(()), |failure| Err(failure.error.clone()))
+    }
+
+    /// A background read: lists again if the list is older than `max_age` and the rate limit can spare it.
+    /// Fails for as long as the last list has.
+    pub(crate) async fn refresh(&self, max_age: Duration) -> Result<(), Error> {
+        self.load().await?;
+        self.list_if(|state| {
+            let pace = self.client.limit.refill() * state.pages * self.one_in;
+            let due = match &state.failed_list {
+                Some(failure) => failure.began.elapsed() >= pace && state.retry_at <= Instant::now(),
+                None => state.listed.is_none_or(|listed| listed.elapsed() >= max_age.max(pace)),
+            };
+            due && self.client.limit.has_spare()
+        })
+        .await;
+        self.state.lock().failed_list.as_ref().map_or(Ok(()), |failure| Err(failure.error.clone()))
+    }
+
+    /// Like [`refresh`](Self::refresh), for a kind that is not worth listing unless something has needed it.
+    pub(crate) async fn refresh_if_used(&self) -> Result<(), Error> {
+        if self.state.lock().listed.is_none() { Ok(()) } else { self.refresh(Duration::ZERO).await }
+    }
+
+    /// The item, or `None` if a read by ID found it gone. With `since`, no older read counts.
+    pub(crate) async fn get(&self, id: u64, since: Option<Instant>) -> Result<Option<Arc<T>>, Error> {
+        Ok(self.get_all(&[id], since).await?.remove(&id))
+    }
+
+    /// Those of `ids` that exist.
+    pub(crate) async fn get_all(
+        &self,
+        ids: &[u64],
+        since: Option<Instant>,
+    ) -> Result<BTreeMap<u64, Arc<T>>, Error> {
+        self.load().await?;
+        {
+            let state = &mut *self.state.lock();
+            for id in ids {
+                let entry = state.entries.get(id);
+                if entry.is_none_or(|entry| {
+                    entry.item.is_some() && since.is_some_and(|since| entry.as_of < since)
+                }) {
+                    state.doubts.entry(*id).or_insert_with(Instant::now);
+                }
+            }
+        }
+        self.settle(ids).await?;
+        let state = self.state.lock();
+        Ok(ids.iter().filter_map(|id| Some((*id, state.entries.get(id)?.item.clone()?))).collect())
+    }
+
+    /// The items that pass `test`, with no doubt left about them.
+    pub(crate) async fn find(&self, test: impl Fn(&T) -> bool) -> Result<Vec<Arc<T>>, Error> {
+        self.load().await?;
+        let ids: Vec<_> = self.peek(&test).iter().map(|item| item.id()).collect();
+        self.settle(&ids).await?;
+        Ok(self.peek(test))
+    }
+
+    /// The item of this name. A miss counts only if it rests on a read begun after `since`.
+    pub(crate) async fn named(&self, name: &str, since: Instant) -> Result<Option<Arc<T>>, Error> {
+        let find = async || Ok(self.find(|item| item.name() == name).await?.pop());
+        if let Some(found) = find().await? {
+            return Ok(Some(found));
+        }
+        // While there is one page, a list costs no more than a search and answers for everybody.
+        self.list_if(|state| state.pages == 1 && state.listed < Some(since) && state.failed_list.is_none())
+            .await;
+        let looked = {
+            let state = self.state.lock();
+            state.listed.max(state.unknown_names.get(name).copied())
+        };
+        if looked < Some(since) {
+            let began = Instant::now();
+            self.search("name", name, |item| item.name() == name).await?;
+            self.state.lock().unknown_names.insert(name.to_owned(), began);
+        }
+        find().await
+    }
+
+    /// Asks the API directly. `test` says what the filter means: whatever passed it in the cache and is not in
+    /// the answer is read by ID, so that it takes both to call something absent.
+    pub(crate) async fn search(
+        &self,
+        key: &str,
+        value: &str,
+        test: impl Fn(&T) -> bool,
+    ) -> Result<Vec<Arc<T>>, Error> {
+        let began = self.begin_read();
+        let (found, _) = self.client.list::<T>(Some((key, value))).await?;
+        let mut missing: BTreeSet<_> = self.peek(&test).iter().map(|item| item.id()).collect();
+        for item in found {
+            missing.remove(&item.id());
+            self.state.lock().put(item.id(), Some(item), began);
+        }
+        for id in missing {
+            self.read(id).await?;
+        }
+        Ok(self.peek(test))
+    }
+
+    /// Asks the API directly, by ID.
+    pub(crate) async fn read(&self, id: u64) -> Result<Option<Arc<T>>, Error> {
+        let began = self.begin_read();
+        let item = self.client.get::<T>(id).await?;
+        let mut state = self.state.lock();
+        state.put(id, item, began);
+        Ok(state.entries.get(&id).and_then(|entry| entry.item.clone()))
+    }
+
+    /// What is cached, doubts and all.
+    pub(crate) fn peek(&self, test: impl Fn(&T) -> bool) -> Vec<Arc<T>> {
+        let state = self.state.lock();
+        state
+            .entries
+            .values()
+            .filter_map(|entry| entry.item.as_ref())
+            .filter(|item| test(item))
+            .cloned()
+            .collect()
+    }
+
+    /// To be called after each write, even one that failed.
+    pub(crate) fn doubt(&self, id: u64) {
+        self.state.lock().doubts.insert(id, Instant::now());
+    }
+
+    /// Takes in the reply to a create, so that a search of the cache finds the item and then asks after it.
+    pub(crate) fn created(&self, item: T) {
+        let id = item.id();
+        self.state.lock().put(id, Some(item), Instant::now());
+        self.doubt(id);
+    }
+
+    /// For when the token has been swapped for another project's.
+    pub(crate) async fn clear(&self) {
+        let _reading = self.reading.lock().await;
+        *self.state.lock() = State::default();
+    }
+
+    /// Runs a lookup, and counts it as a miss if a request was made meanwhile.
+    pub(crate) async fn counted<R>(
+        &self,
+        counters: &IntCounterVec,
+        subsystem: &str,
+        lookup: impl Future<Output = R>,
+    ) -> R {
+        let before = self.reads.load(Ordering::Relaxed);
+        let result = lookup.await;
+        let hit = self.reads.load(Ordering::Relaxed) == before;
+        counters.with_label_values(&[subsystem, "all", if hit { "hit" } else { "miss" }]).inc();
+        result
+    }
+
+    fn begin_read(&self) -> Instant {
+        self.reads.fetch_add(1, Ordering::Relaxed);
+        Instant::now()
+    }
+
+    async fn list_if(&self, due: impl Fn(&State<T>) -> bool) {
+        if !due(&self.state.lock()) {
+            return;
+        }
+        let _reading = self.reading.lock().await;
+        if due(&self.state.lock()) {
+            let _ = self.list().await;
+        }
+    }
+
+    /// The caller holds `reading`.
+    async fn list(&self) -> Result<(), Error> {
+        let began = self.begin_read();
+        let listed = self.client.list::<T>(None).await;
+        let mut state = self.state.lock();
+        match listed {
+            Ok((items, pages)) => {
+                state.replace(items, pages, began);
+                Ok(())
+            }
+            Err(error) => {
+                state.retry_at = Instant::now() + state.backoff.next_delay();
+                state.failed_list = Some(Failure { began, error: error.clone() });
+                Err(error)
+            }
+        }
+    }
+
+    /// Waits until none of `ids` is in doubt for anything that happened before this call.
+    async fn settle(&self, ids: &[u64]) -> Result<(), Error> {
+        let asked = Instant::now();
+        let unsettled = || {
+            let state = &mut *self.state.lock();
+            let open: Vec<_> =
+                ids.iter().filter(|id| state.doubts.get(id).is_some_and(|since| *since <= asked)).collect();
+            state.awaited.extend(open.iter().copied());
+            match &state.failed_read {
+                Some(failure) if !open.is_empty() && failure.began >= asked => Err(failure.error.clone()),
+                _ => Ok(!open.is_empty()),
+            }
+        };
+        while unsettled()? {
+            let _reading = self.reading.lock().await;
+            if !unsettled()? {
+                break;
+            }
+            sleep(GATHER).await;
+            let began = Instant::now();
+            if let Err(error) = self.read_awaited().await {
+                self.state.lock().failed_read = Some(Failure { began, error });
+            }
+        }
+        Ok(())
+    }
+
+    async fn read_awaited(&self) -> Result<(), Error> {
+        let (ids, list_is_cheaper) = {
+            let state = &mut *self.state.lock();
+            let mut ids = std::mem::take(&mut state.awaited);
+            ids.retain(|id| state.doubts.contains_key(id));
+            // Another list is no use for what the last one lacked.
+            let listable = ids.iter().filter(|id| state.doubts.get(id).copied() > state.listed).count();
+            (ids, listable > state.pages as usize && state.failed_list.is_none())
+        };
+        // If the list fails, reads by ID may still work.
+        if list_is_cheaper && self.list().await.is_ok() {
+            return Ok(());
+        }
+        let reads: Vec<_> = stream::iter(ids).map(|id| self.read(id)).buffer_unordered(8).collect().await;
+        reads.into_iter().try_for_each(|read| read.map(drop))
+    }
+}
+
+impl<T: Listed> State<T> {
+    /// Takes in a read, unless a later one has overtaken it.
+    fn put(&mut self, id: u64, item: Option<T>, began: Instant) {
+        if self.entries.get(&id).is_none_or(|entry| entry.as_of <= began) {
+            self.entries.insert(id, Entry { item: item.map(Arc::new), as_of: began });
+        }
+        if self.doubts.get(&id).is_some_and(|since| *since <= began) {
+            self.doubts.remove(&id);
+        }
+    }
+
+    fn replace(&mut self, items: Vec<T>, pages: u32, began: Instant) {
+        items.into_iter().for_each(|item| self.put(item.id(), Some(item), began));
+        let Self { entries, doubts, awaited, .. } = self;
+        entries.retain(|id, entry| match &entry.item {
+            _ if entry.as_of >= began => true,
+            None => entry.as_of.elapsed() < FORGET_GONE,
+            // Lists have lacked it for long, and nobody has asked.
+            Some(_)
+                if doubts.get(id).is_some_and(|since| since.elapsed() > FORGET_GONE)
+                    && !awaited.contains(id) =>
+            {
+                doubts.remove(id);
+                false
+            }
+            Some(_) => {
+                doubts.entry(*id).or_insert(began);
+                true
+            }
+        });
+        (self.listed, self.pages, self.failed_list) = (Some(began), pages, None);
+        self.unknown_names.clear();
+        self.backoff.reset();
+    }
+}

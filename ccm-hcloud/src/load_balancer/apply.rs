@@ -1,0 +1,158 @@
+//! Turns each step into its request. No choice is left here but one: a create that is refused over a target.
+
+use ccm_core::Problem;
+use reqwest::Method;
+use serde_json::{Value, json};
+
+use super::{
+    Balancers,
+    observe::Backend,
+    parse::Placement,
+    step::{Blueprint, CertificateChange, Change, Edit},
+};
+use crate::client::{Error, Target};
+
+impl Balancers {
+    pub(super) async fn write(&self, change: &Change) -> Result<(), Problem> {
+        match change {
+            Change::Create(blueprint) => match self.create(blueprint, &blueprint.targets).await {
+                // The next round adds them one by one, which tells the bad one from the good.
+                Err(error) if !blueprint.targets.is_empty() && error.may_concern_a_target() => {
+                    tracing::info!("creating the load balancer without its targets, since {error}");
+                    Ok(self.create(blueprint, &[]).await?)
+                }
+                result => Ok(result?),
+            },
+            Change::On(id, edit) => {
+                let result = self.edit(*id, edit).await;
+                self.cloud.load_balancers.doubt(*id);
+                result.map_err(|error| blame(edit, error))
+            }
+            Change::Certificate(change) => Ok(self.change_certificate(change).await?),
+        }
+    }
+
+    async fn create(&self, blueprint: &Blueprint, targets: &[Backend]) -> Result<(), Error> {
+        let mut body = json!({
+            "name": blueprint.name,
+            "load_balancer_type": blueprint.type_,
+            "algorithm": { "type": blueprint.algorithm },
+            "labels": blueprint.labels,
+            "public_interface": blueprint.public,
+            "services": blueprint.listeners,
+            "targets": targets.iter().map(addition).collect::<Vec<_>>(),
+        });
+        match &blueprint.placement {
+            Placement::Location(location) => body["location"] = json!(location),
+            Placement::Zone(zone) => body["network_zone"] = json!(zone),
+        }
+        if let Some(network) = blueprint.network {
+            body["network"] = json!(network);
+        }
+        let cloud = &self.cloud;
+        let create = async {
+            let mut accepted = cloud.client.begin(Method::POST, "/load_balancers", Some(&body)).await?;
+            let id = accepted.load_balancer.as_ref().map(|created| created.id);
+            accepted
+                .load_balancer
+                .take()
+                .into_iter()
+                .for_each(|created| cloud.load_balancers.created(created));
+            let result = cloud.client.complete(accepted).await;
+            id.into_iter().for_each(|id| cloud.load_balancers.doubt(id));
+            result
+        };
+        if blueprint.network.is_some() { cloud.in_network_turn(create).await } else { create.await }
+    }
+
+    async fn edit(&self, id: u64, edit: &Edit) -> Result<(), Error> {
+        let (client, path) = (&self.cloud.client, format!("/load_balancers/{id}"));
+        let (action, body) = match edit {
+            Edit::Delete => return client.write(Method::DELETE, &path, None).await,
+            Edit::Relabel { labels, .. } => {
+                return client.write(Method::PUT, &path, Some(&json!({ "labels": labels }))).await;
+            }
+            Edit::Rename(name) => {
+                return client.write(Method::PUT, &path, Some(&json!({ "name": name }))).await;
+            }
+            Edit::SetType(type_) => ("change_type", Some(json!({ "load_balancer_type": type_ }))),
+            Edit::SetAlgorithm(algorithm) => ("change_algorithm", Some(json!({ "type": algorithm }))),
+            Edit::SetProtection(delete) => ("change_protection", Some(json!({ "delete": delete }))),
+            Edit::SetPublic(true) => ("enable_public_interface", None),
+            Edit::SetPublic(false) => ("disable_public_interface", None),
+            Edit::SetReverseDns(ip, name) => ("change_dns_ptr", Some(json!({ "ip": ip, "dns_ptr": name }))),
+            Edit::Attach { network, ip: Some(ip), .. } => {
+                ("attach_to_network", Some(json!({ "network": network, "ip": ip })))
+            }
+            Edit::Attach { network, range: Some(range), .. } => {
+                ("attach_to_network", Some(json!({ "network": network, "ip_range": range })))
+            }
+            Edit::Attach { network, .. } => ("attach_to_network", Some(json!({ "network": network }))),
+            Edit::Detach(network) => ("detach_from_network", Some(json!({ "network": network }))),
+            Edit::AddListener(listener) => ("add_service", Some(json!(listener))),
+            Edit::UpdateListener { new, .. } => ("update_service", Some(json!(new))),
+            Edit::DeleteListener(port) => ("delete_service", Some(json!({ "listen_port": port }))),
+            Edit::AddTarget(backend) => ("add_target", Some(addition(backend))),
+            Edit::RemoveTarget { target, .. } => ("remove_target", Some(reference(*target))),
+        };
+        let path = format!("{path}/actions/{action}");
+        let write = client.write(Method::POST, &path, body.as_ref());
+        if matches!(edit, Edit::Attach { .. } | Edit::Detach(_)) {
+            self.cloud.in_network_turn(write).await
+        } else {
+            write.await
+        }
+    }
+
+    /// Issuance is slow, so its action is not waited for: later passes read the certificate's status.
+    async fn change_certificate(&self, change: &CertificateChange) -> Result<(), Error> {
+        let (client, inventory) = (&self.cloud.client, &self.cloud.certificates);
+        let (id, method, action, body) = match change {
+            CertificateChange::Order { name, domains, labels } => {
+                let body =
+                    json!({ "type": "managed", "name": name, "domain_names": domains, "labels": labels });
+                let accepted = client.begin(Method::POST, "/certificates", Some(&body)).await?;
+                accepted.certificate.into_iter().for_each(|ordered| inventory.created(ordered));
+                return Ok(());
+            }
+            CertificateChange::Reuse { id, labels } => {
+                (id, Method::PUT, "", Some(json!({ "labels": labels })))
+            }
+            CertificateChange::Rename { id, name } => (id, Method::PUT, "", Some(json!({ "name": name }))),
+            CertificateChange::Retry(id) => (id, Method::POST, "/actions/retry", None),
+            CertificateChange::Delete(id) => (id, Method::DELETE, "", None),
+        };
+        let result = client.begin(method, &format!("/certificates/{id}{action}"), body.as_ref()).await;
+        self.failed_certificates.lock().remove(id);
+        inventory.doubt(*id);
+        result.map(drop)
+    }
+}
+
+fn reference(target: Target) -> Value {
+    match target {
+        Target::Server(id) => json!({ "type": "server", "server": { "id": id } }),
+        Target::Ip(ip) => json!({ "type": "ip", "ip": { "ip": ip } }),
+    }
+}
+
+fn addition(backend: &Backend) -> Value {
+    let mut body = reference(backend.target);
+    if matches!(backend.target, Target::Server(_)) {
+        body["use_private_ip"] = json!(backend.private);
+    }
+    body
+}
+
+/// A refused target is reported on its Node, and does not fail the Service.
+fn blame(edit: &Edit, error: Error) -> Problem {
+    let reason = if error.is("resource_limit_exceeded") { "MaxTargetsReached" } else { "TargetRefused" };
+    let concerns_all =
+        ["forbidden", "resource_locked", "deprecated_api_endpoint"].iter().any(|code| error.is(code));
+    match (edit, Problem::from(error)) {
+        (Edit::AddTarget(backend), Problem::Fix(notice)) if !concerns_all => {
+            Problem::Fix(ccm_core::Notice { reason, ..notice }.about(backend.node.clone()))
+        }
+        (_, problem) => problem,
+    }
+}

@@ -1,0 +1,116 @@
+//! How a Service and its load balancer know each other: labels on the one, a record on the other.
+
+use std::collections::BTreeSet;
+
+use ccm_core::{
+    service::{self, Record},
+    text,
+};
+use k8s_openapi::api::core::v1::Service;
+use serde::{Deserialize, Serialize};
+
+use super::annotations::PREFIX;
+use crate::client::{Labels, LoadBalancer, Target};
+
+/// hcloud-cloud-controller-manager's label, and the only thing that makes a load balancer a Service's.
+pub(crate) const SERVICE_UID: &str = "hcloud-ccm/service-uid";
+/// These go only on what we create: to Terraform, any further label on an adopted load balancer is drift.
+pub(super) const OUR_PREFIX: &str = "ccm.internal/";
+pub(super) const CLUSTER_MARK: &str = "ccm.internal/cluster";
+const NAMESPACE: &str = "ccm.internal/namespace";
+const SERVICE: &str = "ccm.internal/service";
+
+/// All that finding and deleting a load balancer needs. Nothing here can fail to parse.
+#[derive(Debug)]
+pub(crate) struct Identity {
+    pub(super) uid: String,
+    pub(super) namespace: String,
+    pub(super) service: String,
+    pub(super) asked_name: Option<String>,
+    /// The TCP ports in the spec.
+    pub(super) ports: BTreeSet<u16>,
+    pub(super) managed: Option<Managed>,
+    pub(super) was_served: bool,
+    pub(super) has_address: bool,
+}
+
+/// What we have managed for a Service. This is stored: fields may be added, and none renamed.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(super) struct Managed {
+    /// The listeners that are ours to remove.
+    pub(super) ports: BTreeSet<u16>,
+    /// The annotations that have been set, whose removal brings back the default.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub(super) settings: BTreeSet<String>,
+    /// The keys that the `labels` annotation has set.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub(super) labels: BTreeSet<String>,
+    /// The reverse DNS names that we have set.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub(super) rdns: BTreeSet<String>,
+    /// The targets that are ours to remove, while somebody else has a listener there too.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub(super) targets: BTreeSet<Target>,
+    /// Whether `externalTrafficPolicy: Local` decides the health check. It does not if we found it set.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub(super) local_check: bool,
+    /// The domains that were asked for, and were not the certificate's, when we took over.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) unapplied_domains: Option<BTreeSet<String>>,
+}
+
+impl Identity {
+    pub(super) fn of(service: &Service, was_served: bool) -> Self {
+        let meta = &service.metadata;
+        let name =
+            meta.annotations.as_ref().and_then(|annotations| annotations.get(&format!("{PREFIX}name")));
+        let ports = service.spec.iter().flat_map(|spec| spec.ports.iter().flatten());
+        let ports = ports.filter(|port| port.protocol.as_deref().is_none_or(|protocol| protocol == "TCP"));
+        Self {
+            uid: meta.uid.clone().unwrap_or_default(),
+            namespace: meta.namespace.clone().unwrap_or_default(),
+            service: meta.name.clone().unwrap_or_default(),
+            asked_name: name.map(|name| text::clean(name).to_owned()).filter(|name| !name.is_empty()),
+            ports: ports.filter_map(|port| port.port.try_into().ok()).collect(),
+            managed: Record::read(service),
+            was_served,
+            has_address: !service::published(service).is_empty(),
+        }
+    }
+
+    /// The name for a new load balancer, and the one to adopt by.
+    pub(super) fn name(&self) -> String {
+        let default = || "a".chars().chain(self.uid.chars().filter(|c| *c != '-')).take(32).collect();
+        self.asked_name.clone().unwrap_or_else(default)
+    }
+
+    pub(super) fn owns(&self, labels: &Labels) -> bool {
+        labels.get(SERVICE_UID) == Some(&self.uid)
+    }
+
+    /// The labels of what we create. They let a leftover be traced to its cluster and Service.
+    pub(super) fn labels(&self, mark: &str) -> Labels {
+        let labels = [
+            (SERVICE_UID, &*self.uid),
+            (CLUSTER_MARK, mark),
+            (NAMESPACE, &self.namespace),
+            (SERVICE, &self.service),
+        ];
+        labels.into_iter().map(|(key, value)| (key.to_owned(), value.to_owned())).collect()
+    }
+
+    /// The listeners that this Service neither declares nor has declared.
+    pub(super) fn foreign_ports(&self, load_balancer: &LoadBalancer) -> Vec<u16> {
+        let is_ours = |port: &u16| {
+            self.ports.contains(port)
+                || self.managed.as_ref().is_some_and(|managed| managed.ports.contains(port))
+        };
+        load_balancer.listeners.keys().copied().filter(|port| !is_ours(port)).collect()
+    }
+}
+
+pub(super) fn is_cluster_apis(labels: &Labels) -> bool {
+    let prefixes = ["caph-cluster-", "sigs.k8s.io/cluster-api", "cluster.x-k8s.io/"];
+    labels.keys().any(|key| prefixes.iter().any(|prefix| key.starts_with(prefix)))
+}

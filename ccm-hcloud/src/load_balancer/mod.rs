@@ -1,0 +1,103 @@
+//! A Service's load balancer: identify, parse, observe, plan, apply.
+
+mod annotations;
+mod apply;
+mod health;
+mod identify;
+mod listeners;
+mod observe;
+mod parse;
+mod plan;
+mod step;
+#[cfg(test)]
+mod tests;
+
+use std::{collections::HashMap, sync::Arc, time::Duration};
+
+use ccm_core::{
+    Plan, Problem, Read,
+    service::{LoadBalancers, Report},
+};
+use identify::Identity;
+pub(crate) use identify::SERVICE_UID;
+use k8s_openapi::api::core::v1::{Node, Service};
+use observe::Actual;
+use parking_lot::Mutex;
+use parse::Wanted;
+use step::Change;
+use tokio::time::Instant;
+
+use crate::{cloud::Cloud, metrics, robot::Robot};
+
+pub(crate) struct Balancers {
+    cloud: Arc<Cloud>,
+    robot: Option<Arc<Robot>>,
+    allow_foreign_adoption: bool,
+    health: health::Gauges,
+    /// Since when each certificate has been known to have failed.
+    failed_certificates: Mutex<HashMap<u64, Instant>>,
+}
+
+impl Balancers {
+    pub(crate) fn new(cloud: Arc<Cloud>, robot: Option<Arc<Robot>>, allow_foreign_adoption: bool) -> Self {
+        Self {
+            cloud,
+            robot,
+            allow_foreign_adoption,
+            health: Default::default(),
+            failed_certificates: Mutex::default(),
+        }
+    }
+}
+
+impl LoadBalancers for Balancers {
+    type Id = Identity;
+    type Wanted = Wanted;
+    type Actual = Actual;
+    type Step = Change;
+
+    fn identify(&self, service: &Service) -> Identity {
+        Identity::of(service, self.cloud.cluster.was_served(service))
+    }
+
+    /// Two Services that ask for one name must not both find it free.
+    fn lane(&self, id: &Identity) -> Option<String> {
+        id.asked_name.clone()
+    }
+
+    fn parse(&self, service: &Service, backends: &[Arc<Node>]) -> Result<Wanted, Problem> {
+        parse::parse(service, backends, &self.cloud.config)
+    }
+
+    async fn refresh(&self) -> Result<(), Problem> {
+        self.cloud.load_balancers.refresh(Duration::ZERO).await?;
+        Ok(self.cloud.certificates.refresh_if_used().await?)
+    }
+
+    async fn observe(&self, id: &Identity, want: Option<&Wanted>, read: Read) -> Result<Actual, Problem> {
+        metrics::operation(match want {
+            Some(_) => "hcloud/loadBalancers.EnsureLoadBalancer",
+            None => "hcloud/loadBalancers.EnsureLoadBalancerDeleted",
+        });
+        let actual = self.look(id, want, read).await?;
+        self.health.show(id, actual.ours.as_deref());
+        Ok(actual)
+    }
+
+    fn plan(
+        &self,
+        id: &Identity,
+        want: Option<&Wanted>,
+        actual: &Actual,
+    ) -> Result<Plan<Change, Report>, Problem> {
+        plan::plan(id, want, actual)
+    }
+
+    async fn apply(&self, change: &Change) -> Result<(), Problem> {
+        self.write(change).await
+    }
+
+    fn forget(&self, id: &Identity) {
+        self.health.show(id, None);
+    }
+}

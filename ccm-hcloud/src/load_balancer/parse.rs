@@ -1,0 +1,312 @@
+//! From a Service and its Nodes to what is wanted.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::Ipv4Addr,
+    sync::Arc,
+};
+
+use ccm_core::{
+    Notice, Problem, Subject, node, reason,
+    service::{self, Record},
+    text::{self, LabelSelector},
+};
+use ipnet::Ipv4Net;
+use k8s_openapi::api::core::v1::{Node, Service, ServiceSpec};
+
+use super::{
+    annotations::Annotations,
+    identify::{Managed, OUR_PREFIX, SERVICE_UID},
+    listeners::ListenerWish,
+};
+use crate::{
+    client::{Algorithm, Labels, Protocol},
+    config::{Config, Defaults, values},
+    nodes,
+    provider_id::ProviderId,
+};
+
+/// `None` leaves a setting as it is found.
+#[derive(Debug)]
+pub(crate) struct Wanted {
+    pub(super) adopt_foreign: bool,
+    pub(super) type_: Option<String>,
+    pub(super) placement: Option<Placement>,
+    pub(super) algorithm: Option<Algorithm>,
+    pub(super) protected: Option<bool>,
+    pub(super) labels: Labels,
+    pub(super) public: Option<bool>,
+    /// For the IPv4 and the IPv6 address.
+    pub(super) rdns: [Option<String>; 2],
+    pub(super) private_ipv4: Option<Ipv4Addr>,
+    pub(super) subnet: Option<Ipv4Net>,
+    pub(super) private_targets: bool,
+    pub(super) listeners: BTreeMap<u16, ListenerWish>,
+    /// `healthCheckNodePort`, under `externalTrafficPolicy: Local`.
+    pub(super) local_port: Option<u16>,
+    pub(super) certificate: Option<ManagedCertificate>,
+    pub(super) shown: Shown,
+    /// Cloud servers first, since they come first at the limit of targets.
+    pub(super) backends: Vec<(ProviderId, Arc<Node>)>,
+    /// The annotations that are set, of those whose removal brings back a default.
+    pub(super) settings: BTreeSet<String>,
+    pub(super) notices: Vec<Notice>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Placement {
+    Location(String),
+    Zone(String),
+}
+
+#[derive(Debug)]
+pub(super) struct ManagedCertificate {
+    pub(super) name: String,
+    /// In the order given, in lower case.
+    pub(super) domains: Vec<String>,
+    pub(super) staging: bool,
+}
+
+/// What the Service's status holds.
+#[derive(Debug)]
+pub(super) struct Shown {
+    pub(super) hostname: Option<String>,
+    pub(super) ipv6: bool,
+    pub(super) private: bool,
+}
+
+pub(super) fn parse(service: &Service, backends: &[Arc<Node>], config: &Config) -> Result<Wanted, Problem> {
+    let (spec, defaults) = (service.spec.as_ref(), &config.defaults);
+    let before = Record::read::<Managed>(service).unwrap_or_default().settings;
+    let read = &mut Annotations::new(service.metadata.annotations.as_ref(), &before);
+    let mut notices = Vec::new();
+
+    read.text("name", |name| {
+        (name.chars().count() <= 128).then_some(()).ok_or("must be at most 128 characters".into())
+    });
+    let (algorithm, protected) =
+        (read.get("algorithm-type", values::algorithm), read.get("delete-protection", text::boolean));
+    let hidden = read.get("disable-public-network", text::boolean);
+    let hidden = read.kept("disable-public-network", hidden, defaults.disable_public, false);
+    let private_targets = read.get("use-private-ip", text::boolean).unwrap_or(defaults.use_private_ip);
+    let private_ipv4 = read.text("private-ipv4", values::ipv4);
+    if private_targets && config.network.is_none() {
+        read.refuse("use-private-ip", "private targets need the controller to have HCLOUD_NETWORK");
+    }
+    if hidden == Some(true) && config.network.is_none() {
+        read.refuse(
+            "disable-public-network",
+            "without HCLOUD_NETWORK, the load balancer would have no address at all",
+        );
+    } else if hidden == Some(true) && !private_targets {
+        read.refuse(
+            "disable-public-network",
+            "it needs use-private-ip, since public targets are reached through the public interface",
+        );
+    }
+    if private_ipv4.is_some() && config.network.is_none() {
+        notices.push(ignored("private-ipv4", "the controller has no HCLOUD_NETWORK"));
+    }
+    let selector = read.get("node-selector", str::parse::<LabelSelector>).unwrap_or_default();
+    let local = spec.filter(|spec| spec.external_traffic_policy.as_deref() == Some("Local"));
+
+    let mut wanted = Wanted {
+        adopt_foreign: service::switch(service, service::ADOPT)?,
+        type_: read.text("type", values::lower_case).or_else(|| defaults.type_.clone()),
+        placement: placement(read, defaults),
+        algorithm: read.kept("algorithm-type", algorithm, defaults.algorithm, Algorithm::RoundRobin),
+        protected: read.kept("delete-protection", protected, None, false),
+        labels: read.get("labels", labels).unwrap_or_default(),
+        public: hidden.map(|hidden| !hidden),
+        rdns: ["ipv4-rdns", "ipv6-rdns"].map(|name| read.text(name, dns_name)),
+        private_ipv4,
+        subnet: read.text("private-subnet-ip-range", values::subnet).or(defaults.subnet),
+        private_targets,
+        local_port: local.and_then(|spec| spec.health_check_node_port?.try_into().ok()),
+        certificate: managed_certificate(read, service.metadata.uid.as_deref().unwrap_or_default()),
+        shown: Shown {
+            hostname: read.text("hostname", dns_name),
+            ipv6: !read.get("ipv6-disabled", text::boolean).unwrap_or(defaults.disable_ipv6),
+            private: !read
+                .get("disable-private-ingress", text::boolean)
+                .unwrap_or(defaults.disable_private_ingress),
+        },
+        backends: select(backends, &selector, config, &mut notices),
+        listeners: listeners(read, spec, defaults, &mut notices)?,
+        settings: std::mem::take(&mut read.set),
+        notices,
+    };
+    read.check()?;
+    wanted.certificate.take_if(|_| wanted.listeners.values().all(|wish| wish.protocol != Protocol::Https));
+    let mut annotations = service.metadata.annotations.iter().flatten();
+    if spec.is_some_and(|spec| spec.load_balancer_source_ranges.iter().flatten().next().is_some())
+        || annotations.any(|(key, _)| key == "service.beta.kubernetes.io/load-balancer-source-ranges")
+    {
+        let message =
+            "Hetzner's load balancers cannot filter by source, so the source ranges are not enforced there";
+        wanted.notices.push(Notice::new("SourceRangesIgnored", message));
+    }
+    Ok(wanted)
+}
+
+fn ignored(name: &str, why: &str) -> Notice {
+    Notice::new("AnnotationIgnored", format!("{}{name} is ignored: {why}", super::annotations::PREFIX))
+}
+
+/// An empty annotation cancels the cluster-wide default.
+fn placement(read: &mut Annotations, defaults: &Defaults) -> Option<Placement> {
+    let mut place = |name, default: &Option<String>| {
+        read.get(name, values::lower_case).or(default.clone()).filter(|place| !place.is_empty())
+    };
+    let (location, zone) =
+        (place("location", &defaults.location), place("network-zone", &defaults.network_zone));
+    location.map(Placement::Location).or(zone.map(Placement::Zone))
+}
+
+fn listeners(
+    read: &mut Annotations,
+    spec: Option<&ServiceSpec>,
+    defaults: &Defaults,
+    notices: &mut Vec<Notice>,
+) -> Result<BTreeMap<u16, ListenerWish>, Problem> {
+    let mut listeners = BTreeMap::new();
+    let mut redirecting = Vec::new();
+    for port in spec.iter().flat_map(|spec| spec.ports.iter().flatten()) {
+        if let Some(protocol) = port.protocol.as_deref().filter(|protocol| *protocol != "TCP") {
+            let message = format!(
+                "port {}/{protocol} is skipped, since Hetzner's load balancers carry only TCP",
+                port.port
+            );
+            notices.push(Notice::new("UnsupportedProtocolConfigured", message));
+            continue;
+        }
+        let (Ok(number), Some(Ok(node_port @ 1..))) =
+            (port.port.try_into(), port.node_port.map(u16::try_from))
+        else {
+            let message = format!(
+                "port {} has no node port to forward to: set spec.allocateLoadBalancerNodePorts to true",
+                port.port
+            );
+            return Err(Problem::fix(reason::INVALID_SERVICE, message));
+        };
+        read.port = Some(number);
+        let wish = ListenerWish::parse(read, node_port, defaults);
+        if wish.redirect == Some(true) {
+            redirecting.push((
+                wish.protocol != Protocol::Https,
+                !read.is_for_this_port("http-redirect-http"),
+                number != 443,
+                number == 80,
+                number,
+            ));
+        }
+        listeners.insert(number, wish);
+    }
+    read.port = None;
+    notices.extend(read.unknown(&listeners.keys().copied().collect()));
+
+    // A redirect occupies port 80, so one listener can have it: the one named, else 443, else the lowest.
+    match redirecting.iter().min() {
+        Some(&(false, .., chosen)) => {
+            listeners
+                .iter_mut()
+                .filter(|(port, wish)| **port != chosen && wish.redirect == Some(true))
+                .for_each(|(_, wish)| wish.redirect = Some(false));
+            listeners.retain(|port, _| *port != 80 || chosen == 80);
+        }
+        Some(_) => notices.push(ignored("http-redirect-http", "it needs protocol https")),
+        None => {}
+    }
+    Ok(listeners)
+}
+
+fn managed_certificate(read: &mut Annotations, uid: &str) -> Option<ManagedCertificate> {
+    const DOMAINS: &str = "http-managed-certificate-domains";
+    read.get("certificate-type", |value| Ok(value.eq_ignore_ascii_case("managed")))
+        .filter(|managed| *managed)?;
+    let domain = |domain: &str| match domain.strip_prefix("*.") {
+        Some(rest) => dns_name(rest).map(|rest| format!("*.{rest}")),
+        None => dns_name(domain),
+    };
+    let domains = read.get(DOMAINS, |value| Ok(text::list(value).map(domain).collect::<Result<Vec<_>, _>>()));
+    let Some(Ok(mut domains)) = domains.filter(|domains| domains != &Ok(Vec::new())) else {
+        read.refuse(
+            DOMAINS,
+            "a managed certificate needs a list of domains, such as example.com,*.example.com",
+        );
+        return None;
+    };
+    let mut seen = BTreeSet::new();
+    domains.retain(|domain| seen.insert(domain.clone()));
+    let name = read.text("http-managed-certificate-name", |name| Ok(name.to_owned()));
+    let staging =
+        read.get("http-managed-certificate-acme-staging", |value| Ok(text::boolean(value) == Ok(true)));
+    Some(ManagedCertificate {
+        name: name.unwrap_or_else(|| format!("ccm-managed-certificate-{uid}")),
+        domains,
+        staging: staging.unwrap_or(false),
+    })
+}
+
+fn select(
+    backends: &[Arc<Node>],
+    selector: &LabelSelector,
+    config: &Config,
+    notices: &mut Vec<Notice>,
+) -> Vec<(ProviderId, Arc<Node>)> {
+    let no_labels = BTreeMap::new();
+    let selected: Vec<_> = backends
+        .iter()
+        .filter(|node| selector.matches(node.metadata.labels.as_ref().unwrap_or(&no_labels)))
+        .collect();
+    let mut usable = Vec::new();
+    for node in &selected {
+        match ProviderId::of(node) {
+            Ok(Some(ProviderId::Robot(..))) if config.robot.is_none() => {
+                notices.push(nodes::robot_disabled(node))
+            }
+            Ok(Some(id)) => usable.push((id, Arc::clone(node))),
+            Ok(None) if node::is_uninitialized(node) => {}
+            Ok(None) => {
+                let message = "the Node has no provider ID, so it is no target: start its kubelet with --cloud-provider=external";
+                notices.push(Notice::new(reason::UNKNOWN_PROVIDER_ID, message).about(Subject::of(&***node)));
+            }
+            Err(notice) => notices.push(notice),
+        }
+    }
+    if selected.is_empty() && !backends.is_empty() {
+        let message = format!(
+            "{}node-selector matches no eligible Node, so the targets stay as they are",
+            super::annotations::PREFIX
+        );
+        notices.push(Notice::new("NoNodeSelected", message));
+    } else if usable.is_empty() {
+        notices.push(Notice::new(
+            "UnAvailableLoadBalancer",
+            "no Node can be a target, so the targets stay as they are",
+        ));
+    }
+    usable.sort_by_key(|(id, _)| matches!(id, ProviderId::Robot(..)));
+    usable
+}
+
+fn dns_name(value: &str) -> Result<String, String> {
+    let name = value.trim_end_matches('.').to_lowercase();
+    let valid = text::is_dns_name(&name) && name.parse::<Ipv4Addr>().is_err();
+    valid.then_some(name).ok_or_else(|| "must be a DNS name such as lb.example.com".into())
+}
+
+fn labels(value: &str) -> Result<Labels, String> {
+    let label = |item: &str| {
+        let (key, value) =
+            item.split_once('=').map_or((item, ""), |(key, value)| (text::clean(key), text::clean(value)));
+        if !text::is_label_key(key) || !text::is_label_value(value) {
+            return Err("must be labels such as team=a,tier=edge".to_owned());
+        }
+        if key == SERVICE_UID || [OUR_PREFIX, "hetzner.cloud/"].iter().any(|prefix| key.starts_with(prefix)) {
+            return Err(format!("the key {key} is reserved"));
+        }
+        Ok((key.to_owned(), value.to_owned()))
+    };
+    text::list(value).map(label).collect()
+}

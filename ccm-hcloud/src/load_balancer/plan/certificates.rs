@@ -1,0 +1,166 @@
+//! The managed certificate. Its domains cannot be edited, so a change is a new certificate that is issued while
+//! the old one serves, then swapped in, and only then is the old one deleted.
+
+use std::collections::BTreeSet;
+
+use ccm_core::{Notice, Problem};
+
+use super::{Draft, joined, ownership::NAME_IN_USE};
+use crate::{
+    client::{Certificate, Issuance, LoadBalancer},
+    load_balancer::{
+        Change,
+        annotations::PREFIX,
+        identify::{CLUSTER_MARK, SERVICE_UID},
+        observe::{Held, issuance_poll},
+        parse::ManagedCertificate,
+        step::CertificateChange,
+    },
+};
+
+/// Where HTTPS listeners get their certificates.
+pub(super) enum Serving {
+    Uploaded,
+    /// `None` while none has been issued; a listener then keeps what it has.
+    Managed(Option<u64>),
+}
+
+impl Draft<'_> {
+    pub(super) fn plan_certificates(&mut self, found: Option<&LoadBalancer>) -> Result<Serving, Problem> {
+        let Some(managed) = &self.want.certificate else { return Ok(Serving::Uploaded) };
+        let ours = &self.actual.certificates.ours;
+        let domains: BTreeSet<_> = managed.domains.iter().cloned().collect();
+        let in_use: BTreeSet<_> = found
+            .iter()
+            .flat_map(|found| found.listeners.values())
+            .flat_map(|listener| listener.certificates())
+            .collect();
+        let serving = ours.iter().find(|certificate| in_use.contains(&certificate.id));
+        let fitting = ours.iter().filter(|certificate| covers(certificate, &domains));
+        let fitting = fitting.max_by_key(|certificate| {
+            (certificate.issuance() == Some(Issuance::Completed), in_use.contains(&certificate.id))
+        });
+
+        let Some(fitting) = fitting else {
+            // The Go controller never acts on changed domains, and taking over must not either.
+            let untouched = self.id.managed.is_none()
+                && found.is_some_and(|found| !found.labels.contains_key(CLUSTER_MARK));
+            if let Some(serving) =
+                serving.filter(|_| untouched || self.before.unapplied_domains.as_ref() == Some(&domains))
+            {
+                let message = format!(
+                    "certificate {:?} is for {}, not for the domains that were asked for before we took over. It is \
+                     replaced when {PREFIX}http-managed-certificate-domains next changes",
+                    serving.name,
+                    joined(&serving.domain_names)
+                );
+                self.plan.notices.push(Notice::new("CertificateDomainsDiffer", message));
+                self.record.unapplied_domains = Some(domains);
+                return Ok(Serving::Managed(Some(serving.id)));
+            }
+            self.obtain(managed, &domains, found)?;
+            return Ok(Serving::Managed(serving.map(|serving| serving.id)));
+        };
+        match fitting.issuance() {
+            Some(Issuance::Completed) => {
+                self.tidy(managed, fitting, &in_use);
+                return Ok(Serving::Managed(Some(fitting.id)));
+            }
+            Some(Issuance::Failed) => {
+                if self.actual.certificates.retry_due.contains(&fitting.id) {
+                    self.change(CertificateChange::Retry(fitting.id));
+                }
+                let error = fitting.status.as_ref().and_then(|status| status.error.as_ref());
+                let why = error.map_or_else(
+                    || "no reason was given".into(),
+                    |error| format!("{} ({})", error.message, error.code),
+                );
+                let message = format!(
+                    "certificate {:?} was not issued: {why}. It is tried again every 30 minutes, or once you delete it",
+                    fitting.name
+                );
+                self.block(Problem::fix("CertificateFailed", message));
+            }
+            _ => {
+                let notice = Notice::new(
+                    "CertificatePending",
+                    format!("certificate {:?} is being issued", fitting.name),
+                );
+                self.block(Problem::Wait(issuance_poll(fitting, self.actual.now), notice));
+            }
+        }
+        Ok(Serving::Managed(serving.map(|serving| serving.id)))
+    }
+
+    /// Reuses what an earlier Service left under this name, or orders a new one.
+    fn obtain(
+        &mut self,
+        managed: &ManagedCertificate,
+        domains: &BTreeSet<String>,
+        found: Option<&LoadBalancer>,
+    ) -> Result<(), Problem> {
+        let mut labels = self.id.labels(&self.actual.mark);
+        let mut name = managed.name.clone();
+        if let Some(Held { item, holder }) = &self.actual.certificates.namesake {
+            let is_left_over = holder.is_none()
+                && item.issuance().is_some()
+                && item.labels.contains_key(SERVICE_UID)
+                && item.labels.get(CLUSTER_MARK).is_none_or(|mark| *mark == self.actual.mark)
+                && item.used_by.iter().all(|user| Some(user.id) == found.map(|found| found.id));
+            if !self.id.owns(&item.labels) && !is_left_over {
+                let holder = holder.as_ref().map_or_else(|| "somebody else".to_owned(), ToString::to_string);
+                let message = format!(
+                    "certificate {name:?} belongs to {holder}: choose another {PREFIX}http-managed-certificate-name"
+                );
+                return Err(Problem::fix(NAME_IN_USE, message));
+            }
+            if is_left_over && covers(item, domains) {
+                self.change(CertificateChange::Reuse {
+                    id: item.id,
+                    labels: item.labels.clone().into_iter().chain(labels).collect(),
+                });
+                return Ok(());
+            }
+            // Names are unique, so the successor has another until this one is gone.
+            let newest = self
+                .actual
+                .certificates
+                .ours
+                .iter()
+                .map(|certificate| certificate.id)
+                .fold(item.id, u64::max);
+            name = format!("{name}-after-{newest}");
+        }
+        if managed.staging {
+            labels.insert("HC-Use-Staging-CA".into(), "true".into());
+        }
+        self.change(CertificateChange::Order { name, domains: managed.domains.clone(), labels });
+        Ok(())
+    }
+
+    /// Once the right certificate serves, deletes those that it replaced and gives it its name.
+    fn tidy(&mut self, managed: &ManagedCertificate, current: &Certificate, in_use: &BTreeSet<u64>) {
+        let certificates = &self.actual.certificates;
+        if !in_use.contains(&current.id) {
+            return;
+        }
+        for old in certificates.ours.iter().filter(|old| !in_use.contains(&old.id)) {
+            // The cache may still show our own load balancer among its users.
+            if old.used_by.iter().all(|user| Some(user.id) == self.actual.ours.as_ref().map(|ours| ours.id)) {
+                self.change(CertificateChange::Delete(old.id));
+            }
+        }
+        if certificates.namesake.is_none() && current.labels.contains_key(CLUSTER_MARK) {
+            self.change(CertificateChange::Rename { id: current.id, name: managed.name.clone() });
+        }
+    }
+
+    fn change(&mut self, change: CertificateChange) {
+        self.plan.confirm = true;
+        self.plan.steps.push(Change::Certificate(change));
+    }
+}
+
+fn covers(certificate: &Certificate, domains: &BTreeSet<String>) -> bool {
+    certificate.domain_names.iter().map(|domain| domain.to_lowercase()).collect::<BTreeSet<_>>() == *domains
+}

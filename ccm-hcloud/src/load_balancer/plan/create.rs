@@ -1,0 +1,82 @@
+//! A new load balancer: one call, with its listeners and targets.
+
+use std::collections::BTreeSet;
+
+use ccm_core::{Problem, reason};
+
+use super::{Draft, invalid, joined, ownership};
+use crate::{
+    client::Algorithm,
+    load_balancer::{Change, annotations::PREFIX, observe::DEFAULT_TYPE, parse::Placement, step::Blueprint},
+};
+
+impl Draft<'_> {
+    pub(super) fn create(&mut self) -> Result<(), Problem> {
+        let (id, want, actual) = (self.id, self.want, self.actual);
+        ownership::may_claim(id, actual)?;
+        let type_ = self.orderable_type(want.type_.as_deref().unwrap_or(DEFAULT_TYPE))?;
+        let placement = self.placement()?;
+        if want.listeners.len() > type_.max_services {
+            let message = format!(
+                "the Service has {} TCP ports, and type {} allows {}: choose a larger {PREFIX}type",
+                want.listeners.len(),
+                type_.name,
+                type_.max_services
+            );
+            return Err(Problem::fix(reason::INVALID_SERVICE, message));
+        }
+        self.check_private_address()?;
+        self.record.local_check = true;
+        self.record.labels = want.labels.keys().cloned().collect();
+        let certificates = self.plan_certificates(None)?;
+
+        // The call cannot say where in the network. Then it comes without, and the next round attaches it.
+        let anywhere = want.private_ipv4.is_none() && want.subnet.is_none();
+        let network = actual.network.as_ref().map(|network| network.id).filter(|_| anywhere);
+        let reachable = !want.private_targets || network.is_some();
+        let targets = actual
+            .backends
+            .wanted
+            .iter()
+            .filter(|backend| reachable && !actual.backends.doubts.contains_key(&backend.target));
+        let blueprint = Blueprint {
+            name: id.name(),
+            type_: type_.name.clone(),
+            type_was_chosen: want.type_.is_some(),
+            placement,
+            algorithm: want.algorithm.unwrap_or(Algorithm::RoundRobin),
+            labels: want.labels.clone().into_iter().chain(id.labels(&actual.mark)).collect(),
+            network,
+            public: want.public != Some(false) || network.is_none(),
+            listeners: self.wanted_listeners(None, &certificates)?.into_values().collect(),
+            targets: targets.take(type_.max_targets).cloned().collect(),
+            replaces_address: id.has_address,
+        };
+        self.plan.steps.push(Change::Create(Box::new(blueprint)));
+        // A Service that is new to us cannot have one that the list missed, and its name guards against a second.
+        self.plan.confirm |= id.was_served;
+        Ok(())
+    }
+
+    fn placement(&self) -> Result<Placement, Problem> {
+        let locations = self.actual.locations.iter();
+        let (name, value, known): (_, _, BTreeSet<_>) = match &self.want.placement {
+            Some(Placement::Location(value)) => {
+                ("location", value, locations.map(|location| &location.name).collect())
+            }
+            Some(Placement::Zone(value)) => {
+                ("network-zone", value, locations.map(|location| &location.network_zone).collect())
+            }
+            None => {
+                let message = format!(
+                    "a new load balancer needs {PREFIX}location ({}) or {PREFIX}network-zone, or the controller's \
+                     HCLOUD_LOAD_BALANCERS_LOCATION",
+                    joined(locations.map(|location| &location.name))
+                );
+                return Err(Problem::fix(reason::INVALID_ANNOTATION, message));
+            }
+        };
+        let placement = self.want.placement.clone().filter(|_| known.contains(value));
+        placement.ok_or_else(|| invalid(name, value, format!("must be one of {}", joined(known))))
+    }
+}

@@ -1,0 +1,143 @@
+//! From what is wanted and what is there to the steps between them. Nothing here does I/O.
+
+mod certificates;
+mod create;
+mod listeners;
+mod network;
+mod ownership;
+mod settings;
+mod status;
+mod targets;
+
+use std::time::Duration;
+
+use ccm_core::{
+    Notice, Plan, Problem, reason,
+    service::{Record, Report},
+};
+
+use super::{
+    Actual, Change, Identity, Wanted,
+    annotations::PREFIX,
+    identify::{CLUSTER_MARK, Managed},
+    step::Edit,
+};
+use crate::client::LoadBalancer;
+
+pub(super) fn plan(
+    id: &Identity,
+    want: Option<&Wanted>,
+    actual: &Actual,
+) -> Result<Plan<Change, Report>, Problem> {
+    let Some(want) = want else { return ownership::let_go(id, actual) };
+    let mut draft = Draft {
+        id,
+        want,
+        actual,
+        before: id.managed.clone().unwrap_or_default(),
+        record: Managed {
+            settings: want.settings.clone(),
+            ports: want.listeners.keys().copied().collect(),
+            ..Default::default()
+        },
+        plan: Plan { notices: [&want.notices[..], &actual.backends.notices].concat(), ..Plan::default() },
+    };
+    if want.listeners.is_empty() {
+        let message = "the Service has no TCP port, so no load balancer is made or changed for it";
+        return Ok(Plan { blocked: Some(Problem::fix(reason::INVALID_SERVICE, message)), ..draft.plan });
+    }
+    match (&actual.ours, &actual.namesake) {
+        (Some(ours), _) if ours.is_being_created() => {
+            let notice = Notice::new("Reconciling", "the load balancer is being created");
+            return Err(Problem::Wait(Duration::from_secs(2), notice));
+        }
+        (Some(ours), _) => draft.update(ours, false)?,
+        (None, Some(namesake)) => {
+            ownership::may_adopt(id, want, actual, namesake)?;
+            // What was managed on an earlier load balancer says nothing of this one's listeners and targets.
+            if id.asked_name.is_some() {
+                (draft.before.ports, draft.before.targets) = Default::default();
+            }
+            draft.update(&namesake.item, true)?;
+        }
+        (None, None) => draft.create()?,
+    }
+    Ok(draft.finish())
+}
+
+/// A plan in the making. Each module adds the steps of its subject.
+struct Draft<'a> {
+    id: &'a Identity,
+    want: &'a Wanted,
+    actual: &'a Actual,
+    /// The record as it is, and as it will be written before the first step.
+    before: Managed,
+    record: Managed,
+    plan: Plan<Change, Report>,
+}
+
+impl Draft<'_> {
+    /// The order matters: what makes room comes first, and what takes something away last.
+    fn update(&mut self, found: &LoadBalancer, adopting: bool) -> Result<(), Problem> {
+        let new_type = self.new_type(found)?;
+        let type_ = new_type.as_deref().unwrap_or(&found.load_balancer_type);
+        let grows = type_.max_targets >= found.load_balancer_type.max_targets;
+        let change_type = new_type.as_ref().map(|type_| Edit::SetType(type_.name.clone()));
+        let is_marked = found.labels.get(CLUSTER_MARK) == Some(&self.actual.mark);
+        self.record.local_check =
+            self.before.local_check || self.want.local_port.is_none() || (is_marked && !adopting);
+
+        self.plan_labels(found, adopting);
+        self.edit(found, change_type.clone().filter(|_| grows));
+        let certificates = self.plan_certificates(Some(found))?;
+        let detaches = self.plan_network(found)?;
+        let shared = self.plan_listeners(found, type_, &certificates)?;
+        // Detaching drops the private targets, so what is left of them is only known afterwards.
+        if detaches {
+            self.record.targets.clone_from(&self.before.targets);
+        } else {
+            self.plan_targets(found, type_, shared, is_marked && !adopting);
+            self.plan_hiding(found);
+        }
+        self.edit(found, change_type.filter(|_| !grows));
+        self.plan_settings(found, type_);
+        if !adopting {
+            self.report(found);
+        }
+        Ok(())
+    }
+
+    fn edit(&mut self, found: &LoadBalancer, edits: impl IntoIterator<Item = Edit>) {
+        self.plan.steps.extend(edits.into_iter().map(|edit| Change::On(found.id, edit)));
+    }
+
+    /// Keeps the Service from being done, and lets the steps go on.
+    fn block(&mut self, problem: Problem) {
+        if matches!(self.plan.blocked, None | Some(Problem::Wait(..))) {
+            self.plan.blocked = Some(problem);
+        }
+    }
+
+    fn finish(mut self) -> Plan<Change, Report> {
+        // A setting whose annotation has gone stays on record until it is back at its default.
+        let resets =
+            |step: &Change| !matches!(step, Change::On(_, Edit::AddTarget(_) | Edit::RemoveTarget { .. }));
+        if self.plan.steps.iter().any(resets) || self.plan.blocked.is_some() {
+            self.record.settings.append(&mut self.before.settings);
+        }
+        if self.actual.backends.incomplete {
+            self.plan.recheck = Some(Duration::from_secs(10));
+        }
+        self.plan.report.record = Some(Record::new(&self.id.uid, &self.record));
+        self.plan
+    }
+}
+
+/// For an annotation that reads well, but that the cloud's state rules out.
+fn invalid(name: &str, value: impl ToString, why: impl std::fmt::Display) -> Problem {
+    Problem::fix(reason::INVALID_ANNOTATION, format!("{PREFIX}{name} is {:?}: {why}", value.to_string()))
+}
+
+fn joined<T: ToString>(items: impl IntoIterator<Item = T>) -> String {
+    items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(", ")
+}

@@ -1,0 +1,71 @@
+//! The load balancer's two interfaces.
+
+use ccm_core::{Notice, Problem};
+
+use super::{Draft, invalid, joined};
+use crate::{client::LoadBalancer, load_balancer::step::Edit};
+
+impl Draft<'_> {
+    /// Says whether the plan detaches the load balancer.
+    pub(super) fn plan_network(&mut self, found: &LoadBalancer) -> Result<bool, Problem> {
+        let want = self.want;
+        if want.public == Some(true) && !found.public_net.enabled {
+            self.edit(found, [Edit::SetPublic(true)]);
+        }
+        let Some(network) = &self.actual.network else {
+            // Detaching would give up an address, and the variable may just have been forgotten.
+            self.plan.notices.extend(found.private_net.iter().map(|attachment| {
+                let message = format!(
+                    "the load balancer stays attached to network {}, although the controller has no HCLOUD_NETWORK: set \
+                     that, or detach it by hand",
+                    attachment.network
+                );
+                Notice::new("NetworkNotConfigured", message)
+            }));
+            return Ok(false);
+        };
+        let (right, wrong): (Vec<_>, Vec<_>) = found.private_net.iter().partition(|attachment| {
+            attachment.network == network.id && want.private_ipv4.is_none_or(|ip| attachment.ip == Some(ip))
+        });
+        if right.is_empty() {
+            self.check_private_address()?;
+        }
+        self.plan.confirm |= !wrong.is_empty();
+        self.edit(found, wrong.iter().map(|attachment| Edit::Detach(attachment.network)));
+        self.edit(
+            found,
+            right.is_empty().then_some(Edit::Attach {
+                network: network.id,
+                ip: want.private_ipv4,
+                range: want.subnet,
+            }),
+        );
+        Ok(!wrong.is_empty())
+    }
+
+    /// Turning the public interface off needs every target to be private, so it comes after them.
+    pub(super) fn plan_hiding(&mut self, found: &LoadBalancer) {
+        if self.want.public == Some(false) && found.public_net.enabled {
+            self.edit(found, [Edit::SetPublic(false)]);
+        }
+    }
+
+    /// Finds what would make attaching fail, while the old address has not yet been given up.
+    pub(super) fn check_private_address(&self) -> Result<(), Problem> {
+        let Some(network) = &self.actual.network else { return Ok(()) };
+        let subnets: Vec<_> = network.subnets.iter().filter_map(|subnet| subnet.ip_range).collect();
+        let choice = format!("subnets of network {:?}: {}", network.name, joined(&subnets));
+        match (self.want.private_ipv4, self.want.subnet, &self.actual.private_ipv4_holder) {
+            (Some(ip), _, Some(holder)) => {
+                Err(invalid("private-ipv4", ip, format!("{holder} has that address")))
+            }
+            (Some(ip), ..) if !subnets.iter().any(|subnet| subnet.contains(&ip)) => {
+                Err(invalid("private-ipv4", ip, format!("must lie in one of the {choice}")))
+            }
+            (None, Some(range), _) if !subnets.contains(&range) => {
+                Err(invalid("private-subnet-ip-range", range, format!("must be one of the {choice}")))
+            }
+            _ => Ok(()),
+        }
+    }
+}

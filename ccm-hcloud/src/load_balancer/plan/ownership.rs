@@ -1,0 +1,149 @@
+//! Whose load balancer it is: adopting one, labelling it, and letting go of it.
+
+use ccm_core::{
+    Notice, Plan, Problem,
+    service::{ADOPT, Report},
+};
+
+use super::{Draft, joined};
+use crate::{
+    client::{Labels, LoadBalancer},
+    load_balancer::{
+        Actual, Change, Identity, Wanted,
+        annotations::PREFIX,
+        identify::{CLUSTER_MARK, OUR_PREFIX, SERVICE_UID, is_cluster_apis},
+        observe::Held,
+        step::{Edit, Relabel},
+    },
+    project::{self, Standing},
+};
+
+pub(super) const NAME_IN_USE: &str = "NameInUse";
+
+pub(super) fn name_in_use(namesake: &Held<LoadBalancer>) -> Problem {
+    let holder = namesake
+        .holder
+        .as_ref()
+        .map_or_else(|| "already exists".to_owned(), |holder| format!("belongs to {holder}"));
+    Problem::fix(
+        NAME_IN_USE,
+        format!("load balancer {:?} {holder}: choose another {PREFIX}name", namesake.item.name),
+    )
+}
+
+/// While the project is in doubt, a load balancer made or adopted in it would replace an address, or go on to
+/// vouch for the project.
+pub(super) fn may_claim(id: &Identity, actual: &Actual) -> Result<(), Problem> {
+    let consequence = if id.has_address {
+        "the load balancer was not found, but its address is kept"
+    } else {
+        "no load balancer is made"
+    };
+    if actual.standing == Standing::Doubtful {
+        Err(Problem::Fix(project::unconfirmed(consequence)))
+    } else {
+        Ok(())
+    }
+}
+
+pub(super) fn may_adopt(
+    id: &Identity,
+    want: &Wanted,
+    actual: &Actual,
+    namesake: &Held<LoadBalancer>,
+) -> Result<(), Problem> {
+    may_claim(id, actual)?;
+    if namesake.holder.is_some() {
+        return Err(name_in_use(namesake));
+    }
+    let labels = &namesake.item.labels;
+    let owner = match labels.get(CLUSTER_MARK) {
+        _ if want.adopt_foreign && actual.allow_foreign_adoption => return Ok(()),
+        _ if is_cluster_apis(labels) => "Cluster API",
+        Some(mark) if *mark != actual.mark => "another cluster",
+        _ => return Ok(()),
+    };
+    let message = format!(
+        "load balancer {:?} belongs to {owner}: choose another {PREFIX}name or, to take it over, annotate the Service with \
+         {ADOPT}=true and run the controller with --allow-foreign-adoption",
+        namesake.item.name
+    );
+    Err(Problem::fix("ForeignLoadBalancer", message))
+}
+
+impl Draft<'_> {
+    pub(super) fn plan_labels(&mut self, found: &LoadBalancer, adopting: bool) {
+        let mut labels = found.labels.clone();
+        let dropped: Vec<_> =
+            self.before.labels.iter().filter(|key| labels.remove(*key).is_some()).cloned().collect();
+        self.record.labels = self.want.labels.keys().cloned().chain(dropped).collect();
+        labels.extend(self.want.labels.clone());
+        labels.insert(SERVICE_UID.into(), self.id.uid.clone());
+        // Another cluster's mark is replaced, or that cluster would adopt it back.
+        if labels.get(CLUSTER_MARK).is_some_and(|mark| adopting || *mark == self.actual.mark) {
+            labels.extend(self.id.labels(&self.actual.mark));
+        }
+        if labels != found.labels {
+            // The whole set is replaced, so it must be built from a current one.
+            self.plan.confirm = true;
+            let purpose =
+                if adopting { Relabel::Adopt { name: found.name.clone() } } else { Relabel::Update };
+            self.edit(found, [Edit::Relabel { labels, purpose }]);
+        }
+    }
+}
+
+/// The plan towards nothing.
+pub(super) fn let_go(id: &Identity, actual: &Actual) -> Result<Plan<Change, Report>, Problem> {
+    let Some(found) = &actual.ours else {
+        if id.was_served && actual.standing == Standing::Doubtful {
+            return Err(Problem::Fix(project::unconfirmed(
+                "the load balancer was not found, but the Service is not released",
+            )));
+        }
+        return Ok(Plan::default());
+    };
+    let kept = |why: &str| {
+        Notice::new(
+            "LoadBalancerKept",
+            format!("load balancer {:?} ({}) is not deleted, since {why}", found.name, found.id),
+        )
+    };
+    let without = |is_ours: fn(&str) -> bool| {
+        found.labels.clone().into_iter().filter(|(key, _)| !is_ours(key)).collect::<Labels>()
+    };
+    let release = |labels, why| Edit::Relabel { labels, purpose: Relabel::Release(kept(why)) };
+
+    let foreign = id.foreign_ports(found);
+    let edits = if !foreign.is_empty() || is_cluster_apis(&found.labels) {
+        let ports = found.listeners.keys().filter(|port| !foreign.contains(port));
+        let mut edits: Vec<_> = ports.map(|port| Edit::DeleteListener(*port)).collect();
+        // The listeners that stay need somewhere to send their traffic.
+        let added = id.managed.iter().flat_map(|managed| &managed.targets);
+        let added: Vec<_> = added
+            .filter(|target| found.targets.iter().any(|entry| entry.target() == Some(**target)))
+            .collect();
+        if added.len() < found.targets.len() && !found.labels.contains_key(CLUSTER_MARK) {
+            edits.extend(
+                added.into_iter().map(|target| Edit::RemoveTarget { target: *target, replaced: false }),
+            );
+        }
+        let why = match &foreign[..] {
+            [] => "it is Cluster API's".to_owned(),
+            ports => format!("it has listeners that the Service never declared: {}", joined(ports)),
+        };
+        edits.push(release(without(|key| key == SERVICE_UID || key.starts_with(OUR_PREFIX)), &why));
+        edits
+    } else if found.protection.delete {
+        // The UID stays, as the Go controller leaves it; a later Service of that name adopts the load balancer.
+        let (labels, why) =
+            (without(|key| key.starts_with(OUR_PREFIX)), "it has delete protection. It is still billed");
+        if labels == found.labels {
+            return Ok(Plan { notices: vec![kept(why)], ..Plan::default() });
+        }
+        vec![release(labels, why)]
+    } else {
+        vec![Edit::Delete]
+    };
+    Ok(Plan::of(edits.into_iter().map(|edit| Change::On(found.id, edit)).collect()))
+}

@@ -1,0 +1,97 @@
+//! The load balancer's name, type, algorithm, protection and reverse DNS.
+
+use std::sync::Arc;
+
+use ccm_core::{Notice, Problem};
+
+use super::{Draft, invalid, joined, ownership};
+use crate::{
+    client::{LoadBalancer, LoadBalancerType},
+    load_balancer::{annotations::PREFIX, parse::Placement, step::Edit},
+};
+
+impl Draft<'_> {
+    /// The type to change to, if any. One that is in use may stay, even when it can no longer be ordered.
+    pub(super) fn new_type(&self, found: &LoadBalancer) -> Result<Option<Arc<LoadBalancerType>>, Problem> {
+        let current = &found.load_balancer_type;
+        let wanted = self
+            .want
+            .type_
+            .as_ref()
+            .filter(|wanted| **wanted != current.name && **wanted != current.id.to_string());
+        wanted.map(|wanted| self.orderable_type(wanted)).transpose()
+    }
+
+    pub(super) fn orderable_type(&self, name: &str) -> Result<Arc<LoadBalancerType>, Problem> {
+        let orderable = self.actual.types.iter().filter(|type_| {
+            type_
+                .deprecation
+                .as_ref()
+                .is_none_or(|deprecation| deprecation.unavailable_after.0 > self.actual.now)
+        });
+        let found =
+            orderable.clone().find(|type_| type_.name == name || type_.id.to_string() == name).cloned();
+        found.ok_or_else(|| {
+            invalid(
+                "type",
+                name,
+                format!("must be one that can be ordered: {}", joined(orderable.map(|type_| &type_.name))),
+            )
+        })
+    }
+
+    pub(super) fn plan_settings(&mut self, found: &LoadBalancer, type_: &LoadBalancerType) {
+        let want = self.want;
+        if let Some(name) = self.id.asked_name.as_ref().filter(|name| **name != found.name) {
+            match &self.actual.namesake {
+                Some(namesake) => self.block(ownership::name_in_use(namesake)),
+                None => {
+                    self.plan.confirm = true;
+                    self.edit(found, [Edit::Rename(name.clone())]);
+                }
+            }
+        }
+        self.edit(
+            found,
+            want.algorithm.filter(|wanted| *wanted != found.algorithm.type_).map(Edit::SetAlgorithm),
+        );
+        self.edit(
+            found,
+            want.protected.filter(|wanted| *wanted != found.protection.delete).map(Edit::SetProtection),
+        );
+
+        for (wanted, address) in want.rdns.iter().zip([&found.public_net.ipv4, &found.public_net.ipv6]) {
+            let current = address.dns_ptr.as_deref().map(|name| name.trim_end_matches('.').to_lowercase());
+            // The default name is the cloud's to choose, so only a name that we set is taken away.
+            let ours = current.clone().filter(|current| self.before.rdns.contains(current));
+            let differs = if wanted.is_some() { *wanted != current } else { ours.is_some() };
+            self.record.rdns.extend(wanted.clone().into_iter().chain(ours));
+            self.edit(
+                found,
+                address.ip.filter(|_| differs).map(|ip| Edit::SetReverseDns(ip, wanted.clone())),
+            );
+        }
+
+        let place = &found.location;
+        let elsewhere = match &want.placement {
+            Some(Placement::Location(wanted)) if *wanted != place.name => Some(("location", wanted)),
+            Some(Placement::Zone(wanted)) if *wanted != place.network_zone => Some(("network-zone", wanted)),
+            _ => None,
+        };
+        self.plan.notices.extend(elsewhere.map(|(name, wanted)| {
+            let message = format!(
+                "{PREFIX}{name} asks for {wanted}, but the load balancer is in {} and cannot move. To move it, and change \
+                 its address, delete the Service and create it again",
+                place.name
+            );
+            Notice::new("LocationMismatch", message)
+        }));
+        self.plan.notices.extend(type_.deprecation.as_ref().map(|deprecation| {
+            let message = format!(
+                "type {} cannot be ordered after {}: choose another {PREFIX}type",
+                type_.name, deprecation.unavailable_after.0
+            );
+            Notice::new("LoadBalancerTypeDeprecated", message)
+        }));
+    }
+}

@@ -1,0 +1,47 @@
+//! What the Service says of its load balancer.
+
+use std::net::IpAddr;
+
+use ccm_core::Notice;
+use k8s_openapi::api::core::v1::LoadBalancerIngress;
+
+use super::Draft;
+use crate::client::LoadBalancer;
+
+impl Draft<'_> {
+    pub(super) fn report(&mut self, found: &LoadBalancer) {
+        let (want, public) = (self.want, &found.public_net);
+        let ingress = match &want.shown.hostname {
+            Some(hostname) => {
+                vec![LoadBalancerIngress { hostname: Some(hostname.clone()), ..Default::default() }]
+            }
+            None => {
+                // A new load balancer may be public until it is attached; that address is never announced.
+                let is_public = public.enabled && (want.public != Some(false) || self.id.has_address);
+                let public = [public.ipv4.ip, public.ipv6.ip.filter(|_| want.shown.ipv6)]
+                    .into_iter()
+                    .flatten()
+                    .filter(|_| is_public);
+                let private = found
+                    .private_net
+                    .iter()
+                    .filter_map(|attachment| attachment.ip)
+                    .filter(|_| want.shown.private);
+                // Under `VIP`, kube-proxy would take traffic past the load balancer, and so past its PROXY header.
+                let proxied = want.listeners.values().any(|wish| wish.proxy_protocol == Some(true));
+                let entry = |ip: IpAddr| LoadBalancerIngress {
+                    ip: Some(ip.to_string()),
+                    ip_mode: Some(if proxied { "Proxy" } else { "VIP" }.into()),
+                    ..Default::default()
+                };
+                public.chain(private.map(IpAddr::V4)).map(entry).collect()
+            }
+        };
+        self.plan.report.ingress = Some(ingress);
+        if found.machines().next().is_none() {
+            let message =
+                "the load balancer has no target: see the Warnings of this Service and of the Nodes";
+            self.plan.report.unready = Some(Notice::new("NoTargets", message));
+        }
+    }
+}

@@ -1,0 +1,97 @@
+//! The targets. Whatever is refused, the load balancer is never left with none.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use ccm_core::Notice;
+
+use super::Draft;
+use crate::{
+    client::{LoadBalancer, LoadBalancerType, Target},
+    load_balancer::{annotations::PREFIX, observe::Backend, step::Edit},
+};
+
+impl Draft<'_> {
+    /// On a `shared` load balancer, only the targets on record are ours to remove: those that we added or, if we
+    /// `created` it, those that have been wanted.
+    pub(super) fn plan_targets(
+        &mut self,
+        found: &LoadBalancer,
+        type_: &LoadBalancerType,
+        shared: bool,
+        created: bool,
+    ) {
+        let backends = &self.actual.backends;
+        let present: BTreeMap<Target, bool> =
+            found.targets.iter().filter_map(|entry| Some((entry.target()?, entry.use_private_ip))).collect();
+        let is_wanted = |target: &Target| backends.wanted.iter().any(|backend| backend.target == *target);
+        let is_ours = |target: &Target| {
+            !shared || self.before.targets.contains(target) || (created && is_wanted(target))
+        };
+
+        let (mut new, mut unlikely, mut switching, mut notices) =
+            (Vec::new(), Vec::new(), Vec::new(), Vec::new());
+        let mut in_place = false;
+        for backend in &backends.wanted {
+            match (present.get(&backend.target), backends.doubts.get(&backend.target)) {
+                (None, None) => new.push(backend),
+                (None, Some(_)) => unlikely.push(backend),
+                (Some(private), _) if *private == backend.private || !is_ours(&backend.target) => {
+                    in_place = true
+                }
+                // `use_private_ip` cannot be edited, so the target has to go and come back.
+                (Some(_), None) => switching.push(backend),
+                (Some(_), Some(why)) => {
+                    let message = format!(
+                        "the Node stays the target of load balancer {} that it is, since {why}",
+                        found.id
+                    );
+                    notices.push(Notice::new("TargetRefused", message).about(backend.node.clone()));
+                }
+            }
+        }
+        let has_successor = in_place || !new.is_empty() || !switching.is_empty();
+        let may_go = |target: &&Target| {
+            has_successor
+                && !is_wanted(target)
+                && is_ours(target)
+                && (backends.ips_are_known || matches!(target, Target::Server(_)))
+        };
+        let mut leaving: VecDeque<Target> = present.keys().filter(may_go).copied().collect();
+
+        let remove = |target| Edit::RemoveTarget { target, replaced: !in_place };
+        let mut room = type_.max_targets.saturating_sub(found.machines().count());
+        let mut edits = Vec::new();
+        let mut add = |backend: &Backend, leaving: &mut VecDeque<Target>, edits: &mut Vec<Edit>| {
+            if room > 0 {
+                room -= 1;
+            } else if let Some(target) = leaving.pop_front() {
+                edits.push(remove(target));
+            } else {
+                let message = format!(
+                    "the Node is no target of Service {}/{}, since type {} allows {}: choose a larger {PREFIX}type",
+                    self.id.namespace, self.id.service, type_.name, type_.max_targets
+                );
+                return notices.push(Notice::new("MaxTargetsReached", message).about(backend.node.clone()));
+            }
+            edits.push(Edit::AddTarget(backend.clone()));
+        };
+        new.into_iter().for_each(|backend| add(backend, &mut leaving, &mut edits));
+        edits.extend(
+            switching
+                .into_iter()
+                .flat_map(|backend| [remove(backend.target), Edit::AddTarget(backend.clone())]),
+        );
+        edits.extend(leaving.drain(..).map(remove));
+        // Last, so that their refusal holds up no removal. The cloud has the final word on them.
+        unlikely.into_iter().for_each(|backend| add(backend, &mut leaving, &mut edits));
+
+        if shared {
+            let added = edits.iter().filter_map(|edit| {
+                if let Edit::AddTarget(backend) = edit { Some(backend.target) } else { None }
+            });
+            self.record.targets = present.keys().copied().filter(is_ours).chain(added).collect();
+        }
+        self.plan.notices.append(&mut notices);
+        self.edit(found, edits);
+    }
+}

@@ -1,0 +1,228 @@
+//! The writes to the cloud, as values.
+
+use std::{
+    fmt,
+    net::{IpAddr, Ipv4Addr},
+};
+
+use ccm_core::{Effect, Event, Notice, Step};
+use ipnet::Ipv4Net;
+
+use super::{annotations::PREFIX, observe::Backend, parse::Placement};
+use crate::client::{Algorithm, Labels, Listener, Target};
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Change {
+    Create(Box<Blueprint>),
+    /// A change to the load balancer with this ID.
+    On(u64, Edit),
+    Certificate(CertificateChange),
+}
+
+/// All that the one create call can carry.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Blueprint {
+    pub(super) name: String,
+    pub(super) type_: String,
+    pub(super) type_was_chosen: bool,
+    pub(super) placement: Placement,
+    pub(super) algorithm: Algorithm,
+    pub(super) labels: Labels,
+    pub(super) network: Option<u64>,
+    pub(super) public: bool,
+    pub(super) listeners: Vec<Listener>,
+    pub(super) targets: Vec<Backend>,
+    /// The Service has the address of a load balancer that is gone.
+    pub(super) replaces_address: bool,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Edit {
+    Delete,
+    Relabel {
+        labels: Labels,
+        purpose: Relabel,
+    },
+    Rename(String),
+    SetType(String),
+    SetAlgorithm(Algorithm),
+    SetProtection(bool),
+    SetPublic(bool),
+    SetReverseDns(IpAddr, Option<String>),
+    Attach {
+        network: u64,
+        ip: Option<Ipv4Addr>,
+        range: Option<Ipv4Net>,
+    },
+    Detach(u64),
+    AddListener(Listener),
+    UpdateListener {
+        old: Box<Listener>,
+        new: Listener,
+    },
+    DeleteListener(u16),
+    AddTarget(Backend),
+    /// `replaced`: no wanted target is in place yet, so this must not go if adding one is refused.
+    RemoveTarget {
+        target: Target,
+        replaced: bool,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Relabel {
+    Adopt {
+        name: String,
+    },
+    Update,
+    /// Lets go of a load balancer that stays, and says why.
+    Release(Notice),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum CertificateChange {
+    Order { name: String, domains: Vec<String>, labels: Labels },
+    Reuse { id: u64, labels: Labels },
+    Rename { id: u64, name: String },
+    Retry(u64),
+    Delete(u64),
+}
+
+impl Step for Change {
+    fn effect(&self) -> Effect {
+        match self {
+            Self::Create(blueprint) if blueprint.replaces_address => Effect::ChangesAddress,
+            Self::On(_, Edit::Delete | Edit::Detach(_) | Edit::SetPublic(false)) => Effect::ChangesAddress,
+            Self::On(_, Edit::DeleteListener(_) | Edit::RemoveTarget { .. } | Edit::SetType(_)) => {
+                Effect::InterruptsTraffic
+            }
+            Self::On(_, Edit::UpdateListener { old, new }) => {
+                let path = |one: &Listener| {
+                    (one.protocol, one.destination_port, one.proxyprotocol, one.health_check.port)
+                };
+                if path(old) == path(new) { Effect::Change } else { Effect::InterruptsTraffic }
+            }
+            _ => Effect::Change,
+        }
+    }
+
+    /// A refused setting holds up nothing but what builds on it, or would leave a gap without it.
+    fn waits_for(&self, refused: &Self) -> bool {
+        use Edit::*;
+        match (self, refused) {
+            (_, Self::On(_, Relabel { purpose: self::Relabel::Adopt { .. }, .. })) => true,
+            (Self::On(_, step), Self::On(_, refused)) => match (step, refused) {
+                (Relabel { purpose: self::Relabel::Release(_), .. }, _) => true,
+                (Attach { .. }, Detach(_)) => true,
+                (DeleteListener(_), AddListener(_)) => true,
+                (AddTarget(added), RemoveTarget { target, .. }) => added.target == *target,
+                (AddTarget(added), Attach { .. }) => added.private,
+                (AddTarget(added), SetPublic(true)) => !added.private,
+                (RemoveTarget { replaced, .. }, AddTarget(_) | Attach { .. } | SetPublic(true)) => *replaced,
+                (SetPublic(false), Attach { .. } | RemoveTarget { .. }) => true,
+                _ => false,
+            },
+            (Self::Certificate(CertificateChange::Rename { .. }), Self::Certificate(_)) => true,
+            _ => false,
+        }
+    }
+
+    fn repairs(&self) -> bool {
+        !matches!(self, Self::Certificate(CertificateChange::Retry(_)))
+    }
+
+    fn event(&self) -> Option<Event> {
+        match self {
+            Self::On(_, Edit::Relabel { purpose: Relabel::Release(why), .. }) => {
+                Some(Event::Warning(why.clone()))
+            }
+            Self::Create(blueprint) if !blueprint.type_was_chosen => Some(Event::Warning(Notice::new(
+                "LoadBalancerTypeUnconfigured",
+                format!(
+                    "no type was given, so it is {}: set {PREFIX}type or HCLOUD_LOAD_BALANCERS_TYPE",
+                    blueprint.type_
+                ),
+            ))),
+            _ => None,
+        }
+    }
+}
+
+impl fmt::Display for Change {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Create(blueprint) => {
+                let Blueprint {
+                    name,
+                    type_,
+                    placement: Placement::Location(place) | Placement::Zone(place),
+                    ..
+                } = &**blueprint;
+                write!(f, "create load balancer {name:?} ({type_} in {place}) with ")?;
+                blueprint.listeners.iter().try_for_each(|listener| write!(f, "{listener}, "))?;
+                write!(
+                    f,
+                    "{} target{}",
+                    blueprint.targets.len(),
+                    if blueprint.targets.len() == 1 { "" } else { "s" }
+                )
+            }
+            Self::On(id, edit) => edit.describe(&format!("load balancer {id}"), f),
+            Self::Certificate(change) => match change {
+                CertificateChange::Order { name, domains, .. } => {
+                    write!(f, "order certificate {name:?} for {}", domains.join(", "))
+                }
+                CertificateChange::Reuse { id, .. } => write!(f, "reuse certificate {id}"),
+                CertificateChange::Rename { id, name } => write!(f, "rename certificate {id} to {name:?}"),
+                CertificateChange::Retry(id) => write!(f, "try again to have certificate {id} issued"),
+                CertificateChange::Delete(id) => write!(f, "delete the replaced certificate {id}"),
+            },
+        }
+    }
+}
+
+impl Edit {
+    fn describe(&self, it: &str, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let switch = |on: &bool| if *on { "on" } else { "off" };
+        match self {
+            Self::Delete => write!(f, "delete {it}"),
+            Self::Relabel { purpose: Relabel::Adopt { name }, .. } => write!(f, "adopt {it} ({name:?})"),
+            Self::Relabel { purpose: Relabel::Update, .. } => write!(f, "update the labels of {it}"),
+            Self::Relabel { purpose: Relabel::Release(_), .. } => write!(f, "release {it}, which stays"),
+            Self::Rename(name) => write!(f, "rename {it} to {name:?}"),
+            Self::SetType(type_) => write!(f, "change the type of {it} to {type_}"),
+            Self::SetAlgorithm(Algorithm::LeastConnections) => {
+                write!(f, "set the algorithm of {it} to least_connections")
+            }
+            Self::SetAlgorithm(_) => write!(f, "set the algorithm of {it} to round_robin"),
+            Self::SetProtection(on) => write!(f, "turn the delete protection of {it} {}", switch(on)),
+            Self::SetPublic(on) => write!(f, "turn the public interface of {it} {}", switch(on)),
+            Self::SetReverseDns(ip, name) => {
+                write!(f, "set the reverse DNS of {ip} to {}", name.as_deref().unwrap_or("its default"))
+            }
+            Self::Attach { network, ip: Some(ip), .. } => {
+                write!(f, "attach {it} to network {network} as {ip}")
+            }
+            Self::Attach { network, .. } => write!(f, "attach {it} to network {network}"),
+            Self::Detach(network) => write!(f, "detach {it} from network {network}"),
+            Self::AddListener(listener) => write!(f, "add listener {listener} to {it}"),
+            Self::UpdateListener { old, new } if old.to_string() != new.to_string() => {
+                write!(f, "change listener {old} of {it} into {new}")
+            }
+            Self::UpdateListener { old, new } => {
+                let part =
+                    if old.health_check == new.health_check { "HTTP settings" } else { "health check" };
+                write!(f, "update the {part} of listener {} of {it}", new.listen_port)
+            }
+            Self::DeleteListener(port) => write!(f, "delete listener {port} of {it}"),
+            Self::AddTarget(Backend { target, private, node }) => {
+                write!(
+                    f,
+                    "add {target} ({node}) to {it} as a {}target",
+                    if *private { "private " } else { "" }
+                )
+            }
+            Self::RemoveTarget { target, .. } => write!(f, "remove target {target} from {it}"),
+        }
+    }
+}

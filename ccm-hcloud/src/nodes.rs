@@ -1,0 +1,315 @@
+//! Which server a Node is, and what that makes its addresses and labels.
+
+use std::{
+    net::{IpAddr, Ipv6Addr},
+    sync::Arc,
+};
+
+use ccm_core::{
+    Notice, Problem, Read, Subject,
+    node::{self, Instance, Instances, Lookup},
+    reason,
+};
+use k8s_openapi::api::core::v1::{Node, NodeAddress};
+use tokio::time::Instant;
+
+use crate::{
+    client::Server,
+    cloud::{self, Cloud},
+    config::{Config, Families, RobotConfig},
+    metrics,
+    project::{self, Standing},
+    provider_id::ProviderId,
+    robot::{Fleet, Machine, Robot},
+};
+
+/// The CSI driver selects on it.
+const PROVIDED_BY: &str = "instance.hetzner.cloud/provided-by";
+
+pub(crate) struct Servers {
+    pub(crate) cloud: Arc<Cloud>,
+    pub(crate) robot: Option<Arc<Robot>>,
+}
+
+pub(crate) fn robot_disabled(node: &Node) -> Notice {
+    let message =
+        "this is a dedicated server, so the Node is left alone and is no target until ROBOT_ENABLED is true";
+    Notice::new("RobotDisabled", message).about(Subject::of(node))
+}
+
+impl Instances for Servers {
+    fn foreign(&self, node: &Node) -> Option<Notice> {
+        match ProviderId::of(node) {
+            Err(notice) => Some(notice),
+            Ok(Some(ProviderId::Robot(..))) if self.cloud.config.robot.is_none() => {
+                Some(robot_disabled(node))
+            }
+            Ok(Some(ProviderId::Robot(..))) if self.robot.is_none() => {
+                let message = "without ROBOT_USER and ROBOT_PASSWORD this dedicated server cannot be looked up, so the Node is left as it is";
+                Some(Notice::new("RobotCredentialsMissing", message))
+            }
+            Ok(_) => None,
+        }
+    }
+
+    async fn lookup(&self, node: &Node, read: Read) -> Result<Lookup, Problem> {
+        metrics::operation("hcloud/instancesv2.InstanceMetadata");
+        let servers = &self.cloud.servers;
+        match (ProviderId::of(node).map_err(Problem::Fix)?, &self.robot) {
+            (Some(ProviderId::Cloud(id)), _) => {
+                servers.counted(&metrics::SERVER_CACHE, "instances_v2", self.by_id(node, id, read)).await
+            }
+            (None, _) => {
+                servers.counted(&metrics::SERVER_CACHE, "instances_v2", self.by_name(node, read)).await
+            }
+            (Some(ProviderId::Robot(number, _)), Some(robot)) => {
+                self.by_number(robot, node, number, read).await
+            }
+            (Some(ProviderId::Robot(..)), None) => Err(Problem::Fix(robot_disabled(node))),
+        }
+    }
+}
+
+impl Servers {
+    async fn by_id(&self, node: &Node, id: u64, read: Read) -> Result<Lookup, Problem> {
+        let cloud = &self.cloud;
+        let server = match read {
+            Read::Fresh => cloud.servers.read(id).await?,
+            Read::Cached => self.cached(node, id).await?,
+        };
+        match server {
+            Some(server) => {
+                cloud.confirm();
+                self.found(&server).await
+            }
+            None if cloud.standing().await? == Standing::Confirmed => {
+                Ok(Lookup::Gone { why: format!("server {id} does not exist in the project"), warning: None })
+            }
+            None => Err(Problem::Retry(project::unconfirmed(&format!(
+                "server {id} was not found, but the Node is kept"
+            )))),
+        }
+    }
+
+    async fn cached(&self, node: &Node, id: u64) -> Result<Option<Arc<Server>>, Problem> {
+        let cloud = &self.cloud;
+        // A list from before the Node joined may show its server without its addresses.
+        if node::is_uninitialized(node) && cloud.arrival(node).elapsed() < cloud.config.server_max_age {
+            return Ok(cloud.servers.get(id, Some(cloud.arrival(node))).await?);
+        }
+        cloud.servers.refresh(cloud.config.server_max_age).await?;
+        Ok(cloud.servers.get(id, node::is_uninitialized(node).then(|| cloud.arrival(node))).await?)
+    }
+
+    async fn by_name(&self, node: &Node, read: Read) -> Result<Lookup, Problem> {
+        let (cloud, name) = (&self.cloud, cloud::name(node));
+        let named = |server: &Server| server.name == name;
+        let mut server = match read {
+            Read::Fresh => cloud.servers.search("name", name, named).await?.pop(),
+            Read::Cached => cloud.servers.named(name, cloud.arrival(node)).await?,
+        };
+        if read == Read::Cached {
+            server = match server {
+                Some(server) => self.cached(node, server.id).await?.filter(|server| named(server)),
+                None => {
+                    cloud.servers.refresh(cloud.config.server_max_age).await?;
+                    cloud.servers.find(named).await?.pop()
+                }
+            };
+        }
+        let standing = cloud.standing().await?;
+
+        if let Some(server) = server {
+            // Its provider ID would be for ever, and would then vouch for the wrong project.
+            if standing == Standing::Doubtful && project::has_cloud_nodes(&cloud.cluster) {
+                return Err(Problem::Retry(project::unconfirmed(&format!(
+                    "the Node is not matched to server {} by name",
+                    server.id
+                ))));
+            }
+            // Robot being down holds up no cloud server.
+            if let Some(robot) = &self.robot
+                && robot.fleet().await.is_ok_and(|fleet| fleet.named(name).is_some())
+            {
+                let message = format!(
+                    "both a cloud server and a Robot server are named {name:?}: rename one, or give the kubelet --provider-id"
+                );
+                return Err(Problem::retry("InstanceLookupFailed", message));
+            }
+            return self.found(&server).await;
+        }
+        let certain = standing == Standing::Confirmed;
+        let Some(robot) = &self.robot else {
+            // It could be a dedicated server that we have no means to see.
+            let certain = certain && cloud.config.robot.is_none();
+            return Ok(Lookup::Unmatched { tried: format!("no cloud server is named {name:?}"), certain });
+        };
+        let fleet = self.fleet_with(robot, node, read, |fleet| fleet.named(name).is_some()).await?;
+        Ok(match fleet.named(name) {
+            Some(machine) => self.found_machine(robot, node, machine).await,
+            None => Lookup::Unmatched {
+                tried: format!("no cloud server and no Robot server is named {name:?}"),
+                certain: certain && fleet.confirmed,
+            },
+        })
+    }
+
+    async fn by_number(
+        &self,
+        robot: &Arc<Robot>,
+        node: &Node,
+        number: u64,
+        read: Read,
+    ) -> Result<Lookup, Problem> {
+        let name = cloud::name(node);
+        let fleet = self
+            .fleet_with(robot, node, read, |fleet| fleet.numbered(number).is_some_and(|it| it.name == name))
+            .await?;
+        match fleet.numbered(number) {
+            Some(machine) if machine.name == name => {
+                robot.confirm();
+                Ok(self.found_machine(robot, node, machine).await)
+            }
+            // Cluster API recycles a machine by renaming it.
+            Some(machine) => {
+                let why = format!("Robot server {number} is now named {:?}", machine.name);
+                let warning = format!(
+                    "{why}, so this Node is deleted when it is not Ready. To keep it, name the server {name:?} again"
+                );
+                Ok(Lookup::Gone { why, warning: Some(Notice::new("PossibleNodeDeletion", warning)) })
+            }
+            None if fleet.confirmed => {
+                Ok(Lookup::Gone { why: format!("Robot has no server {number}"), warning: None })
+            }
+            None => Err(Problem::retry(
+                reason::PROJECT_UNCONFIRMED,
+                format!(
+                    "Robot server {number} was not found, but the Node is kept: the account of ROBOT_USER holds none of \
+                     this cluster's servers, so it may be the wrong one. If it is right, delete the Node by hand"
+                ),
+            )),
+        }
+    }
+
+    /// The cached list if it has the server, and otherwise one that is newer than the Node.
+    async fn fleet_with(
+        &self,
+        robot: &Arc<Robot>,
+        node: &Node,
+        read: Read,
+        has_it: impl Fn(&Fleet) -> bool,
+    ) -> Result<Arc<Fleet>, Problem> {
+        if read == Read::Fresh {
+            return robot.fleet_since(Some(Instant::now())).await;
+        }
+        let fleet = robot.fleet().await?;
+        if has_it(&fleet) { Ok(fleet) } else { robot.fleet_since(Some(self.cloud.arrival(node))).await }
+    }
+
+    async fn found(&self, server: &Server) -> Result<Lookup, Problem> {
+        Ok(Lookup::Found(cloud_instance(server, &self.cloud.config, self.cloud.network_id().await?)))
+    }
+
+    async fn found_machine(&self, robot: &Arc<Robot>, node: &Node, machine: &Machine) -> Lookup {
+        let shut_down =
+            !node::is_ready(node) && !node::is_uninitialized(node) && robot.is_off(machine.number).await;
+        Lookup::Found(Instance {
+            shut_down,
+            ..robot_instance(node, machine, self.cloud.config.families, &robot.config)
+        })
+    }
+}
+
+fn address(type_: &str, address: impl ToString) -> NodeAddress {
+    NodeAddress { type_: type_.into(), address: address.to_string() }
+}
+
+fn cloud_instance(server: &Server, config: &Config, network: Option<u64>) -> Instance {
+    let addresses = [
+        Some(address("Hostname", &server.name)),
+        server.ipv4().filter(|_| config.families.ipv4).map(|ip| address("ExternalIP", ip)),
+        server.ipv6().filter(|_| config.families.ipv6).map(|ip| address("ExternalIP", ip)),
+        network.and_then(|network| server.ip_in(network)).map(|ip| address("InternalIP", ip)),
+    ];
+    // The API no longer has data centres, but volumes are still bound to these zones.
+    let zone = match server.location.name.as_str() {
+        "nbg1" => "nbg1-dc3",
+        "hel1" => "hel1-dc2",
+        "fsn1" => "fsn1-dc14",
+        "ash" => "ash-dc1",
+        "hil" => "hil-dc1",
+        "sin" => "sin-dc1",
+        other => other,
+    };
+    Instance {
+        provider_id: ProviderId::Cloud(server.id).to_string(),
+        addresses: addresses.into_iter().flatten().collect(),
+        instance_type: Some(server.server_type.name.clone()),
+        region: Some(server.location.name.clone()),
+        zone: config.zone_label.then(|| zone.to_owned()),
+        labels: [(PROVIDED_BY.into(), "cloud".into())].into(),
+        shut_down: server.status == "off",
+        notices: Vec::new(),
+    }
+}
+
+fn robot_instance(node: &Node, machine: &Machine, families: Families, config: &RobotConfig) -> Instance {
+    let ipv6 = machine
+        .ipv6_net
+        .filter(|_| families.ipv6)
+        .map(|net| IpAddr::V6(Ipv6Addr::from_bits(net.to_bits() | 1)));
+    let external: Vec<_> =
+        ipv6.into_iter().chain(machine.ipv4.filter(|_| families.ipv4).map(IpAddr::V4)).collect();
+    let mut addresses = vec![address("Hostname", &machine.name)];
+    addresses.extend(external.iter().map(|ip| address("ExternalIP", ip)));
+
+    // No API knows a vSwitch address, so the kubelet's are kept.
+    let mut notices = Vec::new();
+    for ip in internal_ips(node).filter(|_| config.forward_internal_ips) {
+        let why = if external.contains(&ip) {
+            "it is the server's ExternalIP"
+        } else if if ip.is_ipv4() { families.ipv4 } else { families.ipv6 } {
+            addresses.push(address("InternalIP", ip));
+            continue;
+        } else {
+            "HCLOUD_INSTANCES_ADDRESS_FAMILY leaves out its family"
+        };
+        notices.push(Notice::new(
+            "MisconfiguredInternalIP",
+            format!("InternalIP {ip} is dropped, since {why}. Check the kubelet's --node-ip"),
+        ));
+    }
+    if let Ok(Some(ProviderId::Robot(_, format))) = ProviderId::of(node)
+        && format != config.id_format
+    {
+        let new = ProviderId::Robot(machine.number, config.id_format);
+        let message = format!(
+            "a new Node would get a provider ID such as {new}, unlike this one. If Cluster API makes these machines, \
+             it waits for its own form: set ROBOT_PROVIDER_ID_FORMAT={}",
+            format.name()
+        );
+        notices.push(Notice::new("ProviderIDFormatDiffers", message));
+    }
+
+    let mut product = machine.product.replace(' ', "-");
+    product.retain(|c| c.is_ascii_alphanumeric() || "_.-".contains(c));
+    product.truncate(63);
+    let zone = machine.dc.as_ref().map(|dc| dc.to_lowercase());
+    Instance {
+        provider_id: ProviderId::Robot(machine.number, config.id_format).to_string(),
+        addresses,
+        instance_type: Some(product.trim_matches(['_', '.', '-']).to_owned()),
+        region: zone.as_deref().and_then(|zone| zone.split('-').next()).map(String::from),
+        zone,
+        labels: [(PROVIDED_BY.into(), "robot".into())].into(),
+        shut_down: false,
+        notices,
+    }
+}
+
+pub(crate) fn internal_ips(node: &Node) -> impl Iterator<Item = IpAddr> {
+    node::addresses(node)
+        .iter()
+        .filter(|address| address.type_ == "InternalIP")
+        .filter_map(|address| address.address.parse().ok())
+}

@@ -1,0 +1,65 @@
+//! The start: checks against the cloud, and which controllers run.
+
+use std::sync::Arc;
+
+use ccm_core::{Mistakes, NoFlags, Problem, Profile, Provider, Runtime, Settings, text};
+
+use crate::{
+    client::Client, cloud::Cloud, config::Config, load_balancer::Balancers, metadata, metrics,
+    nodes::Servers, project, robot::Robot, routes::NetworkRoutes,
+};
+
+pub(crate) struct Hetzner {
+    config: Arc<Config>,
+    http: reqwest::Client,
+}
+
+impl Provider for Hetzner {
+    const NAME: &str = env!("CARGO_PKG_NAME");
+    const VERSION: &str = env!("CARGO_PKG_VERSION");
+    const ABOUT: &str = "Load balancers, Nodes and routes on Hetzner Cloud and Robot. It reads the HCLOUD_* and \
+                         ROBOT_* variables of hcloud-cloud-controller-manager; HCLOUD_TOKEN is required";
+    type Flags = NoFlags;
+
+    fn configure(_: NoFlags, _: &Settings, mistakes: &mut Mistakes) -> Option<Self> {
+        let variable = |name: &str| std::env::var_os(name).map(|value| value.to_string_lossy().into_owned());
+        let config = Config::read(&variable, mistakes);
+        let http = crate::client::http().build();
+        let http =
+            http.map_err(|error| mistakes.add(format!("cannot set up HTTPS: {}", text::root_cause(&error))));
+        Some(Self { config: Arc::new(config?), http: http.ok()? })
+    }
+
+    fn profile(&self) -> Profile {
+        let mut profile = Profile::new("hcloud-cloud-controller-manager");
+        profile.metrics_address.clone_from(&self.config.metrics_address);
+        profile
+    }
+
+    async fn start(&self, runtime: &mut Runtime) -> Result<(), Problem> {
+        let config = &self.config;
+        metrics::register_all();
+        let client = Client::new(self.http.clone(), config, config.token.value(), runtime.fence());
+        let cloud = Arc::new(Cloud::connect(client, config.clone(), runtime.cluster()).await?);
+        // `plan` and `uninstall` may run on the operator's own machine.
+        if let Some(network) = cloud.network().await?.filter(|_| config.check_attached && runtime.is_daemon())
+        {
+            metadata::check_attached(&config.metadata_endpoint, &network).await?;
+        }
+
+        cloud.follow_nodes();
+        runtime.after_sync(project::follow_token(cloud.clone()));
+        let robot =
+            config.robot.as_ref().and_then(|robot| Robot::new(self.http.clone(), robot, runtime.cluster()));
+        let servers = Arc::new(Servers { cloud: cloud.clone(), robot: robot.clone() });
+        runtime.nodes(servers.clone());
+        runtime.node_lifecycle(servers);
+        if config.load_balancers_enabled {
+            runtime.services(Balancers::new(cloud.clone(), robot, runtime.settings().allow_foreign_adoption));
+        }
+        if config.routes_enabled {
+            runtime.routes(NetworkRoutes(cloud));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,297 @@
+//! Dedicated servers. One cached list answers every lookup, and nobody waits long for it: Robot being slow or
+//! down must hold up no cloud server.
+
+mod api;
+
+use std::{collections::HashMap, sync::Arc, time::Duration};
+
+pub(crate) use api::Machine;
+use api::{Allowance, Api, Failure, Login};
+use ccm_core::{Backoff, Problem, node, reason, service::Cluster};
+use parking_lot::Mutex;
+use tokio::{
+    sync::watch,
+    time::{Instant, timeout, timeout_at},
+};
+
+use crate::{cloud, config::RobotConfig, provider_id::ProviderId};
+
+/// How long a pass waits for Robot. The request goes on without it.
+const PATIENCE: Duration = Duration::from_secs(5);
+/// Longer than Robot remembers a failed login.
+const LOGIN_PAUSE: Duration = Duration::from_secs(15 * 60);
+/// With their bursts, at most 175 of the 200 lists an hour and 270 of the 500 power states.
+const LIST_INTERVAL: Duration = Duration::from_secs(24);
+const LIST_BURST: u32 = 25;
+const POWER_INTERVAL: Duration = Duration::from_secs(15);
+const POWER_BURST: u32 = 30;
+/// The lists that a refresh leaves for new Nodes and for deletions.
+const LIST_RESERVE: u32 = 10;
+
+pub(crate) struct Robot {
+    api: Api,
+    cluster: Cluster,
+    pub(crate) config: RobotConfig,
+    state: Mutex<State>,
+    /// When the list that is on its way began.
+    listing: watch::Sender<Option<Instant>>,
+    /// One request at a time, so that a wrong password fails one login.
+    turn: tokio::sync::Mutex<()>,
+}
+
+/// The account's servers at one moment.
+pub(crate) struct Fleet {
+    pub(crate) machines: Vec<Machine>,
+    /// Whether this login has shown one of the cluster's servers, so that absence counts.
+    pub(crate) confirmed: bool,
+    began: Instant,
+}
+
+struct State {
+    login: Login,
+    /// What the files held when they were last tried, if that is not in use.
+    rejected: Option<Login>,
+    fleet: Option<Arc<Fleet>>,
+    /// Until when no request is sent, and why.
+    pause: Option<(Instant, Problem)>,
+    backoff: Backoff,
+    lists: Allowance,
+    power_reads: Allowance,
+    /// Whether each server of a Node that is not Ready was off, and when that was asked.
+    power: HashMap<u64, (bool, Instant)>,
+}
+
+impl Fleet {
+    pub(crate) fn numbered(&self, number: u64) -> Option<&Machine> {
+        self.machines.iter().find(|machine| machine.number == number)
+    }
+
+    /// Names need not be unique; the last one wins.
+    pub(crate) fn named(&self, name: &str) -> Option<&Machine> {
+        self.machines.iter().rfind(|machine| machine.name == name)
+    }
+}
+
+impl Robot {
+    /// `None` without credentials.
+    pub(crate) fn new(http: reqwest::Client, config: &RobotConfig, cluster: Cluster) -> Option<Arc<Self>> {
+        let state = State {
+            login: Login(config.login.as_ref()?.each_ref().map(|credential| credential.value())),
+            rejected: None,
+            fleet: None,
+            pause: None,
+            backoff: Backoff::new(Duration::from_secs(5), Duration::from_secs(300)),
+            lists: Allowance::new(LIST_INTERVAL, LIST_BURST),
+            power_reads: Allowance::new(POWER_INTERVAL, POWER_BURST),
+            power: HashMap::new(),
+        };
+        let robot = Arc::new(Self {
+            api: Api { http, endpoint: config.endpoint.clone() },
+            cluster,
+            config: config.clone(),
+            state: Mutex::new(state),
+            listing: watch::Sender::new(None),
+            turn: Default::default(),
+        });
+        let follower = robot.clone();
+        robot.cluster.nodes().on_change(move |old, new| {
+            let recovered =
+                old.filter(|old| !node::is_ready(old) && new.is_none_or(|new| node::is_ready(new)));
+            if let Some(Ok(Some(ProviderId::Robot(number, _)))) = recovered.map(|node| ProviderId::of(node)) {
+                follower.state.lock().power.remove(&number);
+            }
+        });
+        Some(robot)
+    }
+
+    /// The cached list, however old. An expired one is replaced in the background.
+    pub(crate) async fn fleet(self: &Arc<Self>) -> Result<Arc<Fleet>, Problem> {
+        let Some(fleet) = self.state.lock().fleet.clone() else { return self.fleet_since(None).await };
+        if fleet.began.elapsed() >= self.config.cache_timeout {
+            let _ = self.begin_list(LIST_RESERVE);
+        }
+        Ok(fleet)
+    }
+
+    /// A list that began after `since`.
+    pub(crate) async fn fleet_since(self: &Arc<Self>, since: Option<Instant>) -> Result<Arc<Fleet>, Problem> {
+        loop {
+            if let Some(fleet) = self.state.lock().fleet.clone().filter(|fleet| Some(fleet.began) >= since) {
+                return Ok(fleet);
+            }
+            let began = self.begin_list(0)?;
+            // After a failure nobody waits, since the next try is likely to fail as slowly.
+            let failure = self.state.lock().pause.clone().map(|(_, problem)| problem);
+            let deadline =
+                if failure.is_some() { began + Duration::from_millis(500) } else { began + PATIENCE };
+            if timeout_at(deadline, self.listing.subscribe().wait_for(|now| *now != Some(began)))
+                .await
+                .is_err()
+            {
+                return Err(failure.unwrap_or_else(|| {
+                    Problem::retry(reason::CLOUD_UNAVAILABLE, "Robot is slow to answer")
+                }));
+            }
+        }
+    }
+
+    /// Whether the server is known to be off. The more servers are asked after, the older an answer may be.
+    pub(crate) async fn is_off(self: &Arc<Self>, number: u64) -> bool {
+        let known = || self.state.lock().power.get(&number).is_some_and(|(off, _)| *off);
+        {
+            let (state, now) = (&mut *self.state.lock(), Instant::now());
+            let max_age = POWER_INTERVAL * state.power.len() as u32;
+            let due = state.power.get(&number).is_none_or(|(off, asked)| !off && asked.elapsed() >= max_age);
+            if !due || state.paused().is_some() || !state.power_reads.take(0) {
+                return state.power.get(&number).is_some_and(|(off, _)| *off);
+            }
+            state.power.insert(number, (false, now));
+        }
+        let robot = self.clone();
+        let ask = tokio::spawn(async move {
+            let _turn = robot.turn.lock().await;
+            let login = Some(robot.state.lock())
+                .filter(|state| state.paused().is_none())
+                .map(|state| state.login.clone())?;
+            match robot.api.is_off(&login, number).await {
+                Ok(off) => robot.state.lock().power.get_mut(&number)?.0 = off,
+                Err(failure) => robot.pause(failure),
+            }
+            Some(())
+        });
+        let _ = timeout(Duration::from_secs(1), ask).await;
+        known()
+    }
+
+    /// Starts a list unless one is on its way, and returns when that began.
+    fn begin_list(self: &Arc<Self>, reserve: u32) -> Result<Instant, Problem> {
+        if let Some(began) = *self.listing.borrow() {
+            return Ok(began);
+        }
+        let candidate = self.changed_login();
+        {
+            let mut state = self.state.lock();
+            if let Some(problem) = state.paused().filter(|_| candidate.is_none()) {
+                return Err(problem);
+            }
+            if !state.lists.take(reserve) {
+                return Err(Problem::retry(
+                    reason::RATE_LIMITED,
+                    "waiting, to stay within Robot's rate limit",
+                ));
+            }
+        }
+        let (robot, began) = (self.clone(), Instant::now());
+        self.listing.send_replace(Some(began));
+        tokio::spawn(async move {
+            robot.list(candidate, began).await;
+            robot.listing.send_replace(None);
+        });
+        Ok(began)
+    }
+
+    /// What the files hold, if that is new.
+    fn changed_login(&self) -> Option<Login> {
+        let now =
+            self.config.login.as_ref()?.each_ref().map(|part| part.reread().unwrap_or_else(|| part.value()));
+        let state = self.state.lock();
+        Some(Login(now)).filter(|now| *now != state.login && state.rejected.as_ref() != Some(now))
+    }
+
+    async fn list(&self, candidate: Option<Login>, began: Instant) {
+        let _turn = self.turn.lock().await;
+        if candidate.is_none() && self.state.lock().paused().is_some() {
+            return;
+        }
+        let login = candidate.clone().unwrap_or_else(|| self.state.lock().login.clone());
+        let reject = |why: &str| {
+            tracing::warn!(
+                "the new ROBOT_USER or ROBOT_PASSWORD is rejected, and the old login stays in use: {why}"
+            );
+            self.state.lock().rejected.clone_from(&candidate);
+        };
+        let machines = match self.api.machines(&login).await {
+            Ok(machines) => machines,
+            Err(Failure::LoginRefused) if candidate.is_some() => return reject("Robot refuses it"),
+            Err(failure) => return self.pause(failure),
+        };
+        let numbers: Vec<_> = self
+            .cluster
+            .nodes()
+            .all()
+            .into_iter()
+            .filter_map(|node| match ProviderId::of(&node) {
+                Ok(Some(ProviderId::Robot(number, _))) => Some((number, cloud::name(&node).to_owned())),
+                _ => None,
+            })
+            .collect();
+        let found = machines.iter().any(|machine| {
+            numbers.iter().any(|(number, name)| machine.number == *number && machine.name == *name)
+        });
+        if candidate.is_some() && !found && !numbers.is_empty() {
+            return reject("its account holds none of this cluster's servers");
+        }
+        let mut state = self.state.lock();
+        let confirmed =
+            found || (candidate.is_none() && state.fleet.as_ref().is_some_and(|fleet| fleet.confirmed));
+        (state.login, state.pause) = (login, None);
+        state.fleet = Some(Arc::new(Fleet { machines, confirmed, began }));
+        state.backoff.reset();
+    }
+
+    /// For whoever has found a server by a Node's number and name in a list that was made before that Node.
+    pub(crate) fn confirm(&self) {
+        let fleet = &mut self.state.lock().fleet;
+        if let Some(old) = fleet.as_ref().filter(|fleet| !fleet.confirmed) {
+            *fleet =
+                Some(Arc::new(Fleet { machines: old.machines.clone(), confirmed: true, began: old.began }));
+        }
+    }
+
+    fn pause(&self, failure: Failure) {
+        let mut state = self.state.lock();
+        let (pause, problem) = match failure {
+            Failure::LoginRefused => {
+                let message = "Robot refuses ROBOT_USER and ROBOT_PASSWORD. They are tried only every 15 minutes, \
+                               since three failed logins would block this address";
+                (LOGIN_PAUSE, Problem::retry(reason::CREDENTIALS_REFUSED, message))
+            }
+            Failure::RateLimited => (
+                self.config.rate_limit_wait,
+                Problem::retry(reason::RATE_LIMITED, "Robot's rate limit is spent"),
+            ),
+            Failure::Unavailable(why) => (
+                state.backoff.next_delay(),
+                Problem::retry(reason::CLOUD_UNAVAILABLE, format!("no usable answer from Robot: {why}")),
+            ),
+            Failure::NotFound => return,
+        };
+        tracing::warn!("{problem}");
+        state.pause = Some((Instant::now() + pause, problem));
+    }
+}
+
+impl State {
+    fn paused(&self) -> Option<Problem> {
+        self.pause.as_ref().filter(|(until, _)| *until > Instant::now()).map(|(_, problem)| problem.clone())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn an_hour_of_asking_every_second_stays_inside_robots_limits() {
+        let mut allowances =
+            [Allowance::new(LIST_INTERVAL, LIST_BURST), Allowance::new(POWER_INTERVAL, POWER_BURST)];
+        let mut sent = [0, 0];
+        for _ in 0..=3600 {
+            for (allowance, sent) in allowances.iter_mut().zip(&mut sent) {
+                *sent += (0..20).filter(|_| allowance.take(0)).count();
+            }
+            tokio::time::advance(Duration::from_secs(1)).await;
+        }
+        assert_eq!(sent, [175, 270]);
+    }
+}

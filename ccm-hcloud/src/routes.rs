@@ -1,0 +1,90 @@
+//! Routes in the private network, from each Node's pod range to its server.
+
+use std::{net::IpAddr, sync::Arc, time::Duration};
+
+use ccm_core::{
+    Problem, Read, node,
+    route::{Gateway, Route, Routes, Table},
+};
+use ipnet::IpNet;
+use k8s_openapi::api::core::v1::Node;
+use reqwest::Method;
+use serde_json::json;
+
+use crate::{
+    cloud::{self, Cloud},
+    metrics, nodes,
+    project::{self, Standing},
+    provider_id::ProviderId,
+};
+
+pub(crate) struct NetworkRoutes(pub(crate) Arc<Cloud>);
+
+impl NetworkRoutes {
+    async fn network_id(&self) -> Result<u64, Problem> {
+        self.0
+            .network_id()
+            .await?
+            .ok_or_else(|| Problem::fix("NetworkNotFound", "routes need HCLOUD_NETWORK"))
+    }
+
+    async fn change(&self, action: &str, route: &Route) -> Result<(), Problem> {
+        let (cloud, network) = (&self.0, self.network_id().await?);
+        let path = format!("/networks/{network}/actions/{action}");
+        let body = json!({ "destination": route.destination, "gateway": route.gateway });
+        let result = cloud.in_network_turn(cloud.client.write(Method::POST, &path, Some(&body))).await;
+        cloud.networks.doubt(network);
+        Ok(result?)
+    }
+}
+
+impl Routes for NetworkRoutes {
+    async fn refresh(&self) -> Result<(), Problem> {
+        Ok(self.0.networks.refresh(Duration::ZERO).await?)
+    }
+
+    async fn table(&self, read: Read) -> Result<Table, Problem> {
+        metrics::operation("hcloud/ListRoutes");
+        if read == Read::Fresh {
+            self.0.networks.read(self.network_id().await?).await?;
+        }
+        let network = self.0.network().await?;
+        let routes = network.iter().flat_map(|network| &network.routes);
+        let routes =
+            routes.map(|route| Route { destination: route.destination, gateway: route.gateway }).collect();
+        let confirmed = self.0.standing().await? == Standing::Confirmed;
+        Ok(Table { routes, unconfirmed: (!confirmed).then(|| project::unconfirmed("no route is deleted")) })
+    }
+
+    async fn gateway(&self, node: &Node, range: IpNet) -> Result<Gateway, Problem> {
+        let servers = &self.0.servers;
+        let server = match ProviderId::of(node) {
+            // Neither can be a gateway: the one is not in the network, and the other is behind a vSwitch.
+            Err(_) | Ok(Some(ProviderId::Robot(..))) => return Ok(Gateway::NotOurs),
+            _ if matches!(range, IpNet::V6(_)) => return Ok(Gateway::NotNeeded),
+            _ if node::is_uninitialized(node) => return Ok(Gateway::Unknown(None)),
+            Ok(Some(ProviderId::Cloud(id))) => {
+                servers.counted(&metrics::SERVER_CACHE, "routes", servers.get(id, None)).await?
+            }
+            Ok(None) => servers.named(cloud::name(node), self.0.arrival(node)).await?,
+        };
+        let Some(server) = server else { return Ok(Gateway::Unknown(None)) };
+        Ok(match server.ip_in(self.network_id().await?).map(IpAddr::V4) {
+            Some(ip) if nodes::internal_ips(node).any(|internal| internal == ip) => Gateway::Via(ip),
+            Some(ip) => Gateway::Unknown(Some(format!(
+                "the server's address in the network, {ip}, is not an InternalIP of the Node"
+            ))),
+            None => Gateway::Unknown(Some(format!("server {} is not attached to HCLOUD_NETWORK", server.id))),
+        })
+    }
+
+    async fn add(&self, route: &Route) -> Result<(), Problem> {
+        metrics::operation("hcloud/CreateRoute");
+        self.change("add_route", route).await
+    }
+
+    async fn delete(&self, route: &Route) -> Result<(), Problem> {
+        metrics::operation("hcloud/DeleteRoute");
+        self.change("delete_route", route).await
+    }
+}
