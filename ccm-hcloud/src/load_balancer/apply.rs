@@ -26,7 +26,19 @@ impl Balancers {
             Change::On(id, edit) => {
                 let result = self.edit(*id, edit).await;
                 self.cloud.load_balancers.doubt(*id);
-                result.map_err(|error| blame(edit, error))
+                let result = result.map_err(|error| blame(edit, error));
+                match (edit, &result) {
+                    (Edit::AddTarget(backend), Err(Problem::Fix(_))) => {
+                        self.refused_targets
+                            .lock()
+                            .entry(*id)
+                            .or_default()
+                            .insert((backend.target, backend.private));
+                    }
+                    (Edit::Delete, Ok(())) => drop(self.refused_targets.lock().remove(id)),
+                    _ => {}
+                }
+                result
             }
             Change::Certificate(change) => Ok(self.change_certificate(change).await?),
         }

@@ -12,7 +12,11 @@ mod step;
 #[cfg(test)]
 mod tests;
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeSet, HashMap},
+    sync::Arc,
+    time::Duration,
+};
 
 use ccm_core::{
     Plan, Problem, Read,
@@ -27,13 +31,15 @@ use parse::Wanted;
 use step::Change;
 use tokio::time::Instant;
 
-use crate::{cloud::Cloud, metrics, robot::Robot};
+use crate::{client::Target, cloud::Cloud, metrics, robot::Robot};
 
 pub(crate) struct Balancers {
     cloud: Arc<Cloud>,
     robot: Option<Arc<Robot>>,
     allow_foreign_adoption: bool,
     health: health::Gauges,
+    /// The targets that each load balancer has refused, and whether as private ones.
+    refused_targets: Mutex<HashMap<u64, BTreeSet<(Target, bool)>>>,
     /// Since when each certificate has been known to have failed.
     failed_certificates: Mutex<HashMap<u64, Instant>>,
 }
@@ -45,6 +51,7 @@ impl Balancers {
             robot,
             allow_foreign_adoption,
             health: Default::default(),
+            refused_targets: Mutex::default(),
             failed_certificates: Mutex::default(),
         }
     }

@@ -265,6 +265,16 @@ impl Balancers {
                 ),
             }
         }
+        // A target that was refused must not keep taking the last free place from one that would not be.
+        if let Some(refused) = self.refused_targets.lock().get_mut(&current.map_or(0, |current| current.id)) {
+            let is_wanted = |(target, private): &(Target, bool)| {
+                backends.wanted.iter().any(|backend| (backend.target, backend.private) == (*target, *private))
+            };
+            refused.retain(|entry| is_wanted(entry) && !in_place.contains(&entry.0));
+            for (target, _) in refused.iter() {
+                backends.doubts.entry(*target).or_insert("the cloud has refused it");
+            }
+        }
         Ok(backends)
     }
 

@@ -1,1 +1,345 @@
+//! Parse and plan together: a Service and a load balancer in, readable steps out.
 
+use std::sync::Arc;
+
+use ccm_core::{Mistakes, Plan, Problem, Step, Subject, service::Report};
+use k8s_openapi::{
+    api::core::v1::{Node, Service},
+    jiff::Timestamp,
+};
+use proptest::prelude::*;
+use serde_json::{Value, from_value, json};
+
+use super::{
+    Actual, Change, Identity,
+    annotations::PREFIX,
+    observe::{Backend, Backends, Held},
+    parse::parse,
+    plan::plan,
+    step::Edit,
+};
+use crate::{
+    client::{LoadBalancer, Target},
+    config::Config,
+    project::Standing,
+    provider_id::ProviderId,
+};
+
+/// A Service on port 80 with two Nodes, and the load balancer that the Go controller made for it.
+struct Scene {
+    service: Value,
+    servers: Vec<u64>,
+    found: Value,
+    standing: Standing,
+    doubted: Vec<u64>,
+}
+
+fn listener(port: u16) -> Value {
+    let check =
+        json!({ "protocol": "tcp", "port": 30000 + port, "interval": 15, "timeout": 10, "retries": 3 });
+    json!({ "protocol": "tcp", "listen_port": port, "destination_port": 30000 + port, "proxyprotocol": false, "health_check": check })
+}
+
+fn small_type() -> Value {
+    json!({ "id": 1, "name": "lb11", "max_services": 2, "max_targets": 3 })
+}
+
+fn location() -> Value {
+    json!({ "id": 1, "name": "fsn1", "network_zone": "eu-central" })
+}
+
+impl Scene {
+    fn new() -> Self {
+        let found = json!({
+            "id": 9, "name": "au1", "labels": { "hcloud-ccm/service-uid": "u1" }, "location": location(),
+            "load_balancer_type": small_type(), "algorithm": { "type": "round_robin" }, "protection": { "delete": false },
+            "public_net": { "enabled": true, "ipv4": { "ip": "192.0.2.1" }, "ipv6": { "ip": "2001:db8::1" } },
+            "private_net": [{ "network": 5, "ip": "10.0.0.9" }],
+        });
+        let service =
+            json!({ "metadata": { "name": "web", "namespace": "default", "uid": "u1", "annotations": {} } });
+        let scene =
+            Self { service, servers: vec![1, 2], found, standing: Standing::Confirmed, doubted: Vec::new() };
+        scene.ports(&[80]).listeners(&[80]).targets(&[1, 2])
+    }
+
+    fn annotate(mut self, name: &str, value: &str) -> Self {
+        self.service["metadata"]["annotations"][format!("{PREFIX}{name}")] = json!(value);
+        self
+    }
+
+    fn record(mut self, mut record: Value) -> Self {
+        (record["version"], record["uid"]) = (json!(1), json!("u1"));
+        self.service["metadata"]["annotations"]["ccm.internal/managed"] = json!(record.to_string());
+        self
+    }
+
+    fn ports(mut self, ports: &[u16]) -> Self {
+        self.service["spec"]["ports"] =
+            ports.iter().map(|port| json!({ "port": port, "nodePort": 30000 + port })).collect();
+        self
+    }
+
+    fn local(mut self) -> Self {
+        self.service["spec"]["externalTrafficPolicy"] = json!("Local");
+        self.service["spec"]["healthCheckNodePort"] = json!(32000);
+        self
+    }
+
+    fn nodes(self, servers: &[u64]) -> Self {
+        Self { servers: servers.to_vec(), ..self }
+    }
+
+    fn listeners(self, ports: &[u16]) -> Self {
+        self.with("/services", ports.iter().copied().map(listener).collect())
+    }
+
+    fn targets(self, servers: &[u64]) -> Self {
+        self.with(
+            "/targets",
+            servers.iter().map(|id| json!({ "type": "server", "server": { "id": id } })).collect(),
+        )
+    }
+
+    fn with(mut self, pointer: &str, value: Value) -> Self {
+        let (parent, key) = pointer.rsplit_once('/').unwrap();
+        self.found.pointer_mut(parent).unwrap()[key] = value;
+        self
+    }
+
+    fn planned(&self, serve: bool) -> Result<Plan<Change, Report>, Problem> {
+        let variable =
+            |name: &str| ["HCLOUD_TOKEN", "HCLOUD_NETWORK"].contains(&name).then(|| "5".to_owned());
+        let config = Config::read(&variable, &mut Mistakes::default()).unwrap();
+        let service: Service = from_value(self.service.clone()).unwrap();
+        let node = |id| json!({ "metadata": { "name": format!("n{id}") }, "spec": { "providerID": format!("hcloud://{id}") } });
+        let nodes: Vec<Arc<Node>> =
+            self.servers.iter().map(|id| Arc::new(from_value(node(id)).unwrap())).collect();
+        let (id, want) =
+            (Identity::of(&service, true), serve.then(|| parse(&service, &nodes, &config)).transpose()?);
+
+        let backends = want.iter().flat_map(|want| {
+            want.backends.iter().map(|(id, node)| {
+                let ProviderId::Cloud(id) = id else { unreachable!() };
+                Backend {
+                    target: Target::Server(*id),
+                    private: want.private_targets,
+                    node: Subject::of(&**node),
+                }
+            })
+        });
+        let doubts = self.doubted.iter().map(|id| (Target::Server(*id), "it is out of reach")).collect();
+        let found = from_value::<Option<LoadBalancer>>(self.found.clone()).unwrap().map(Arc::new);
+        let network =
+            json!({ "id": 5, "name": "net", "subnets": [{ "ip_range": "10.0.0.0/24" }], "routes": [] });
+        let actual = Actual {
+            now: Timestamp::UNIX_EPOCH,
+            mark: "here".into(),
+            standing: self.standing,
+            allow_foreign_adoption: false,
+            ours: found.clone().filter(|found| id.owns(&found.labels)),
+            namesake: found.filter(|found| !id.owns(&found.labels)).map(|item| Held { item, holder: None }),
+            locations: vec![from_value(location()).unwrap()],
+            types: vec![Arc::new(from_value(small_type()).unwrap())],
+            network: Some(Arc::new(from_value(network).unwrap())),
+            private_ipv4_holder: None,
+            backends: Backends { wanted: backends.collect(), doubts, ..Default::default() },
+            certificates: Default::default(),
+        };
+        plan(&id, want.as_ref(), &actual)
+    }
+
+    fn lines(&self, serve: bool) -> Vec<String> {
+        let steps = self.planned(serve).unwrap().steps;
+        steps.iter().map(|step| step.to_string().replace("load balancer 9", "it")).collect()
+    }
+
+    #[track_caller]
+    fn gives(&self, expected: &[&str]) {
+        assert_eq!(self.lines(true), expected);
+    }
+
+    #[track_caller]
+    fn deletion_gives(&self, expected: &[&str]) {
+        assert_eq!(self.lines(false), expected);
+    }
+
+    fn problem(&self) -> String {
+        let problem = self.planned(true).unwrap_err();
+        format!("{}: {}", problem.notice().reason, problem.to_string().replace(PREFIX, ""))
+    }
+}
+
+#[test]
+fn a_new_load_balancer_is_one_step() {
+    let scene =
+        Scene { found: Value::Null, ..Scene::new() }.ports(&[80, 443]).annotate("location", " FSN1\n");
+    scene.gives(&[
+        "create load balancer \"au1\" (lb11 in fsn1) with TCP 80 to 30080, TCP 443 to 30443, 2 targets",
+    ]);
+    assert!(scene.planned(true).unwrap().confirm);
+    assert_eq!(
+        scene.annotate("location", "fns1").problem(),
+        "InvalidAnnotation: location is \"fns1\": must be one of fsn1"
+    );
+}
+
+#[test]
+fn in_a_doubtful_project_nothing_is_created_or_released() {
+    let scene = Scene { found: Value::Null, standing: Standing::Doubtful, ..Scene::new() };
+    for serve in [true, false] {
+        assert_eq!(scene.planned(serve).unwrap_err().notice().reason, "ProjectUnconfirmed");
+    }
+}
+
+#[test]
+fn taking_over_changes_nothing() {
+    Scene::new().gives(&[]);
+    Scene::new().local().gives(&[]);
+    let by_hand = Scene::new().with("/algorithm/type", json!("least_connections"));
+    by_hand
+        .with("/services/0/proxyprotocol", json!(true))
+        .with("/services/0/health_check/retries", json!(1))
+        .gives(&[]);
+}
+
+#[test]
+fn the_local_check_comes_with_an_edit_or_by_request() {
+    let update = ["update the health check of listener 80 of it"];
+    Scene::new().local().record(json!({ "ports": [80], "localCheck": true })).gives(&update);
+    Scene::new().local().annotate("health-check-local-traffic", "true").gives(&update);
+}
+
+#[test]
+fn a_removed_annotation_brings_back_the_default() {
+    let scene = Scene::new().with("/services/0/proxyprotocol", json!(true));
+    let scene = scene.record(json!({ "ports": [80], "settings": ["uses-proxyprotocol"] }));
+    scene.gives(&["change listener TCP 80 to 30080 with PROXY of it into TCP 80 to 30080"]);
+}
+
+#[test]
+fn a_port_suffix_wins_for_its_port() {
+    let scene = Scene::new().ports(&[22, 80]).listeners(&[22, 80]).annotate("uses-proxyprotocol", "True");
+    scene
+        .annotate("uses-proxyprotocol.22", "false")
+        .gives(&["change listener TCP 80 to 30080 of it into TCP 80 to 30080 with PROXY"]);
+}
+
+#[test]
+fn listeners_are_added_before_others_go_unless_at_the_limit() {
+    let moved = Scene::new().ports(&[443]).record(json!({ "ports": [80] }));
+    moved.gives(&["add listener TCP 443 to 30443 to it", "delete listener 80 of it"]);
+    let full = Scene::new().ports(&[22, 443]).listeners(&[22, 80]).record(json!({ "ports": [22, 80] }));
+    full.gives(&["delete listener 80 of it", "add listener TCP 443 to 30443 to it"]);
+}
+
+#[test]
+fn beside_a_foreign_listener_only_what_is_on_record_goes() {
+    let shared = || Scene::new().listeners(&[80, 6443]).targets(&[1, 2, 7]);
+    shared().gives(&[]);
+    shared().deletion_gives(&["delete listener 80 of it", "release it, which stays"]);
+    let recorded = shared().record(json!({ "ports": [80], "targets": [1, 2] })).nodes(&[1]);
+    recorded.gives(&["remove target server 2 from it"]);
+}
+
+#[test]
+fn a_protected_load_balancer_stays_and_loses_only_our_mark() {
+    Scene::new().deletion_gives(&["delete it"]);
+    let protected = Scene::new().with("/protection/delete", json!(true));
+    protected.deletion_gives(&[]);
+    let marked =
+        protected.with("/labels", json!({ "hcloud-ccm/service-uid": "u1", "ccm.internal/cluster": "here" }));
+    let steps = marked.planned(false).unwrap().steps;
+    let [Change::On(9, Edit::Relabel { labels, .. })] = &steps[..] else { panic!("{steps:?}") };
+    assert_eq!(labels.keys().collect::<Vec<_>>(), ["hcloud-ccm/service-uid"]);
+}
+
+#[test]
+fn only_an_unclaimed_load_balancer_is_adopted() {
+    let labelled = |labels| Scene::new().annotate("name", "au1").with("/labels", labels);
+    labelled(json!({ "hcloud-ccm/service-uid": "gone" })).gives(&["adopt it (\"au1\")"]);
+    for labels in [json!({ "ccm.internal/cluster": "elsewhere" }), json!({ "caph-cluster-prod": "owned" })] {
+        assert!(labelled(labels).problem().starts_with("ForeignLoadBalancer"));
+    }
+}
+
+#[test]
+fn the_private_address_is_not_given_up_for_one_that_cannot_be_had() {
+    Scene::new()
+        .annotate("private-ipv4", "10.0.0.7")
+        .gives(&["detach it from network 5", "attach it to network 5 as 10.0.0.7"]);
+    assert!(
+        Scene::new()
+            .annotate("private-ipv4", "10.9.0.7")
+            .problem()
+            .ends_with("subnets of network \"net\": 10.0.0.0/24")
+    );
+}
+
+#[test]
+fn targets_turn_private_one_at_a_time_and_only_if_they_can() {
+    let scene = Scene { doubted: vec![2], ..Scene::new() }.annotate("use-private-ip", "true");
+    scene.gives(&["remove target server 1 from it", "add server 1 (Node n1) to it as a private target"]);
+}
+
+#[test]
+fn all_bad_annotations_are_named_with_what_is_allowed() {
+    let scene = Scene::new().annotate("health-check-retries.80", "9").annotate("protocol", "udp");
+    let expected = "InvalidAnnotation: health-check-retries.80 is \"9\": must be a number from 1 to 5; \
+                    protocol is \"udp\": must be tcp, http or https";
+    assert_eq!(scene.problem(), expected);
+    scene.deletion_gives(&["delete it"]);
+}
+
+#[test]
+fn a_misspelt_annotation_gets_the_nearest_name() {
+    let notices = Scene::new().annotate("use-proxy-protocol", "true").planned(true).unwrap().notices;
+    let messages: Vec<_> = notices.iter().map(|notice| notice.message.replace(PREFIX, "")).collect();
+    assert_eq!(messages, ["use-proxy-protocol is ignored: did you mean uses-proxyprotocol?"]);
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig {
+        rng_seed: proptest::test_runner::RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..ProptestConfig::default()
+    })]
+
+    /// Plays the rounds of a pass against a cloud that refuses some servers.
+    #[test]
+    fn targets_stay_within_the_limit_and_never_run_out(
+        mut present in proptest::collection::btree_set(1..7u64, 1..=3),
+        wanted in proptest::collection::btree_set(1..7u64, 0..6),
+        refused in proptest::collection::btree_set(1..7u64, 0..4),
+    ) {
+        let wanted: Vec<_> = wanted.into_iter().collect();
+        let mut doubted = Vec::new();
+        for _ in 0..4 {
+            let scene = Scene { doubted: doubted.clone(), ..Scene::new() }.nodes(&wanted);
+            let scene = scene.targets(&present.iter().copied().collect::<Vec<_>>());
+            let mut failed = Vec::new();
+            for step in scene.planned(true).unwrap().steps {
+                match &step {
+                    _ if failed.iter().any(|earlier| step.waits_for(earlier)) => {}
+                    Change::On(_, Edit::AddTarget(Backend { target: Target::Server(id), .. })) => {
+                        prop_assert!(present.len() < 3);
+                        if refused.contains(id) {
+                            doubted.push(*id);
+                            failed.push(step.clone());
+                        } else {
+                            present.insert(*id);
+                        }
+                    }
+                    Change::On(_, Edit::RemoveTarget { target: Target::Server(id), .. }) => {
+                        prop_assert!(!wanted.contains(id) && present.remove(id));
+                    }
+                    other => prop_assert!(false, "unexpected: {other}"),
+                }
+                prop_assert!(!present.is_empty());
+            }
+        }
+        // A refused server holds up no other.
+        let possible = wanted.iter().filter(|id| present.contains(id) || !refused.contains(id)).count();
+        prop_assert_eq!(present.iter().filter(|id| wanted.contains(id)).count(), possible.min(3));
+    }
+}

@@ -64,6 +64,9 @@ impl Draft<'_> {
         let mut add = |backend: &Backend, leaving: &mut VecDeque<Target>, edits: &mut Vec<Edit>| {
             if room > 0 {
                 room -= 1;
+            } else if !in_place && !edits.is_empty() && !leaving.is_empty() {
+                // Whether room can be made depends on the additions so far, so this one waits for the next round.
+                return;
             } else if let Some(target) = leaving.pop_front() {
                 edits.push(remove(target));
             } else {
