@@ -52,7 +52,8 @@ impl Provider for MicroShift {
 
     fn profile(&self) -> Profile {
         let mut profile = Profile::new(Self::NAME);
-        profile.kubeconfig = Some(KUBECONFIG.into());
+        // In a pod, the default is its service account.
+        profile.kubeconfig = std::env::var_os("KUBERNETES_SERVICE_HOST").is_none().then(|| KUBECONFIG.into());
         profile.bind_address = Some(Ipv4Addr::LOCALHOST.into());
         profile.metrics_port = Some(8236);
         profile.leader_elect = false;

@@ -75,10 +75,11 @@ pub(super) fn plan(remarks: &Remarks, observed: &Observed) -> Plan<Infallible, R
             let conflict = Notice::new(PORT_CONFLICT, message);
             plan.notices.push(conflict.clone());
             plan.report.conditions.push((PORTS_ERROR, conflict.clone()));
-            plan.recheck = holders().any(|holder| *holder == Holder::Process).then_some(PROCESS_RECHECK);
+            let refused = matches!(decision.standing, Standing::Refused(_));
+            let is_process = |holder: &Holder| *holder == Holder::Process;
+            plan.recheck = (refused && holders().any(is_process)).then_some(PROCESS_RECHECK);
             // Against a process, a published Service wins: it is the process whose traffic is diverted.
-            let serves = matches!(decision.standing, Standing::Contested(_))
-                && holders().all(|holder| *holder == Holder::Process);
+            let serves = !refused && holders().all(is_process);
             (!serves).then_some(conflict)
         }
     };

@@ -1,0 +1,31 @@
+//! `ccm-microshift`, in a network namespace of each test's own.
+
+mod addresses;
+mod alongside;
+mod host_service;
+mod ovn;
+mod ports;
+mod router;
+
+use ccm_tests::harness::Suite;
+
+/// For the tests that count passes in which nothing is written.
+const RESYNC: &str = "--resync-period=500ms";
+
+pub(crate) fn suite() -> Suite {
+    [
+        addresses::suite(),
+        alongside::suite(),
+        host_service::suite(),
+        ovn::suite(),
+        ports::suite(),
+        router::suite(),
+    ]
+    .into_iter()
+    .flatten()
+    .collect()
+}
+
+fn held(port: u16, holder: &str) -> String {
+    format!("port {port}/TCP on {} is held by {holder}", ccm_tests::microshift::NODE_IP)
+}
