@@ -16,7 +16,7 @@ use std::{
 };
 
 use ccm_core::{
-    Cause, Notice, Plan, Problem, Read, Runtime,
+    Cause, Event, Notice, Plan, Problem, Read, Runtime,
     service::{Cluster, LoadBalancers, Report},
 };
 use k8s_openapi::api::core::v1::{Node, Service};
@@ -200,6 +200,14 @@ impl LoadBalancers for HostPorts {
 
     async fn apply(&self, step: &Infallible) -> Result<(), Problem> {
         match *step {}
+    }
+
+    fn address_event(&self, old: &[&str], new: &[&str]) -> Option<Event> {
+        let message = match new {
+            [] => format!("withdrew {}", old.join(", ")),
+            _ => format!("published {}", new.join(", ")),
+        };
+        Some(Event::Normal(Notice::new("AddressesChanged", message)))
     }
 
     fn forget(&self, id: &Id) {

@@ -34,7 +34,9 @@ async fn a_service_gets_the_node_ip_and_no_finalizer_and_is_then_left_alone(sand
     assert_eq!(json!(web.status)["loadBalancer"], json!({"ingress": [{"ip": NODE_IP, "ipMode": "VIP"}]}));
     assert_eq!(web.finalizers(), [""; 0]);
     world.ensure_quiet(&daemon).await?;
-    assert!(world.account.writes()?.iter().all(|write| write.name == "web"));
+    let events = world.cluster.service_events("web").await?;
+    assert_eq!(Vec::from_iter(events.iter().flat_map(|it| &it.message)), ["published 192.0.2.10"]);
+    assert!(world.account.writes()?.iter().all(|write| write.name == "web" || write.resource == "events"));
     Ok(())
 }
 
