@@ -52,7 +52,8 @@ fn test(release: bool, args: &[String]) -> Result<()> {
     let mut command = cargo("test --workspace --locked --no-fail-fast");
     if !cfg!(target_os = "linux") {
         eprintln!("The black-box tests are left out. They need {LINUX_ONLY}.");
-        command.arg("--exclude=ccm-tests");
+        eprintln!("So is ccm-microshift, which needs Linux's netlink.");
+        command.args(["--exclude=ccm-tests", "--exclude=ccm-microshift"]);
     }
     run(command.envs(release.then_some(("CCM_TEST_RELEASE", "1"))).arg("--").args(args))
 }
