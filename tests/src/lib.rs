@@ -3,3 +3,4 @@
 pub mod harness;
 pub mod hcloud;
 pub mod microshift;
+pub mod servicelb;

@@ -2,7 +2,8 @@
 
 mod harness;
 mod microshift;
+mod servicelb;
 
 fn main() -> std::process::ExitCode {
-    ccm_tests::harness::run_suites([harness::suite(), microshift::suite()])
+    ccm_tests::harness::run_suites([harness::suite(), microshift::suite(), servicelb::suite()])
 }

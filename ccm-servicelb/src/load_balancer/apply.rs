@@ -1,0 +1,42 @@
+//! Sending a step to the API server.
+
+use std::time::Duration;
+
+use ccm_core::{Notice, Problem};
+use kube::{
+    ResourceExt,
+    api::{DeleteParams, PostParams, Preconditions},
+};
+
+use super::{observe::Inventory, step::Change, template};
+
+pub(super) async fn apply(inventory: &Inventory, change: &Change) -> Result<(), Problem> {
+    let (api, store) = (inventory.api(), &inventory.daemon_sets);
+    match change {
+        Change::Create(wanted) => {
+            let created = api.create(&PostParams::default(), wanted).await.map_err(|error| match &error {
+                kube::Error::Api(status) if status.code == 404 => {
+                    let notice = Notice::new("Reconciling", "the DaemonSets' namespace does not exist yet");
+                    Problem::Wait(Duration::from_secs(1), notice)
+                }
+                _ => error.into(),
+            })?;
+            store.wrote(created);
+        }
+        Change::Update { wanted, .. } => {
+            // The cached copy is trimmed, so the change is laid over a whole one.
+            let name = wanted.name_any();
+            let replace = async {
+                let live = api.get(&name).await?;
+                api.replace(&name, &PostParams::default(), &template::imposed(&live, wanted)).await
+            };
+            store.settle(wanted, replace.await).await?;
+        }
+        Change::Delete { name, uid, .. } => {
+            let preconditions = Preconditions { uid: uid.clone(), resource_version: None };
+            api.delete_opt(name, &DeleteParams::background().preconditions(preconditions)).await?;
+            inventory.reload(name).await?;
+        }
+    }
+    Ok(())
+}

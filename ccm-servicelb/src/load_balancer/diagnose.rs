@@ -1,0 +1,110 @@
+//! Why a Service has fewer addresses than its owner expects, and what to change.
+
+use std::collections::BTreeSet;
+
+use ccm_core::Notice;
+use kube::ResourceExt;
+
+use super::{
+    observe::{self, Actual},
+    parse::Wanted,
+    pods::State,
+    status,
+};
+use crate::{
+    config::Config,
+    names::{IPV4_FORWARDING, IPV6_FORWARDING},
+};
+
+/// What keeps pods out until somebody acts.
+pub(super) fn obstacles(config: &Config, actual: &Actual) -> Vec<Notice> {
+    let nodes = |state: State| {
+        let pods = actual.pods.iter().filter(|pod| pod.state == state);
+        let names: BTreeSet<_> = pods.map(|pod| pod.node.name_any()).collect();
+        (!names.is_empty()).then(|| some_of(names))
+    };
+    let namespace = &config.namespace;
+    let obstacles = [
+        actual.failed_create.as_deref().map(|message| failed_create(namespace, message)),
+        nodes(State::SysctlForbidden).map(|nodes| {
+            let message = format!(
+                "the kubelet refuses the pods on {nodes}: give it \
+                 --allowed-unsafe-sysctls={IPV4_FORWARDING},{IPV6_FORWARDING}"
+            );
+            Notice::new("SysctlForbidden", message)
+        }),
+        nodes(State::PortTaken).map(|nodes| port_taken(config, actual, &nodes)),
+        nodes(State::NoImage).map(|nodes| {
+            let message = format!("the klipper-lb image cannot be pulled on {nodes}: check --svclb-image");
+            Notice::new("ImageUnavailable", message)
+        }),
+        nodes(State::Crashing).map(|nodes| {
+            let message =
+                format!("klipper-lb keeps failing on {nodes}: see the logs of its pods in {namespace}");
+            Notice::new("PodsCrashing", message)
+        }),
+    ];
+    obstacles.into_iter().flatten().collect()
+}
+
+/// Why there is no address although nothing is in the pods' way.
+pub(super) fn idle(config: &Config, want: &Wanted, actual: &Actual) -> Notice {
+    let selects_none = actual.daemon_set.as_ref().is_some_and(|daemon_set| {
+        daemon_set.status.as_ref().is_some_and(|status| {
+            status.desired_number_scheduled == 0
+                && status.observed_generation == daemon_set.metadata.generation
+        })
+    });
+    if !status::serving(want, actual).is_empty() {
+        Notice::new("NoNodeAddress", "no Node with a ready pod has an address of the Service's IP families")
+    } else if actual.pods.iter().any(|pod| pod.state == State::Ready) {
+        let message =
+            "externalTrafficPolicy is Local, and no Node with a klipper-lb pod has a ready endpoint";
+        Notice::new("NoLocalEndpoints", message)
+    } else if selects_none {
+        let [opt_in, pool, tolerations] =
+            ["enablelb", "lbpool", "tolerations"].map(|name| config.program.key(name));
+        let message = format!(
+            "no Node may run the pods: check the labels {opt_in} and {pool}, and taints against {tolerations}"
+        );
+        Notice::new("NoNodeSelected", message)
+    } else {
+        Notice::new("PodsNotReady", "no klipper-lb pod is ready yet")
+    }
+}
+
+fn failed_create(namespace: &str, message: &str) -> Notice {
+    // What goes before has a pod's random name in it.
+    let cause = message.split_once("is forbidden: ").map_or(message, |(_, cause)| cause);
+    if !cause.contains("violates PodSecurity") {
+        return Notice::new("PodsRefused", format!("the pods cannot be created in {namespace}: {cause}"));
+    }
+    let message = format!(
+        "Pod Security keeps the pods out of {namespace}, since they need host ports and NET_ADMIN: label it \
+         pod-security.kubernetes.io/enforce=privileged, or choose a new --svclb-namespace"
+    );
+    Notice::new("PodSecurityForbidden", message)
+}
+
+fn port_taken(config: &Config, actual: &Actual, nodes: &str) -> Notice {
+    let holders = actual.pods.iter().flat_map(|pod| &pod.holders);
+    let held: BTreeSet<_> = holders.map(|(port, service)| format!("{port} by Service {service}")).collect();
+    let which = if held.is_empty() {
+        let ports = actual.daemon_set.as_deref().map(observe::host_ports).unwrap_or_default();
+        format!("{} by a pod that is no load balancer", ports.join(" or "))
+    } else {
+        some_of(held)
+    };
+    let pool = config.program.key("lbpool");
+    let message = format!(
+        "a host port is taken on {nodes}: {which}. Use another port, or other Nodes with the label {pool}"
+    );
+    Notice::new("HostPortTaken", message)
+}
+
+/// The first few, since the advice that follows must survive the cut to an Event's length.
+fn some_of(items: BTreeSet<String>) -> String {
+    const SHOWN: usize = 3;
+    let more = (items.len() > SHOWN).then(|| format!(" and {} more", items.len() - SHOWN));
+    items.into_iter().take(SHOWN).collect::<Vec<_>>().join(", ") + &more.unwrap_or_default()
+}

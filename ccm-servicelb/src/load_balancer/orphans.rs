@@ -1,0 +1,90 @@
+//! DaemonSets that have outlived their Service, and still hold its host ports.
+
+use std::sync::Arc;
+
+use ccm_core::{Cause, Plan, Problem, Read, Reconciler, Runtime, Schedule, Subject, Trigger};
+use k8s_openapi::api::{apps::v1::DaemonSet, core::v1::Service};
+use kube::ResourceExt;
+
+use super::{
+    apply,
+    observe::{self, Inventory},
+    parse::Id,
+    step::Change,
+};
+use crate::names;
+
+struct Orphans(Arc<Inventory>);
+
+pub(super) fn register(runtime: &mut Runtime, inventory: &Arc<Inventory>) {
+    let trigger = Trigger::default();
+    let waker = trigger.clone();
+    // The service controller sees to a Service that goes while we watch.
+    inventory.daemon_sets.on_change(move |old, new| {
+        if let (Some(daemon_set), None) | (None, Some(daemon_set)) = (old, new) {
+            waker.wake(Subject::of(&**daemon_set), Cause::Edit);
+        }
+    });
+    let schedule = Schedule { concurrency: 4, resync: runtime.settings().resync_period };
+    runtime.controller("svclb-orphans", Orphans(inventory.clone()), trigger, schedule);
+}
+
+impl Orphans {
+    fn cached(&self, key: &Subject) -> Option<Arc<DaemonSet>> {
+        let found = self.0.daemon_sets.get(Some(&self.0.config.namespace), key.name());
+        found.filter(|daemon_set| Subject::of(&**daemon_set) == *key)
+    }
+
+    /// A load balancer of another class may be another instance's, and a finalizer means that cleanup is coming.
+    fn claims(&self, service: &Service, daemon_set: &str) -> bool {
+        let is_load_balancer =
+            service.spec.as_ref().is_some_and(|spec| spec.type_.as_deref() == Some("LoadBalancer"));
+        Id::of(service).daemon_set == daemon_set && (is_load_balancer || self.0.cluster.was_served(service))
+    }
+}
+
+impl Reconciler for Orphans {
+    type Key = Subject;
+    /// The DaemonSet, if it is an orphan.
+    type Actual = Option<Arc<DaemonSet>>;
+    type Step = Change;
+    type Report = ();
+
+    fn keys(&self) -> Vec<Subject> {
+        self.0.daemon_sets.all().iter().map(|daemon_set| Subject::of(&**daemon_set)).collect()
+    }
+
+    fn knows(&self, key: &Subject) -> bool {
+        self.cached(key).is_some()
+    }
+
+    fn subject(&self, key: &Subject) -> Option<Subject> {
+        Some(key.clone())
+    }
+
+    async fn observe(&self, key: &Subject, read: Read) -> Result<Self::Actual, Problem> {
+        let Some(daemon_set) = self.cached(key).filter(|live| live.metadata.deletion_timestamp.is_none())
+        else {
+            return Ok(None);
+        };
+        let owner = observe::owner(self.0.config.program, &daemon_set.metadata);
+        let Some((namespace, name)) = owner.filter(|(_, name)| names::is_daemon_set_of(key.name(), name))
+        else {
+            return Ok(None);
+        };
+        let service = match read {
+            Read::Cached => self.0.cluster.services().get(Some(namespace), name),
+            Read::Fresh => self.0.cluster.services().reload(Some(namespace), name).await?,
+        };
+        let claimed = service.is_some_and(|service| self.claims(&service, &daemon_set.name_any()));
+        Ok((!claimed).then_some(daemon_set))
+    }
+
+    fn plan(&self, orphan: &Self::Actual, _: Cause) -> Result<Plan<Change>, Problem> {
+        Ok(Plan { confirm: true, ..Plan::of(orphan.as_deref().map(Change::delete).into_iter().collect()) })
+    }
+
+    async fn apply(&self, _: &mut Self::Actual, change: &Change) -> Result<(), Problem> {
+        apply::apply(&self.0, change).await
+    }
+}

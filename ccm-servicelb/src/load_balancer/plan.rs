@@ -1,0 +1,170 @@
+//! From a Service and its DaemonSet to the write between them, if any.
+
+use std::time::Duration;
+
+use ccm_core::{
+    Notice, Plan, Problem,
+    service::{Record, Report},
+};
+use k8s_openapi::api::{
+    apps::v1::DaemonSet,
+    core::v1::{Container, PodSpec},
+};
+use kube::ResourceExt;
+
+use super::{
+    DEGRADED,
+    adoption::{self, Memo},
+    diagnose,
+    observe::Actual,
+    parse::{ANY_IPV4, Forwarder, Id, Wanted},
+    status,
+    step::Change,
+    template::{self, Image},
+};
+use crate::config::Config;
+
+type ServicePlan = Plan<Change, Report>;
+
+pub(super) fn plan(
+    config: &Config,
+    id: &Id,
+    want: Option<&Wanted>,
+    actual: &Actual,
+) -> Result<ServicePlan, Problem> {
+    let live = actual.daemon_set.as_deref();
+    if let Some(notice) = live.and_then(|live| misplaced(config, live)) {
+        // A second DaemonSet would wait for the first one's ports, and the addresses would be withdrawn.
+        return match want {
+            Some(_) => Err(Problem::Fix(notice)),
+            None => {
+                Ok(Plan { notices: vec![Notice { reason: "LoadBalancerKept", ..notice }], ..Plan::default() })
+            }
+        };
+    }
+    let terminating = live.is_some_and(|live| live.metadata.deletion_timestamp.is_some());
+    let Some(want) = want else {
+        return Ok(Plan::of(live.filter(|_| !terminating).map(Change::delete).into_iter().collect()));
+    };
+
+    let mut plan = match (&want.pods, live) {
+        (Err(problem), None) => return Err(problem.clone()),
+        (Err(problem), Some(_)) => Plan { blocked: Some(problem.clone()), ..Plan::default() },
+        (Ok(_), Some(_)) if terminating => {
+            let notice =
+                Notice::new("Reconciling", "the DaemonSet is being deleted, and will then be made again");
+            Plan { blocked: Some(Problem::Wait(Duration::from_secs(30), notice)), ..Plan::default() }
+        }
+        (Ok(forwarder), _) => converge(config, id, forwarder, want.memo.as_ref(), live),
+    };
+    plan.notices.extend(want.notices.iter().cloned());
+
+    let ingress = status::ingress(config, want, actual);
+    let obstacles = diagnose::obstacles(config, actual);
+    if ingress.is_empty() {
+        plan.report.unready =
+            Some(obstacles.first().cloned().unwrap_or_else(|| diagnose::idle(config, want, actual)));
+    }
+    plan.report.ingress = Some(ingress);
+    plan.report.conditions.extend(obstacles.first().map(|notice| (DEGRADED, notice.clone())));
+    plan.notices.extend(obstacles);
+    // No watch tells of the Event that says why pods are missing.
+    if actual.lacks_pods() {
+        plan.recheck = Some(Duration::from_secs(if actual.failed_create.is_some() { 60 } else { 3 }));
+    }
+    Ok(plan)
+}
+
+/// Whether the DaemonSet shows that we were started with the wrong flags.
+fn misplaced(config: &Config, live: &DaemonSet) -> Option<Notice> {
+    let (name, namespace, other) = (live.name_any(), live.namespace()?, config.program.other());
+    let advice = if namespace != config.namespace {
+        format!(
+            "is in the namespace {namespace}, not {}: pass --svclb-namespace={namespace}",
+            config.namespace
+        )
+    } else if live.labels().contains_key(&other.key("svcname")) {
+        format!("was made for {other}, not {}: pass --program={other}", config.program)
+    } else {
+        return None;
+    };
+    Some(Notice::new("ForeignLoadBalancer", format!("DaemonSet {name} {advice}, or delete it")))
+}
+
+fn converge(
+    config: &Config,
+    id: &Id,
+    forwarder: &Forwarder,
+    memo: Option<&Memo>,
+    live: Option<&DaemonSet>,
+) -> ServicePlan {
+    let live_pods = live.and_then(template::pod_spec_of);
+    let image = Image(config.image(live_pods.and_then(common_image)));
+    let mut wanted = template::daemon_set(config, id, forwarder, image);
+    let memo = live_pods
+        .map(|live| adoption::judge(memo, config.program, forwarder, image, live))
+        .unwrap_or_default();
+
+    let mut plan = ServicePlan::default();
+    if let Some((live, spec)) = live_pods.zip(wanted.spec.as_mut()).filter(|_| memo.excused.is_some()) {
+        spec.template.spec = Some(template::ours(live));
+        if let Some(pool) = forwarder.pool.as_ref().filter(|_| adoption::ignores_pool(config.program, live)) {
+            let message = format!(
+                "the DaemonSet was taken over without the pool {pool}, and its pods are left where they are. \
+                 Its next change confines them to that pool; delete the DaemonSet to do so now"
+            );
+            plan.notices.push(Notice::new("PoolNotInForce", message));
+        }
+    }
+    if !image.filters_sources() && !forwarder.ranges.iter().any(|range| range == ANY_IPV4) {
+        let message = format!("{} ignores source ranges: pass a newer --svclb-image", image.0);
+        plan.notices.push(Notice::new("SourceRangesIgnored", message));
+    }
+    plan.report.record = Some(Record::new(&id.uid, &memo));
+    plan.confirm = live.is_none();
+    plan.steps.extend(match live {
+        None => Some(Change::Create(Box::new(wanted))),
+        Some(live) => {
+            let merged = template::imposed(live, &wanted);
+            let update =
+                || Change::Update { restarts_for: differences(live, &merged), wanted: Box::new(wanted) };
+            (merged != *live).then(update)
+        }
+    });
+    plan
+}
+
+/// Containers that disagree have been edited by hand, so none of their images is worth keeping.
+fn common_image(spec: &PodSpec) -> Option<&str> {
+    let mut images =
+        spec.containers.iter().filter(|one| one.name.starts_with("lb-")).map(|one| one.image.as_deref());
+    let first = images.next()??;
+    images.all(|image| image == Some(first)).then_some(first)
+}
+
+/// Names what differs between two pod templates.
+fn differences(live: &DaemonSet, merged: &DaemonSet) -> Vec<&'static str> {
+    let [old_template, new_template] = [live, merged].map(|set| set.spec.as_ref().map(|spec| &spec.template));
+    let (Some(old), Some(new)) = (template::pod_spec_of(live), template::pod_spec_of(merged)) else {
+        return Vec::new();
+    };
+    let in_container = |differs: fn(&Container, &Container) -> bool| {
+        old.containers
+            .iter()
+            .any(|old| new.containers.iter().any(|new| old.name == new.name && differs(old, new)))
+    };
+    let aspects = [
+        (
+            "ports",
+            !old.containers.iter().map(|one| &one.ports).eq(new.containers.iter().map(|one| &one.ports)),
+        ),
+        ("image", in_container(|old, new| old.image != new.image)),
+        ("sources or destinations", in_container(|old, new| old.env != new.env)),
+        ("placement", old.node_selector != new.node_selector || old.affinity != new.affinity),
+        ("tolerations", old.tolerations != new.tolerations),
+        ("priority class", old.priority_class_name != new.priority_class_name),
+        ("sysctls", old.security_context != new.security_context),
+    ];
+    let named: Vec<_> = aspects.into_iter().filter(|(_, differs)| *differs).map(|(name, _)| name).collect();
+    if named.is_empty() && old_template != new_template { vec!["pod template"] } else { named }
+}

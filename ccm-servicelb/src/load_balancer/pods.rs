@@ -1,0 +1,216 @@
+//! What has become of each klipper-lb pod.
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    time::{Duration, Instant},
+};
+
+use k8s_openapi::api::core::v1::{ContainerStatus, Pod, PodSpec, PodStatus};
+use kube::ResourceExt;
+
+use crate::names::APP;
+
+/// Longer than the DaemonSet controller ever waits before it replaces a failed pod.
+const REFUSAL_LIFETIME: Duration = Duration::from_secs(20 * 60);
+
+#[derive(Clone, Debug, PartialEq)]
+pub(super) enum State {
+    Ready,
+    /// Not yet let in by the kubelet.
+    Pending,
+    /// Let in, and not serving; or on its way out.
+    Unready,
+    PortTaken,
+    SysctlForbidden,
+    /// The image cannot be pulled.
+    NoImage,
+    Crashing,
+}
+
+/// The pods of each DaemonSet. They are told apart by the `app` label, which has the Service's UID in it.
+#[derive(Default)]
+pub(super) struct PodIndex {
+    /// By pod: its Node and its state.
+    pods: HashMap<String, BTreeMap<String, (String, State)>>,
+    /// By Node. A refused pod is deleted at once and its successor comes later and later, so the refusal has to
+    /// outlive it.
+    refusals: HashMap<String, BTreeMap<String, Instant>>,
+}
+
+impl PodIndex {
+    /// Says whether anything that we care about has changed.
+    pub(super) fn update(&mut self, old: Option<&Pod>, new: Option<&Pod>, now: Instant) -> bool {
+        let [before, after] = [old, new].map(|pod| {
+            let pod = pod?;
+            Some((pod.labels().get(APP)?.clone(), pod.name_any(), node(pod)?.to_owned(), state(pod)))
+        });
+        if before == after {
+            return false;
+        }
+        if let Some((daemon_set, name, ..)) = before
+            && let Some(pods) = self.pods.get_mut(&daemon_set)
+        {
+            pods.remove(&name);
+            if pods.is_empty() {
+                self.pods.remove(&daemon_set);
+            }
+        }
+        if let Some((daemon_set, name, node, state)) = after {
+            let leaving = new.is_some_and(|pod| pod.metadata.deletion_timestamp.is_some());
+            if state == State::SysctlForbidden {
+                self.refusals.entry(daemon_set.clone()).or_default().insert(node.clone(), now);
+            } else if let Some(nodes) =
+                self.refusals.get_mut(&daemon_set).filter(|_| state != State::Pending && !leaving)
+            {
+                nodes.remove(&node);
+            }
+            self.pods.entry(daemon_set).or_default().insert(name, (node, state));
+        }
+        true
+    }
+
+    /// For a DaemonSet that is gone, or whose next pods will be different.
+    pub(super) fn forget_refusals(&mut self, daemon_set: &str) {
+        self.refusals.remove(daemon_set);
+    }
+
+    /// The Node and state of each pod, recently refused ones included.
+    pub(super) fn of(&self, daemon_set: &str, now: Instant) -> Vec<(String, State)> {
+        let refusals = self.refusals.get(daemon_set).into_iter().flatten();
+        let refusals = refusals.filter(|(_, at)| now < **at + REFUSAL_LIFETIME);
+        let refused = refusals.map(|(node, _)| (node.clone(), State::SysctlForbidden));
+        self.pods.get(daemon_set).into_iter().flat_map(BTreeMap::values).cloned().chain(refused).collect()
+    }
+
+    pub(super) fn holds_ports(&self, daemon_set: &str, node: &str) -> bool {
+        let mut pods = self.pods.get(daemon_set).into_iter().flat_map(BTreeMap::values);
+        pods.any(|(on, state)| on == node && !matches!(state, State::PortTaken | State::SysctlForbidden))
+    }
+}
+
+/// The Node that the pod runs on, or that the DaemonSet controller made it for.
+fn node(pod: &Pod) -> Option<&str> {
+    let spec = pod.spec.as_ref()?;
+    spec.node_name.as_deref().or_else(|| {
+        let affinity = spec.affinity.as_ref()?.node_affinity.as_ref()?;
+        let terms =
+            &affinity.required_during_scheduling_ignored_during_execution.as_ref()?.node_selector_terms;
+        terms.first()?.match_fields.as_ref()?.first()?.values.as_ref()?.first().map(String::as_str)
+    })
+}
+
+fn state(pod: &Pod) -> State {
+    let Some(status) = &pod.status else { return State::Pending };
+    let condition = |type_| status.conditions.iter().flatten().find(|condition| condition.type_ == type_);
+    let waits_for = |reasons: &[&str]| {
+        let containers = status.container_statuses.iter().flatten();
+        let mut waiting =
+            containers.filter_map(|container| container.state.as_ref()?.waiting.as_ref()?.reason.as_deref());
+        waiting.any(|reason| reasons.contains(&reason))
+    };
+    let bound = pod.spec.as_ref().is_some_and(|spec| spec.node_name.is_some());
+    let verdict =
+        condition("PodScheduled").and_then(|scheduled| scheduled.message.as_deref()).unwrap_or_default();
+    let has_ip = status.pod_ip.is_some();
+    if status.reason.as_deref() == Some("SysctlForbidden") {
+        State::SysctlForbidden
+    } else if pod.metadata.deletion_timestamp.is_some() {
+        State::Unready
+    } else if bound && has_ip && condition("Ready").is_some_and(|ready| ready.status == "True") {
+        State::Ready
+    } else if !bound && verdict.contains("free ports") {
+        State::PortTaken
+    } else if waits_for(&["ErrImagePull", "ImagePullBackOff", "InvalidImageName"]) {
+        State::NoImage
+    } else if waits_for(&["CrashLoopBackOff"]) {
+        State::Crashing
+    } else if has_ip {
+        State::Unready
+    } else {
+        State::Pending
+    }
+}
+
+/// Leaves what [`node`] and [`state`] read.
+pub(super) fn trim(pod: &mut Pod) {
+    (pod.metadata.annotations, pod.metadata.owner_references) = (None, None);
+    pod.spec = pod.spec.take().map(|spec| PodSpec {
+        affinity: spec.affinity.filter(|_| spec.node_name.is_none()),
+        node_name: spec.node_name,
+        ..PodSpec::default()
+    });
+    pod.status = pod.status.take().map(|status| {
+        let conditions = status.conditions.into_iter().flatten();
+        let mut conditions: Vec<_> =
+            conditions.filter(|one| one.type_ == "Ready" || one.message.is_some()).collect();
+        conditions.shrink_to_fit();
+        let is_waiting = |container: &&ContainerStatus| {
+            container.state.as_ref().is_some_and(|state| state.waiting.is_some())
+        };
+        PodStatus {
+            conditions: Some(conditions),
+            container_statuses: Some(
+                status.container_statuses.iter().flatten().filter(is_waiting).cloned().collect(),
+            ),
+            pod_ip: status.pod_ip,
+            reason: status.reason,
+            ..PodStatus::default()
+        }
+    });
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    fn pod(status: Value) -> Pod {
+        let metadata = json!({ "name": "p", "labels": { APP: "set" } });
+        let pod =
+            json!({ "metadata": metadata, "spec": { "nodeName": "a", "containers": [] }, "status": status });
+        let mut pod = serde_json::from_value(pod).unwrap();
+        trim(&mut pod);
+        pod
+    }
+
+    fn ready() -> Pod {
+        pod(json!({ "podIP": "10.42.0.1", "conditions": [{ "type": "Ready", "status": "True" }] }))
+    }
+
+    #[test]
+    fn only_a_ready_pod_with_an_address_that_is_not_leaving_serves() {
+        let waiting = |reason| {
+            let container = json!({ "name": "c", "image": "", "imageID": "", "ready": false, "restartCount": 0,
+                "state": { "waiting": { "reason": reason } } });
+            pod(json!({ "podIP": "10.42.0.1", "containerStatuses": [container] }))
+        };
+        let mut leaving = ready();
+        leaving.metadata.deletion_timestamp = serde_json::from_value(json!("2026-01-01T00:00:00Z")).unwrap();
+        let cases = [
+            (ready(), State::Ready),
+            (leaving, State::Unready),
+            (pod(json!({ "conditions": [{ "type": "Ready", "status": "True" }] })), State::Pending),
+            (waiting("ContainerCreating"), State::Unready),
+            (waiting("ImagePullBackOff"), State::NoImage),
+            (waiting("CrashLoopBackOff"), State::Crashing),
+        ];
+        for (pod, expected) in cases {
+            assert_eq!(state(&pod), expected, "{:?}", pod.status);
+        }
+    }
+
+    #[test]
+    fn a_refusal_stands_until_a_pod_is_let_in_or_none_has_been_refused_for_long() {
+        let (mut index, now) = (PodIndex::default(), Instant::now());
+        let (refused, fresh) = (pod(json!({ "reason": "SysctlForbidden" })), pod(json!({})));
+        let on_a = |state| ("a".to_owned(), state);
+        index.update(None, Some(&refused), now);
+        index.update(Some(&refused), None, now);
+        index.update(None, Some(&fresh), now);
+        assert_eq!(index.of("set", now), [on_a(State::Pending), on_a(State::SysctlForbidden)]);
+        assert_eq!(index.of("set", now + REFUSAL_LIFETIME), [on_a(State::Pending)]);
+        index.update(Some(&fresh), Some(&ready()), now);
+        assert_eq!(index.of("set", now), [on_a(State::Ready)]);
+    }
+}

@@ -1,0 +1,55 @@
+//! The addresses that a Service publishes.
+
+use std::{collections::BTreeSet, net::IpAddr};
+
+use ccm_core::{Event, Notice, node};
+use k8s_openapi::api::core::v1::{LoadBalancerIngress, Node};
+use kube::ResourceExt;
+
+use super::{
+    observe::Actual,
+    parse::{Family, Wanted},
+    pods::State,
+};
+use crate::config::{Config, IpMode};
+
+/// The Nodes that take the Service's traffic.
+pub(super) fn serving<'a>(want: &Wanted, actual: &'a Actual) -> Vec<&'a Node> {
+    let ready = actual.pods.iter().filter(|pod| pod.state == State::Ready).map(|pod| &*pod.node);
+    ready.filter(|node| !want.local || actual.endpoint_nodes.contains(&node.name_any())).collect()
+}
+
+pub(super) fn ingress(config: &Config, want: &Wanted, actual: &Actual) -> Vec<LoadBalancerIngress> {
+    let nodes = serving(want, actual);
+    // Sorted as text, as k3s does, so that a takeover writes no new order.
+    let addresses = |type_: &str, family: Family| -> BTreeSet<String> {
+        let all =
+            nodes.iter().flat_map(|node| node::addresses(node)).filter(|address| address.type_ == type_);
+        let ips = all.filter_map(|address| address.address.parse::<IpAddr>().ok());
+        ips.filter(|ip| Family::of(*ip) == family).map(|ip| ip.to_string()).collect()
+    };
+    let of_family = |family: &Family| {
+        let external = addresses("ExternalIP", *family);
+        if external.is_empty() { addresses("InternalIP", *family) } else { external }
+    };
+    let mut ips: Vec<_> = want.families.iter().flat_map(of_family).collect();
+    if config.rootless && !ips.is_empty() {
+        ips = vec!["127.0.0.1".into()];
+    }
+    let ip_mode = (config.ip_mode == IpMode::Proxy).then(|| "Proxy".to_owned());
+    ips.into_iter()
+        .map(|ip| LoadBalancerIngress { ip: Some(ip), ip_mode: ip_mode.clone(), ..Default::default() })
+        .collect()
+}
+
+pub(super) fn event(old: &[&str], new: &[&str]) -> Event {
+    let message = format!("The addresses were [{}] and are now [{}]", old.join(", "), new.join(", "));
+    if new.is_empty() {
+        Event::Warning(Notice::new(
+            "UnAvailableLoadBalancer",
+            format!("No Node serves this Service. {message}"),
+        ))
+    } else {
+        Event::Normal(Notice::new("UpdatedLoadBalancer", message))
+    }
+}

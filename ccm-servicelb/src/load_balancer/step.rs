@@ -1,0 +1,76 @@
+//! The writes to a DaemonSet.
+
+use std::fmt;
+
+use ccm_core::{Effect, Event, Notice, Step};
+use k8s_openapi::api::apps::v1::DaemonSet;
+use kube::ResourceExt;
+
+#[derive(Clone, Debug, PartialEq)]
+pub(super) enum Change {
+    Create(Box<DaemonSet>),
+    Update {
+        wanted: Box<DaemonSet>,
+        /// What differs in the pod template, whose every change restarts the pods.
+        restarts_for: Vec<&'static str>,
+    },
+    Delete {
+        namespace: String,
+        name: String,
+        uid: Option<String>,
+    },
+}
+
+impl Change {
+    pub(super) fn delete(daemon_set: &DaemonSet) -> Self {
+        let namespace = daemon_set.namespace().unwrap_or_default();
+        Self::Delete { namespace, name: daemon_set.name_any(), uid: daemon_set.uid() }
+    }
+
+    fn target(&self) -> String {
+        match self {
+            Self::Create(wanted) | Self::Update { wanted, .. } => {
+                format!("DaemonSet {}/{}", wanted.namespace().unwrap_or_default(), wanted.name_any())
+            }
+            Self::Delete { namespace, name, .. } => format!("DaemonSet {namespace}/{name}"),
+        }
+    }
+}
+
+impl Step for Change {
+    fn effect(&self) -> Effect {
+        match self {
+            Self::Update { restarts_for, .. } if !restarts_for.is_empty() => Effect::InterruptsTraffic,
+            Self::Create(_) | Self::Update { .. } => Effect::Change,
+            Self::Delete { .. } => Effect::InterruptsTraffic,
+        }
+    }
+
+    fn repairs(&self) -> bool {
+        !matches!(self, Self::Delete { .. })
+    }
+
+    fn event(&self) -> Option<Event> {
+        let (reason, verb) = match self {
+            Self::Create(_) | Self::Update { .. } => ("AppliedDaemonSet", "Applied"),
+            Self::Delete { .. } => ("DeletedDaemonSet", "Deleted"),
+        };
+        Some(Event::Normal(Notice::new(reason, format!("{verb} {}", self.target()))))
+    }
+}
+
+impl fmt::Display for Change {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let target = self.target();
+        match self {
+            Self::Create(_) => write!(f, "create {target}"),
+            Self::Update { restarts_for, .. } if restarts_for.is_empty() => {
+                write!(f, "update the labels and update strategy of {target}")
+            }
+            Self::Update { restarts_for, .. } => {
+                write!(f, "update {target}, which restarts its pods: {}", restarts_for.join(", "))
+            }
+            Self::Delete { .. } => write!(f, "delete {target}"),
+        }
+    }
+}

@@ -1,0 +1,48 @@
+//! Wires the two halves to the runtime.
+
+use std::sync::Arc;
+
+use ccm_core::{Mistakes, Problem, Profile, Provider, Runtime, Settings};
+
+use crate::{
+    config::{Config, Flags},
+    embedded, load_balancer,
+    nodes::Annotated,
+};
+
+pub(crate) struct ServiceLb(Arc<Config>);
+
+impl Provider for ServiceLb {
+    const NAME: &str = "ccm-servicelb";
+    const VERSION: &str = env!("CARGO_PKG_VERSION");
+    const ABOUT: &str =
+        "Serves Services of type LoadBalancer on the Nodes' own addresses, as k3s and RKE2 do";
+    type Flags = Flags;
+
+    fn configure(flags: Flags, settings: &Settings, mistakes: &mut Mistakes) -> Option<Self> {
+        Config::new(flags, settings, mistakes).map(|config| Self(Arc::new(config)))
+    }
+
+    fn profile(&self) -> Profile {
+        let mut profile = Profile::new("service-lb-controller");
+        profile.metrics_port = Some(8235);
+        // The embedded manager keeps its own Lease even when it has nothing left to do.
+        profile.lease = Self::NAME.into();
+        profile.legacy_finalizers = vec![self.0.program.key("daemonset")];
+        profile.conditions = &[load_balancer::DEGRADED];
+        profile
+    }
+
+    async fn start(&self, runtime: &mut Runtime) -> Result<(), Problem> {
+        // Whoever has switched the load balancers off must still be able to remove them.
+        if self.0.load_balancers || runtime.is_uninstalling() {
+            load_balancer::register(runtime, &self.0).await?;
+        }
+        // No lifecycle controller: nothing here can tell that a machine is gone.
+        if self.0.nodes {
+            runtime.nodes(Arc::new(Annotated(self.0.program)));
+        }
+        embedded::register(runtime, &self.0);
+        Ok(())
+    }
+}
