@@ -4,17 +4,30 @@ use serde::de::DeserializeOwned;
 
 /// Reads one YAML (or JSON) document. The error gives the line and column.
 pub fn parse<T: DeserializeOwned>(text: &str) -> Result<T, String> {
-    serde_yaml::from_str(text.trim_start_matches('\u{feff}')).map_err(|error| error.to_string())
+    serde_yaml::from_str(text.trim_start_matches('\u{feff}')).map_err(describe)
 }
 
 /// Like [`parse`], but ignores any further document, as Go's readers do.
 pub fn parse_first<T: DeserializeOwned>(text: &str) -> Result<T, String> {
     let first = serde_yaml::Deserializer::from_str(text.trim_start_matches('\u{feff}')).next();
-    first.map_or_else(|| parse(text), |first| T::deserialize(first).map_err(|error| error.to_string()))
+    first.map_or_else(|| parse(text), |first| T::deserialize(first).map_err(describe))
+}
+
+fn describe(error: serde_yaml::Error) -> String {
+    match error.location() {
+        // serde_yaml leaves this one place out of its message.
+        Some(place) if (place.line(), place.column()) == (1, 1) => format!("{error} at line 1 column 1"),
+        _ => error.to_string(),
+    }
 }
 
 #[cfg(test)]
 mod tests {
+    #[test]
+    fn a_mistake_at_the_very_start_has_a_line_too() {
+        assert!(super::parse::<u8>("```yaml").unwrap_err().ends_with("at line 1 column 1"));
+    }
+
     #[test]
     fn only_parse_first_lets_a_second_document_pass() {
         assert_eq!(super::parse_first("1\n---\n2\n"), Ok(1));
