@@ -196,7 +196,9 @@ scalars! {
     Ipv6Addr, "an IPv6 address", |text| text.parse().ok();
     IpNet, "a range such as 10.42.0.0/16", |text| text.parse().ok();
     NonZeroU16, "a port from 1 to 65535", |text| text.parse().ok();
-    String, "a name", |text| Some(text.to_lowercase());
+    String, "a name of letters, digits, '-' and '.'", |text| {
+        Some(text.to_lowercase()).filter(|name| text::is_dns_name(name))
+    };
     Listen, "an IP address or the name of a NIC", |text| {
         Some(IpAddr::parse(text).map_or_else(|| Listen::Nic(text.into()), Listen::Address))
     };

@@ -113,6 +113,7 @@ fn a_mistake_is_named_with_its_file_and_line() {
         ("ingress:\n  status: Off\n", "is not Managed or Removed at line 2"),
         ("ingress:\n  listenAddress: eth0\n", "expected a sequence at line 2"),
         ("network:\n  clusterNetwork:\n  - 10.42.0.0/16\n  - fd01\n", "10.42.0.0/16 at line 4"),
+        ("node:\n  hostnameOverride: édge 1\n", "'-' and '.' at line 2"),
         ("dns: {}\nnode: edge\n", "expected keys with values at line 2"),
         ("node:\n\tnodeIP: 192.0.2.1\n", "at line 2"),
         ("dns:\n  baseDomain: 'a\n", "at line 2"),

@@ -8,7 +8,7 @@ mod plan;
 mod tests;
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, HashSet},
     convert::Infallible,
     net::IpAddr,
     sync::Arc,
@@ -36,7 +36,7 @@ use plan::Remarks;
 pub(crate) const PORTS_ERROR: &str = "LoadBalancerPortsError";
 const HOST_UNREADABLE: &str = "HostUnreadable";
 /// The one input whose changes are not announced is the host's sockets.
-const SURVEY_LIFE: Duration = Duration::from_secs(1);
+const LISTENERS_LIFE: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
 pub(crate) enum Mode {
@@ -52,13 +52,19 @@ pub(crate) struct HostPorts {
     cluster: Cluster,
     northbound: Option<Northbound>,
     links: Arc<Mutex<Vec<Link>>>,
-    /// Shared by all passes until an input changes.
-    survey: Arc<Mutex<Option<Arc<Survey>>>>,
+    kept: Arc<Mutex<Kept>>,
+}
+
+/// What all passes share until an input changes.
+#[derive(Default)]
+struct Kept {
+    /// Kept apart, since the kernel takes milliseconds to list them and each of our own writes ends a survey.
+    listeners: Option<(Instant, HashSet<Endpoint>)>,
+    survey: Option<Arc<Survey>>,
 }
 
 /// The allocation, and what it was made from.
 struct Survey {
-    made: Instant,
     host: Host,
     applicants: BTreeMap<Name, Applicant>,
     decisions: BTreeMap<Name, Decision>,
@@ -91,52 +97,62 @@ impl HostPorts {
             Problem::fix(HOST_UNREADABLE, format!("cannot read the host's addresses over netlink: {error}"))
         };
         let links = Arc::new(Mutex::new(netlink::links().await.map_err(unreadable)?));
-        let this =
-            Self { config, mode, cluster: runtime.cluster(), northbound, links, survey: Arc::default() };
+        let this = Self { config, mode, cluster: runtime.cluster(), northbound, links, kept: Arc::default() };
 
-        let (survey, cluster) = (this.survey.clone(), this.cluster.clone());
-        let changed = move || {
-            survey.lock().take();
-            cluster.wake_all(Cause::Related);
-        };
-        let (cluster, on_service) = (this.cluster.clone(), changed.clone());
+        let (kept, cluster) = (this.kept.clone(), this.cluster.clone());
         this.cluster.services().on_change(move |old, new| {
             let read = |service: &Arc<Service>| Applicant::of(service, cluster.serves(service), mode);
-            if old.and_then(read) != new.and_then(read) {
-                on_service();
+            let (old, new) = (old.and_then(read), new.and_then(read));
+            if old == new {
+                return;
             }
+            let mut kept = kept.lock();
+            kept.survey = None;
+            if old.map(|it| it.ports) != new.map(|it| it.ports) {
+                kept.listeners = None;
+            }
+            cluster.wake_all(Cause::Related);
         });
         // The runtime itself wakes Services when a Node's addresses change.
-        let survey = this.survey.clone();
-        this.cluster.nodes().on_change(move |_, _| drop(survey.lock().take()));
-        let links = this.links.clone();
+        let kept = this.kept.clone();
+        this.cluster.nodes().on_change(move |_, _| kept.lock().survey = None);
+        let (links, kept, cluster) = (this.links.clone(), this.kept.clone(), this.cluster.clone());
         runtime.background(netlink::follow(move |now| {
             // Each pod brings a link, as a member of OVN's bridge.
             let own = |links: &[Link]| Vec::from_iter(links.iter().filter(|link| !link.has_master).cloned());
             let before = std::mem::replace(&mut *links.lock(), now.clone());
             if own(&before) != own(&now) {
-                changed();
+                *kept.lock() = Kept::default();
+                cluster.wake_all(Cause::Related);
             }
         }));
         Ok(this)
     }
 
     fn survey(&self) -> Result<Arc<Survey>, Problem> {
-        let mut kept = self.survey.lock();
-        if let Some(survey) = kept.as_ref().filter(|survey| survey.made.elapsed() < SURVEY_LIFE) {
+        let Kept { listeners, survey } = &mut *self.kept.lock();
+        let (_, listeners) = match listeners.take().filter(|(read, _)| read.elapsed() < LISTENERS_LIFE) {
+            Some(recent) => listeners.insert(recent),
+            None => {
+                *survey = None;
+                let unreadable = |error| {
+                    Problem::retry(HOST_UNREADABLE, format!("cannot read the host's sockets: {error}"))
+                };
+                listeners.insert((Instant::now(), sockets::listeners().map_err(unreadable)?))
+            }
+        };
+        if let Some(survey) = survey {
             return Ok(survey.clone());
         }
-        let listeners = sockets::listeners().map_err(|error| {
-            Problem::retry(HOST_UNREADABLE, format!("cannot read the host's sockets: {error}"))
-        })?;
         let internal_ips = host::internal_ips(&self.config, &self.cluster.nodes().all());
-        let host = Host::new(self.config.clone(), &internal_ips, self.links.lock().clone(), listeners)?;
+        let host =
+            Host::new(self.config.clone(), &internal_ips, self.links.lock().clone(), listeners.clone())?;
         let services = self.cluster.services().all();
         let applicants: Vec<_> =
             services.iter().filter_map(|it| Applicant::of(it, self.cluster.serves(it), self.mode)).collect();
         let decisions = allocate::allocate(&applicants, &host);
         let applicants = applicants.into_iter().map(|it| (it.name.clone(), it)).collect();
-        Ok(kept.insert(Arc::new(Survey { made: Instant::now(), host, applicants, decisions })).clone())
+        Ok(survey.insert(Arc::new(Survey { host, applicants, decisions })).clone())
     }
 }
 
