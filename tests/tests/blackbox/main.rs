@@ -1,9 +1,17 @@
 //! The real binaries, against a real API server and simulated clouds.
 
 mod harness;
+mod hcloud;
 mod microshift;
+mod runtime;
 mod servicelb;
 
 fn main() -> std::process::ExitCode {
-    ccm_tests::harness::run_suites([harness::suite(), microshift::suite(), servicelb::suite()])
+    ccm_tests::harness::run_suites([
+        harness::suite(),
+        runtime::suite(),
+        hcloud::suite(),
+        microshift::suite(),
+        servicelb::suite(),
+    ])
 }

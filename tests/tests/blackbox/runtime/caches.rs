@@ -1,0 +1,121 @@
+//! Caches lag and API servers go away: neither may cost a load balancer, a target or a Node.
+
+use anyhow::Result;
+use ccm_tests::harness::{Relay, Sandbox, Suite};
+use ccm_tests::hcloud::{Fault, Pattern, World, located_service};
+use ccm_tests::suite;
+use serde_json::json;
+
+use super::{LEASE, assert_no_cloud_write, balancer, idle, serve, world};
+
+pub(super) fn suite() -> Suite {
+    suite![
+        nothing_runs_until_every_store_has_synced,
+        no_load_balancer_is_created_for_a_service_that_only_the_cache_still_has,
+        a_node_is_not_deleted_for_what_the_cache_remembers,
+        an_api_server_that_is_down_or_restarts_is_waited_for,
+    ]
+}
+
+async fn nothing_runs_until_every_store_has_synced(sandbox: Sandbox) -> Result<()> {
+    let world = world(&sandbox).await?;
+    let web = world.cluster.add_service(located_service("web", &[])).await?;
+    let relay = Relay::start(&world.account).await?;
+    let nodes = relay.hold(&["/nodes"]);
+    let daemon = world.ccm().kubeconfig(relay.kubeconfig()).arg("--leader-elect").start()?;
+
+    nodes.reached().await?;
+    world.cluster.wait_leader(LEASE, 0).await?;
+    world.cluster.wait_renewed(LEASE, 1).await?;
+    assert!(world.account.requests()?.iter().any(|request| request.is("list", "services")));
+    assert_eq!(daemon.get("/healthz").await?.0, 200);
+    assert_eq!(daemon.get("/readyz").await?.0, 503);
+    assert_eq!(world.account.writes()?.len(), 0);
+    assert_no_cloud_write(&world);
+
+    nodes.release();
+    daemon.wait_ok("/readyz").await?;
+    world.cluster.wait_ready("web").await?;
+    assert_eq!(balancer(&world, &web)?.targets.len(), 2);
+    Ok(())
+}
+
+async fn no_load_balancer_is_created_for_a_service_that_only_the_cache_still_has(
+    sandbox: Sandbox,
+) -> Result<()> {
+    let world = world(&sandbox).await?;
+    let relay = Relay::start(&world.account).await?;
+    let daemon = world.ccm().kubeconfig(relay.kubeconfig()).start()?;
+    serve(&world, "deleted").await?;
+    serve(&world, "retyped").await?;
+    idle(&daemon).await?;
+
+    relay.hold(&["/services", "watch=true"]);
+    world.cluster.patch_service("deleted", json!({"metadata": {"finalizers": null}})).await?;
+    world.cluster.delete_service("deleted").await?;
+    world.cluster.patch_service("retyped", json!({"spec": {"type": "NodePort"}})).await?;
+    world.cloud.forget_requests();
+    world.cloud.edit(|project| project.load_balancers.clear());
+
+    idle(&daemon).await?;
+    assert!(!world.cloud.requests().matching(&Pattern::list("/load_balancers")).is_empty());
+    assert_no_cloud_write(&world);
+    Ok(())
+}
+
+async fn a_node_is_not_deleted_for_what_the_cache_remembers(sandbox: Sandbox) -> Result<()> {
+    let world = world(&sandbox).await?;
+    let (cluster, mut servers) = (&world.cluster, Vec::new());
+    for name in ["replaced", "recovered", "gone"] {
+        let server = world.add_server(name);
+        cluster.add_node(server.node().ready(false)).await?;
+        servers.push(server.id);
+    }
+    let relay = Relay::start(&world.account).await?;
+    let daemon = world.ccm().kubeconfig(relay.kubeconfig()).start()?;
+    daemon.wait_ok("/readyz").await?;
+
+    relay.hold(&["/nodes", "watch=true"]);
+    cluster.delete_node("replaced").await?;
+    cluster.set_node_ready("recovered", true).await?;
+    servers.iter().for_each(|id| world.cloud.edit(|project| project.delete_server(*id)));
+    cluster.add_node(world.add_server("replaced").node().ready(false)).await?;
+
+    cluster.wait_node_gone("gone").await?;
+    idle(&daemon).await?;
+    cluster.node("replaced").await?;
+    cluster.node("recovered").await?;
+    Ok(())
+}
+
+async fn an_api_server_that_is_down_or_restarts_is_waited_for(sandbox: Sandbox) -> Result<()> {
+    let world = World::on(&sandbox, sandbox.own_cluster().await?).await?;
+    let cluster = &world.cluster;
+    world.add_workers(2).await?;
+
+    cluster.stop_api_server();
+    let patient = ["--leader-elect", "--leader-elect-lease-duration=10m", "--leader-elect-renew-deadline=9m"];
+    let daemon = world.ccm().args(patient).start()?;
+    daemon.wait_log("Connection refused").await?;
+    daemon.wait_ok("/healthz").await?;
+    cluster.start_api_server().await?;
+    serve(&world, "before").await?;
+
+    // The API server dies in the middle of a pass.
+    let create = world.cloud.inject(Pattern::writes(), Fault::HoldAfter);
+    cluster.add_service(located_service("during", &[])).await?;
+    create.hit(1).await?;
+    cluster.stop_api_server();
+    world.cloud.forget_requests();
+    create.clear();
+    idle(&daemon).await?;
+
+    cluster.start_api_server().await?;
+    cluster.wait_ready("during").await?;
+    assert_no_cloud_write(&world);
+    serve(&world, "after").await?;
+    cluster.wait_leader(LEASE, 0).await?;
+    let targets: Vec<_> = world.cloud.load_balancers().iter().map(|it| it.targets.len()).collect();
+    assert_eq!(targets, [2, 2, 2]);
+    Ok(())
+}

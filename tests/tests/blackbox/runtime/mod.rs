@@ -1,0 +1,87 @@
+//! What every daemon has from `ccm-core`, tested through `ccm-hcloud`.
+
+mod caches;
+mod classes;
+mod command_line;
+mod election;
+mod observability;
+mod plan;
+mod providers;
+mod reporting;
+mod uninstall;
+
+use anyhow::{Context, Result, ensure};
+use ccm_tests::harness::{Daemon, Sandbox, Suite, eventually};
+use ccm_tests::hcloud::{LoadBalancer, World, located_service, uid};
+use k8s_openapi::api::core::v1::Service;
+
+const LEASE: &str = "cloud-controller-manager";
+const FINALIZER: &str = "service.kubernetes.io/load-balancer-cleanup";
+const RECORD: &str = "ccm.internal/managed";
+const PAUSED: &str = "ccm.internal/paused";
+
+pub(crate) fn suite() -> Suite {
+    [
+        caches::suite(),
+        classes::suite(),
+        command_line::suite(),
+        election::suite(),
+        observability::suite(),
+        plan::suite(),
+        providers::suite(),
+        reporting::suite(),
+        uninstall::suite(),
+    ]
+    .into_iter()
+    .flatten()
+    .collect()
+}
+
+/// A world with two workers.
+async fn world(sandbox: &Sandbox) -> Result<World> {
+    let world = World::new(sandbox).await?;
+    world.add_workers(2).await?;
+    Ok(world)
+}
+
+/// Adds a plain Service, and waits until a running daemon has served it.
+async fn serve(world: &World, name: &str) -> Result<Service> {
+    world.cluster.add_service(located_service(name, &[])).await?;
+    world.cluster.wait_ready(name).await
+}
+
+fn balancer(world: &World, service: &Service) -> Result<LoadBalancer> {
+    world.cloud.load_balancer_of(uid(service)).context("the Service has no load balancer")
+}
+
+async fn wait_ports(world: &World, service: &Service, ports: &[u16]) -> Result<()> {
+    eventually(&format!("listeners on {ports:?}"), async || {
+        let found = balancer(world, service)?.ports();
+        ensure!(found == ports, "they are on {found:?}");
+        Ok(())
+    })
+    .await
+}
+
+/// Replaces the Service's ports.
+async fn set_ports(world: &World, name: &str, ports: &[u16]) -> Result<Service> {
+    let ports = ports.iter().map(|port| serde_json::json!({"name": format!("tcp-{port}"), "port": port}));
+    world.cluster.patch_service(name, serde_json::json!({"spec": {"ports": ports.collect::<Vec<_>>()}})).await
+}
+
+/// Waits until every Service has been compared with the cloud at least twice, from start to end.
+async fn idle(daemon: &Daemon) -> Result<()> {
+    daemon.wait_resyncs("service", 3).await
+}
+
+#[track_caller]
+fn assert_no_cloud_write(world: &World) {
+    let writes = world.cloud.requests().writes();
+    assert!(writes.is_empty(), "the cloud was written to:\n{writes}");
+}
+
+#[track_caller]
+fn assert_mentions(text: &str, parts: &[&str]) {
+    let missing: Vec<_> = parts.iter().filter(|part| !text.contains(**part)).collect();
+    assert!(missing.is_empty(), "{missing:?} is missing from:\n{text}");
+}
