@@ -60,6 +60,8 @@ pub struct Profile {
     pub metrics_port: Option<u16>,
     /// A whole address for `/metrics`, which `--bind-address` does not affect.
     pub metrics_address: Option<ListenAddress>,
+    /// The default of `--secure-port`. A daemon that runs beside a Go controller leaves the port to it.
+    pub secure_port: Option<u16>,
     /// The default of `--bind-address`; `None` is every address.
     pub bind_address: Option<IpAddr>,
     /// The default of `--leader-elect`.
@@ -84,6 +86,7 @@ impl Profile {
             component,
             metrics_port: None,
             metrics_address: None,
+            secure_port: None,
             bind_address: None,
             leader_elect: true,
             lease: "cloud-controller-manager".into(),

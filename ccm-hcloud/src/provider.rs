@@ -32,6 +32,7 @@ impl Provider for Hetzner {
 
     fn profile(&self) -> Profile {
         let mut profile = Profile::new("hcloud-cloud-controller-manager");
+        profile.secure_port = Some(10258);
         profile.metrics_address.clone_from(&self.config.metrics_address);
         profile
     }

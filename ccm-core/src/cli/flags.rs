@@ -7,6 +7,7 @@ use std::{
     time::Duration,
 };
 
+use super::secure::SecureFlags;
 use crate::{ListenAddress, logging, text};
 
 #[derive(Debug, clap::Subcommand)]
@@ -128,7 +129,7 @@ pub(super) struct Flags {
     /// Where /metrics, /healthz and /readyz are served over plain HTTP; 0 for nowhere
     #[arg(long, value_name = "[HOST]:PORT", value_parser = metrics_address, help_heading = "Monitoring")]
     pub(super) metrics_bind_address: Option<Serving>,
-    /// The default host of --metrics-bind-address, unless the provider has a setting of its own for it
+    /// The host of --secure-port, and by default of --metrics-bind-address, unless the provider has a setting of its own for it
     #[arg(long, value_name = "IP", help_heading = "Monitoring")]
     pub(super) bind_address: Option<IpAddr>,
     /// The format of the log
@@ -144,6 +145,9 @@ pub(super) struct Flags {
     /// How much is logged: 3 adds detail, 6 adds the libraries'. RUST_LOG overrides it
     #[arg(short, long, value_name = "LEVEL", default_value = "0", help_heading = "Monitoring")]
     pub(super) v: u8,
+
+    #[command(flatten)]
+    pub(super) secure: SecureFlags,
 }
 
 #[derive(Clone, Debug)]

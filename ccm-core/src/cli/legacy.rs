@@ -9,6 +9,8 @@ const IGNORED_SWITCHES: &[&str] = &[
     "allocate-node-cidrs",
     "allow-untagged-cloud",
     "alsologtostderr",
+    "authentication-skip-lookup",
+    "authentication-tolerate-lookup-failure",
     "contention-profiling",
     "disable-http2-serving",
     "enable-leader-migration",
@@ -19,6 +21,7 @@ const IGNORED_SWITCHES: &[&str] = &[
 ];
 
 const IGNORED: &[&str] = &[
+    "cert-dir",
     "cidr-allocator-type",
     "cloud-provider",
     "concurrent-node-status-updates",
@@ -42,18 +45,8 @@ const IGNORED: &[&str] = &[
     "webhooks",
 ];
 
-/// Whoever passes one of these expects an endpoint to be protected, so ignoring it would mislead.
-const SECURE_PORT_SWITCHES: &[&str] =
-    &["authentication-skip-lookup", "authentication-tolerate-lookup-failure"];
-
-const SECURE_PORT: &[&str] = &[
-    "authentication-kubeconfig",
-    "authentication-token-webhook-cache-ttl",
-    "authorization-always-allow-paths",
-    "authorization-kubeconfig",
-    "authorization-webhook-cache-authorized-ttl",
-    "authorization-webhook-cache-unauthorized-ttl",
-    "cert-dir",
+/// Ways to prove who one is, or who we are, that the secure port lacks. Whoever passes one relies on it.
+const UNSUPPORTED: &[&str] = &[
     "client-ca-file",
     "requestheader-allowed-names",
     "requestheader-client-ca-file",
@@ -61,10 +54,6 @@ const SECURE_PORT: &[&str] = &[
     "requestheader-group-headers",
     "requestheader-uid-headers",
     "requestheader-username-headers",
-    "tls-cert-file",
-    "tls-cipher-suites",
-    "tls-min-version",
-    "tls-private-key-file",
     "tls-sni-cert-key",
 ];
 
@@ -79,19 +68,16 @@ pub(super) fn args() -> impl Iterator<Item = Arg> {
             .default_missing_value("true")
             .value_parser(text::boolean)
     };
-    let switches = IGNORED_SWITCHES.iter().chain(SECURE_PORT_SWITCHES).chain(&[OWN_CREDENTIALS]).map(switch);
-    let port = hidden(&"secure-port").value_parser(clap::value_parser!(u16));
-    IGNORED.iter().chain(SECURE_PORT).map(hidden).chain(switches).chain([port])
+    let switches = IGNORED_SWITCHES.iter().chain(&[OWN_CREDENTIALS]).map(switch);
+    IGNORED.iter().chain(UNSUPPORTED).map(hidden).chain(switches)
 }
 
 /// Refuses the flags that would restrict access, and returns the others that were given.
 pub(super) fn check(matches: &ArgMatches, mistakes: &mut Mistakes) -> Vec<&'static str> {
     let given = |name: &&'static str| matches.contains_id(name);
-    let port = matches.get_one::<u16>("secure-port").is_some_and(|port| *port != 0).then_some("secure-port");
-    for name in SECURE_PORT.iter().chain(SECURE_PORT_SWITCHES).copied().filter(given).chain(port) {
+    for name in UNSUPPORTED.iter().copied().filter(given) {
         mistakes.add(format!(
-            "--{name} is for the HTTPS port, which this daemon does not serve: remove it, and restrict the plain \
-             HTTP endpoint with --metrics-bind-address"
+            "--{name} is not supported: the secure port has one certificate, and takes only bearer tokens"
         ));
     }
     if matches.get_one(OWN_CREDENTIALS) == Some(&true) {

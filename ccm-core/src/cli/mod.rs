@@ -3,6 +3,7 @@
 pub(crate) mod controllers;
 mod flags;
 mod legacy;
+mod secure;
 mod settings;
 mod syntax;
 #[cfg(test)]

@@ -8,12 +8,14 @@ use tracing_subscriber::filter::Targets;
 use super::{
     Mistakes, controllers,
     flags::{Flags, Serving},
+    secure::SecureFlags,
 };
 use crate::{
     ListenAddress, Profile,
     api::{Pace, Source},
     election::Terms,
     logging,
+    serve::SecurePort,
     service::class_hash,
     text,
 };
@@ -53,6 +55,7 @@ pub struct Settings {
     terms: Terms,
     metrics: Option<Serving>,
     bind_address: Option<IpAddr>,
+    secure: SecureFlags,
 }
 
 impl Settings {
@@ -93,6 +96,7 @@ impl Settings {
         let log_filter = rust_log.map(text::clean).filter(|filter| !filter.is_empty()).and_then(|filter| {
             filter.parse().map_err(|error| mistakes.add(format!("RUST_LOG is {filter:?}: {error}"))).ok()
         });
+        flags.secure.check(mistakes);
         let unless_zero = |period: Duration| (!period.is_zero()).then_some(period);
         Self {
             cluster_cidrs: cluster_cidrs(flags.cluster_cidr.as_deref().unwrap_or_default(), mistakes),
@@ -118,6 +122,7 @@ impl Settings {
             lease_name: flags.leader_elect_resource_name,
             metrics: flags.metrics_bind_address,
             bind_address: flags.bind_address,
+            secure: flags.secure,
         }
     }
 
@@ -148,6 +153,14 @@ impl Settings {
         let default =
             class.map_or_else(|| profile.lease.clone(), |class| format!("ccm-{}", class_hash(class)));
         Terms { name: self.lease_name.clone().unwrap_or(default), ..self.terms.clone() }
+    }
+
+    pub(crate) fn secure_port(&self, profile: &Profile) -> Option<SecurePort> {
+        self.secure.port(
+            profile.secure_port,
+            self.bind_address.or(profile.bind_address),
+            &self.source(Some(profile)),
+        )
     }
 
     pub(crate) fn metrics_address(&self, profile: &Profile) -> Option<ListenAddress> {

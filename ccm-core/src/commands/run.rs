@@ -15,7 +15,7 @@ use crate::{
     election::Candidate,
     metrics,
     runtime::Purpose,
-    serve::{Readiness, serve},
+    serve::{Readiness, serve_plain, serve_secure},
 };
 
 /// Within the 30 s that a pod is given to stop.
@@ -36,7 +36,10 @@ pub(super) async fn run<P: Provider>(daemon: &Daemon<P>) -> Result<(), String> {
     let readiness = Readiness::new();
     let mut tasks = JoinSet::new();
     if let Some(address) = daemon.settings.metrics_address(&daemon.profile) {
-        tasks.spawn(serve(address, readiness.clone()));
+        tasks.spawn(serve_plain(address, readiness.clone()));
+    }
+    if let Some(port) = daemon.settings.secure_port(&daemon.profile) {
+        tasks.spawn(serve_secure(port, readiness.clone()));
     }
 
     let (clients, mut runtime) = tokio::select! {

@@ -1,4 +1,7 @@
-//! `/metrics`, `/healthz` and `/readyz` over plain HTTP.
+//! `/metrics`, `/healthz` and `/readyz` over plain HTTP, and on the secure port.
+
+mod guard;
+mod tls;
 
 use std::{
     io,
@@ -8,8 +11,13 @@ use std::{
     time::Duration,
 };
 
-use axum::{Router, http::StatusCode, http::header::CONTENT_TYPE, routing::get};
+use axum::{
+    Router, http::StatusCode, http::header::CONTENT_TYPE, middleware::from_fn_with_state, routing::get,
+    serve::Listener,
+};
+pub(crate) use guard::Policy;
 use parking_lot::Mutex;
+pub(crate) use tls::Tls;
 use tokio::net::TcpListener;
 
 /// Where to listen, as Go writes it: `:8233`, `127.0.0.1:8233` or `[::1]:8233`.
@@ -73,25 +81,48 @@ impl Readiness {
     }
 }
 
-/// Serves for as long as the process lives. A taken port stops no controller: with host networking, the pod
-/// that is being replaced may still hold it.
-pub(crate) async fn serve(address: ListenAddress, readiness: Readiness) {
+/// The Go controllers' HTTPS endpoint.
+pub(crate) struct SecurePort {
+    pub(crate) address: ListenAddress,
+    pub(crate) tls: Tls,
+    pub(crate) policy: Policy,
+}
+
+pub(crate) async fn serve_plain(address: ListenAddress, readiness: Readiness) {
+    keep_serving("http", address, routes(readiness), Ok).await;
+}
+
+pub(crate) async fn serve_secure(SecurePort { address, tls, policy }: SecurePort, readiness: Readiness) {
+    let routes = routes(readiness).route_layer(from_fn_with_state(guard::Guard::new(policy), guard::check));
+    keep_serving("https", address, routes, |tcp| tls::TlsListener::new(tcp, tls.clone())).await;
+}
+
+fn routes(readiness: Readiness) -> Router {
     let metrics = || async {
         let text = prometheus::TextEncoder::new().encode_to_string(&prometheus::gather());
         text.map(|text| ([(CONTENT_TYPE, prometheus::TEXT_FORMAT)], text))
             .map_err(|error| (StatusCode::INTERNAL_SERVER_ERROR, error.to_string()))
     };
     // A leader that cannot renew exits, so a process that answers at all is healthy.
-    let routes = Router::new()
+    Router::new()
         .route("/metrics", get(metrics))
         .route("/healthz", get(|| async { "ok" }))
-        .route("/readyz", get(move || async move { readiness.answer() }));
+        .route("/readyz", get(move || async move { readiness.answer() }))
+}
 
+/// Serves for as long as the process lives. A taken port stops no controller: with host networking, the pod
+/// that is being replaced may still hold it.
+async fn keep_serving<L: Listener<Addr = SocketAddr>>(
+    scheme: &str,
+    address: ListenAddress,
+    routes: Router,
+    wrap: impl Fn(TcpListener) -> io::Result<L>,
+) {
     let mut backoff = crate::Backoff::new(Duration::from_secs(1), Duration::from_secs(30));
     loop {
         let served = async {
-            let listener = address.bind().await?;
-            tracing::info!(address = %listener.local_addr()?, "serving /metrics, /healthz and /readyz");
+            let listener = wrap(address.bind().await?)?;
+            tracing::info!(scheme, address = %listener.local_addr()?, "serving /metrics, /healthz and /readyz");
             axum::serve(listener, routes.clone()).await
         };
         if let Err(error) = served.await {

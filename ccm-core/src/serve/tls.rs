@@ -1,0 +1,107 @@
+//! TLS for the secure port.
+
+use std::{io, net::SocketAddr, path::PathBuf, sync::Arc, time::Duration};
+
+use rustls::{
+    ServerConfig, SupportedCipherSuite,
+    crypto::CryptoProvider,
+    pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
+    version::{TLS12, TLS13},
+};
+use tokio::{
+    net::{TcpListener, TcpStream},
+    task::JoinSet,
+    time::timeout,
+};
+use tokio_rustls::{TlsAcceptor, server::TlsStream};
+
+const HANDSHAKE_LIMIT: Duration = Duration::from_secs(10);
+const HANDSHAKES: usize = 64;
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Tls {
+    /// The certificate and its key. Without them, a self-signed pair is made in memory.
+    pub(crate) files: Option<[PathBuf; 2]>,
+    pub(crate) only_tls13: bool,
+    /// By their IANA names; empty for all. As in Go, this does not affect TLS 1.3.
+    pub(crate) cipher_suites: Vec<String>,
+}
+
+impl Tls {
+    pub(crate) fn config(&self) -> Result<Arc<ServerConfig>, String> {
+        let (chain, key) = match &self.files {
+            Some([certificate, key]) => {
+                let chain = CertificateDer::pem_file_iter(certificate).and_then(Iterator::collect);
+                let chain =
+                    chain.map_err(|error| format!("--tls-cert-file {}: {error}", certificate.display()))?;
+                // The parser's message may quote a line of the key.
+                let unreadable =
+                    |_| format!("--tls-private-key-file {}: cannot read a PEM key from it", key.display());
+                (chain, PrivateKeyDer::from_pem_file(key).map_err(unreadable)?)
+            }
+            None => {
+                let made = rcgen::generate_simple_self_signed(["localhost".into(), "127.0.0.1".into()]);
+                let made = made.map_err(|error| format!("cannot make a certificate: {error}"))?;
+                (vec![made.cert.into()], made.signing_key.into())
+            }
+        };
+        let mut provider = CryptoProvider::clone(CryptoProvider::get_default().ok_or("TLS is not set up")?);
+        provider.cipher_suites.retain(|suite| self.allows(suite));
+        let versions = if self.only_tls13 { &[&TLS13][..] } else { &[&TLS13, &TLS12] };
+        let builder = ServerConfig::builder_with_provider(provider.into()).with_protocol_versions(versions);
+        let config = builder.and_then(|builder| builder.with_no_client_auth().with_single_cert(chain, key));
+        config.map(Arc::new).map_err(|error| format!("--tls-cert-file and --tls-private-key-file: {error}"))
+    }
+
+    fn allows(&self, suite: &SupportedCipherSuite) -> bool {
+        let name = suite.suite().as_str().unwrap_or_default();
+        // Go also knows the ChaCha20 suites without their hash.
+        let is_named = |wanted: &String| {
+            [name, name.trim_end_matches("_SHA256")].iter().any(|name| name.eq_ignore_ascii_case(wanted))
+        };
+        self.cipher_suites.is_empty() || suite.tls13().is_some() || self.cipher_suites.iter().any(is_named)
+    }
+}
+
+/// Shakes hands in the background, so that a silent client keeps no other waiting.
+pub(super) struct TlsListener {
+    tcp: TcpListener,
+    tls: Tls,
+    config: Arc<ServerConfig>,
+    handshakes: JoinSet<Option<(TlsStream<TcpStream>, SocketAddr)>>,
+}
+
+impl TlsListener {
+    pub(super) fn new(tcp: TcpListener, tls: Tls) -> io::Result<Self> {
+        Ok(Self { tcp, config: tls.config().map_err(io::Error::other)?, tls, handshakes: JoinSet::new() })
+    }
+}
+
+impl axum::serve::Listener for TlsListener {
+    type Io = TlsStream<TcpStream>;
+    type Addr = SocketAddr;
+
+    async fn accept(&mut self) -> (Self::Io, SocketAddr) {
+        loop {
+            tokio::select! {
+                (stream, peer) = axum::serve::Listener::accept(&mut self.tcp), if self.handshakes.len() < HANDSHAKES => {
+                    // A renewed certificate is used at once; one that is half written is not.
+                    if let Some(Ok(config)) = self.tls.files.is_some().then(|| self.tls.config()) {
+                        self.config = config;
+                    }
+                    let handshake = timeout(HANDSHAKE_LIMIT, TlsAcceptor::from(self.config.clone()).accept(stream));
+                    self.handshakes.spawn(async move { Some((handshake.await.ok()?.ok()?, peer)) });
+                }
+                Some(finished) = self.handshakes.join_next() => {
+                    if let Ok(Some(connection)) = finished {
+                        return connection;
+                    }
+                }
+            }
+        }
+    }
+
+    fn local_addr(&self) -> io::Result<SocketAddr> {
+        self.tcp.local_addr()
+    }
+}
