@@ -56,7 +56,7 @@ impl Candidate {
         let mut said = String::new();
         loop {
             let next = Instant::now() + LOOK.min(self.terms.retry_period);
-            let news = match self.try_acquire().await {
+            let news = match self.try_acquire(fence).await {
                 Ok(true) => break,
                 Ok(false) => {
                     readiness.ready();
@@ -74,7 +74,6 @@ impl Candidate {
             }
             sleep_until(next).await;
         }
-        fence.open_until(self.deadline());
         leading.set(1);
         tracing::info!(lease, identity = self.identity, "leading");
     }
@@ -131,12 +130,15 @@ impl Candidate {
         Ok(self.holder().filter(|_| !self.is_free()).map(String::from))
     }
 
-    async fn try_acquire(&mut self) -> Result<bool, Problem> {
+    /// Takes the Lease and opens the fence, if the Lease is free.
+    pub(crate) async fn try_acquire(&mut self, fence: &Fence) -> Result<bool, Problem> {
         self.look().await?;
         if !self.is_free() && !self.is_ours() {
             return Ok(false);
         }
-        self.claim().await.map(|()| true)
+        self.claim().await?;
+        fence.open_until(self.deadline());
+        Ok(true)
     }
 
     async fn renew(&mut self) -> Result<bool, Problem> {

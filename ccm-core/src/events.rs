@@ -21,6 +21,7 @@ use crate::{Backoff, Notice, Problem, Subject, text};
 
 /// How long the API server keeps an Event by default.
 const LIFETIME: Duration = Duration::from_secs(3600);
+const REMINDER: Duration = Duration::from_secs(50 * 60);
 /// client-go's allowance for one object: a burst, and then one Event per interval.
 const BURST: u32 = 25;
 const INTERVAL: Duration = Duration::from_secs(300);
@@ -73,8 +74,8 @@ enum Message {
 #[derive(Clone)]
 pub(crate) struct Recorder {
     queue: mpsc::Sender<Message>,
-    /// How many passes currently stand by each Warning.
-    standing: Arc<Mutex<HashMap<Entry, usize>>>,
+    /// How many passes currently stand by each Warning, and when it was last sent.
+    standing: Arc<Mutex<HashMap<Entry, (usize, Instant)>>>,
 }
 
 impl Recorder {
@@ -101,19 +102,20 @@ impl Recorder {
     }
 
     /// Replaces what one object's passes warn of. A Warning is sent when the first pass raises it, so twenty
-    /// Services that skip the same Node give one Event.
+    /// Services that skip the same Node give one Event, and again before the API server forgets it.
     pub(crate) fn restate(&self, before: &[Entry], now: &[Entry]) {
         let mut standing = self.standing.lock();
         for entry in now {
-            let holders = standing.entry(entry.clone()).or_default();
+            let (holders, sent) = standing.entry(entry.clone()).or_insert((0, Instant::now()));
             *holders += 1;
-            if *holders == 1 {
+            if *holders == 1 || sent.elapsed() >= REMINDER {
+                *sent = Instant::now();
                 self.send(entry.clone());
             }
         }
         for entry in before {
             match standing.get_mut(entry) {
-                Some(holders) if *holders > 1 => *holders -= 1,
+                Some((holders, _)) if *holders > 1 => *holders -= 1,
                 _ => drop(standing.remove(entry)),
             }
         }
@@ -270,8 +272,8 @@ mod tests {
         assert!(history.count(&normal).is_none());
     }
 
-    #[test]
-    fn a_warning_is_sent_once_while_any_pass_stands_by_it() {
+    #[tokio::test(start_paused = true)]
+    async fn a_warning_is_sent_once_while_any_pass_stands_by_it() {
         let (queue, sent) = mpsc::channel(10);
         let recorder = Recorder { queue, standing: Arc::default() };
         let warning = [entry(Event::Warning, "skipped")];
@@ -284,5 +286,9 @@ mod tests {
         recorder.restate(&warning, &[]);
         recorder.restate(&[], &warning);
         assert_eq!(sent.len(), 2);
+        tokio::time::advance(REMINDER).await;
+        recorder.restate(&warning, &warning);
+        recorder.restate(&warning, &warning);
+        assert_eq!(sent.len(), 3, "it is repeated before it expires");
     }
 }

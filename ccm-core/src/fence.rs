@@ -61,9 +61,14 @@ impl Fence {
         self.set(Gate::OpenUntil(deadline));
     }
 
-    /// Closes for good, and waits for the writes in flight.
-    pub(crate) async fn drain(&self) {
+    /// Closes for good.
+    pub(crate) fn close(&self) {
         self.set(Gate::Closed);
+    }
+
+    /// Closes, and waits for the writes in flight.
+    pub(crate) async fn drain(&self) {
+        self.close();
         // The sender is `self`, so the wait cannot fail.
         let _ = self.0.subscribe().wait_for(|state| state.in_flight == 0).await;
     }

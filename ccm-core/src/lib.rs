@@ -26,6 +26,7 @@ mod election;
 mod engine;
 mod events;
 mod fence;
+mod identity;
 mod logging;
 mod metrics;
 pub mod node;

@@ -67,6 +67,8 @@ metrics! {
         counters("ccm_resync_errors_total", "Resyncs that could not read the cloud.", &["controller"]);
     REPAIRS: IntCounterVec =
         counters("ccm_drift_repairs_total", "Passes that undid a change made elsewhere.", &["controller"]);
+    WATCH_ERRORS: IntCounterVec =
+        counters("ccm_watch_errors_total", "Failures to list or watch; until they end, the cache is old.", &["resource"]);
     SERVICE_READY: IntGaugeVec =
         gauges("ccm_service_ready", "Whether LoadBalancerReady is True.", &["namespace", "service"]);
     SERVICE_PAUSED: IntGaugeVec =

@@ -16,6 +16,7 @@ use crate::{
     cli::controllers,
     engine::{Controller, Driver},
     events::Recorder,
+    identity::Identity,
     node::{self, Instances},
     route::{self, Routes},
     service::{self, Cluster, LoadBalancers},
@@ -63,15 +64,16 @@ impl Runtime {
         let (recorder, writer) = Recorder::new(client.clone());
         let (services, service_watch) = Store::new(Api::all(client.clone()), None, service::trim);
         let (nodes, node_watch) = Store::new(Api::all(client.clone()), None, node::trim);
+        let identity = Identity::follow(&services, fence.clone());
         let mut runtime = Self {
-            cluster: Cluster::new(services, nodes, service::Scope::new(&settings, profile)),
+            cluster: Cluster::new(services, nodes, service::Scope::new(&settings, profile), identity.clone()),
             settings,
             purpose,
             component: profile.component,
             client,
             fence,
             watches: vec![service_watch, node_watch],
-            tasks: vec![writer.boxed()],
+            tasks: vec![writer.boxed(), identity.lost().boxed()],
             later_tasks: Vec::new(),
             recorder,
             rights: BTreeSet::new(),
@@ -261,6 +263,7 @@ impl Runtime {
             store: self.cluster.nodes().clone(),
             api: Api::all(self.client()),
             recorder: self.recorder.clone(),
+            identity: self.cluster.identity.clone(),
         }
     }
 

@@ -13,9 +13,9 @@ use kube::{Api, api::ListParams};
 use kube_runtime::{WatchStreamExt, watcher};
 use parking_lot::RwLock;
 use serde::de::DeserializeOwned;
-use tokio::sync::watch;
+use tokio::sync::{Notify, watch};
 
-use crate::Problem;
+use crate::{Problem, metrics};
 
 /// Small pages keep the untrimmed objects of a relist from raising the peak of memory.
 const PAGE: u32 = 200;
@@ -57,6 +57,8 @@ struct Shared<K> {
     trim: Box<dyn Fn(&mut K) + Send + Sync>,
     cache: RwLock<Cache<K>>,
     handlers: RwLock<Vec<Handler<K>>>,
+    /// Told when versions have gone backwards, which leaves a watch waiting for one in the future.
+    rewound: Notify,
 }
 
 struct Cache<K> {
@@ -99,8 +101,14 @@ impl<K: Watched> Store<K> {
         trim: impl Fn(&mut K) + Send + Sync + 'static,
     ) -> (Self, Watch) {
         let cache = RwLock::new(Cache { objects: BTreeMap::new(), watched_to: 0 });
-        let store =
-            Self(Arc::new(Shared { api, labels, trim: Box::new(trim), cache, handlers: RwLock::default() }));
+        let store = Self(Arc::new(Shared {
+            api,
+            labels,
+            trim: Box::new(trim),
+            cache,
+            handlers: RwLock::default(),
+            rewound: Notify::new(),
+        }));
         let (report, progress) = watch::channel(Progress::Listing);
         (store.clone(), Watch { task: store.follow(report).boxed(), progress })
     }
@@ -145,10 +153,21 @@ impl<K: Watched> Store<K> {
         };
         let cached = self.get(namespace, name);
         let found = self.0.api.list(&params).await?.items.pop();
-        if let (None, Some(cached)) = (&found, cached) {
-            self.remove(&cached);
+        match (found, cached) {
+            (Some(found), Some(cached)) if version(&found) < version(&*cached) => {
+                tracing::warn!(
+                    "etcd seems to have been restored, so {} are listed again",
+                    K::URL_PATH_SEGMENT
+                );
+                self.0.rewound.notify_one();
+                Ok(Some(self.absorb(found, Origin::List)))
+            }
+            (Some(found), _) => Ok(Some(self.wrote(found))),
+            (None, cached) => {
+                cached.inspect(|cached| self.remove(cached));
+                Ok(None)
+            }
         }
-        Ok(found.map(|object| self.wrote(object)))
     }
 
     /// Reads every object from the API server, for a decision that rests on one being absent.
@@ -197,6 +216,16 @@ impl<K: Watched> Store<K> {
     }
 
     async fn follow(self, progress: watch::Sender<Progress>) {
+        loop {
+            tokio::select! {
+                () = self.list_and_watch(&progress) => return,
+                () = self.0.rewound.notified() => {}
+            }
+        }
+    }
+
+    async fn list_and_watch(&self, progress: &watch::Sender<Progress>) {
+        let errors = metrics::WATCH_ERRORS.with_label_values(&[K::URL_PATH_SEGMENT]);
         let config =
             watcher::Config { label_selector: self.0.labels.clone(), ..Default::default() }.page_size(PAGE);
         let mut events = pin!(watcher(self.0.api.clone(), config).default_backoff());
@@ -230,6 +259,7 @@ impl<K: Watched> Store<K> {
                 Err(error) => {
                     let message = format!("cannot watch {}: {}", K::URL_PATH_SEGMENT, describe(error));
                     tracing::warn!("{message}");
+                    errors.inc();
                     if *progress.borrow() != Progress::Synced {
                         progress.send_replace(Progress::Failing(message));
                     }

@@ -7,7 +7,7 @@ use tokio::{task::JoinSet, time::Instant};
 
 use super::{Daemon, plan::Findings};
 use crate::{
-    Plan, Problem, Provider, Read,
+    Plan, Problem, Provider, Read, Subject,
     election::Candidate,
     engine::Controller,
     runtime::Purpose,
@@ -25,7 +25,8 @@ pub(super) async fn uninstall<P: Provider>(
     let clients = daemon.connect().await?;
     let terms = daemon.settings.lease(&daemon.profile);
     let lease = format!("{}/{}", terms.namespace, terms.name);
-    match Candidate::new(clients.direct.clone(), terms).live_holder().await {
+    let mut candidate = Candidate::new(clients.direct.clone(), terms);
+    match candidate.live_holder().await {
         Ok(None) => {}
         Ok(Some(holder)) => {
             return Err(format!("the Lease {lease} is held by {holder}: stop that controller first"));
@@ -51,6 +52,12 @@ pub(super) async fn uninstall<P: Provider>(
     let mut findings = Findings::default();
     findings.add(controller.name(), controller.preview(&|_| true).await);
     print!("{findings}");
+    for service in runtime.cluster().of_other_classes() {
+        println!(
+            "{} keeps the finalizer of its class: pass that class as --load-balancer-class to remove it.",
+            Subject::of(&*service)
+        );
+    }
     if findings.changes.is_empty() && findings.errors.is_empty() && !yes {
         println!("Nothing to remove.");
         return Ok(());
@@ -65,9 +72,34 @@ pub(super) async fn uninstall<P: Provider>(
             Err("not every Service can be released".into())
         };
     }
-    daemon.fence.open();
-    let result = release_all(&**controller).await;
-    let _ = tokio::time::timeout(Duration::from_secs(10), runtime.recorder.flush()).await;
+    let work = async {
+        let result = release_all(&**controller).await;
+        let _ = tokio::time::timeout(Duration::from_secs(10), runtime.recorder.flush()).await;
+        result
+    };
+    if !daemon.settings.elects(&daemon.profile) {
+        println!(
+            "With no election, nothing shows whether a daemon still runs. One that does will undo this."
+        );
+        daemon.fence.open();
+        return work.await.inspect(|()| println!("Done."));
+    }
+    // The Lease is held throughout, or a replica that starts now would make the load balancers again.
+    match candidate.try_acquire(&daemon.fence).await {
+        Ok(true) => {}
+        Ok(false) | Err(Problem::Stale(_)) => {
+            return Err(format!("the Lease {lease} has just been taken: stop that controller first"));
+        }
+        Err(problem) => return Err(format!("cannot take the Lease {lease}: {problem}")),
+    }
+    let result = tokio::select! {
+        result = work => result,
+        lost = candidate.hold(&daemon.fence) => return Err(lost),
+    };
+    daemon.fence.drain().await;
+    if let Err(problem) = candidate.release().await {
+        tracing::warn!("the Lease is left to expire: {problem}");
+    }
     result.inspect(|()| println!("Done."))
 }
 

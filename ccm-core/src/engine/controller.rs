@@ -67,6 +67,9 @@ struct Memory<S> {
     unfinished: Option<Cause>,
     retry: Option<(Backoff, Instant)>,
     slow_retry: Option<Backoff>,
+    /// Passes in a row that ended on an outdated view.
+    stale: u32,
+    lane: Option<Option<String>>,
     holds: Holds<S>,
     notices: Vec<Entry>,
     failure: Option<Entry>,
@@ -75,7 +78,16 @@ struct Memory<S> {
 impl<S> Default for Memory<S> {
     fn default() -> Self {
         let (unfinished, holds) = (Some(Cause::Edit), Holds::default());
-        Self { unfinished, retry: None, slow_retry: None, holds, notices: Vec::new(), failure: None }
+        Self {
+            unfinished,
+            retry: None,
+            slow_retry: None,
+            stale: 0,
+            lane: None,
+            holds,
+            notices: Vec::new(),
+            failure: None,
+        }
     }
 }
 
@@ -154,7 +166,10 @@ impl<R: Reconciler> Driver<R> {
                     running.insert(key.clone(), Instant::now());
                     let (this, limits) = (self.clone(), limits.clone());
                     passes.spawn(async move {
-                        let _lane = limits.0.enter(this.reconciler.lane(&key)).await;
+                        // If this panics, it does so again inside the pass, which reports it.
+                        let lane = caught(async { Ok(this.reconciler.lane(&key)) }).await.unwrap_or_default();
+                        let _lane = limits.0.enter(lane.clone()).await;
+                        memory.lane = Some(lane);
                         let _slot = limits.1.acquire().await;
                         // Boxed only now, so that thousands of waiting keys stay small.
                         Box::pin(this.pass_if_due(&key, &mut memory)).await;
@@ -192,7 +207,7 @@ impl<R: Reconciler> Driver<R> {
         let Some(period) = self.schedule.resync else { return };
         loop {
             sleep(period).await;
-            if let Err(problem) = self.reconciler.refresh().await {
+            if let Err(problem) = caught(self.reconciler.refresh()).await {
                 tracing::warn!(
                     controller = self.name,
                     "cannot compare the cloud with the cluster: {problem}"
@@ -233,7 +248,15 @@ impl<R: Reconciler> Driver<R> {
         };
         let cause = memory.unfinished.unwrap_or(Cause::Drift);
         let pass = Pass::new(&self.reconciler, key, cause, &self.trigger, &mut memory.holds, &record);
-        let passed = pass.run().instrument(span.clone()).await;
+        let mut passed = pass.in_lane(memory.lane.take()).run().instrument(span.clone()).await;
+        memory.stale = match &mut passed.outcome.problem {
+            Some(problem @ Problem::Stale(_)) if memory.stale >= 5 => {
+                *problem = Problem::Retry(problem.notice().clone());
+                memory.stale
+            }
+            Some(Problem::Stale(_)) => memory.stale + 1,
+            _ => 0,
+        };
 
         let _in_span = span.enter();
         // Behind a closed fence the process is on its way out, and every write fails for that one reason.

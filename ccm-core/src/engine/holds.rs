@@ -17,6 +17,8 @@ const FREE_REPAIRS: u32 = 3;
 pub(super) struct Holds<S> {
     refused: Vec<Hold<S>>,
     repaired: Vec<Hold<S>>,
+    /// The steps that the last pass could not apply.
+    left_over: Vec<S>,
 }
 
 struct Hold<S> {
@@ -34,7 +36,7 @@ pub(super) fn slow_backoff() -> Backoff {
 
 impl<S> Default for Holds<S> {
     fn default() -> Self {
-        Self { refused: Vec::new(), repaired: Vec::new() }
+        Self { refused: Vec::new(), repaired: Vec::new(), left_over: Vec::new() }
     }
 }
 
@@ -47,8 +49,9 @@ impl<S: Step> Holds<S> {
             .map(|hold| (&hold.notice, hold.until))
     }
 
-    pub(super) fn was_refused(&self, step: &S) -> bool {
-        self.refused.iter().any(|hold| hold.step == *step)
+    /// Whether `step` is unfinished work, and so no repair.
+    pub(super) fn is_left_over(&self, step: &S) -> bool {
+        self.left_over.contains(step) && self.repaired.iter().all(|hold| hold.step != *step)
     }
 
     pub(super) fn refuse(&mut self, step: &S, notice: Notice) {
@@ -69,9 +72,10 @@ impl<S: Step> Holds<S> {
     }
 
     /// Forgets refusals of steps that are no longer needed, and repairs that have lasted.
-    pub(super) fn keep_for(&mut self, needed: &[S]) {
+    pub(super) fn keep_for(&mut self, needed: Vec<S>) {
         self.refused.retain(|hold| needed.contains(&hold.step));
         self.repaired.retain(|hold| hold.until + HOUR > Instant::now());
+        self.left_over = needed;
     }
 }
 

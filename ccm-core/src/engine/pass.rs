@@ -10,6 +10,7 @@ use crate::{Event, Notice, Problem};
 
 /// Far more than any plan needs; only a cluster that never holds still gets here.
 const ROUNDS: usize = 32;
+const FAILURES: usize = 3;
 
 /// What a pass leaves for its controller to act on.
 pub(super) struct Passed<S, R> {
@@ -34,6 +35,10 @@ pub(super) struct Pass<'a, R: Reconciler> {
     done: Vec<R::Step>,
     /// Found to rest on an outdated view once.
     outdated: Vec<R::Step>,
+    /// Not to be tried again in this pass.
+    failed: Vec<(R::Step, Problem)>,
+    /// The lane that the caller has entered, if it keeps lanes.
+    lane: Option<Option<String>>,
     passed: Passed<R::Step, R::Report>,
 }
 
@@ -49,19 +54,29 @@ impl<'a, R: Reconciler> Pass<'a, R> {
         let outcome =
             Outcome { cause, applied: Vec::new(), report: None, problem: None, elapsed: Duration::ZERO };
         let passed = Passed { outcome, notices: None, repairs: Vec::new(), recheck: None, held_until: None };
-        Self { reconciler, key, trigger, holds, record, done: Vec::new(), outdated: Vec::new(), passed }
+        Self {
+            reconciler,
+            key,
+            trigger,
+            holds,
+            record,
+            done: Vec::new(),
+            outdated: Vec::new(),
+            failed: Vec::new(),
+            lane: None,
+            passed,
+        }
+    }
+
+    pub(super) fn in_lane(self, lane: Option<Option<String>>) -> Self {
+        Self { lane, ..self }
     }
 
     pub(super) async fn run(mut self) -> Passed<R::Step, R::Report> {
         let started = Instant::now();
         if let Err(problem) = caught(self.converge()).await {
-            self.passed.outcome.problem = Some(problem);
-            self.passed.held_until = None;
-            // Status says what was observed, and the steps that did go through may have made an address.
-            if !self.passed.outcome.applied.is_empty() {
-                let looked = caught(self.look(Read::Cached)).await;
-                self.passed.outcome.report = looked.ok().map(|(_, plan)| plan.report);
-            }
+            // A step that failed says more than the look that then failed too.
+            self.passed.outcome.problem = Some(self.first_failure().unwrap_or(problem));
         }
         self.passed.outcome.elapsed = started.elapsed();
         if let Err(problem) = caught(self.reconciler.publish(self.key, &self.passed.outcome)).await {
@@ -73,11 +88,19 @@ impl<'a, R: Reconciler> Pass<'a, R> {
     async fn converge(&mut self) -> Result<(), Problem> {
         for _ in 0..ROUNDS {
             self.take_news();
+            // An edit can move the object to a lane that this pass has not waited for.
+            let lane = self.reconciler.lane(self.key);
+            if lane.is_some() && self.lane.as_ref().is_some_and(|entered| *entered != lane) {
+                return Err(Problem::Wait(
+                    Duration::ZERO,
+                    Notice::new("Reconciling", "waiting for its turn"),
+                ));
+            }
             let (mut actual, mut plan) = self.look(Read::Cached).await?;
             if plan.confirm && self.has_work(&plan.steps) {
                 (actual, plan) = self.look(Read::Fresh).await?;
             }
-            if self.apply_all(&mut actual, &plan.steps).await? {
+            if self.apply_all(&mut actual, &plan.steps).await {
                 continue;
             }
             self.conclude(plan);
@@ -107,54 +130,59 @@ impl<'a, R: Reconciler> Pass<'a, R> {
         Ok((actual, plan))
     }
 
+    fn is_held(&self, step: &R::Step) -> bool {
+        self.holds.holding(step).is_some() || self.failed.iter().any(|(failed, _)| failed == step)
+    }
+
+    /// A few failures in one pass mean that it is not the steps' fault.
+    fn has_given_up(&self) -> bool {
+        self.failed.len() >= FAILURES
+            || self.failed.iter().any(|(_, problem)| matches!(problem, Problem::Wait(..)))
+    }
+
     fn has_work(&self, steps: &[R::Step]) -> bool {
-        let mut held = Vec::new();
-        steps.iter().any(|step| {
-            let waits = held.iter().any(|earlier| step.waits_for(earlier));
-            let is_held = self.holds.holding(step).is_some();
-            if is_held {
-                held.push(step.clone());
-            }
-            !waits && !is_held
-        })
+        // Until one can run, every earlier step is one that did not go through.
+        let can_run = |(index, step): (usize, &R::Step)| {
+            !self.is_held(step) && !steps[..index].iter().any(|earlier| step.waits_for(earlier))
+        };
+        !self.has_given_up() && steps.iter().enumerate().any(can_run)
     }
 
     /// Applies what can be applied, and says whether another round is needed.
-    async fn apply_all(&mut self, actual: &mut R::Actual, steps: &[R::Step]) -> Result<bool, Problem> {
-        let mut refused: Vec<&R::Step> = Vec::new();
+    async fn apply_all(&mut self, actual: &mut R::Actual, steps: &[R::Step]) -> bool {
+        let mut left: Vec<&R::Step> = Vec::new();
         let mut progressed = false;
         for step in steps {
             // What is left of the plan may have been paused or deleted.
             if self.trigger.peek(self.key) == Some(Cause::Edit) {
-                return Ok(true);
+                return true;
             }
-            if refused.iter().any(|earlier| step.waits_for(earlier)) {
-                continue;
-            }
-            if self.holds.holding(step).is_some() {
-                refused.push(step);
+            if self.has_given_up() || self.is_held(step) || left.iter().any(|earlier| step.waits_for(earlier))
+            {
+                left.push(step);
                 continue;
             }
             match self.apply(actual, step).await {
-                Ok(()) => progressed = true,
-                Err(Problem::Fix(notice)) => {
-                    self.holds.refuse(step, notice);
-                    refused.push(step);
+                Ok(()) => {
+                    progressed = true;
+                    continue;
                 }
+                Err(Problem::Fix(notice)) => self.holds.refuse(step, notice),
                 Err(Problem::Stale(notice))
                     if self.outdated.iter().filter(|seen| *seen == step).count() >= 2 =>
                 {
-                    return Err(Problem::Retry(notice));
+                    self.failed.push((step.clone(), Problem::Retry(notice)));
                 }
                 Err(Problem::Stale(notice)) => {
                     tracing::debug!("looking again: {}", notice.message);
                     self.outdated.push(step.clone());
-                    return Ok(true);
+                    return true;
                 }
-                Err(problem) => return Err(problem),
+                Err(problem) => self.failed.push((step.clone(), problem)),
             }
+            left.push(step);
         }
-        Ok(progressed)
+        progressed
     }
 
     async fn apply(&mut self, actual: &mut R::Actual, step: &R::Step) -> Result<(), Problem> {
@@ -175,12 +203,16 @@ impl<'a, R: Reconciler> Pass<'a, R> {
             _ => tracing::info!("{step}"),
         }
         step.events().into_iter().for_each(self.record);
-        if self.passed.outcome.cause == Cause::Drift && step.repairs() && !self.holds.was_refused(step) {
+        if self.passed.outcome.cause == Cause::Drift && step.repairs() && !self.holds.is_left_over(step) {
             self.passed.repairs.push(step.clone());
         }
         self.done.push(step.clone());
         self.passed.outcome.applied.push(step.clone());
         Ok(())
+    }
+
+    fn first_failure(&self) -> Option<Problem> {
+        self.failed.first().map(|(_, problem)| problem.clone())
     }
 
     /// Ends the pass on a plan of which nothing more can be applied.
@@ -196,12 +228,12 @@ impl<'a, R: Reconciler> Pass<'a, R> {
                 notices.push(notice.clone());
             }
         }
-        self.holds.keep_for(&steps);
+        self.holds.keep_for(steps);
         self.passed.repairs.iter().for_each(|step| self.holds.repair(step));
         // A pass that is blocked by a passing fault may not have seen what the Warnings are about.
         self.passed.notices = (!matches!(blocked, Some(Problem::Retry(_)))).then_some(notices);
         self.passed.recheck = recheck.map(|delay| Instant::now() + delay);
-        self.passed.outcome.problem = refusal.or(blocked);
+        self.passed.outcome.problem = self.first_failure().or(refusal).or(blocked);
         self.passed.outcome.report = Some(report);
     }
 }

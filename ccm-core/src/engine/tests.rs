@@ -155,7 +155,7 @@ async fn resyncs_do_not_cut_a_retry_short_but_an_edit_does() {
     minutes(50).await;
     let retries = writes_of(&world, 1);
     assert!((9..=13).contains(&retries), "{retries}");
-    assert_eq!(writes_of(&world, 2), 0, "a passing fault stops the plan");
+    assert!(world.lock().present.contains(&2), "a step that keeps failing holds up no other");
     trigger.wake("set", Cause::Edit);
     minutes(0).await;
     assert_eq!(writes_of(&world, 1), retries + 1);

@@ -1,6 +1,6 @@
 //! Reading and writing Nodes, for every controller that does.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use k8s_openapi::api::core::v1::{Node, NodeAddress, NodeCondition};
 use kube::{
@@ -20,18 +20,20 @@ pub(crate) struct Access {
     pub(crate) store: Store<Node>,
     pub(crate) api: Api<Node>,
     pub(crate) recorder: Recorder,
+    pub(crate) identity: Arc<crate::identity::Identity>,
 }
 
 impl Access {
-    /// A trigger that wakes a Node when it comes, when it goes and when `changed` says so.
-    pub(crate) fn trigger(&self, changed: fn(&Node, &Node) -> bool) -> Trigger<Subject> {
+    /// A trigger that wakes a Node when it comes, when it goes and when `changed` names a cause.
+    pub(crate) fn trigger(&self, changed: fn(&Node, &Node) -> Option<Cause>) -> Trigger<Subject> {
         let trigger = Trigger::default();
         let waker = trigger.clone();
         self.store.on_change(move |old, new| {
-            if let Some(node) =
-                new.or(old).filter(|_| old.zip(new).is_none_or(|(old, new)| changed(old, new)))
-            {
-                waker.wake(Subject::of(&**node), Cause::Edit);
+            let cause = old.zip(new).map_or(Some(Cause::Edit), |(old, new)| changed(old, new));
+            if let Some((node, cause)) = new.or(old).zip(cause) {
+                // Bounds the rate of writes when another controller insists on values of its own.
+                let delay = Duration::from_secs((cause == Cause::Drift).into());
+                waker.wake_after(Subject::of(&**node), cause, delay);
             }
         });
         trigger
@@ -48,6 +50,7 @@ impl Access {
     pub(crate) async fn read(&self, key: &Subject, read: Read) -> Result<Option<Arc<Node>>, Problem> {
         if read == Read::Fresh {
             self.store.reload(None, &key.name).await?;
+            self.identity.verify().await?;
         }
         Ok(self.cached(key))
     }
@@ -84,10 +87,13 @@ impl Access {
     pub(super) async fn delete(&self, node: &Node) -> Result<(), Problem> {
         let preconditions = Preconditions { uid: node.uid(), resource_version: node.resource_version() };
         match self.api.delete(&node.name_any(), &DeleteParams::default().preconditions(preconditions)).await {
-            // Finalizers may keep it for a while.
-            Ok(_) => self.store.reload(None, &node.name_any()).await.map(drop),
-            Err(error) => Err(self.store.catch_up(node, error).await),
+            Ok(reply) => match reply.left().filter(|kept| !kept.finalizers().is_empty()) {
+                Some(kept) => drop(self.store.wrote(kept)),
+                None => self.store.remove(node),
+            },
+            Err(error) => return Err(self.store.catch_up(node, error).await),
         }
+        Ok(())
     }
 
     pub(super) fn record(&self, component: &'static str, node: &Node, notice: Notice) {

@@ -44,9 +44,17 @@ pub(crate) enum IdentityStep {
 impl<P: Instances> Identity<P> {
     pub(crate) fn new(provider: Arc<P>, nodes: Access) -> (Self, Trigger<Subject>) {
         fn inputs(node: &Node) -> impl PartialEq {
-            (node.labels(), node.annotations(), provider_id(node), is_uninitialized(node), addresses(node))
+            (node.annotations(), provider_id(node), is_uninitialized(node))
         }
-        let trigger = nodes.trigger(|old, new| inputs(old) != inputs(new));
+        fn outputs(node: &Node) -> impl PartialEq {
+            (node.labels(), addresses(node))
+        }
+        let trigger =
+            nodes.trigger(|old, new| match (inputs(old) != inputs(new), outputs(old) != outputs(new)) {
+                (false, false) => None,
+                (false, true) if !is_uninitialized(new) => Some(Cause::Drift),
+                _ => Some(Cause::Edit),
+            });
         (Self { provider, nodes }, trigger)
     }
 }
@@ -132,6 +140,9 @@ fn plan(node: &Node, instance: &Instance) -> Result<Plan<IdentityStep>, Problem>
     let mut steps = Vec::new();
     // Addresses go first, so that nothing is scheduled on a Node that has none.
     let wanted = arrange(node, &instance.addresses)?;
+    if wanted.is_empty() && is_uninitialized(node) {
+        return Err(Problem::retry(NOT_FOUND, "the Node stays uninitialized: its server has no address yet"));
+    }
     if wanted != addresses(node) {
         let drops_one =
             !is_uninitialized(node) && addresses(node).iter().any(|address| !wanted.contains(address));

@@ -36,7 +36,7 @@ impl<P: Instances> Lifecycle<P> {
         fn inputs(node: &Node) -> impl PartialEq {
             (is_ready(node), has_taint(node, SHUTDOWN), provider_id(node))
         }
-        let trigger = nodes.trigger(|old, new| inputs(old) != inputs(new));
+        let trigger = nodes.trigger(|old, new| (inputs(old) != inputs(new)).then_some(Cause::Edit));
         let (period, delete_unmatched) = (settings.node_monitor_period, settings.delete_unmatched_nodes);
         (Self { provider, nodes, period, delete_unmatched }, trigger)
     }

@@ -90,6 +90,9 @@ impl<P: Routes> Reconciler for Controller<P> {
             Read::Cached => self.nodes.store.all(),
             Read::Fresh => self.nodes.store.reload_all().await?,
         };
+        if read == Read::Fresh {
+            self.nodes.identity.verify().await?;
+        }
         let mut hosts = Vec::new();
         for node in nodes {
             let mut ranges = Vec::new();

@@ -11,7 +11,7 @@ use super::{
     status,
     tracker::{Key, Tracker},
 };
-use crate::{Cause, Problem, Store, Trigger, node, text};
+use crate::{Cause, Problem, Store, Trigger, identity::Identity, node, text};
 
 const EXCLUDE_LABEL: &str = "node.kubernetes.io/exclude-from-external-load-balancers";
 const AUTOSCALER_TAINT: &str = "ToBeDeletedByClusterAutoscaler";
@@ -21,14 +21,27 @@ const AUTOSCALER_TAINT: &str = "ToBeDeletedByClusterAutoscaler";
 pub struct Cluster {
     services: Store<Service>,
     nodes: Store<Node>,
+    pub(crate) identity: Arc<Identity>,
     pub(super) scope: Arc<Scope>,
     pub(super) tracker: Arc<Tracker>,
     pub(super) trigger: Trigger<Key>,
 }
 
 impl Cluster {
-    pub(crate) fn new(services: Store<Service>, nodes: Store<Node>, scope: Scope) -> Self {
-        Self { services, nodes, scope: Arc::new(scope), tracker: Arc::default(), trigger: Trigger::default() }
+    pub(crate) fn new(
+        services: Store<Service>,
+        nodes: Store<Node>,
+        scope: Scope,
+        identity: Arc<Identity>,
+    ) -> Self {
+        Self {
+            services,
+            nodes,
+            identity,
+            scope: Arc::new(scope),
+            tracker: Arc::default(),
+            trigger: Trigger::default(),
+        }
     }
 
     /// Services of every type and class. Of those that never were load balancers, only the names are kept.
@@ -43,13 +56,7 @@ impl Cluster {
 
     /// What tells this cluster's cloud objects from another's: the UID of Service `default/kubernetes`.
     pub fn mark(&self) -> Result<String, Problem> {
-        let uid = self.services.get(Some("default"), "kubernetes").and_then(|service| service.uid());
-        uid.ok_or_else(|| {
-            Problem::retry(
-                "KubernetesUnavailable",
-                "Service default/kubernetes, which identifies the cluster, is missing",
-            )
-        })
+        self.identity.uid()
     }
 
     /// Whether the Service is of type LoadBalancer and of a class that we serve.
@@ -74,6 +81,10 @@ impl Cluster {
     pub fn wake_all(&self, cause: Cause) {
         let burst = std::time::Duration::from_millis(200);
         self.tracker.keys().into_iter().for_each(|key| self.trigger.wake_after(key, cause, burst));
+    }
+
+    pub(crate) fn of_other_classes(&self) -> Vec<Arc<Service>> {
+        self.services.filter(|service| self.scope.is_of_another_class(service))
     }
 
     pub(super) fn backends(&self) -> Vec<Arc<Node>> {

@@ -14,13 +14,13 @@ use super::{
     tracker::{self, Key},
 };
 use crate::{
-    Cause, Effect, Event, Notice, Outcome, Plan, Problem, Read, Reconciler, Subject, Trigger,
+    Cause, Effect, Event, Notice, Outcome, Plan, Problem, Read, Reconciler, Step, Subject, Trigger,
     engine::DRIFT_RECURRING,
     events::{Entry, Recorder},
     runtime::Purpose,
 };
 
-pub(super) const REASON_PAUSED: &str = "Paused";
+const REASON_PAUSED: &str = "Paused";
 
 pub(crate) struct Controller<P> {
     provider: P,
@@ -119,7 +119,11 @@ impl<P: LoadBalancers> Controller<P> {
                 return Err(Problem::Wait(Duration::from_secs(3600), Notice::new(REASON_PAUSED, message)));
             }
             // Whoever mistyped it meant to hold us back.
-            Err(problem) => return Err(problem),
+            Err(problem) => {
+                return Err(problem.reworded(|notice| {
+                    notice.message += ". Until then the Service counts as paused, for deletion too"
+                }));
+            }
         }
         let want = serve.then(|| self.provider.parse(service, &self.cluster.backends())).transpose()?;
         let actual = self.provider.observe(id, want.as_ref(), read).await?;
@@ -200,6 +204,9 @@ impl<P: LoadBalancers> Reconciler for Controller<P> {
     async fn observe(&self, key: &Key, read: Read) -> Result<Self::Actual, Problem> {
         if read == Read::Fresh {
             self.cluster.services().reload(key.namespace.as_deref(), &key.name).await?;
+            if self.live(key).is_none() {
+                self.cluster.identity.verify().await?;
+            }
         }
         let Some(service) = self.tracked(key) else { return Ok(None) };
         let deleted = self.live(key).is_none();
@@ -228,7 +235,9 @@ impl<P: LoadBalancers> Reconciler for Controller<P> {
         }
         steps.extend(cloud.steps.into_iter().map(ServiceStep::Cloud));
         let report = Some(Seen { service, report: observed.serve.then_some(cloud.report) });
-        let confirm = cloud.confirm || !observed.serve;
+        // A repair rests on the cache alone, which may have missed that the Service was paused.
+        let confirm =
+            cloud.confirm || !observed.serve || (cause == Cause::Drift && steps.iter().any(Step::repairs));
         Ok(Plan {
             steps,
             confirm,

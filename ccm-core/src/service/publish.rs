@@ -4,7 +4,7 @@ use k8s_openapi::api::core::v1::LoadBalancerIngress;
 
 use super::{
     Controller, LoadBalancers,
-    controller::{REASON_PAUSED, Seen},
+    controller::Seen,
     published,
     status::{self, READY, Update},
     steps::ServiceStep,
@@ -45,7 +45,7 @@ impl<P: LoadBalancers> Controller<P> {
             .or(report.and_then(|report| report.unready.as_ref()));
 
         metrics::SERVICE_READY.with_label_values(&labels).set(unready.is_none().into());
-        if unready.is_some_and(|notice| notice.reason == REASON_PAUSED) {
+        if super::switch(&live, super::PAUSED) != Ok(false) {
             metrics::SERVICE_PAUSED.with_label_values(&labels).set(1);
         } else {
             let _ = metrics::SERVICE_PAUSED.remove_label_values(&labels);

@@ -10,6 +10,8 @@ use crate::{Profile, Settings};
 /// The Go controllers' finalizer.
 const CLASSLESS_FINALIZER: &str = "service.kubernetes.io/load-balancer-cleanup";
 
+const CLASS_FINALIZER: &str = "ccm.internal/cleanup-";
+
 #[derive(Debug)]
 pub(crate) struct Scope {
     /// Each class that we serve (`None` for no class), with its finalizer. A class has one of its own, because
@@ -29,12 +31,17 @@ pub(super) fn is_load_balancer(service: &Service) -> bool {
     service.spec.as_ref().is_some_and(|spec| spec.type_.as_deref() == Some("LoadBalancer"))
 }
 
+/// Whether some daemon of ours, or a Go controller, will clean up after the Service.
+pub(super) fn has_cleanup_finalizer(service: &Service) -> bool {
+    service.finalizers().iter().any(|name| name == CLASSLESS_FINALIZER || name.starts_with(CLASS_FINALIZER))
+}
+
 impl Scope {
     pub(crate) fn new(settings: &Settings, profile: &Profile) -> Self {
         let classless = settings.serve_classless.then(|| (None, CLASSLESS_FINALIZER.to_owned()));
         let class = settings.load_balancer_class.as_ref();
         let classed =
-            class.map(|class| (Some(class.clone()), format!("ccm.internal/cleanup-{}", class_hash(class))));
+            class.map(|class| (Some(class.clone()), format!("{CLASS_FINALIZER}{}", class_hash(class))));
         Self {
             classes: classless.into_iter().chain(classed).collect(),
             uses_finalizer: profile.finalizer,
@@ -64,6 +71,12 @@ impl Scope {
     pub(super) fn has_claimed(&self, service: &Service) -> bool {
         let is_anothers = is_load_balancer(service) && !self.serves(service) && !Record::is_on(service);
         self.held(service).any(|name| name != CLASSLESS_FINALIZER || !is_anothers)
+    }
+
+    /// Whether it has the finalizer of a class that this process was not told of.
+    pub(super) fn is_of_another_class(&self, service: &Service) -> bool {
+        let is_ours = |name: &String| self.classes.iter().any(|(_, ours)| ours == name);
+        service.finalizers().iter().any(|name| name.starts_with(CLASS_FINALIZER) && !is_ours(name))
     }
 
     pub(super) fn legacy<'a>(&'a self, service: &'a Service) -> impl Iterator<Item = &'a String> {

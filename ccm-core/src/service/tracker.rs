@@ -6,7 +6,11 @@ use k8s_openapi::api::core::v1::Service;
 use kube::ResourceExt;
 use parking_lot::Mutex;
 
-use super::{Cluster, Scope, published, record, scope::is_load_balancer, status};
+use super::{
+    Cluster, Record, Scope, published, record,
+    scope::{self, is_load_balancer},
+    status,
+};
 use crate::{Cause, Subject};
 
 /// With the UID in it, a Service that is made again is cleaned up and served as two objects.
@@ -62,13 +66,14 @@ pub(super) fn follow_services(cluster: &Cluster) {
 
 fn concerns_us(scope: &Scope, service: &Service) -> bool {
     let live = service.metadata.deletion_timestamp.is_none();
-    // With no finalizer, the condition is the only trace of a change of type that happened while we were away.
-    let stray_condition =
-        !scope.uses_finalizer && !is_load_balancer(service) && status::ready(service).is_some();
+    // Its type was changed while we were away, and there is no finalizer to tell whose it was.
+    let is_stray = !is_load_balancer(service)
+        && !scope::has_cleanup_finalizer(service)
+        && (status::ready(service).is_some() || Record::is_on(service));
     scope.has_claimed(service)
         || scope.legacy(service).next().is_some()
         || (scope.serves(service) && (live || !published(service).is_empty()))
-        || stray_condition
+        || is_stray
 }
 
 /// What the user wrote.
