@@ -159,6 +159,16 @@ impl<T: Listed> Inventory<T> {
         Ok(self.peek(test))
     }
 
+    /// Like [`find`](Self::find), but each match rests on a read begun after `since`.
+    pub(crate) async fn find_since(
+        &self,
+        test: impl Fn(&T) -> bool,
+        since: Instant,
+    ) -> Result<Vec<Arc<T>>, Error> {
+        let ids: Vec<_> = self.find(&test).await?.iter().map(|item| item.id()).collect();
+        Ok(self.get_all(&ids, Some(since)).await?.into_values().filter(|item| test(item)).collect())
+    }
+
     /// The item of this name. A miss counts only if it rests on a read begun after `since`.
     pub(crate) async fn named(&self, name: &str, since: Instant) -> Result<Option<Arc<T>>, Error> {
         let find = async || Ok(self.find(|item| item.name() == name).await?.pop());

@@ -16,7 +16,7 @@ pub(crate) enum Error {
     Withheld(Problem),
 }
 
-/// The `error` of a reply, an action or a certificate.
+/// The `error` of a reply or of an action.
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 pub(crate) struct Refusal {
     pub(crate) code: String,

@@ -16,8 +16,8 @@ pub(crate) use listener::{HealthCheck, HttpCheck, HttpSettings, Listener, Protoc
 use parking_lot::RwLock;
 use reqwest::{Method, RequestBuilder, StatusCode};
 pub(crate) use resources::{
-    Algorithm, Certificate, Issuance, Labels, Listed, LoadBalancer, LoadBalancerType, Location, Network,
-    Server, Target,
+    Algorithm, Attachment, Certificate, Issuance, Labels, Listed, LoadBalancer, LoadBalancerType, Location,
+    Network, Server, Target,
 };
 use secrecy::{ExposeSecret, SecretString};
 use serde::{Deserialize, de::DeserializeOwned};

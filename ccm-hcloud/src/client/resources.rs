@@ -2,7 +2,7 @@
 //! of the API elsewhere cannot stop us.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     fmt,
     net::{IpAddr, Ipv4Addr, Ipv6Addr},
 };
@@ -11,7 +11,7 @@ use ipnet::{IpNet, Ipv4Net, Ipv6Net};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use serde::{Deserialize, Deserializer, Serialize, de::DeserializeOwned};
 
-use super::{Listener, error::Refusal};
+use super::Listener;
 
 pub(crate) type Labels = BTreeMap<String, String>;
 
@@ -80,6 +80,7 @@ pub(crate) struct Reference {
 
 #[derive(Clone, Debug, Deserialize)]
 pub(crate) struct Attachment {
+    #[serde(default)]
     pub(crate) network: u64,
     pub(crate) ip: Option<Ipv4Addr>,
 }
@@ -257,6 +258,11 @@ impl LoadBalancer {
         })
     }
 
+    /// How many of the type's places for targets are taken. A server counts once, however it is named.
+    pub(crate) fn places_taken(&self) -> usize {
+        self.machines().filter_map(TargetEntry::target).collect::<BTreeSet<_>>().len()
+    }
+
     pub(crate) fn is_being_created(&self) -> bool {
         self.public_net.enabled && self.public_net.ipv4.ip.is_none()
     }
@@ -286,7 +292,14 @@ pub(crate) struct Certificate {
 #[derive(Clone, Debug, Deserialize)]
 pub(crate) struct CertificateStatus {
     pub(crate) issuance: Option<Issuance>,
-    pub(crate) error: Option<Refusal>,
+    pub(crate) error: Option<IssuanceError>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub(crate) struct IssuanceError {
+    pub(crate) code: String,
+    pub(crate) message: String,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize)]

@@ -64,7 +64,10 @@ pub(super) struct Annotations<'a> {
     pub(super) port: Option<u16>,
     /// The settings that are annotated now, of those that otherwise stay as they are found.
     pub(super) set: BTreeSet<String>,
+    /// What is being read has no effect, so a mistake in it is only worth a Warning.
+    pub(super) lenient: bool,
     mistakes: BTreeSet<String>,
+    harmless: BTreeSet<String>,
 }
 
 impl<'a> Annotations<'a> {
@@ -73,7 +76,15 @@ impl<'a> Annotations<'a> {
             .into_iter()
             .flatten()
             .filter_map(|(key, value)| Some((key.strip_prefix(PREFIX)?, value.as_str())));
-        Self { values: ours.collect(), before, port: None, set: BTreeSet::new(), mistakes: BTreeSet::new() }
+        Self {
+            values: ours.collect(),
+            before,
+            port: None,
+            set: BTreeSet::new(),
+            lenient: false,
+            mistakes: BTreeSet::new(),
+            harmless: BTreeSet::new(),
+        }
     }
 
     /// The value, if the annotation is there and can be read.
@@ -106,7 +117,8 @@ impl<'a> Annotations<'a> {
     /// Notes that an annotation cannot be honoured.
     pub(super) fn refuse(&mut self, name: &str, why: &str) {
         let key = self.key(name).unwrap_or_else(|| name.to_owned());
-        self.mistakes.insert(match self.values.get(&*key) {
+        let list = if self.lenient { &mut self.harmless } else { &mut self.mistakes };
+        list.insert(match self.values.get(&*key) {
             Some(value) => format!("{PREFIX}{key} is {value:?}: {why}"),
             None => format!("{PREFIX}{key}: {why}"),
         });
@@ -127,7 +139,7 @@ impl<'a> Annotations<'a> {
         ))
     }
 
-    /// A Warning for each annotation under our prefix that has no effect because of its name.
+    /// A Warning for each annotation under our prefix that has no effect, because of its name or of a harmless mistake.
     pub(super) fn unknown(&self, ports: &BTreeSet<u16>) -> Vec<Notice> {
         let hint = |key: &str| {
             let (name, port) = key.split_once('.').map_or((key, None), |(name, port)| (name, Some(port)));
@@ -153,7 +165,10 @@ impl<'a> Annotations<'a> {
         let notice = |key: &&str| {
             Some(Notice::new("UnknownAnnotation", format!("{PREFIX}{key} is ignored: {}", hint(key)?)))
         };
-        self.values.keys().filter_map(notice).collect()
+        let harmless = self.harmless.iter().map(|mistake| {
+            Notice::new("AnnotationIgnored", format!("{mistake}. A TCP check does not use it"))
+        });
+        self.values.keys().filter_map(notice).chain(harmless).collect()
     }
 
     fn key(&self, name: &str) -> Option<String> {

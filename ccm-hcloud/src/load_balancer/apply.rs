@@ -12,10 +12,18 @@ use super::{
 };
 use crate::client::{Error, Target};
 
+/// The cloud asks Robot who owns an IP target.
+const ROBOT_DOWN: &str = "robot_unavailable";
+
 impl Balancers {
     pub(super) async fn write(&self, change: &Change) -> Result<(), Problem> {
         match change {
             Change::Create(blueprint) => match self.create(blueprint, &blueprint.targets).await {
+                Err(error) if error.is(ROBOT_DOWN) => {
+                    let mut targets = blueprint.targets.clone();
+                    targets.retain(|backend| matches!(backend.target, Target::Server(_)));
+                    Ok(self.create(blueprint, &targets).await?)
+                }
                 // The next round adds them one by one, which tells the bad one from the good.
                 Err(error) if !blueprint.targets.is_empty() && error.may_concern_a_target() => {
                     tracing::info!("creating the load balancer without its targets, since {error}");
@@ -161,7 +169,8 @@ fn blame(edit: &Edit, error: Error) -> Problem {
     let reason = if error.is("resource_limit_exceeded") { "MaxTargetsReached" } else { "TargetRefused" };
     let concerns_all =
         ["forbidden", "resource_locked", "deprecated_api_endpoint"].iter().any(|code| error.is(code));
-    match (edit, Problem::from(error)) {
+    let problem = if error.is(ROBOT_DOWN) { Problem::fix(reason, error.to_string()) } else { error.into() };
+    match (edit, problem) {
         (Edit::AddTarget(backend), Problem::Fix(notice)) if !concerns_all => {
             Problem::Fix(ccm_core::Notice { reason, ..notice }.about(backend.node.clone()))
         }

@@ -52,6 +52,12 @@ pub(super) struct Managed {
     /// The targets that are ours to remove, while somebody else has a listener there too.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub(super) targets: BTreeSet<Target>,
+    /// Whether somebody else had a listener there at the last pass.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub(super) shared: bool,
+    /// Whether a Robot Node's public address goes once its private one is a target. The Go controller leaves both.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub(super) one_ip_per_node: bool,
     /// Whether `externalTrafficPolicy: Local` decides the health check. It does not if we found it set.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub(super) local_check: bool,

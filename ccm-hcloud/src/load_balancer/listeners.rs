@@ -73,9 +73,10 @@ impl ListenerWish {
         let cookie_name = read.text("http-cookie-name", |value| word(value, 100));
         let certificates = read
             .get("http-certificates", |value| Ok(text::list(value).map(String::from).collect::<Vec<_>>()));
+        let protocol = read.get("protocol", protocol).unwrap_or(Protocol::Tcp);
         Self {
             node_port,
-            protocol: read.get("protocol", protocol).unwrap_or(Protocol::Tcp),
+            protocol,
             proxy_protocol,
             sticky_sessions,
             redirect,
@@ -83,7 +84,7 @@ impl ListenerWish {
             cookie_lifetime,
             timeout_idle,
             certificates: certificates.filter(|certificates| !certificates.is_empty()),
-            check: CheckWish::parse(read, defaults),
+            check: CheckWish::parse(read, protocol, defaults),
         }
     }
 
@@ -116,7 +117,7 @@ impl ListenerWish {
 }
 
 impl CheckWish {
-    fn parse(read: &mut Annotations, defaults: &Defaults) -> Self {
+    fn parse(read: &mut Annotations, listener: Protocol, defaults: &Defaults) -> Self {
         const TLS: &str = "health-check-http-validate-certificate";
         let (api, http) = (HealthCheck::tcp(0), HttpCheck::default());
         let mut timed = false;
@@ -134,6 +135,12 @@ impl CheckWish {
             timing("health-check-retries", values::check_retries, defaults.check_retries, api.retries);
 
         let protocol = read.get("health-check-protocol", protocol);
+        let port = read
+            .get("health-check-port", |value| values::number(value, 1..=65535))
+            .and_then(|port| port.try_into().ok());
+        // The Go controller does not read the HTTP options of a TCP check, so a mistake there must stop nothing.
+        read.lenient = protocol.unwrap_or(if timed || port.is_some() { listener } else { Protocol::Tcp })
+            == Protocol::Tcp;
         let domain = read.get("health-check-http-domain", |value| {
             (!value.is_empty()).then(|| word(value, 128)).transpose()
         });
@@ -141,12 +148,11 @@ impl CheckWish {
         let status_codes = read.text("http-status-codes", status_codes);
         // The API has no HTTPS check, but an HTTP one with TLS.
         let tls = read.get(TLS, text::boolean);
+        read.lenient = false;
         let tls = if protocol == Some(Protocol::Https) { Some(true) } else { tls };
         Self {
             protocol,
-            port: read
-                .get("health-check-port", |value| values::number(value, 1..=65535))
-                .and_then(|port| port.try_into().ok()),
+            port,
             timed,
             local_traffic: read.get("health-check-local-traffic", text::boolean),
             interval,
@@ -200,8 +206,7 @@ impl CheckWish {
         }
         let protocol =
             self.protocol.unwrap_or(if chosen || self.timed { listener.protocol } else { Protocol::Tcp });
-        let http =
-            base.http.clone().unwrap_or(HttpCheck { tls: protocol == Protocol::Https, ..Default::default() });
+        let http = base.http.clone().unwrap_or_default();
         HealthCheck {
             protocol: if protocol == Protocol::Tcp { protocol } else { Protocol::Http },
             port: self.port.unwrap_or(listener.node_port),

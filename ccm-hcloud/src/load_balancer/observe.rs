@@ -14,8 +14,8 @@ use tokio::time::Instant;
 use super::{Balancers, Identity, SERVICE_UID, Wanted, parse::ManagedCertificate};
 use crate::{
     client::{
-        Certificate, Issuance, Labels, LoadBalancer, LoadBalancerType, Location, Network, Protocol, Server,
-        Target,
+        Attachment, Certificate, Issuance, Labels, LoadBalancer, LoadBalancerType, Location, Network,
+        Protocol, Server, Target,
     },
     cloud::{self, Cloud},
     metrics, nodes,
@@ -59,6 +59,8 @@ pub(super) struct Backends {
     pub(super) wanted: Vec<Backend>,
     /// Those of them that the cloud is expected to refuse, and why.
     pub(super) doubts: BTreeMap<Target, &'static str>,
+    /// The other address of a Robot Node that has two, with the one that is wanted.
+    pub(super) other_addresses: BTreeMap<Target, Target>,
     /// Whether an IP target that is not among them is known to belong to no wanted Node.
     pub(super) ips_are_known: bool,
     /// Robot could not be asked.
@@ -135,16 +137,21 @@ impl Balancers {
             actual.types = cloud.types.peek(|_| true);
             actual.locations.clone_from(&cloud.locations);
         }
-        if read == Read::Fresh
-            && (want.private_ipv4.is_some() || want.subnet.is_some())
-            && let Some(network) = cloud.network_id().await?
-        {
-            cloud.networks.read(network).await?;
-        }
         actual.network = cloud.network().await?;
         let network = actual.network.as_ref().map(|network| network.id);
-        if let Some((network, ip)) = network.zip(want.private_ipv4) {
-            actual.private_ipv4_holder = self.holder_of_ip(network, ip, current.as_deref());
+        let is_placed = |network| {
+            let mut attachments = current.iter().flat_map(|current| &current.private_net);
+            attachments
+                .any(|it| it.network == network && want.private_ipv4.is_none_or(|ip| it.ip == Some(ip)))
+        };
+        // Nothing keeps the subnets and their addresses current in the background, and a refusal would rest on them.
+        if let Some(network) = network
+            .filter(|network| !is_placed(*network) && (want.private_ipv4.is_some() || want.subnet.is_some()))
+        {
+            actual.network = cloud.networks.get(network, Some(Cloud::lately())).await?.or(actual.network);
+            if let Some(ip) = want.private_ipv4 {
+                actual.private_ipv4_holder = self.holder_of_ip(network, ip).await?;
+            }
         }
         actual.backends = self.backends(want, current.as_deref(), network).await?;
         actual.certificates = self.certificates(id, want, read).await?;
@@ -189,14 +196,20 @@ impl Balancers {
         cluster.services().filter(holds).first().map(|service| Subject::of(&**service))
     }
 
-    fn holder_of_ip(&self, network: u64, ip: Ipv4Addr, ours: Option<&LoadBalancer>) -> Option<String> {
-        let other = self.cloud.load_balancers.peek(|other| {
-            Some(other.id) != ours.map(|ours| ours.id)
-                && other.private_net.iter().any(|net| net.network == network && net.ip == Some(ip))
-        });
-        let server = self.cloud.servers.peek(|server| server.ip_in(network) == Some(ip));
-        let other = other.first().map(|other| format!("load balancer {:?}", other.name));
-        other.or(server.first().map(|server| format!("server {:?}", server.name)))
+    async fn holder_of_ip(&self, network: u64, ip: Ipv4Addr) -> Result<Option<String>, Problem> {
+        let has_it = |attachments: &[Attachment]| {
+            attachments.iter().any(|it| it.network == network && it.ip == Some(ip))
+        };
+        let other = self
+            .cloud
+            .load_balancers
+            .find_since(|other| has_it(&other.private_net), Cloud::lately())
+            .await?
+            .pop();
+        let server =
+            self.cloud.servers.find_since(|server| has_it(&server.private_net), Cloud::lately()).await?.pop();
+        let other = other.map(|other| format!("load balancer {:?}", other.name));
+        Ok(other.or(server.map(|server| format!("server {:?}", server.name))))
     }
 
     async fn backends(
@@ -287,6 +300,16 @@ impl Balancers {
     ) -> Result<IpAddr, String> {
         if private {
             if let Some(ip) = nodes::internal_ips(node).next() {
+                if let Some(robot) = &self.robot {
+                    let public = robot
+                        .fleet()
+                        .await
+                        .map(|fleet| fleet.numbered(number).and_then(|machine| machine.ipv4));
+                    backends.ips_are_known &= public.is_ok();
+                    backends.other_addresses.extend(
+                        public.ok().flatten().map(|public| (Target::Ip(public.into()), Target::Ip(ip))),
+                    );
+                }
                 return Ok(ip);
             }
             let message = format!(
@@ -312,9 +335,16 @@ impl Balancers {
             }
         })?;
         let machine = fleet.numbered(number);
-        backends.ips_are_known &= machine.is_some() || fleet.confirmed;
+        backends.ips_are_known &= machine.is_some_and(|machine| machine.ipv4.is_some());
         let machine = machine.ok_or_else(|| format!("Robot has no server {number}"))?;
-        machine.ipv4.map(IpAddr::V4).ok_or_else(|| format!("Robot server {number} has no IPv4 address"))
+        let ip = machine
+            .ipv4
+            .map(IpAddr::V4)
+            .ok_or_else(|| format!("Robot server {number} has no IPv4 address"))?;
+        backends
+            .other_addresses
+            .extend(nodes::internal_ips(node).map(|other| (Target::Ip(other), Target::Ip(ip))));
+        Ok(ip)
     }
 
     async fn certificates(&self, id: &Identity, want: &Wanted, read: Read) -> Result<Certificates, Problem> {
@@ -355,6 +385,13 @@ impl Balancers {
                 .get(pending.id, Some(Instant::now() - issuance_poll(&pending, Timestamp::now())))
                 .await?;
         }
+        // Whether it may be reused depends on who uses it now.
+        inventory
+            .find_since(
+                |certificate| named(certificate) && !is_ours(certificate),
+                Instant::now() - Duration::from_secs(1),
+            )
+            .await?;
         let ours = inventory.find(is_ours).await?;
         let namesake =
             inventory.find(named).await?.pop().map(|item| Held { holder: self.holder(&item.labels), item });

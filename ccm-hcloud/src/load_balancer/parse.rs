@@ -98,11 +98,6 @@ pub(super) fn parse(service: &Service, backends: &[Arc<Node>], config: &Config) 
             "disable-public-network",
             "without HCLOUD_NETWORK, the load balancer would have no address at all",
         );
-    } else if hidden == Some(true) && !private_targets {
-        read.refuse(
-            "disable-public-network",
-            "it needs use-private-ip, since public targets are reached through the public interface",
-        );
     }
     if private_ipv4.is_some() && config.network.is_none() {
         notices.push(ignored("private-ipv4", "the controller has no HCLOUD_NETWORK"));
@@ -112,7 +107,7 @@ pub(super) fn parse(service: &Service, backends: &[Arc<Node>], config: &Config) 
 
     let mut wanted = Wanted {
         adopt_foreign: service::switch(service, service::ADOPT)?,
-        type_: read.text("type", values::lower_case).or_else(|| defaults.type_.clone()),
+        type_: cancellable(read, "type", &defaults.type_),
         placement: placement(read, defaults),
         algorithm: read.kept("algorithm-type", algorithm, defaults.algorithm, Algorithm::RoundRobin),
         protected: read.kept("delete-protection", protected, None, false),
@@ -136,6 +131,16 @@ pub(super) fn parse(service: &Service, backends: &[Arc<Node>], config: &Config) 
         settings: std::mem::take(&mut read.set),
         notices,
     };
+    if wanted.public == Some(false)
+        && config.network.is_some()
+        && !private_targets
+        && !wanted.backends.is_empty()
+    {
+        read.refuse(
+            "disable-public-network",
+            "it needs use-private-ip, since public targets are reached through the public interface",
+        );
+    }
     read.check()?;
     wanted.certificate.take_if(|_| wanted.listeners.values().all(|wish| wish.protocol != Protocol::Https));
     let mut annotations = service.metadata.annotations.iter().flatten();
@@ -154,12 +159,13 @@ fn ignored(name: &str, why: &str) -> Notice {
 }
 
 /// An empty annotation cancels the cluster-wide default.
+fn cancellable(read: &mut Annotations, name: &str, default: &Option<String>) -> Option<String> {
+    read.get(name, values::lower_case).or(default.clone()).filter(|value| !value.is_empty())
+}
+
 fn placement(read: &mut Annotations, defaults: &Defaults) -> Option<Placement> {
-    let mut place = |name, default: &Option<String>| {
-        read.get(name, values::lower_case).or(default.clone()).filter(|place| !place.is_empty())
-    };
-    let (location, zone) =
-        (place("location", &defaults.location), place("network-zone", &defaults.network_zone));
+    let location = cancellable(read, "location", &defaults.location);
+    let zone = cancellable(read, "network-zone", &defaults.network_zone);
     location.map(Placement::Location).or(zone.map(Placement::Zone))
 }
 

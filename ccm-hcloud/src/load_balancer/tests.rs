@@ -32,6 +32,7 @@ struct Scene {
     found: Value,
     standing: Standing,
     doubted: Vec<u64>,
+    variables: Vec<(&'static str, &'static str)>,
 }
 
 fn listener(port: u16) -> Value {
@@ -58,8 +59,14 @@ impl Scene {
         });
         let service =
             json!({ "metadata": { "name": "web", "namespace": "default", "uid": "u1", "annotations": {} } });
-        let scene =
-            Self { service, servers: vec![1, 2], found, standing: Standing::Confirmed, doubted: Vec::new() };
+        let scene = Self {
+            service,
+            servers: vec![1, 2],
+            found,
+            standing: Standing::Confirmed,
+            doubted: Vec::new(),
+            variables: Vec::new(),
+        };
         scene.ports(&[80]).listeners(&[80]).targets(&[1, 2])
     }
 
@@ -108,8 +115,9 @@ impl Scene {
     }
 
     fn planned(&self, serve: bool) -> Result<Plan<Change, Report>, Problem> {
+        let variables = [&self.variables[..], &[("HCLOUD_TOKEN", "t"), ("HCLOUD_NETWORK", "5")]].concat();
         let variable =
-            |name: &str| ["HCLOUD_TOKEN", "HCLOUD_NETWORK"].contains(&name).then(|| "5".to_owned());
+            |name: &str| variables.iter().find(|(key, _)| *key == name).map(|(_, value)| value.to_string());
         let config = Config::read(&variable, &mut Mistakes::default()).unwrap();
         let service: Service = from_value(self.service.clone()).unwrap();
         let node = |id| json!({ "metadata": { "name": format!("n{id}") }, "spec": { "providerID": format!("hcloud://{id}") } });
@@ -204,6 +212,71 @@ fn taking_over_changes_nothing() {
 }
 
 #[test]
+fn what_the_go_controller_tolerates_is_no_change_and_no_error() {
+    Scene { variables: vec![("HCLOUD_LOAD_BALANCERS_TYPE", "lb21")], ..Scene::new() }
+        .annotate("type", "")
+        .gives(&[]);
+    Scene::new().annotate("http-status-codes", "200-299").gives(&[]);
+    let by_selector = Scene::new().nodes(&[]).with("/public_net/enabled", json!(false));
+    by_selector.annotate("disable-public-network", "true").gives(&[]);
+}
+
+#[test]
+fn a_private_load_balancer_is_never_public() {
+    let scene = Scene { found: Value::Null, ..Scene::new() }
+        .annotate("location", "fsn1")
+        .annotate("private-ipv4", "10.0.0.7");
+    let steps = scene
+        .annotate("disable-public-network", "true")
+        .annotate("use-private-ip", "true")
+        .planned(true)
+        .unwrap()
+        .steps;
+    assert!(matches!(&steps[..], [Change::Create(new)] if !new.public && new.network.is_none()), "{steps:?}");
+}
+
+#[test]
+fn a_check_speaks_tls_only_when_told_to_since_an_https_listener_forwards_plain_http() {
+    let speaks_tls = |scene: Scene| {
+        let scene = scene
+            .with("/services/0/protocol", json!("https"))
+            .with("/services/0/http", json!({ "certificates": [1] }));
+        let steps = scene.annotate("protocol", "https").planned(true).unwrap().steps;
+        let [Change::On(_, Edit::UpdateListener { new, .. })] = &steps[..] else { panic!("{steps:?}") };
+        new.health_check.http.as_ref().map(|http| http.tls)
+    };
+    assert_eq!(speaks_tls(Scene::new().annotate("health-check-interval", "20")), Some(false));
+    assert_eq!(speaks_tls(Scene::new().annotate("health-check-protocol", "https")), Some(true));
+}
+
+#[test]
+fn a_departed_services_listeners_go_when_its_load_balancer_is_adopted() {
+    let left = Scene::new()
+        .annotate("name", "au1")
+        .with("/labels", json!({ "hcloud-ccm/service-uid": "gone" }))
+        .listeners(&[80, 443, 6443]);
+    left.gives(&["adopt it (\"au1\")", "delete listener 443 of it"]);
+}
+
+#[test]
+fn a_listener_added_by_hand_does_not_disown_our_targets() {
+    let scene = Scene::new().listeners(&[80, 6443]).targets(&[1, 2, 7]).record(json!({ "ports": [80] }));
+    let record = format!("{:?}", scene.planned(true).unwrap().report.record);
+    assert!(record.contains(r#"targets\":[1,2],"#), "{record}");
+}
+
+#[test]
+fn a_server_that_a_selector_matches_too_takes_one_place() {
+    let server = |id| json!({ "type": "server", "server": { "id": id } });
+    let targets =
+        json!([server(1), server(2), { "type": "label_selector", "targets": [server(1), server(2)] }]);
+    Scene::new()
+        .with("/targets", targets)
+        .nodes(&[1, 2, 3])
+        .gives(&["add server 3 (Node n3) to it as a target"]);
+}
+
+#[test]
 fn the_local_check_comes_with_an_edit_or_by_request() {
     let update = ["update the health check of listener 80 of it"];
     Scene::new().local().record(json!({ "ports": [80], "localCheck": true })).gives(&update);
@@ -238,7 +311,7 @@ fn beside_a_foreign_listener_only_what_is_on_record_goes() {
     let shared = || Scene::new().listeners(&[80, 6443]).targets(&[1, 2, 7]);
     shared().gives(&[]);
     shared().deletion_gives(&["delete listener 80 of it", "release it, which stays"]);
-    let recorded = shared().record(json!({ "ports": [80], "targets": [1, 2] })).nodes(&[1]);
+    let recorded = shared().record(json!({ "ports": [80], "targets": [1, 2], "shared": true })).nodes(&[1]);
     recorded.gives(&["remove target server 2 from it"]);
 }
 

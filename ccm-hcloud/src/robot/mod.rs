@@ -49,8 +49,10 @@ pub(crate) struct Fleet {
 
 struct State {
     login: Login,
-    /// What the files held when they were last tried, if that is not in use.
-    rejected: Option<Login>,
+    /// What the files held when they were last tried, and when, if that is not in use.
+    rejected: Option<(Login, Instant)>,
+    /// When logins were refused lately, and whether it was the one in use.
+    refusals: Vec<(Instant, bool)>,
     fleet: Option<Arc<Fleet>>,
     /// Until when no request is sent, and why.
     pause: Option<(Instant, Problem)>,
@@ -78,6 +80,7 @@ impl Robot {
         let state = State {
             login: Login(config.login.as_ref()?.each_ref().map(|credential| credential.value())),
             rejected: None,
+            refusals: Vec::new(),
             fleet: None,
             pause: None,
             backoff: Backoff::new(Duration::from_secs(5), Duration::from_secs(300)),
@@ -190,12 +193,18 @@ impl Robot {
         Ok(began)
     }
 
-    /// What the files hold, if that is new.
+    /// What the files hold, if that is new and may be tried now.
     fn changed_login(&self) -> Option<Login> {
         let now =
             self.config.login.as_ref()?.each_ref().map(|part| part.reread().unwrap_or_else(|| part.value()));
-        let state = self.state.lock();
-        Some(Login(now)).filter(|now| *now != state.login && state.rejected.as_ref() != Some(now))
+        let (mut state, now) = (self.state.lock(), Login(now));
+        state.refusals.retain(|(at, _)| at.elapsed() < LOGIN_PAUSE);
+        // One failure is kept in hand for the login in use, so that the two together never make three.
+        let has_room = matches!(state.refusals[..], [] | [(_, true)]);
+        // The file is often changed a little before the password is.
+        let is_rejected =
+            state.rejected.as_ref().is_some_and(|(login, at)| *login == now && at.elapsed() < LOGIN_PAUSE);
+        (has_room && !is_rejected && now != state.login).then_some(now)
     }
 
     async fn list(&self, candidate: Option<Login>, began: Instant) {
@@ -208,11 +217,14 @@ impl Robot {
             tracing::warn!(
                 "the new ROBOT_USER or ROBOT_PASSWORD is rejected, and the old login stays in use: {why}"
             );
-            self.state.lock().rejected.clone_from(&candidate);
+            self.state.lock().rejected = Some((login.clone(), Instant::now()));
         };
         let machines = match self.api.machines(&login).await {
             Ok(machines) => machines,
-            Err(Failure::LoginRefused) if candidate.is_some() => return reject("Robot refuses it"),
+            Err(Failure::LoginRefused) if candidate.is_some() => {
+                self.state.lock().refusals.push((Instant::now(), false));
+                return reject("Robot refuses it");
+            }
             Err(failure) => return self.pause(failure),
         };
         let numbers: Vec<_> = self
@@ -252,6 +264,7 @@ impl Robot {
         let mut state = self.state.lock();
         let (pause, problem) = match failure {
             Failure::LoginRefused => {
+                state.refusals.push((Instant::now(), true));
                 let message = "Robot refuses ROBOT_USER and ROBOT_PASSWORD. They are tried only every 15 minutes, \
                                since three failed logins would block this address";
                 (LOGIN_PAUSE, Problem::retry(reason::CREDENTIALS_REFUSED, message))

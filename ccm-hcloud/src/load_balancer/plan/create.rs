@@ -26,7 +26,7 @@ impl Draft<'_> {
             return Err(Problem::fix(reason::INVALID_SERVICE, message));
         }
         self.check_private_address()?;
-        self.record.local_check = true;
+        (self.record.local_check, self.record.one_ip_per_node) = (true, true);
         self.record.labels = want.labels.keys().cloned().collect();
         let certificates = self.plan_certificates(None)?;
 
@@ -47,7 +47,7 @@ impl Draft<'_> {
             algorithm: want.algorithm.unwrap_or(Algorithm::RoundRobin),
             labels: want.labels.clone().into_iter().chain(id.labels(&actual.mark)).collect(),
             network,
-            public: want.public != Some(false) || network.is_none(),
+            public: want.public != Some(false),
             listeners: self.wanted_listeners(None, &certificates)?.into_values().collect(),
             targets: targets.take(type_.max_targets).cloned().collect(),
             replaces_address: id.has_address,

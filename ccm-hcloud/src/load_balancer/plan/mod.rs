@@ -19,10 +19,13 @@ use ccm_core::{
 use super::{
     Actual, Change, Identity, Wanted,
     annotations::PREFIX,
-    identify::{CLUSTER_MARK, Managed},
+    identify::{CLUSTER_MARK, Managed, SERVICE_UID},
     step::Edit,
 };
 use crate::client::LoadBalancer;
+
+/// Kubernetes' default range.
+const NODE_PORTS: std::ops::RangeInclusive<u16> = 30000..=32767;
 
 pub(super) fn plan(
     id: &Identity,
@@ -58,6 +61,15 @@ pub(super) fn plan(
             if id.asked_name.is_some() {
                 (draft.before.ports, draft.before.targets) = Default::default();
             }
+            // A departed Service's listeners lead to node ports that the next Service could be given.
+            if namesake.item.labels.contains_key(SERVICE_UID) {
+                let left = namesake
+                    .item
+                    .listeners
+                    .values()
+                    .filter(|listener| NODE_PORTS.contains(&listener.destination_port));
+                draft.before.ports.extend(left.map(|listener| listener.listen_port));
+            }
             draft.update(&namesake.item, true)?;
         }
         (None, None) => draft.create()?,
@@ -87,18 +99,18 @@ impl Draft<'_> {
         self.record.local_check =
             self.before.local_check || self.want.local_port.is_none() || (is_marked && !adopting);
 
+        self.record.one_ip_per_node =
+            self.before.one_ip_per_node || !self.want.private_targets || self.want.public == Some(false);
+
         self.plan_labels(found, adopting);
         self.edit(found, change_type.clone().filter(|_| grows));
         let certificates = self.plan_certificates(Some(found))?;
-        let detaches = self.plan_network(found)?;
+        self.plan_network(found)?;
         let shared = self.plan_listeners(found, type_, &certificates)?;
-        // Detaching drops the private targets, so what is left of them is only known afterwards.
-        if detaches {
-            self.record.targets.clone_from(&self.before.targets);
-        } else {
-            self.plan_targets(found, type_, shared, is_marked && !adopting);
-            self.plan_hiding(found);
-        }
+        let was_ours_alone =
+            !adopting && self.id.managed.as_ref().map_or(is_marked, |managed| !managed.shared);
+        self.plan_targets(found, type_, shared, was_ours_alone);
+        self.plan_hiding(found);
         self.edit(found, change_type.filter(|_| !grows));
         self.plan_settings(found, type_);
         if !adopting {

@@ -6,8 +6,8 @@ use super::{Draft, invalid, joined};
 use crate::{client::LoadBalancer, load_balancer::step::Edit};
 
 impl Draft<'_> {
-    /// Says whether the plan detaches the load balancer.
-    pub(super) fn plan_network(&mut self, found: &LoadBalancer) -> Result<bool, Problem> {
+    /// Detaching drops the private targets; the next round adds them again.
+    pub(super) fn plan_network(&mut self, found: &LoadBalancer) -> Result<(), Problem> {
         let want = self.want;
         if want.public == Some(true) && !found.public_net.enabled {
             self.edit(found, [Edit::SetPublic(true)]);
@@ -22,7 +22,7 @@ impl Draft<'_> {
                 );
                 Notice::new("NetworkNotConfigured", message)
             }));
-            return Ok(false);
+            return Ok(());
         };
         let (right, wrong): (Vec<_>, Vec<_>) = found.private_net.iter().partition(|attachment| {
             attachment.network == network.id && want.private_ipv4.is_none_or(|ip| attachment.ip == Some(ip))
@@ -40,7 +40,7 @@ impl Draft<'_> {
                 range: want.subnet,
             }),
         );
-        Ok(!wrong.is_empty())
+        Ok(())
     }
 
     /// Turning the public interface off needs every target to be private, so it comes after them.

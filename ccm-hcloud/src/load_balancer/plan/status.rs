@@ -16,7 +16,7 @@ impl Draft<'_> {
                 vec![LoadBalancerIngress { hostname: Some(hostname.clone()), ..Default::default() }]
             }
             None => {
-                // A new load balancer may be public until it is attached; that address is never announced.
+                // An adopted load balancer is public until its targets are private; that address is never announced.
                 let is_public = public.enabled && (want.public != Some(false) || self.id.has_address);
                 let public = [public.ipv4.ip, public.ipv6.ip.filter(|_| want.shown.ipv6)]
                     .into_iter()

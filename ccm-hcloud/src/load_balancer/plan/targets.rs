@@ -11,21 +11,21 @@ use crate::{
 };
 
 impl Draft<'_> {
-    /// On a `shared` load balancer, only the targets on record are ours to remove: those that we added or, if we
-    /// `created` it, those that have been wanted.
+    /// On a `shared` load balancer, only the targets on record are ours to remove: those that we added or, if it
+    /// `was_ours_alone`, those that are wanted.
     pub(super) fn plan_targets(
         &mut self,
         found: &LoadBalancer,
         type_: &LoadBalancerType,
         shared: bool,
-        created: bool,
+        was_ours_alone: bool,
     ) {
         let backends = &self.actual.backends;
         let present: BTreeMap<Target, bool> =
             found.targets.iter().filter_map(|entry| Some((entry.target()?, entry.use_private_ip))).collect();
         let is_wanted = |target: &Target| backends.wanted.iter().any(|backend| backend.target == *target);
         let is_ours = |target: &Target| {
-            !shared || self.before.targets.contains(target) || (created && is_wanted(target))
+            !shared || self.before.targets.contains(target) || (was_ours_alone && is_wanted(target))
         };
 
         let (mut new, mut unlikely, mut switching, mut notices) =
@@ -50,8 +50,10 @@ impl Draft<'_> {
             }
         }
         let has_successor = in_place || !new.is_empty() || !switching.is_empty();
+        let is_superseded = |wanted: &Target| self.record.one_ip_per_node && present.contains_key(wanted);
         let may_go = |target: &&Target| {
             has_successor
+                && backends.other_addresses.get(target).is_none_or(is_superseded)
                 && !is_wanted(target)
                 && is_ours(target)
                 && (backends.ips_are_known || matches!(target, Target::Server(_)))
@@ -59,7 +61,7 @@ impl Draft<'_> {
         let mut leaving: VecDeque<Target> = present.keys().filter(may_go).copied().collect();
 
         let remove = |target| Edit::RemoveTarget { target, replaced: !in_place };
-        let mut room = type_.max_targets.saturating_sub(found.machines().count());
+        let mut room = type_.max_targets.saturating_sub(found.places_taken());
         let mut edits = Vec::new();
         let mut add = |backend: &Backend, leaving: &mut VecDeque<Target>, edits: &mut Vec<Edit>| {
             if room > 0 {
@@ -88,6 +90,7 @@ impl Draft<'_> {
         // Last, so that their refusal holds up no removal. The cloud has the final word on them.
         unlikely.into_iter().for_each(|backend| add(backend, &mut leaving, &mut edits));
 
+        self.record.shared = shared;
         if shared {
             let added = edits.iter().filter_map(|edit| {
                 if let Edit::AddTarget(backend) = edit { Some(backend.target) } else { None }
