@@ -1,6 +1,7 @@
 //! `cargo xtask demo`: a real daemon and a real API server play one job against a simulated cloud.
 
 mod hcloud;
+mod microshift;
 mod stage;
 
 use std::process::ExitCode;
@@ -16,7 +17,10 @@ use stage::Stage;
 type Demo = fn(Stage) -> LocalBoxFuture<'static, Result<()>>;
 
 /// The first is the default.
-const DEMOS: &[(&str, Demo)] = &[("hcloud", |stage| hcloud::play(stage).boxed_local())];
+const DEMOS: &[(&str, Demo)] = &[
+    ("hcloud", |stage| hcloud::play(stage).boxed_local()),
+    ("microshift", |stage| microshift::play(stage).boxed_local()),
+];
 
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask demo")]
