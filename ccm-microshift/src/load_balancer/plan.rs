@@ -124,3 +124,29 @@ impl fmt::Display for Clash {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{host::tests::endpoint, load_balancer::allocate::Decision};
+
+    #[test]
+    fn a_waiters_message_stands_until_the_next_holder_is_published() {
+        let next = Name { namespace: "ns".into(), name: "next".into() };
+        let (earlier, now) = ("held by ns/gone", "port 80/TCP on 192.0.2.10 is held by ns/next");
+        for (holder, conflict, expected) in [
+            (Holder::Successor(next.clone()), Some(earlier), earlier),
+            (Holder::Successor(next.clone()), None, now),
+            (Holder::Service(next), Some(earlier), now),
+        ] {
+            let clash = Clash { endpoint: endpoint("192.0.2.10", "80/TCP"), holder };
+            let standing = Standing::Refused(Clashes(vec![clash]));
+            let decision =
+                Decision { standing, publish: Some(Vec::new()), grant: None, warnings: Vec::new() };
+            let observed = Observed { decision, has_address: false, absent: None, forwarding: None };
+            let remarks =
+                Remarks { conflict: conflict.map(String::from), ..Remarks::of(&Service::default()) };
+            assert_eq!(plan(&remarks, &observed).report.unready.unwrap().message, expected);
+        }
+    }
+}

@@ -15,6 +15,7 @@ pub(super) fn suite() -> Suite {
         a_broken_configuration_stops_the_start_and_is_named_with_its_line,
         plan_shows_addresses_and_conflicts_and_writes_nothing,
         uninstall_removes_our_traces_and_keeps_the_addresses,
+        with_another_cni_services_are_served_and_the_log_warns,
     ]
 }
 
@@ -98,4 +99,12 @@ async fn uninstall_removes_our_traces_and_keeps_the_addresses(sandbox: Sandbox) 
         assert_eq!(service.metadata.annotations, None);
     }
     Ok(())
+}
+
+async fn with_another_cni_services_are_served_and_the_log_warns(sandbox: Sandbox) -> Result<()> {
+    let world = World::new(&sandbox).await?;
+    world.configure("network: {cniPlugin: none}")?;
+    let daemon = world.start(&[])?;
+    world.serve(service("web").ports([8080]), &[NODE_IP]).await?;
+    daemon.wait_log("network.cniPlugin is none").await
 }
