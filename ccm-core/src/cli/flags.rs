@@ -41,7 +41,7 @@ pub(crate) enum Output {
 #[derive(Debug, clap::Args)]
 #[group(skip)]
 pub(super) struct Flags {
-    /// The cluster's kubeconfig [default: the pod's service account]
+    /// The cluster's kubeconfig [default: the pod's service account, or a host service's own file]
     #[arg(long, value_name = "FILE", help_heading = "Kubernetes")]
     pub(super) kubeconfig: Option<String>,
     /// The API server's address, in place of the kubeconfig's

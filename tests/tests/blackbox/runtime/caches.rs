@@ -1,12 +1,12 @@
 //! Caches lag and API servers go away: neither may cost a load balancer, a target or a Node.
 
 use anyhow::Result;
-use ccm_tests::harness::{Relay, Sandbox, Suite};
+use ccm_tests::harness::{Relay, Sandbox, ServiceFacts, Suite};
 use ccm_tests::hcloud::{Fault, Pattern, World, located_service};
 use ccm_tests::suite;
 use serde_json::json;
 
-use super::{LEASE, assert_no_cloud_write, balancer, idle, serve, world};
+use super::{LEASE, PAUSED, assert_mentions, assert_no_cloud_write, balancer, idle, serve, set_ports, world};
 
 pub(super) fn suite() -> Suite {
     suite![
@@ -14,6 +14,9 @@ pub(super) fn suite() -> Suite {
         no_load_balancer_is_created_for_a_service_that_only_the_cache_still_has,
         a_node_is_not_deleted_for_what_the_cache_remembers,
         an_api_server_that_is_down_or_restarts_is_waited_for,
+        a_kubeconfig_that_turns_to_another_cluster_ends_the_daemon,
+        a_pause_that_the_cache_has_missed_still_stops_a_repair,
+        a_type_and_finalizer_replaced_while_no_daemon_ran_leak_nothing,
     ]
 }
 
@@ -117,5 +120,52 @@ async fn an_api_server_that_is_down_or_restarts_is_waited_for(sandbox: Sandbox) 
     cluster.wait_leader(LEASE, 0).await?;
     let targets: Vec<_> = world.cloud.load_balancers().iter().map(|it| it.targets.len()).collect();
     assert_eq!(targets, [2, 2, 2]);
+    Ok(())
+}
+
+async fn a_kubeconfig_that_turns_to_another_cluster_ends_the_daemon(sandbox: Sandbox) -> Result<()> {
+    let world = world(&sandbox).await?;
+    let other = sandbox.own_cluster().await?;
+    let kubeconfig = sandbox.write("rewritten", std::fs::read(world.account.kubeconfig())?)?;
+    let daemon = world.ccm().kubeconfig(&kubeconfig).start()?;
+    serve(&world, "web").await?;
+    world.cloud.forget_requests();
+
+    // The open watch still brings this edit, and the other cluster then says that there is no such Service.
+    std::fs::write(&kubeconfig, std::fs::read(other.admin_kubeconfig())?)?;
+    set_ports(&world, "web", &[80, 443]).await?;
+    assert_mentions(&daemon.exit().await?.with_code(1)?.output(), &["no longer the cluster"]);
+    assert_no_cloud_write(&world);
+    Ok(())
+}
+
+async fn a_pause_that_the_cache_has_missed_still_stops_a_repair(sandbox: Sandbox) -> Result<()> {
+    let world = world(&sandbox).await?;
+    let relay = Relay::start(&world.account).await?;
+    let daemon = world.ccm().kubeconfig(relay.kubeconfig()).start()?;
+    let id = balancer(&world, &serve(&world, "web").await?)?.id;
+    idle(&daemon).await?;
+
+    relay.hold(&["/services", "watch=true"]);
+    world.cluster.annotate_service("web", PAUSED, Some("true")).await?;
+    world.cloud.forget_requests();
+    world.cloud.edit(|project| project.load_balancers.get_mut(&id).map(|it| it.listeners.clear()));
+    world.cluster.wait_not_ready("web", "Paused").await?;
+    assert_no_cloud_write(&world);
+    Ok(())
+}
+
+async fn a_type_and_finalizer_replaced_while_no_daemon_ran_leak_nothing(sandbox: Sandbox) -> Result<()> {
+    let world = world(&sandbox).await?;
+    let daemon = world.ccm().start()?;
+    serve(&world, "web").await?;
+    daemon.terminate().await?;
+    let replaced =
+        json!({"metadata": {"finalizers": null, "annotations": null}, "spec": {"type": "NodePort"}});
+    world.cluster.patch_service("web", replaced).await?;
+
+    world.ccm().start()?;
+    world.cluster.wait_service("web", "our condition to go", |it| it.ready_condition().is_none()).await?;
+    assert_eq!(world.cloud.load_balancers(), []);
     Ok(())
 }

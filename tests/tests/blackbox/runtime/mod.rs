@@ -8,6 +8,7 @@ mod observability;
 mod plan;
 mod providers;
 mod reporting;
+mod secure_port;
 mod uninstall;
 
 use anyhow::{Context, Result, ensure};
@@ -30,6 +31,7 @@ pub(crate) fn suite() -> Suite {
         plan::suite(),
         providers::suite(),
         reporting::suite(),
+        secure_port::suite(),
         uninstall::suite(),
     ]
     .into_iter()

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use ccm_tests::harness::{Sandbox, ServiceFacts, Suite};
-use ccm_tests::hcloud::{World, located_service};
+use ccm_tests::hcloud::{Fault, Pattern, World, located_service};
 use ccm_tests::suite;
 use k8s_openapi::api::core::v1::Service;
 use kube::ResourceExt;
@@ -18,6 +18,7 @@ pub(super) fn suite() -> Suite {
         acts_only_with_yes_and_keeps_the_load_balancers,
         deletes_only_our_own_load_balancers_when_asked_to,
         refuses_while_the_lease_is_held,
+        keeps_a_starting_replica_out_until_it_is_done,
     ]
 }
 
@@ -104,5 +105,21 @@ async fn refuses_while_the_lease_is_held(sandbox: Sandbox) -> Result<()> {
     daemon.kill();
     world.ccm_with_defaults().run(&["uninstall", "--yes"]).await?.with_code(0)?;
     assert_eq!(world.cluster.service("web").await?.finalizers().len(), 0);
+    Ok(())
+}
+
+async fn keeps_a_starting_replica_out_until_it_is_done(sandbox: Sandbox) -> Result<()> {
+    let (world, _) = installed(&sandbox).await?;
+    let deletion = world.cloud.inject_at(0..1, Pattern::writes(), Fault::HoldBefore);
+    let command = world.ccm_with_defaults().spawn(&["uninstall", "--delete-load-balancers", "--yes"])?;
+    deletion.hit(1).await?;
+
+    let replica = world.ccm().arg("--leader-elect").start()?;
+    replica.wait_log("standing by").await?;
+    replica.terminate().await?;
+    deletion.clear();
+    command.exit().await?.with_code(0)?;
+    assert_eq!(world.cloud.load_balancers(), []);
+    assert_eq!(world.cluster.lease(LEASE).await?.holder_identity.unwrap_or_default(), "");
     Ok(())
 }
