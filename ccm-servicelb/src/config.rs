@@ -7,7 +7,7 @@ use serde::de::{self, Deserialize, DeserializeSeed, IgnoredAny, MapAccess, Visit
 
 use crate::names::Program;
 
-const DEFAULT_IMAGE: &str = "rancher/klipper-lb:v0.4.17";
+pub(crate) const DEFAULT_IMAGE: &str = "rancher/klipper-lb:v0.4.17";
 
 #[derive(Debug, clap::Args)]
 #[group(skip)]

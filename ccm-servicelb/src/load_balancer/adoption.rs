@@ -11,7 +11,10 @@ use super::{
     parse::{ANY_IPV4, ANY_IPV6, Forwarder},
     template::{self, HOST_IP, HOST_IPS, Image},
 };
-use crate::names::{IPV4_FORWARDING, IPV6_FORWARDING, Program};
+use crate::{
+    config::DEFAULT_IMAGE,
+    names::{IPV4_FORWARDING, IPV6_FORWARDING, Program},
+};
 
 /// What the Service's record holds. Forging it gains nothing: an excused template still has to be an old form.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -19,6 +22,17 @@ pub(super) struct Memo {
     /// A digest of the excused template and of the one that was wanted then.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) excused: Option<String>,
+    /// The image, if it is the default one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    image: Option<String>,
+}
+
+impl Memo {
+    /// The image to put back after an edit by hand. No other is believed, or whoever may edit a Service could
+    /// run anything with `NET_ADMIN` on every Node.
+    pub(super) fn image(&self) -> Option<&str> {
+        self.image.as_deref().filter(|image| *image == DEFAULT_IMAGE)
+    }
 }
 
 /// The memo from now on; if it excuses something, `live` stays as it is.
@@ -27,13 +41,15 @@ pub(super) fn judge(
     program: Program,
     forwarder: &Forwarder,
     image: Image,
-    live: &PodSpec,
+    live: Option<&PodSpec>,
 ) -> Memo {
+    let strict = Memo { excused: None, image: (image.0 == DEFAULT_IMAGE).then(|| image.0.into()) };
+    let Some(live) = live else { return strict };
     let (live, wanted) = (template::ours(live), template::pod_spec(program, forwarder, image));
     let digest = || template::sha1(serde_json::to_vec(&(&live, &wanted)).expect("a pod spec is plain data"));
     let unchanged = memo.is_none_or(|memo| memo.excused.as_ref().is_some_and(|excused| *excused == digest()));
     let excused = unchanged && live != wanted && is_old_form(program, forwarder, image, live.clone());
-    Memo { excused: excused.then(digest) }
+    Memo { excused: excused.then(digest), ..strict }
 }
 
 /// Whether the pods run with no regard to the Service's pool.

@@ -150,7 +150,10 @@ impl Inventory {
             actual.endpoint_nodes = slices.values().flat_map(|slice| ready_nodes(slice)).cloned().collect();
         }
         if let Some(daemon_set) = actual.daemon_set.as_ref().filter(|_| actual.lacks_pods()) {
-            actual.failed_create = self.failed_create(daemon_set).await?;
+            // Only an explanation is at stake, so a failure must not hold up the DaemonSet.
+            let read = self.failed_create(daemon_set).await;
+            actual.failed_create =
+                read.inspect_err(|problem| tracing::info!("cannot read Events: {problem}")).ok().flatten();
         }
         Ok(actual)
     }

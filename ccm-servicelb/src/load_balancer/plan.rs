@@ -99,11 +99,9 @@ fn converge(
     live: Option<&DaemonSet>,
 ) -> ServicePlan {
     let live_pods = live.and_then(template::pod_spec_of);
-    let image = Image(config.image(live_pods.and_then(common_image)));
+    let image = Image(config.image(memo.and_then(Memo::image).or(live_pods.and_then(common_image))));
     let mut wanted = template::daemon_set(config, id, forwarder, image);
-    let memo = live_pods
-        .map(|live| adoption::judge(memo, config.program, forwarder, image, live))
-        .unwrap_or_default();
+    let memo = adoption::judge(memo, config.program, forwarder, image, live_pods);
 
     let mut plan = ServicePlan::default();
     if let Some((live, spec)) = live_pods.zip(wanted.spec.as_mut()).filter(|_| memo.excused.is_some()) {

@@ -191,7 +191,7 @@ fn a_real_difference_is_never_taken_for_an_old_form() {
 #[test]
 fn an_old_form_is_excused_only_while_it_and_the_service_stay_as_found() {
     let old = edited(made_for(&plain(), CURRENT), |spec| spec.priority_class_name = None);
-    let found = template::pod_spec_of(&old).unwrap();
+    let found = template::pod_spec_of(&old);
     let memo = adoption::judge(None, Program::K3s, &forwarder(&plain()), CURRENT, found);
     let with = |service: &Service, memo: &Memo| Wanted { memo: Some(memo.clone()), ..wanted(service) };
     assert!(restarts_for(&with(&plain(), &memo), old.clone()).is_empty());
@@ -222,6 +222,15 @@ fn the_live_image_and_what_others_added_stay_unless_an_image_is_named() {
     assert_eq!(step.effect(), Effect::InterruptsTraffic);
     let expected = edited(live.clone(), |spec| spec.containers[0].image = Some(CURRENT.0.into()));
     assert_eq!(template::imposed(&live, wanted), expected);
+}
+
+#[test]
+fn a_record_brings_back_the_default_image_and_no_other() {
+    for (recorded, expected) in [(CURRENT.0, &["image"][..]), ("intruder.example/shell", &[])] {
+        let memo = serde_json::from_value(json!({ "image": recorded })).unwrap();
+        let live = made_for(&plain(), Image("rancher/klipper-lb:v0.4.9"));
+        assert_eq!(restarts_for(&Wanted { memo, ..wanted(&plain()) }, live), expected);
+    }
 }
 
 #[test]

@@ -194,12 +194,13 @@ async fn a_daemon_set_that_is_edited_or_deleted_by_hand_is_restored(sandbox: San
         |it: &Value| it["spec"] == made["spec"] && it["metadata"]["labels"] == made["metadata"]["labels"];
     let edits = [
         json!({"spec": {"template": {"spec": {"nodeSelector": {"nowhere": "true"}, "priorityClassName": null}}}}),
+        json!({"spec": {"template": {"spec": {"containers": [{"name": "lb-tcp-80", "image": "busybox"}]}}}}),
         // It then leaves the watch, as if it were deleted.
         json!({"metadata": {"labels": {key("svcname"): null}}}),
     ];
     for edit in edits {
         world.cluster.wait_not_ready("web", "PodsNotReady").await?;
-        world.daemon_sets().patch(&name, &PatchParams::default(), &Patch::Merge(edit)).await?;
+        world.daemon_sets().patch(&name, &PatchParams::default(), &Patch::Strategic(edit)).await?;
         world.wait_daemon_set("web", "restored", is_restored).await?;
     }
     world.daemon_sets().delete(&name, &DeleteParams::background()).await?;
