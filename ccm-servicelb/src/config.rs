@@ -96,7 +96,8 @@ fn read(path: &Path) -> Result<Config, String> {
 }
 
 fn parse(text: &str) -> Result<Config, String> {
-    text::yaml::parse::<Option<Config>>(text).map(Option::unwrap_or_default)
+    // The defaults turn everything on, which a file that has lost its content never meant.
+    text::yaml::parse::<Option<Config>>(text)?.ok_or_else(|| "it is empty; write {} for the defaults".into())
 }
 
 impl<'de> Deserialize<'de> for Config {
@@ -229,7 +230,7 @@ mod tests {
 
     #[test]
     fn what_is_left_out_has_its_default() {
-        for text in ["", "{}", "# nothing\n", r#"{"lbImage":"","lbNamespace":"","rootless":null}"#] {
+        for text in ["{}", r#"{"lbImage":"","lbNamespace":"","rootless":null}"#] {
             assert_eq!(parse(text), Ok(Config::default()), "{text}");
         }
     }
@@ -238,6 +239,7 @@ mod tests {
     fn a_mistake_names_its_place() {
         let cases = [
             ("{\n\"rootless\": true\n\"lbEnabled\": false}", "line 2"),
+            ("", "it is empty"),
             ("rootless: maybe", r#"rootless: "maybe" must be true or false at line 1"#),
             ("lbNamespace: Kube_System", r#"lbNamespace: "Kube_System""#),
             ("lbImage: a b", r#"lbImage: "a b""#),

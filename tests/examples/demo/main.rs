@@ -2,6 +2,7 @@
 
 mod hcloud;
 mod microshift;
+mod servicelb;
 mod stage;
 
 use std::process::ExitCode;
@@ -20,6 +21,7 @@ type Demo = fn(Stage) -> LocalBoxFuture<'static, Result<()>>;
 const DEMOS: &[(&str, Demo)] = &[
     ("hcloud", |stage| hcloud::play(stage).boxed_local()),
     ("microshift", |stage| microshift::play(stage).boxed_local()),
+    ("servicelb", |stage| servicelb::play(stage).boxed_local()),
 ];
 
 #[derive(Parser)]

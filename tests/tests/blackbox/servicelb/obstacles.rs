@@ -26,8 +26,9 @@ async fn a_taken_host_port_is_named_with_its_holder(sandbox: Sandbox) -> Result<
     let world = World::new(&sandbox, 1).await?;
     let container =
         json!({"name": "mail", "image": "mail", "ports": [{"containerPort": 25, "hostPort": 25}]});
-    let (metadata, spec) =
-        (json!({"namespace": "default", "name": "mail"}), json!({"containers": [container]}));
+    let metadata = json!({"namespace": "kube-system", "name": "mail"});
+    // The scheduler would evict a pod of lower priority to free the port.
+    let spec = json!({"containers": [container], "priorityClassName": "system-node-critical"});
     world
         .cluster
         .apply(&json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}))
