@@ -10,7 +10,7 @@ use kube::{
 use serde_json::{Value, json};
 
 use crate::{
-    Cause, Event, Notice, Problem, Read, Store, Subject, Trigger,
+    Cause, Event, Problem, Read, Store, Subject, Trigger,
     events::{Entry, Recorder},
 };
 
@@ -96,8 +96,8 @@ impl Access {
         Ok(())
     }
 
-    pub(super) fn record(&self, component: &'static str, node: &Node, notice: Notice) {
-        let entry = Entry::new(component, Event::Normal(notice), Some(&Subject::of(node)));
+    pub(super) fn record(&self, component: &'static str, node: &Node, event: Event) {
+        let entry = Entry::new(component, event, Some(&Subject::of(node)));
         entry.into_iter().for_each(|entry| self.recorder.send(entry));
     }
 }

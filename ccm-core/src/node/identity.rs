@@ -14,7 +14,7 @@ use super::{
     is_uninitialized, provider_id, taints,
 };
 use crate::{
-    Cause, Effect, Notice, Plan, Problem, Read, Reconciler, Step, Subject, Trigger, metrics, reason,
+    Cause, Effect, Event, Notice, Plan, Problem, Read, Reconciler, Step, Subject, Trigger, metrics, reason,
 };
 
 pub(super) const UNINITIALIZED: &str = "node.cloudprovider.kubernetes.io/uninitialized";
@@ -103,9 +103,19 @@ impl<P: Instances> Reconciler for Identity<P> {
     }
 
     async fn apply(&self, observed: &mut Observed, step: &IdentityStep) -> Result<(), Problem> {
-        let Some((node, _)) = observed else { return Ok(()) };
+        let Some((node, lookup)) = observed else { return Ok(()) };
         match step {
-            IdentityStep::SetAddresses { addresses, .. } => self.nodes.set_addresses(node, addresses).await,
+            IdentityStep::SetAddresses { addresses: wanted, .. } => {
+                let drops_one = addresses(node).iter().any(|address| !wanted.contains(address));
+                self.nodes.set_addresses(node, wanted).await?;
+                // A Warning that says why an address is dropped has no cause left at the next look.
+                if drops_one && let Ok(Lookup::Found(instance)) = lookup {
+                    for notice in &instance.notices {
+                        self.nodes.record(IDENTITY_COMPONENT, node, Event::Warning(notice.clone()));
+                    }
+                }
+                Ok(())
+            }
             IdentityStep::SetLabels(labels) => {
                 self.nodes.patch(node, json!({ "metadata": { "labels": labels } })).await
             }
@@ -116,7 +126,7 @@ impl<P: Instances> Reconciler for Identity<P> {
                 self.nodes.record(
                     IDENTITY_COMPONENT,
                     node,
-                    Notice::new("Synced", "Node synced successfully"),
+                    Event::Normal(Notice::new("Synced", "Node synced successfully")),
                 );
                 if let Some(created) = &node.metadata.creation_timestamp {
                     let delay = Timestamp::now().duration_since(created.0).as_secs_f64();

@@ -95,7 +95,7 @@ impl<P: Instances> Reconciler for Lifecycle<P> {
                     |problem: Problem| problem.reworded(|notice| notice.reason = "DeletingNodeFailed");
                 self.nodes.delete(node).await.map_err(failed)?;
                 let notice = Notice::new("DeletingNode", format!("Deleting the Node, since {because}"));
-                self.nodes.record(LIFECYCLE_COMPONENT, node, notice);
+                self.nodes.record(LIFECYCLE_COMPONENT, node, Event::Normal(notice));
                 return Ok(());
             }
         }
