@@ -102,7 +102,7 @@ pub(super) fn parse(service: &Service, backends: &[Arc<Node>], config: &Config) 
     if private_ipv4.is_some() && config.network.is_none() {
         notices.push(ignored("private-ipv4", "the controller has no HCLOUD_NETWORK"));
     }
-    let selector = read.get("node-selector", str::parse::<LabelSelector>).unwrap_or_default();
+    let selector = read.get("node-selector", |text| Ok((text.to_owned(), text.parse()?))).unwrap_or_default();
     let local = spec.filter(|spec| spec.external_traffic_policy.as_deref() == Some("Local"));
 
     let mut wanted = Wanted {
@@ -256,7 +256,7 @@ fn managed_certificate(read: &mut Annotations, uid: &str) -> Option<ManagedCerti
 
 fn select(
     backends: &[Arc<Node>],
-    selector: &LabelSelector,
+    (text, selector): &(String, LabelSelector),
     config: &Config,
     notices: &mut Vec<Notice>,
 ) -> Vec<(ProviderId, Arc<Node>)> {
@@ -282,7 +282,7 @@ fn select(
     }
     if selected.is_empty() && !backends.is_empty() {
         let message = format!(
-            "{}node-selector matches no eligible Node, so the targets stay as they are",
+            "{}node-selector {text:?} matches no eligible Node, so the targets stay as they are",
             super::annotations::PREFIX
         );
         notices.push(Notice::new("NoNodeSelected", message));
