@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use ipnet::{Ipv4Net, Ipv6Net};
+use k8s_openapi::jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::catalog::{self, LoadBalancerType, Location};
@@ -152,6 +153,8 @@ pub struct Certificate {
     pub domains: Vec<String>,
     /// How far a managed certificate has come; `None` for an uploaded one.
     pub issuance: Option<Issuance>,
+    /// When it was uploaded or ordered.
+    pub created: Timestamp,
 }
 
 /// How far a managed certificate has come.
@@ -259,8 +262,14 @@ impl Project {
     pub fn add_certificate(&mut self, name: &str, domains: &[&str]) -> &mut Certificate {
         let id = self.next_id();
         let domains = domains.iter().map(ToString::to_string).collect();
-        let certificate =
-            Certificate { id, name: name.to_owned(), labels: Labels::new(), domains, issuance: None };
+        let certificate = Certificate {
+            id,
+            name: name.to_owned(),
+            labels: Labels::new(),
+            domains,
+            issuance: None,
+            created: Timestamp::now(),
+        };
         self.certificates.entry(id).or_insert(certificate)
     }
 

@@ -27,12 +27,7 @@ impl Description {
     /// The description that the environment names, read once.
     pub(super) fn from_env() -> Result<Option<&'static Self>> {
         static LOADED: LazyLock<Result<Option<Description>>> = LazyLock::new(|| {
-            let Some(path) = std::env::var_os(VARIABLE) else {
-                eprintln!(
-                    "note: {VARIABLE} is not set, so the check against Hetzner's API description is left out"
-                );
-                return Ok(None);
-            };
+            let Some(path) = std::env::var_os(VARIABLE) else { return Ok(None) };
             let read = || anyhow::Ok(serde_json::from_slice(&std::fs::read(&path)?)?);
             read().map(Description::new).map(Some).with_context(|| format!("{VARIABLE}={}", path.display()))
         });

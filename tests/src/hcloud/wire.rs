@@ -136,7 +136,7 @@ pub(super) fn certificate(certificate: &Certificate, project: &Project) -> Value
     let users =
         project.users_of(certificate.id).into_iter().map(|id| json!({"id": id, "type": "load_balancer"}));
     json!({
-        "id": certificate.id, "name": certificate.name, "labels": certificate.labels, "created": TIMESTAMP,
+        "id": certificate.id, "name": certificate.name, "labels": certificate.labels, "created": certificate.created,
         "type": if certificate.issuance.is_some() { "managed" } else { "uploaded" },
         "domain_names": certificate.domains,
         "status": status,

@@ -1,5 +1,6 @@
 //! The writes of the Cloud API.
 
+use k8s_openapi::jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::json;
 
@@ -107,14 +108,14 @@ impl Write<'_> {
         lb.kind = orderable_type(&new.load_balancer_type)?;
         lb.location = place(new.location.as_deref(), new.network_zone.as_deref())?;
         lb.labels = new.labels;
+        lb.public = new.public_interface.unwrap_or(true);
         self.check_load_balancer(&lb)?;
         let quota = self.project.load_balancer_quota;
         Refusal::over_limit("load balancer")
             .unless(quota.is_none_or(|it| self.project.load_balancers.len() < it))?;
 
         let attach = new.network.map(|network| Change::AttachToNetwork { network, ip: None, ip_range: None });
-        let hide = (new.public_interface == Some(false)).then_some(Change::DisablePublicInterface {});
-        let lb = (attach.into_iter().chain(hide))
+        let lb = (attach.into_iter())
             .chain(new.algorithm.map(Change::Algorithm))
             .chain(new.services.into_iter().map(Change::AddService))
             .chain(new.targets.into_iter().map(Change::AddTarget))
@@ -173,8 +174,14 @@ impl Write<'_> {
         }
         let id = self.project.next_id();
         let issuance = managed.then_some(Issuance::Pending);
-        let certificate =
-            Certificate { id, name: new.name, labels: new.labels, domains: new.domain_names, issuance };
+        let certificate = Certificate {
+            id,
+            name: new.name,
+            labels: new.labels,
+            domains: new.domain_names,
+            issuance,
+            created: Timestamp::now(),
+        };
         self.check_certificate(&certificate)?;
         let action = managed.then(|| self.actions.start("create_certificate", Effect::Issue(id), self.fate));
         let shown = wire::certificate(&certificate, self.project);

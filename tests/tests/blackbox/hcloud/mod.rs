@@ -1,7 +1,44 @@
-//! `ccm-hcloud` against the simulated Hetzner.
+//! `ccm-hcloud` between a real API server and a simulated Hetzner.
 
+mod absence;
+mod additions;
+mod annotations;
+mod budget;
+mod cases;
+mod certificates;
+mod crashes;
+mod create;
 mod nodes;
+mod openapi;
+mod outages;
+mod ownership;
+mod races;
+mod robot;
+mod routes;
+mod support;
+mod takeover;
 
-pub(crate) fn suite() -> ccm_tests::harness::Suite {
-    nodes::suite()
+use ccm_tests::harness::Suite;
+
+pub(crate) fn suite() -> Suite {
+    [
+        absence::suite(),
+        additions::suite(),
+        annotations::suite(),
+        budget::suite(),
+        certificates::suite(),
+        crashes::suite(),
+        create::suite(),
+        nodes::suite(),
+        outages::suite(),
+        ownership::suite(),
+        openapi::suite(),
+        races::suite(),
+        robot::suite(),
+        routes::suite(),
+        takeover::suite(),
+    ]
+    .into_iter()
+    .flatten()
+    .collect()
 }
