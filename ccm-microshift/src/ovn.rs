@@ -20,7 +20,7 @@ use tokio::{
     io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt},
     net::{TcpStream, UnixStream},
     sync::watch,
-    time::{sleep, timeout},
+    time::{Instant, sleep, timeout, timeout_at},
 };
 
 use crate::{
@@ -77,7 +77,11 @@ pub(crate) enum Forwarding {
     Lacks(Vec<Endpoint>),
 }
 
-pub(crate) struct Northbound(watch::Receiver<View>);
+pub(crate) struct Northbound {
+    view: watch::Receiver<View>,
+    /// Until when passes wait for the first answer.
+    patience: Instant,
+}
 
 enum View {
     Starting,
@@ -96,18 +100,21 @@ impl Northbound {
     /// The view, and the task that keeps it current and wakes the Services whose rows change.
     pub(crate) fn watch(address: Address, cluster: Cluster) -> (Self, impl Future<Output = ()>) {
         let (view, receiver) = watch::channel(View::Starting);
-        (Self(receiver), Monitor { view, cluster }.run(address))
+        (
+            Self { view: receiver, patience: Instant::now() + SILENCE / 2 },
+            Monitor { view, cluster }.run(address),
+        )
     }
 
-    /// Waits until the database has answered or failed once, so that our own restart flips no condition.
+    /// Waits briefly for the first answer, so that our own restart flips no condition.
     pub(crate) async fn first_attempt(&self) {
-        // The sender goes only with the process.
-        let _ = self.0.clone().wait_for(|view| !matches!(view, View::Starting)).await;
+        let mut view = self.view.clone();
+        let _ = timeout_at(self.patience, view.wait_for(|view| !matches!(view, View::Starting))).await;
     }
 
     /// Looks the endpoints up among the Service's own rows, and updates its metric.
     pub(crate) fn check(&self, service: &Name, wanted: impl Iterator<Item = Endpoint>) -> Forwarding {
-        let View::Rows(rows) = &*self.0.borrow() else { return Forwarding::Unknown };
+        let View::Rows(rows) = &*self.view.borrow() else { return Forwarding::Unknown };
         let rows: Vec<_> = rows.values().filter(|row| row.owner == *service).collect();
         let lacking: Vec<_> =
             wanted.filter(|it| !rows.iter().any(|row| row.endpoints.contains(it))).collect();

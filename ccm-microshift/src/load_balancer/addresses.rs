@@ -49,7 +49,8 @@ fn chosen(applicant: &Applicant, host: &Host) -> Result<Wish, Notice> {
             Ok(address) if !families.contains(&Family::of(address)) => {
                 refuse(ccm_core::reason::INVALID_SERVICE, "is of a family that ipFamilies does not list")
             }
-            Ok(address) if !host.offers(address) => refuse(
+            // A NIC that bounces must not cost a holder its port.
+            Ok(address) if !host.offers(address) && !applicant.published.contains(&address) => refuse(
                 ADDRESS_MISSING,
                 "is not a usable address of this host; it is published once it is one",
             ),
@@ -57,12 +58,14 @@ fn chosen(applicant: &Applicant, host: &Host) -> Result<Wish, Notice> {
         };
     }
     for family in families {
-        match host.node_ip_of(*family) {
-            Some(address) => wish.addresses.push(address),
-            None => wish
-                .warnings
-                .push(Notice::new(ADDRESS_MISSING, format!("the node has no {family:?} address"))),
+        let known = host.node_ip_of(*family);
+        if known.is_none() {
+            wish.warnings.push(Notice::new(ADDRESS_MISSING, format!("the node has no {family:?} address")));
         }
+        // The Node may only have stopped reporting it.
+        let unpinned = applicant.grant.as_ref().is_none_or(|grant| !grant.pinned);
+        let earlier = applicant.published.iter().copied().find(|it| unpinned && Family::of(*it) == *family);
+        wish.addresses.extend(known.or(earlier));
     }
     match wish.warnings.first() {
         Some(why) if wish.addresses.is_empty() => Err(why.clone()),

@@ -38,7 +38,7 @@ pub(super) struct Decision {
 #[derive(Clone, Debug, PartialEq)]
 pub(super) enum Standing {
     Served,
-    /// It keeps its address in spite of a clash, because neither side is ours to move.
+    /// It keeps its address in spite of a clash, which is not ours to settle.
     Contested(Clashes),
     Refused(Clashes),
     /// It is next, once this Service has withdrawn.
@@ -71,7 +71,9 @@ pub(super) enum Holder {
 enum Tenure {
     /// It held the port on the node's earlier address.
     Moving,
-    /// It is published there, and has no record to say since when.
+    /// MicroShift's own controller has just published it there.
+    Fresh,
+    /// It was published there before we came, or in spite of a clash.
     Presumed,
     Recorded,
 }
@@ -87,9 +89,11 @@ struct Ledger<'a> {
     host: &'a Host,
     fixed: HashMap<Endpoint, Holder>,
     taken: HashMap<Endpoint, &'a Applicant>,
+    /// The presumed holders of each endpoint that has no recorded one.
+    presumed: HashMap<Endpoint, Vec<&'a Name>>,
 }
 
-/// A decision for each Service but the bystanders.
+/// A decision for each Service that is ours to serve.
 pub(super) fn allocate(applicants: &[Applicant], host: &Host) -> BTreeMap<Name, Decision> {
     let mut by_age: Vec<_> = applicants.iter().collect();
     by_age.sort_by_key(|applicant| (applicant.created, &applicant.name));
@@ -101,6 +105,10 @@ pub(super) fn allocate(applicants: &[Applicant], host: &Host) -> BTreeMap<Name, 
         let name = applicant.name.clone();
         match applicant.role {
             Role::Bystander => ledger.fix(applicant, &applicant.published),
+            Role::BuiltIn => {
+                ledger.fix(applicant, &applicant.published);
+                ledger.keep_node_ip_for(applicant);
+            }
             Role::Router | Role::BuiltInRouter => {
                 let publish = (applicant.role == Role::Router).then(|| host.router_addresses());
                 ledger.fix(applicant, publish.as_ref().unwrap_or(&applicant.published));
@@ -115,6 +123,9 @@ pub(super) fn allocate(applicants: &[Applicant], host: &Host) -> BTreeMap<Name, 
         }
     }
 
+    for bid in bids.iter().filter(|bid| bid.leave_list) {
+        ledger.keep_node_ip_for(bid.applicant);
+    }
     ledger.seat_holders(&bids);
     let published = bids.iter().filter(|bid| !bid.applicant.published.is_empty());
     for bid in published {
@@ -210,20 +221,31 @@ impl<'a> Bid<'a> {
 
     fn tenure(&self, endpoint: Endpoint) -> Option<Tenure> {
         let Applicant { published, grant, .. } = self.applicant;
-        if grant.as_ref().is_some_and(|grant| !grant.ports.contains(&endpoint.port)) {
-            return None;
-        }
+        let tenure = match grant {
+            Some(grant) if grant.ports.contains(&endpoint.port) => Tenure::Recorded,
+            Some(grant) if grant.contested.contains(&endpoint.port) => Tenure::Presumed,
+            Some(_) => return None,
+            None if self.applicant.is_new => Tenure::Fresh,
+            None => Tenure::Presumed,
+        };
         if published.contains(&endpoint.address) {
-            return Some(if grant.is_some() { Tenure::Recorded } else { Tenure::Presumed });
+            return Some(tenure);
         }
         let follows_node = !self.pinned() && grant.as_ref().is_none_or(|grant| !grant.pinned);
         let had_family = published.iter().any(|address| Family::of(*address) == Family::of(endpoint.address));
         (follows_node && had_family).then_some(Tenure::Moving)
     }
 
-    fn grant(&self, ports: Vec<Port>) -> Grant {
+    fn has_record_of(&self, port: Port) -> bool {
+        self.applicant.grant.as_ref().is_some_and(|grant| grant.ports.contains(&port))
+    }
+
+    fn grant(&self, tolerated: &[(Clash, bool)]) -> Grant {
+        let clashes = |port: &Port| tolerated.iter().any(|(clash, _)| clash.endpoint.port == *port);
+        let (contested, ports) =
+            self.applicant.ports.iter().partition(|port| clashes(port) && !self.has_record_of(**port));
         let inherited = self.wish.inherited.then(|| self.applicant.choice.clone());
-        Grant { ports, pinned: self.pinned(), inherited }
+        Grant { ports, contested, pinned: self.pinned(), inherited }
     }
 }
 
@@ -232,12 +254,21 @@ impl<'a> Ledger<'a> {
         let router = host.router_addresses();
         let fixed =
             Endpoint::all(&router, host.reserved_ports()).map(|it| (it, Holder::Reservation)).collect();
-        Self { host, fixed, taken: HashMap::new() }
+        Self { host, fixed, taken: HashMap::new(), presumed: HashMap::new() }
     }
 
     fn fix(&mut self, applicant: &Applicant, addresses: &[IpAddr]) {
         let holder = Holder::Service(applicant.name.clone());
         self.fixed.extend(Endpoint::all(addresses, &applicant.ports).map(|it| (it, holder.clone())));
+    }
+
+    /// MicroShift's own controller and the Node learn of a new node IP at different moments. Meanwhile a holder
+    /// whose list we do not write must not find its port given away.
+    fn keep_node_ip_for(&mut self, applicant: &Applicant) {
+        let (node_ip, published) = ([self.host.node_ip()], &applicant.published);
+        if !published.is_empty() && !published.contains(&node_ip[0]) {
+            self.fix(applicant, &node_ip);
+        }
     }
 
     /// `bids` are by age, which decides between equal tenures.
@@ -247,8 +278,11 @@ impl<'a> Ledger<'a> {
             claims.extend(bid.endpoints().filter_map(|it| Some((bid.tenure(it)?, it, bid.applicant))));
         }
         claims.sort_by_key(|(tenure, ..)| Reverse(*tenure));
-        for (_, endpoint, applicant) in claims {
-            self.taken.entry(endpoint).or_insert(applicant);
+        for (tenure, endpoint, applicant) in claims {
+            let first = self.taken.entry(endpoint).or_insert(applicant).name == applicant.name;
+            if tenure == Tenure::Presumed && (first || self.presumed.contains_key(&endpoint)) {
+                self.presumed.entry(endpoint).or_default().push(&applicant.name);
+            }
         }
     }
 
@@ -266,18 +300,8 @@ impl<'a> Ledger<'a> {
             return Decision::pending(Standing::Refused(clashes));
         }
         self.taken.extend(bid.endpoints().map(|endpoint| (endpoint, applicant)));
-        let (standing, grant) = match Clashes::of(tolerated) {
-            None => (Standing::Served, Some(bid.grant(applicant.ports.clone()))),
-            // Recording a contested port would make it look rightfully held from the next pass on.
-            Some(clashes) => {
-                let still_held = |old: &Grant| {
-                    bid.grant(
-                        applicant.ports.iter().copied().filter(|port| old.ports.contains(port)).collect(),
-                    )
-                };
-                (Standing::Contested(clashes), applicant.grant.as_ref().map(still_held))
-            }
-        };
+        let grant = Some(bid.grant(&tolerated));
+        let standing = Clashes::of(tolerated).map_or(Standing::Served, Standing::Contested);
         let publish = (!bid.leave_list).then(|| bid.wish.addresses.clone());
         Decision { standing, publish, grant, warnings: bid.wish.warnings.clone() }
     }
@@ -286,6 +310,11 @@ impl<'a> Ledger<'a> {
     fn clash(&self, bid: &Bid, endpoint: Endpoint) -> Option<(Clash, bool)> {
         let applicant = bid.applicant;
         let clash = |holder, tolerated| Some((Clash { endpoint, holder }, tolerated));
+        // Nothing tells which of two such Services had the port first, so neither loses it.
+        let presumed = self.presumed.get(&endpoint).filter(|names| names.contains(&&applicant.name));
+        if let Some(rival) = presumed.into_iter().flatten().find(|name| ***name != applicant.name) {
+            return clash(Holder::Service((*rival).clone()), true);
+        }
         if let Some(rival) = self.taken.get(&endpoint).filter(|rival| rival.name != applicant.name) {
             let holder = if rival.published.is_empty() { Holder::Successor } else { Holder::Service };
             return clash(holder(rival.name.clone()), false);
@@ -297,7 +326,7 @@ impl<'a> Ledger<'a> {
             Some(Holder::Reservation) => clash(Holder::Reservation, held || insisted_on),
             Some(holder) => clash(holder.clone(), held),
             // A process that came second may well be the Service's own pod, on the host's network.
-            None if held && applicant.grant.is_some() => None,
+            None if held && bid.has_record_of(endpoint.port) => None,
             // OVN-Kubernetes listens on a Service's node ports to keep them.
             None if applicant.node_ports.contains(&endpoint.port) => None,
             None if self.host.listens(endpoint) => clash(Holder::Process, held || insisted_on),

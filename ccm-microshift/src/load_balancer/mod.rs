@@ -19,7 +19,10 @@ use ccm_core::{
     Cause, Event, Notice, Plan, Problem, Read, Runtime,
     service::{Cluster, LoadBalancers, Report},
 };
-use k8s_openapi::api::core::v1::{Node, Service};
+use k8s_openapi::{
+    api::core::v1::{Node, Service},
+    jiff::Timestamp,
+};
 use parking_lot::Mutex;
 
 use crate::{
@@ -28,7 +31,7 @@ use crate::{
     host::{self, Host, Link, netlink, sockets},
     ovn::{Forwarding, Northbound},
 };
-use allocate::Decision;
+use allocate::{Decision, Holder, Standing};
 pub(crate) use parse::Name;
 use parse::{Applicant, Role};
 use plan::Remarks;
@@ -49,6 +52,7 @@ pub(crate) enum Mode {
 pub(crate) struct HostPorts {
     config: Arc<Config>,
     mode: Mode,
+    started: Timestamp,
     cluster: Cluster,
     northbound: Option<Northbound>,
     links: Arc<Mutex<Vec<Link>>>,
@@ -97,11 +101,21 @@ impl HostPorts {
             Problem::fix(HOST_UNREADABLE, format!("cannot read the host's addresses over netlink: {error}"))
         };
         let links = Arc::new(Mutex::new(netlink::links().await.map_err(unreadable)?));
-        let this = Self { config, mode, cluster: runtime.cluster(), northbound, links, kept: Arc::default() };
+        let started = Timestamp::now();
+        let this = Self {
+            config,
+            mode,
+            started,
+            cluster: runtime.cluster(),
+            northbound,
+            links,
+            kept: Arc::default(),
+        };
 
         let (kept, cluster) = (this.kept.clone(), this.cluster.clone());
         this.cluster.services().on_change(move |old, new| {
-            let read = |service: &Arc<Service>| Applicant::of(service, cluster.serves(service), mode);
+            let read =
+                |service: &Arc<Service>| Applicant::of(service, cluster.serves(service), mode, started);
             let (old, new) = (old.and_then(read), new.and_then(read));
             if old == new {
                 return;
@@ -145,14 +159,35 @@ impl HostPorts {
             return Ok(survey.clone());
         }
         let internal_ips = host::internal_ips(&self.config, &self.cluster.nodes().all());
-        let host =
-            Host::new(self.config.clone(), &internal_ips, self.links.lock().clone(), listeners.clone())?;
+        let mut config = self.config.clone();
+        if self.mode == Mode::Alongside && !internal_ips.is_empty() {
+            // The file may have been edited since MicroShift started; the Node says what it runs with.
+            Arc::make_mut(&mut config).node_ip = None;
+        }
+        let host = Host::new(config, &internal_ips, self.links.lock().clone(), listeners.clone())?;
         let services = self.cluster.services().all();
-        let applicants: Vec<_> =
-            services.iter().filter_map(|it| Applicant::of(it, self.cluster.serves(it), self.mode)).collect();
+        let applicants: Vec<_> = services
+            .iter()
+            .filter_map(|it| Applicant::of(it, self.cluster.serves(it), self.mode, self.started))
+            .collect();
         let decisions = allocate::allocate(&applicants, &host);
         let applicants = applicants.into_iter().map(|it| (it.name.clone(), it)).collect();
         Ok(survey.insert(Arc::new(Survey { host, applicants, decisions })).clone())
+    }
+}
+
+impl Survey {
+    /// The Services for whose sake a published address would be withdrawn.
+    fn displacers(&self, name: &Name) -> impl Iterator<Item = &Name> {
+        let is_published = self.applicants.get(name).is_some_and(|it| it.has_ingress);
+        let clashes = match self.decisions.get(name).map(|decision| &decision.standing) {
+            Some(Standing::Refused(clashes)) if is_published => &clashes.0[..],
+            _ => &[],
+        };
+        clashes.iter().filter_map(|clash| match &clash.holder {
+            Holder::Service(holder) => Some(holder),
+            _ => None,
+        })
     }
 }
 
@@ -185,6 +220,10 @@ impl LoadBalancers for HostPorts {
         }
         if let Some(northbound) = &self.northbound {
             northbound.first_attempt().await;
+        }
+        // After an outage the cache may still have a holder that is gone.
+        for holder in self.survey()?.displacers(&id.name) {
+            self.cluster.services().reload(Some(&holder.namespace), &holder.name).await?;
         }
         let survey = self.survey()?;
         let (Some(applicant), Some(decision)) =

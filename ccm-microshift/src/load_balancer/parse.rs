@@ -51,6 +51,8 @@ pub(super) enum Role {
     Router,
     /// MicroShift's own controller alone, and it is the default router.
     BuiltInRouter,
+    /// MicroShift's own controller alone.
+    BuiltIn,
     /// Not we: it is another controller's, or paused, or being deleted.
     Bystander,
 }
@@ -84,6 +86,9 @@ pub(super) struct Choice {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(super) struct Grant {
     pub(super) ports: Vec<Port>,
+    /// Ports on which it is published in spite of a clash. It is only presumed to hold them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(super) contested: Vec<Port>,
     /// The address was the Service's own choice, not the node's.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(super) pinned: bool,
@@ -97,6 +102,8 @@ pub(super) struct Grant {
 pub(super) struct Applicant {
     pub(super) name: Name,
     pub(super) created: Timestamp,
+    /// It was created while we were running, so it is not one that we take over.
+    pub(super) is_new: bool,
     pub(super) role: Role,
     pub(super) classless: bool,
     pub(super) ports: Vec<Port>,
@@ -110,7 +117,7 @@ pub(super) struct Applicant {
 
 impl Applicant {
     /// `None` unless it is of type LoadBalancer. `served` says whether its class is one of ours.
-    pub(super) fn of(service: &Service, served: bool, mode: Mode) -> Option<Self> {
+    pub(super) fn of(service: &Service, served: bool, mode: Mode, started: Timestamp) -> Option<Self> {
         let spec = service.spec.as_ref().filter(|spec| spec.type_.as_deref() == Some("LoadBalancer"))?;
         let ports = |number: fn(&ServicePort) -> Option<i32>| {
             let ports = spec.ports.iter().flatten().filter_map(|port| {
@@ -123,11 +130,17 @@ impl Applicant {
         let ip = spec.load_balancer_ip.as_deref().map(text::clean).filter(|ip| !ip.is_empty());
         let active = service.metadata.deletion_timestamp.is_none()
             && service::switch(service, service::PAUSED) == Ok(false);
+        let created = service.creation_timestamp().map_or(Timestamp::MAX, |time| time.0);
         let ingress = service::published(service);
         Some(Self {
             name: Name::of(service),
-            created: service.creation_timestamp().map_or(Timestamp::MAX, |time| time.0),
-            role: if served && active { Role::of(service, mode) } else { Role::Bystander },
+            created,
+            is_new: created > started,
+            role: match Role::of(service, mode) {
+                role if served && active => role,
+                Role::Shared => Role::BuiltIn,
+                _ => Role::Bystander,
+            },
             classless: is_classless(service),
             ports: ports(|port| Some(port.port)),
             node_ports: ports(|port| port.node_port),

@@ -178,3 +178,55 @@ fn lists_that_the_built_in_controller_writes_are_left_alone() {
     publish(world.add("udp", Shared, "53/UDP"), ips("192.0.2.99"));
     expect(&mut world, &[OTHER, "192.0.2.99", NODE, NODE]);
 }
+
+#[test]
+fn a_holder_keeps_its_port_while_the_node_and_the_built_in_controller_disagree() {
+    for role in [Shared, Role::BuiltIn] {
+        let mut world = World::new();
+        world.add("older", Ours, "80/TCP");
+        publish(world.add("b", role, "80/TCP"), ips("192.0.2.99"));
+        expect(&mut world, &[HELD_BY_B, "192.0.2.99"]);
+    }
+}
+
+#[test]
+fn a_clash_from_before_we_came_costs_neither_side_its_address() {
+    for role in [Ours, Shared] {
+        let mut world = World::new();
+        publish(world.add("a", role, "81/TCP 80/TCP"), ips(NODE));
+        publish(world.add("b", role, "80/TCP"), ips(NODE));
+        expect(&mut world, &[&format!("{NODE}, {HELD_BY_B}"), &format!("{NODE}, {HELD_BY_A}")]);
+        world.service("a").ports = ports("81/TCP");
+        expect(&mut world, &[NODE, NODE]);
+    }
+}
+
+#[test]
+fn of_two_new_services_that_the_built_in_controller_published_the_older_stays() {
+    let mut world = World::new();
+    for name in ["a", "b"] {
+        let service = world.add(name, Shared, "80/TCP");
+        service.is_new = true;
+        publish(service, ips(NODE));
+    }
+    expect(&mut world, &[NODE, HELD_BY_A]);
+}
+
+#[test]
+fn a_contested_service_holds_no_port_that_it_is_edited_onto() {
+    let listeners = ["22/TCP", "23/TCP"].map(|port| endpoint(NODE, port)).into();
+    let mut world = World { listeners, ..World::new() };
+    publish(world.add("a", Ours, "23/TCP"), ips(NODE));
+    world.settle();
+    world.service("a").ports = ports("22/TCP");
+    expect(&mut world, &[BY_PROCESS]);
+}
+
+#[test]
+fn an_ipv6_address_that_the_node_stops_reporting_stays_published() {
+    let mut world = World::new();
+    world.add("a", Ours, "80/TCP").choice.families = vec![Family::IPv6];
+    world.settle();
+    world.node_ips = NODE.into();
+    expect(&mut world, &["2001:db8::10, AddressMissing"]);
+}

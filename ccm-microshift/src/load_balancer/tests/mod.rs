@@ -49,6 +49,7 @@ impl World {
         self.services.push_mut(Applicant {
             name: Name { namespace: "ns".into(), name: name.into() },
             created: Timestamp::from_second(self.clock).unwrap(),
+            is_new: false,
             role,
             classless: true,
             ports: ports(list),

@@ -200,6 +200,32 @@ proptest! {
     }
 
     #[test]
+    fn starting_on_whatever_the_built_in_controller_has_left_withdraws_nothing(history in history()) {
+        let mut world = World::new();
+        for (change, order) in history.iter().filter(|(change, _)| !matches!(change, Change::MoveNode)) {
+            world.change(change, Role::Shared);
+            world.settle_in(order, World::built_in);
+        }
+        let before = world.lists();
+        world.settle();
+        for (name, list) in world.lists().iter().filter(|(name, _)| !before[name].is_empty()) {
+            prop_assert_eq!(list, &before[name]);
+        }
+    }
+
+    #[test]
+    fn beside_the_built_in_controller_no_holder_is_displaced(history in history()) {
+        let mut world = World::new();
+        for (change, order) in &history {
+            let edited = world.change(change, Role::Shared);
+            let mut holders = world.lists();
+            holders.retain(|name, list| !list.is_empty() && Some(name) != edited.as_ref());
+            world.settle_in(order, |world, index| world.built_in(index) || world.write(index));
+            prop_assert!(holders.keys().all(|name| !world.lists()[name].is_empty()));
+        }
+    }
+
+    #[test]
     fn beside_the_built_in_controller_the_writes_end(history in history(), theirs in vec(any::<bool>(), 1..8)) {
         let mut world = World::new();
         let mut theirs_first = theirs.iter().cycle();

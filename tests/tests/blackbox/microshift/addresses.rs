@@ -11,7 +11,7 @@ pub(super) fn suite() -> Suite {
     ccm_tests::suite![
         addresses_follow_ip_families,
         an_ipv6_service_never_gets_the_ipv4_address,
-        load_balancer_ip_is_published_while_the_host_has_it,
+        load_balancer_ip_is_published_once_the_host_has_it,
         a_new_node_ip_is_published_and_ports_stay_with_their_holders,
         the_configured_node_ip_needs_no_node,
         taking_over_changes_no_address,
@@ -47,7 +47,7 @@ async fn an_ipv6_service_never_gets_the_ipv4_address(sandbox: Sandbox) -> Result
     Ok(())
 }
 
-async fn load_balancer_ip_is_published_while_the_host_has_it(sandbox: Sandbox) -> Result<()> {
+async fn load_balancer_ip_is_published_once_the_host_has_it(sandbox: Sandbox) -> Result<()> {
     let world = World::new(&sandbox).await?;
     world.replace()?;
     for (name, ip, reason) in [
@@ -65,7 +65,7 @@ async fn load_balancer_ip_is_published_while_the_host_has_it(sandbox: Sandbox) -
     world.wait_served("late", &["198.51.100.7"]).await?;
     world.host.ip("link delete eth1").await?;
     world.cluster.wait_not_ready("late", "AddressMissing").await?;
-    assert_eq!(world.cluster.service("late").await?.ingress(), [""; 0]);
+    assert_eq!(world.cluster.service("late").await?.ingress(), ["198.51.100.7"]);
     Ok(())
 }
 
@@ -110,6 +110,7 @@ async fn taking_over_changes_no_address(sandbox: Sandbox) -> Result<()> {
         ("pinned", pinned("pinned", "203.0.113.5")),
         ("dual", dual_stack(service("dual").ports([8081]), &["IPv4", "IPv6"])),
         ("git", service("git").ports([22])),
+        ("twin", service("twin").ports([8081])),
     ] {
         world.cluster.add_service(fixture).await?;
         world.publish(name, &[NODE_IP]).await?;

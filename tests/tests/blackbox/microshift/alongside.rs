@@ -40,6 +40,9 @@ async fn refusals_are_explained_and_wrong_ones_mended(sandbox: Sandbox) -> Resul
     world.cluster.add_service(service("udp").ports([]).port("UDP", 53)).await?;
     world.cluster.add_service(service("second").ports([53])).await?;
 
+    // MicroShift has not been restarted since this edit, so it does not count.
+    world.host.add_nic("eth1", &["198.51.100.7/24"]).await?;
+    world.configure("node: {nodeIP: 198.51.100.7}")?;
     let daemon = world.start(&[RESYNC])?;
     world.wait_served("tcp", &[NODE_IP]).await?;
     world.wait_served("udp", &[NODE_IP]).await?;
@@ -83,19 +86,22 @@ async fn what_the_built_in_controller_insists_on_is_reported_and_starts_no_loop(
 }
 
 async fn a_disagreement_about_the_node_ip_starts_no_loop(sandbox: Sandbox) -> Result<()> {
-    let (world, built_in) = set_up(&sandbox).await?;
-    // The configuration was edited, and MicroShift has not been restarted yet.
+    let world = World::new(&sandbox).await?;
+    // MicroShift has come back on another address, and its Node does not say so yet.
     world.host.add_nic("eth1", &["198.51.100.7/24"]).await?;
-    world.configure("node: {nodeIP: 198.51.100.7}")?;
+    let built_in = BuiltIn::start(&world.cluster, "198.51.100.7");
     let daemon = world.start(&[RESYNC])?;
-    world.serve(service("web").ports([8080]), &[NODE_IP]).await?;
+    world.serve(service("web").ports([8080]), &["198.51.100.7"]).await?;
+    world.cluster.add_service(service("waiter").ports([8080])).await?;
+    world.wait_refused("waiter", &held(8080, "default/web")).await?;
     ensure_settled(&world, &daemon, &built_in).await
 }
 
 async fn clashing_services_settle_on_one_holder(sandbox: Sandbox) -> Result<()> {
     let (world, built_in) = set_up(&sandbox).await?;
     let daemon = world.start(&[RESYNC])?;
-    daemon.wait_ok("/readyz").await?;
+    // Ages are in whole seconds, and these Services are to be younger than the daemon.
+    daemon.wait_resyncs("service", 3).await?;
     let mut names = vec!["d", "c", "b", "a"];
     futures::future::try_join_all(
         names.iter().map(|name| world.cluster.add_service(service(name).ports([8080]))),
