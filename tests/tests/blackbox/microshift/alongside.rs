@@ -1,6 +1,6 @@
 //! The default mode, beside a stand-in for MicroShift's own controller.
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use ccm_tests::harness::{Daemon, Sandbox, ServiceFacts, Suite, eventually, service};
 use ccm_tests::microshift::{
     BuiltIn, CLASS, NODE_IP, NODE_IPV6, ROUTER, World, dual_stack, ports_error, router,
@@ -108,16 +108,26 @@ async fn clashing_services_settle_on_one_holder(sandbox: Sandbox) -> Result<()> 
     )
     .await?;
     for _ in 0..2 {
+        let holder = eventually("one holder, which all the others name", async || {
+            let (mut holders, mut messages) = (Vec::new(), Vec::new());
+            for name in &names {
+                let service = world.cluster.service(name).await?;
+                let ready = service.ready_condition().context("a Service has no condition")?;
+                if service.ingress().is_empty() {
+                    messages.push(ready.message.clone());
+                } else {
+                    holders.push((*name, ready.status == "True"));
+                }
+            }
+            let [(holder, true)] = holders[..] else { anyhow::bail!("the holders are {holders:?}") };
+            let expected = held(8080, &format!("default/{holder}"));
+            anyhow::ensure!(messages.iter().all(|message| *message == expected), "{messages:?}");
+            Ok(holder)
+        })
+        .await?;
         ensure_settled(&world, &daemon, &built_in).await?;
-        let mut holders = Vec::new();
-        for name in &names {
-            holders.extend((!world.cluster.service(name).await?.ingress().is_empty()).then_some(*name));
-        }
-        let [holder] = holders[..] else { anyhow::bail!("the holders are {holders:?}") };
+        world.wait_served(holder, &[NODE_IP]).await?;
         names.retain(|name| *name != holder);
-        for name in &names {
-            world.wait_refused(name, &held(8080, &format!("default/{holder}"))).await?;
-        }
         world.cluster.delete_service(holder).await?;
     }
     Ok(())
