@@ -18,8 +18,9 @@ impl fmt::Display for Add {
 }
 
 impl Step for Add {
-    fn waits_for(&self, _: &Self) -> bool {
-        false
+    /// 21 builds on 11, and 11 on 1.
+    fn waits_for(&self, refused: &Self) -> bool {
+        self.0 == refused.0 + 10
     }
 }
 
@@ -28,6 +29,7 @@ struct World {
     present: BTreeSet<u8>,
     /// What the cloud answers when 1 is added; `Some(Ok)` accepts it and does nothing.
     answer_to_one: Option<Result<(), Problem>>,
+    also_wanted: Vec<u8>,
     panics: bool,
     confirm: bool,
     fresh_reads: usize,
@@ -56,7 +58,12 @@ impl Reconciler for Numbers {
     fn plan(&self, present: &BTreeSet<u8>, _: Cause) -> Result<Plan<Add>, Problem> {
         let world = self.0.lock();
         assert!(!world.panics, "planted");
-        let steps = [1, 2].into_iter().filter(|number| !present.contains(number)).map(Add).collect();
+        let steps = [1, 2]
+            .into_iter()
+            .chain(world.also_wanted.clone())
+            .filter(|number| !present.contains(number))
+            .map(Add)
+            .collect();
         Ok(Plan { confirm: world.confirm, ..Plan::of(steps) })
     }
 
@@ -200,4 +207,12 @@ async fn a_standalone_run_ends_when_done_refused_or_out_of_retries() {
         let result = Standalone::new().settle(&Numbers(world.clone()), &"set").await;
         assert_eq!((result.is_ok(), writes_of(&world, 1)), (done, attempts));
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn what_waits_for_a_step_that_was_left_out_is_left_out_too() {
+    let refusal = Some(Err(Problem::fix("Refused", "no")));
+    let (world, _) = start(World { answer_to_one: refusal, also_wanted: vec![11, 21], ..Default::default() });
+    minutes(0).await;
+    assert_eq!(world.lock().writes, [1, 2]);
 }

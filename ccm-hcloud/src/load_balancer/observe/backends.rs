@@ -1,0 +1,175 @@
+//! Which target each selected Node is.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::IpAddr,
+};
+
+use ccm_core::{Notice, Problem, Subject, reason};
+use k8s_openapi::api::core::v1::Node;
+
+use crate::{
+    client::{LoadBalancer, Server, Target},
+    cloud,
+    load_balancer::{Balancers, Wanted},
+    metrics, nodes,
+    provider_id::ProviderId,
+};
+
+#[derive(Debug, Default)]
+pub(crate) struct Backends {
+    pub(crate) wanted: Vec<Backend>,
+    /// Those of them that the cloud is expected to refuse, and why.
+    pub(crate) doubts: BTreeMap<Target, &'static str>,
+    /// The other address of a Robot Node that has two, with the one that is wanted.
+    pub(crate) other_addresses: BTreeMap<Target, Target>,
+    /// Whether an IP target that is not among them is known to belong to no wanted Node.
+    pub(crate) ips_are_known: bool,
+    /// Robot could not be asked.
+    pub(crate) incomplete: bool,
+    pub(crate) notices: Vec<Notice>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Backend {
+    pub(crate) target: Target,
+    pub(crate) private: bool,
+    pub(crate) node: Subject,
+}
+
+impl Balancers {
+    pub(super) async fn backends(
+        &self,
+        want: &Wanted,
+        current: Option<&LoadBalancer>,
+        network: Option<u64>,
+    ) -> Result<Backends, Problem> {
+        let (cloud, private) = (&self.cloud, want.private_targets);
+        // A server that is already the right target needs no looking up.
+        let entries = current
+            .iter()
+            .flat_map(|current| &current.targets)
+            .filter(|entry| entry.use_private_ip == private);
+        let in_place: BTreeSet<_> = entries.filter_map(|entry| entry.target()).collect();
+        let ids = want.backends.iter().filter_map(|(id, _)| match id {
+            ProviderId::Cloud(id) if !in_place.contains(&Target::Server(*id)) => Some(*id),
+            _ => None,
+        });
+        let ids: Vec<_> = ids.collect();
+        let doubt = |server: &Server| match network.filter(|_| private) {
+            Some(network) => {
+                server.ip_in(network).is_none().then_some("its server is not attached to HCLOUD_NETWORK")
+            }
+            None => server.ipv4().is_none().then_some("its server has no public IPv4 address"),
+        };
+        let mut servers = BTreeMap::new();
+        if !ids.is_empty() {
+            servers = cloud
+                .servers
+                .counted(&metrics::SERVER_CACHE, "load_balancer", cloud.servers.get_all(&ids, None))
+                .await?;
+            if servers.values().any(|server| doubt(server).is_some())
+                && cloud.servers.refresh(cloud.config.server_max_age).await.is_ok()
+            {
+                servers = cloud.servers.get_all(&ids, None).await?;
+            }
+        }
+
+        let mut backends = Backends { ips_are_known: cloud.config.robot.is_some(), ..Default::default() };
+        for (id, node) in &want.backends {
+            let target = match *id {
+                ProviderId::Cloud(id) => {
+                    let (target, server) = (Target::Server(id), servers.get(&id));
+                    backends.doubts.extend(server.and_then(|server| doubt(server)).map(|why| (target, why)));
+                    let exists = server.is_some() || in_place.contains(&target);
+                    exists
+                        .then_some(target)
+                        .ok_or_else(|| format!("server {id} does not exist in the project"))
+                }
+                ProviderId::Robot(number, _) => {
+                    self.robot_address(node, number, private, &mut backends).await.map(Target::Ip)
+                }
+            };
+            let node = Subject::of(&**node);
+            match target {
+                Ok(target) if backends.wanted.iter().any(|backend| backend.target == target) => {}
+                Ok(target) => backends.wanted.push(Backend {
+                    target,
+                    private: private && matches!(target, Target::Server(_)),
+                    node,
+                }),
+                Err(why) => backends.notices.push(
+                    Notice::new("ServerNotFound", format!("the Node is not made a target: {why}"))
+                        .about(node),
+                ),
+            }
+        }
+        // A target that was refused must not keep taking the last free place from one that would not be.
+        if let Some(refused) = self.refused_targets.lock().get_mut(&current.map_or(0, |current| current.id)) {
+            let is_wanted = |(target, private): &(Target, bool)| {
+                backends.wanted.iter().any(|backend| (backend.target, backend.private) == (*target, *private))
+            };
+            refused.retain(|entry| is_wanted(entry) && !in_place.contains(&entry.0));
+            for (target, _) in refused.iter() {
+                backends.doubts.entry(*target).or_insert("the cloud has refused it");
+            }
+        }
+        Ok(backends)
+    }
+
+    async fn robot_address(
+        &self,
+        node: &Node,
+        number: u64,
+        private: bool,
+        backends: &mut Backends,
+    ) -> Result<IpAddr, String> {
+        if private {
+            if let Some(ip) = nodes::internal_ips(node).next() {
+                if let Some(robot) = &self.robot {
+                    let public = robot
+                        .fleet()
+                        .await
+                        .map(|fleet| fleet.numbered(number).and_then(|machine| machine.ipv4));
+                    backends.ips_are_known &= public.is_ok();
+                    backends.other_addresses.extend(
+                        public.ok().flatten().map(|public| (Target::Ip(public.into()), Target::Ip(ip))),
+                    );
+                }
+                return Ok(ip);
+            }
+            let message = format!(
+                "Node {} has no InternalIP to be a private target: give its kubelet --node-ip",
+                cloud::name(node)
+            );
+            backends.notices.push(Notice::new("InternalIPNotConfigured", message));
+        }
+        let Some(robot) = &self.robot else {
+            backends.ips_are_known &= private;
+            return Err("its public address cannot be looked up without ROBOT_USER and ROBOT_PASSWORD".into());
+        };
+        let mut fleet = robot.fleet().await;
+        if fleet.as_ref().is_ok_and(|fleet| fleet.numbered(number).is_none()) {
+            fleet = robot.fleet_since(Some(self.cloud.arrival(node))).await;
+        }
+        let fleet = fleet.map_err(|problem| {
+            (backends.ips_are_known, backends.incomplete) = (false, true);
+            if problem.notice().reason == reason::CREDENTIALS_REFUSED {
+                problem.to_string()
+            } else {
+                "Robot cannot be asked for its address just now".into()
+            }
+        })?;
+        let machine = fleet.numbered(number);
+        backends.ips_are_known &= machine.is_some_and(|machine| machine.ipv4.is_some());
+        let machine = machine.ok_or_else(|| format!("Robot has no server {number}"))?;
+        let ip = machine
+            .ipv4
+            .map(IpAddr::V4)
+            .ok_or_else(|| format!("Robot server {number} has no IPv4 address"))?;
+        backends
+            .other_addresses
+            .extend(nodes::internal_ips(node).map(|other| (Target::Ip(other), Target::Ip(ip))));
+        Ok(ip)
+    }
+}

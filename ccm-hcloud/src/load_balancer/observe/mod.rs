@@ -1,0 +1,176 @@
+//! Gathers all that planning needs. At rest it all comes from the inventories, and costs no request.
+
+mod backends;
+mod certificates;
+
+use std::{net::Ipv4Addr, sync::Arc, time::Duration};
+
+pub(super) use backends::{Backend, Backends};
+use ccm_core::{Problem, Read, Subject};
+use certificates::Certificates;
+pub(super) use certificates::issuance_poll;
+use k8s_openapi::jiff::Timestamp;
+use tokio::time::Instant;
+
+use super::{Balancers, Identity, SERVICE_UID, Wanted};
+use crate::{
+    client::{Attachment, Labels, LoadBalancer, LoadBalancerType, Location, Network},
+    cloud::Cloud,
+    metrics,
+    project::Standing,
+};
+
+pub(super) const DEFAULT_TYPE: &str = "lb11";
+
+#[derive(Debug)]
+pub(crate) struct Actual {
+    pub(super) now: Timestamp,
+    pub(super) mark: String,
+    pub(super) standing: Standing,
+    pub(super) allow_foreign_adoption: bool,
+    /// The load balancer that carries the Service's UID.
+    pub(super) ours: Option<Arc<LoadBalancer>>,
+    /// Another one that has the name which the Service asks for.
+    pub(super) namesake: Option<Held<LoadBalancer>>,
+    pub(super) locations: Vec<Location>,
+    /// Every type, if the load balancer is to be created or to change its type.
+    pub(super) types: Vec<Arc<LoadBalancerType>>,
+    pub(super) network: Option<Arc<Network>>,
+    /// What else has the private address that is asked for.
+    pub(super) private_ipv4_holder: Option<String>,
+    pub(super) backends: Backends,
+    pub(super) certificates: Certificates,
+}
+
+/// Something in the cloud, with the live Service of this cluster whose UID it carries.
+#[derive(Debug)]
+pub(crate) struct Held<T> {
+    pub(super) item: Arc<T>,
+    pub(super) holder: Option<Subject>,
+}
+
+impl Balancers {
+    pub(super) async fn look(
+        &self,
+        id: &Identity,
+        want: Option<&Wanted>,
+        read: Read,
+    ) -> Result<Actual, Problem> {
+        let cloud = &self.cloud;
+        let ours = self.find_ours(id, read).await?;
+        if ours.is_some() {
+            cloud.confirm();
+        }
+        let mut actual = Actual {
+            now: Timestamp::now(),
+            mark: cloud.cluster.mark()?,
+            standing: cloud.standing().await?,
+            allow_foreign_adoption: self.allow_foreign_adoption,
+            ours,
+            namesake: None,
+            locations: Vec::new(),
+            types: Vec::new(),
+            network: None,
+            private_ipv4_holder: None,
+            backends: Backends::default(),
+            certificates: Certificates::default(),
+        };
+        let Some(want) = want else { return Ok(actual) };
+
+        let name = id.name();
+        if actual.ours.as_ref().is_none_or(|ours| id.asked_name.is_some() && ours.name != name) {
+            let named = |other: &LoadBalancer| other.name == name;
+            let mut found = match read {
+                Read::Cached => cloud.load_balancers.find(named).await?,
+                Read::Fresh => cloud.load_balancers.search("name", &name, named).await?,
+            };
+            // A search by label can miss what a search by name then finds.
+            match found.pop() {
+                Some(item) if id.owns(&item.labels) => actual.ours = Some(item),
+                other => actual.namesake = other.map(|item| Held { holder: self.holder(&item.labels), item }),
+            }
+        }
+        let current =
+            actual.ours.clone().or_else(|| actual.namesake.as_ref().map(|namesake| namesake.item.clone()));
+        let current_type = current.as_ref().map(|current| &current.load_balancer_type.name);
+        if current_type.is_none() || want.type_.is_some() && want.type_.as_ref() != current_type {
+            let type_ = cloud.types.named(want.type_.as_deref().unwrap_or(DEFAULT_TYPE), Cloud::lately());
+            cloud.types.counted(&metrics::TYPE_CACHE, "load_balancer", type_).await?;
+            actual.types = cloud.types.peek(|_| true);
+            actual.locations.clone_from(&cloud.locations);
+        }
+        actual.network = cloud.network().await?;
+        let network = actual.network.as_ref().map(|network| network.id);
+        let is_placed = |network| {
+            let mut attachments = current.iter().flat_map(|current| &current.private_net);
+            attachments
+                .any(|it| it.network == network && want.private_ipv4.is_none_or(|ip| it.ip == Some(ip)))
+        };
+        // Nothing keeps the subnets and their addresses current in the background, and a refusal would rest on them.
+        if let Some(network) = network
+            .filter(|network| !is_placed(*network) && (want.private_ipv4.is_some() || want.subnet.is_some()))
+        {
+            actual.network = cloud.networks.get(network, Some(Cloud::lately())).await?.or(actual.network);
+            if let Some(ip) = want.private_ipv4 {
+                actual.private_ipv4_holder = self.holder_of_ip(network, ip).await?;
+            }
+        }
+        actual.backends = self.backends(want, current.as_deref(), network).await?;
+        actual.certificates = self.certificates(id, want, read).await?;
+        Ok(actual)
+    }
+
+    async fn find_ours(&self, id: &Identity, read: Read) -> Result<Option<Arc<LoadBalancer>>, Problem> {
+        let inventory = &self.cloud.load_balancers;
+        let is_ours = |load_balancer: &LoadBalancer| id.owns(&load_balancer.labels);
+        let found = match read {
+            Read::Cached => inventory.find(is_ours).await?,
+            Read::Fresh => {
+                inventory.search("label_selector", &format!("{SERVICE_UID}={}", id.uid), is_ours).await?
+            }
+        };
+        match &found[..] {
+            [] => Ok(None),
+            [one] if one.is_being_created() => {
+                Ok(inventory.get(one.id, Some(Instant::now() - Duration::from_secs(1))).await?)
+            }
+            [one] => Ok(Some(one.clone())),
+            several => {
+                let names: Vec<_> =
+                    several.iter().map(|one| format!("{:?} ({})", one.name, one.id)).collect();
+                let message = format!(
+                    "load balancers {} all have the label {SERVICE_UID}={}, so none is touched: remove it from all but one",
+                    names.join(" and "),
+                    id.uid
+                );
+                Err(Problem::fix("AmbiguousLoadBalancer", message))
+            }
+        }
+    }
+
+    fn holder(&self, labels: &Labels) -> Option<Subject> {
+        let (cluster, uid) = (&self.cloud.cluster, labels.get(SERVICE_UID)?);
+        let holds = |service: &k8s_openapi::api::core::v1::Service| {
+            let is_load_balancer =
+                service.spec.as_ref().is_some_and(|spec| spec.type_.as_deref() == Some("LoadBalancer"));
+            service.metadata.uid.as_ref() == Some(uid) && (is_load_balancer || cluster.was_served(service))
+        };
+        cluster.services().filter(holds).first().map(|service| Subject::of(&**service))
+    }
+
+    async fn holder_of_ip(&self, network: u64, ip: Ipv4Addr) -> Result<Option<String>, Problem> {
+        let has_it = |attachments: &[Attachment]| {
+            attachments.iter().any(|it| it.network == network && it.ip == Some(ip))
+        };
+        let other = self
+            .cloud
+            .load_balancers
+            .find_since(|other| has_it(&other.private_net), Cloud::lately())
+            .await?
+            .pop();
+        let server =
+            self.cloud.servers.find_since(|server| has_it(&server.private_net), Cloud::lately()).await?.pop();
+        let other = other.map(|other| format!("load balancer {:?}", other.name));
+        Ok(other.or(server.map(|server| format!("server {:?}", server.name))))
+    }
+}
