@@ -51,6 +51,7 @@ async fn twenty_services_a_new_node_and_a_restart_stay_within_their_counts(sandb
     try_join_all(names.iter().map(|name| world.wait_targets(name, public(&servers)))).await?;
     assert_eq!(spent("a new Node", 30).await?, 20);
 
+    println!("resident memory: {:.1} MiB", daemon.resident_bytes()? as f64 / f64::from(1 << 20));
     daemon.terminate().await?;
     let written = world.account.writes()?.len();
     let daemon = world.ccm_with_defaults().start()?;
