@@ -3,4 +3,5 @@
 pub mod harness;
 pub mod hcloud;
 pub mod microshift;
+pub mod openstack;
 pub mod servicelb;

@@ -3,6 +3,7 @@
 mod harness;
 mod hcloud;
 mod microshift;
+mod openstack;
 mod runtime;
 mod servicelb;
 
@@ -12,6 +13,7 @@ fn main() -> std::process::ExitCode {
         runtime::suite(),
         hcloud::suite(),
         microshift::suite(),
+        openstack::suite(),
         servicelb::suite(),
     ])
 }

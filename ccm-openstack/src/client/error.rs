@@ -1,0 +1,152 @@
+//! What a failed request means for the caller.
+
+use std::time::Duration;
+
+use ccm_core::{Notice, Problem, reason, text};
+use reqwest::StatusCode;
+use serde_json::Value;
+
+use super::Service;
+
+/// A failed request, in the cloud's own words where it gave any.
+#[derive(Clone, Debug)]
+pub(crate) struct Error {
+    /// Set only if the service itself answered, and not something in front of it.
+    status: Option<StatusCode>,
+    problem: Problem,
+}
+
+impl Error {
+    pub(super) fn unreachable(service: Service, error: &reqwest::Error) -> Self {
+        let host = error.url().map(|url| format!(" at {}", url.origin().ascii_serialization()));
+        let message =
+            format!("cannot reach {service:?}{}: {}", host.unwrap_or_default(), text::root_cause(error));
+        Problem::retry(reason::CLOUD_UNAVAILABLE, message).into()
+    }
+
+    pub(super) fn unreadable(service: Service, why: &str) -> Self {
+        Problem::retry(reason::CLOUD_UNAVAILABLE, format!("cannot read {service:?}'s answer: {why}")).into()
+    }
+
+    pub(super) fn answered(service: Service, status: StatusCode, body: &[u8]) -> Self {
+        let words = explanation(body);
+        let says = |phrases: &[&str]| {
+            let words = words.as_deref().unwrap_or_default().to_lowercase();
+            phrases.iter().any(|phrase| words.contains(phrase))
+        };
+        let detail = words.as_ref().map(|words| format!(": {words}")).unwrap_or_default();
+        let notice = |reason| Notice::new(reason, format!("{service:?} answered {status}{detail}"));
+        let problem = match status.as_u16() {
+            401 => Problem::Retry(notice(reason::CREDENTIALS_REFUSED)),
+            429 => Problem::Retry(notice(reason::RATE_LIMITED)),
+            _ if words.is_none() => Problem::Retry(notice(reason::CLOUD_UNAVAILABLE)),
+            // Octavia says 403, Neutron 409, and Octavia 500 when it is Neutron's quota.
+            _ if says(&["quota", "no more ip addresses"]) => Problem::Fix(notice("QuotaExceeded")),
+            409 if says(&["immutable", "invalid state pending"]) => {
+                Problem::Wait(Duration::from_secs(1), notice("Reconciling"))
+            }
+            404 | 409 | 412 => Problem::Stale(notice(reason::CLOUD_REFUSED)),
+            400..=499 | 501 => Problem::Fix(notice(reason::CLOUD_REFUSED)),
+            _ => Problem::Retry(notice(reason::CLOUD_UNAVAILABLE)),
+        };
+        Self { status: (words.is_some() || status == StatusCode::UNAUTHORIZED).then_some(status), problem }
+    }
+
+    /// A read rests on no view that could be outdated, so repeating it at once would only spin.
+    pub(super) fn of_read(self) -> Self {
+        match self.problem {
+            Problem::Stale(notice) => Self { problem: Problem::Retry(notice), ..self },
+            _ => self,
+        }
+    }
+
+    pub(super) fn is_unauthorized(&self) -> bool {
+        self.status == Some(StatusCode::UNAUTHORIZED)
+    }
+
+    pub(super) fn is_not_found(&self) -> bool {
+        self.status == Some(StatusCode::NOT_FOUND)
+    }
+
+    /// Whether the service read the request and will say no to it again.
+    pub(super) fn is_refusal(&self) -> bool {
+        self.status.is_some_and(|status| status.is_client_error() && status != StatusCode::TOO_MANY_REQUESTS)
+    }
+}
+
+/// The reason in an error body. Each service has its own shape.
+fn explanation(body: &[u8]) -> Option<String> {
+    let body: Value = serde_json::from_slice(body).ok()?;
+    let wrapped = || body.as_object()?.values().find_map(|inner| inner.get("message"));
+    let words = body.get("faultstring").or_else(wrapped)?.as_str()?;
+    // A request's ID would make the same Warning look new each time.
+    let words = words.split("Neutron server returns request_ids").next().unwrap_or(words);
+    Some(words.split_whitespace().collect::<Vec<_>>().join(" "))
+}
+
+impl From<Problem> for Error {
+    fn from(problem: Problem) -> Self {
+        Self { status: None, problem }
+    }
+}
+
+impl From<Error> for Problem {
+    fn from(error: Error) -> Self {
+        error.problem
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn error(status: u16, body: &str) -> Error {
+        Error::answered(Service::Octavia, StatusCode::from_u16(status).unwrap(), body.as_bytes())
+    }
+
+    #[test]
+    fn each_answer_says_what_to_do_next() {
+        let octavia = |words: &str| format!(r#"{{"faultcode":"Client","faultstring":"{words}"}}"#);
+        let cases = [
+            (409, octavia("Load Balancer 1 is immutable and cannot be updated."), "Wait", "Reconciling"),
+            (409, octavia("Invalid state PENDING_CREATE of loadbalancer resource 1"), "Wait", "Reconciling"),
+            (409, octavia("Another Listener on this Load Balancer is using it"), "Stale", "CloudRefused"),
+            (403, octavia("Quota has been met for resources: Load Balancer"), "Fix", "QuotaExceeded"),
+            (500, octavia("Provider 'amphora' reports error: Quota exceeded"), "Fix", "QuotaExceeded"),
+            (
+                409,
+                r#"{"NeutronError":{"type":"OverQuota","message":"Quota exceeded"}}"#.into(),
+                "Fix",
+                "QuotaExceeded",
+            ),
+            (501, octavia("Provider 'ovn' does not support a requested option"), "Fix", "CloudRefused"),
+            (500, octavia("Database error"), "Retry", "CloudUnavailable"),
+            (403, "<html>blocked</html>".into(), "Retry", "CloudUnavailable"),
+            (429, String::new(), "Retry", "RateLimited"),
+        ];
+        for (status, body, kind, reason) in cases {
+            let problem = Problem::from(error(status, &body));
+            assert!(format!("{problem:?}").starts_with(kind), "{body}: {problem:?}");
+            assert_eq!(problem.notice().reason, reason, "{body}");
+        }
+    }
+
+    #[test]
+    fn only_the_service_can_say_that_something_is_gone() {
+        assert!(error(404, r#"{"itemNotFound":{"code":404,"message":"no such server"}}"#).is_not_found());
+        assert!(!error(404, "<html>Not Found</html>").is_not_found());
+    }
+
+    #[test]
+    fn a_read_that_finds_nothing_backs_off() {
+        let error = error(404, r#"{"faultstring":"Not Found"}"#).of_read();
+        assert!(error.is_not_found() && matches!(error.into(), Problem::Retry(_)));
+    }
+
+    #[test]
+    fn request_ids_stay_out_of_messages() {
+        let body = r#"{"faultstring":"Quota exceeded.\nNeutron server returns request_ids: ['req-1']"}"#;
+        let message = Problem::from(error(500, body)).to_string();
+        assert_eq!(message, "Octavia answered 500 Internal Server Error: Quota exceeded.");
+    }
+}

@@ -1,0 +1,237 @@
+//! The one way to OpenStack: tokens, endpoints, deadlines, paging, fencing and request metrics.
+
+mod error;
+mod keystone;
+mod neutron;
+mod nova;
+mod octavia;
+
+use std::{collections::HashMap, fmt, str::FromStr, sync::LazyLock};
+
+use ccm_core::{Fence, register_metric, text};
+pub(crate) use error::Error;
+use keystone::Sessions;
+pub(crate) use neutron::{FloatingIp, Network, NewFloatingIp, Port};
+pub(crate) use octavia::{
+    Listener, LoadBalancer, Member, Method, Monitor, MonitorKind, NewLoadBalancer, Pool, Probe, Status,
+    Timing,
+};
+use prometheus::{HistogramOpts, HistogramVec, IntCounterVec, Opts};
+use reqwest::{Certificate, Method as Verb, RequestBuilder, Url, header::HeaderMap, redirect};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use serde_json::Value;
+
+use crate::config::{Cloud, Tls};
+
+static DURATION: LazyLock<HistogramVec> = LazyLock::new(|| {
+    let opts =
+        HistogramOpts::new("openstack_api_request_duration_seconds", "How long OpenStack took to answer.");
+    register_metric(HistogramVec::new(opts, &["request"]))
+});
+static REQUESTS: LazyLock<IntCounterVec> =
+    LazyLock::new(|| counters("openstack_api_requests_total", "Requests to OpenStack."));
+static ERRORS: LazyLock<IntCounterVec> =
+    LazyLock::new(|| counters("openstack_api_request_errors_total", "Requests to OpenStack that failed."));
+
+fn counters(name: &str, help: &str) -> IntCounterVec {
+    register_metric(IntCounterVec::new(Opts::new(name, help), &["request"]))
+}
+
+/// The ID of an OpenStack object. What a user typed is safe in a path once it has been parsed.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) struct Id(String);
+
+impl FromStr for Id {
+    type Err = String;
+
+    fn from_str(id: &str) -> Result<Self, String> {
+        let id = text::clean(id).to_ascii_lowercase();
+        let valid = !id.is_empty() && id.chars().all(|c| c.is_ascii_hexdigit() || c == '-');
+        valid.then_some(Self(id)).ok_or_else(|| "must be an ID (a UUID), not a name".into())
+    }
+}
+
+impl fmt::Display for Id {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Service {
+    Keystone,
+    Octavia,
+    Neutron,
+    Nova,
+}
+
+/// One request, before it has a token and a host.
+#[derive(Clone)]
+struct Call {
+    service: Service,
+    /// The `request` label of the metrics.
+    label: &'static str,
+    verb: Verb,
+    /// Below the service's root, version included.
+    path: String,
+    query: Vec<(&'static str, String)>,
+    body: Option<Value>,
+}
+
+impl Call {
+    fn new(service: Service, label: &'static str, verb: Verb, path: String) -> Self {
+        Self { service, label, verb, path, query: Vec::new(), body: None }
+    }
+
+    fn query(mut self, key: &'static str, value: impl ToString) -> Self {
+        self.query.push((key, value.to_string()));
+        self
+    }
+
+    fn body(self, body: Value) -> Self {
+        Self { body: Some(body), ..self }
+    }
+}
+
+/// A successful answer.
+struct Reply {
+    service: Service,
+    headers: HeaderMap,
+    body: Value,
+}
+
+impl Reply {
+    /// The object under `key`, in which OpenStack wraps everything.
+    fn take<T: DeserializeOwned>(&mut self, key: &str) -> Result<T, Error> {
+        let value = self.body.get_mut(key).map(Value::take).unwrap_or_default();
+        T::deserialize(value).map_err(|error| Error::unreadable(self.service, &format!("{key}: {error}")))
+    }
+}
+
+/// A connection to one cloud with one credential.
+pub(crate) struct Client {
+    http: reqwest::Client,
+    sessions: Sessions,
+    fence: Fence,
+}
+
+impl Client {
+    /// Does no I/O. `agents` are the values of `--user-agent`.
+    pub(crate) fn new(cloud: &Cloud, agents: &[String], fence: Fence) -> Result<Self, String> {
+        let ours = concat!(env!("CARGO_PKG_NAME"), "/", env!("CARGO_PKG_VERSION"));
+        let builder = reqwest::Client::builder()
+            .user_agent([agents, &[ours.into()]].concat().join(" "))
+            // A redirect would carry the token, or the password, to wherever it points.
+            .redirect(redirect::Policy::none())
+            .timeout(cloud.timeout);
+        let http = secure(builder, &cloud.tls).and_then(reqwest::ClientBuilder::build);
+        let http =
+            http.map_err(|error| format!("cannot set up HTTP and TLS: {}", text::root_cause(&error)))?;
+        Ok(Self { http, sessions: Sessions::new(cloud.clone()), fence })
+    }
+
+    /// The project that the credential belongs to. Logs in if need be.
+    pub(crate) async fn project(&self) -> Result<Id, Error> {
+        Ok(self.sessions.current(&self.http).await?.project.clone())
+    }
+
+    async fn send(&self, call: &Call) -> Result<Reply, Error> {
+        match self.attempt(call).await {
+            // The token was revoked or cut short, and the request was not acted on.
+            Err(error) if error.is_unauthorized() => self.attempt(call).await,
+            other => other,
+        }
+    }
+
+    async fn attempt(&self, call: &Call) -> Result<Reply, Error> {
+        let session = self.sessions.current(&self.http).await?;
+        // A service that is missing may be in the next token's catalog.
+        let root = session.root(call.service).inspect_err(|_| session.retire())?;
+        let mut request = self.http.request(call.verb.clone(), format!("{root}/{}", call.path));
+        request = request.query(&call.query).header("X-Auth-Token", session.token.clone());
+        if let Some(body) = &call.body {
+            request = request.json(body);
+        }
+        let _permit =
+            (call.verb != Verb::GET).then(|| self.fence.permit()).transpose().map_err(Error::from)?;
+        let reply = exchange(call.service, call.label, request).await;
+        if reply.as_ref().is_err_and(Error::is_unauthorized) {
+            session.retire();
+        }
+        if call.verb == Verb::GET { reply.map_err(Error::of_read) } else { reply }
+    }
+
+    async fn one<T: DeserializeOwned>(&self, call: Call, key: &str) -> Result<T, Error> {
+        self.send(&call).await?.take(key)
+    }
+
+    /// `None` only if the service itself says that the object does not exist.
+    async fn find<T: DeserializeOwned>(&self, call: Call, key: &str) -> Result<Option<T>, Error> {
+        match self.one(call, key).await {
+            Err(error) if error.is_not_found() => Ok(None),
+            other => other.map(Some),
+        }
+    }
+
+    /// Every page of a list; one failed page voids it.
+    async fn list<T: DeserializeOwned>(&self, first: Call, key: &str) -> Result<Vec<T>, Error> {
+        #[derive(Deserialize)]
+        struct Link {
+            rel: String,
+            href: String,
+        }
+        let (mut items, mut markers, mut call) = (Vec::new(), Vec::new(), first.clone());
+        loop {
+            let mut reply = self.send(&call).await?;
+            let page: Vec<T> = reply.take(key)?;
+            let links: Option<Vec<Link>> = reply.take(&format!("{key}_links"))?;
+            let next =
+                links.into_iter().flatten().find(|link| link.rel == "next").filter(|_| !page.is_empty());
+            items.extend(page);
+            let Some(next) = next else { return Ok(items) };
+            // Only the position is taken from the link: Octavia's drops the filters, and behind a proxy its
+            // host is often wrong.
+            let query = next.href.parse::<Url>().map(|url| url.query_pairs().into_owned().collect());
+            let mut query: HashMap<String, String> = query.unwrap_or_default();
+            let marker = query.remove("marker").filter(|marker| !markers.contains(marker));
+            let marker =
+                marker.ok_or_else(|| Error::unreadable(call.service, "its next page does not advance"))?;
+            call = first.clone().query("marker", &marker);
+            call.query.extend(query.remove("limit").map(|limit| ("limit", limit)));
+            markers.push(marker);
+        }
+    }
+}
+
+fn secure(mut builder: reqwest::ClientBuilder, tls: &Tls) -> reqwest::Result<reqwest::ClientBuilder> {
+    if let Some(pem) = &tls.authorities {
+        builder = builder.tls_certs_only(Certificate::from_pem_bundle(pem.as_bytes())?);
+    }
+    if let Some(pem) = &tls.identity {
+        builder = builder.identity(reqwest::Identity::from_pem(pem.expose().as_bytes())?);
+    }
+    Ok(builder.tls_danger_accept_invalid_certs(tls.insecure))
+}
+
+/// Sends one request and counts it.
+async fn exchange(service: Service, label: &'static str, request: RequestBuilder) -> Result<Reply, Error> {
+    let timer = DURATION.with_label_values(&[label]).start_timer();
+    let reply = async {
+        let unreachable = |error| Error::unreachable(service, &error);
+        // Without this header, Octavia may put its reason in HTML.
+        let response = request.header("Accept", "application/json").send().await.map_err(unreachable)?;
+        let (status, headers) = (response.status(), response.headers().clone());
+        tracing::trace!(request = label, %status, path = response.url().path(), "OpenStack answered");
+        let body = response.bytes().await.map_err(unreachable)?;
+        if !status.is_success() {
+            return Err(Error::answered(service, status, &body));
+        }
+        // Many writes have no body, and whoever expects one notices that it is missing.
+        Ok(Reply { service, headers, body: serde_json::from_slice(&body).unwrap_or_default() })
+    }
+    .await;
+    timer.observe_duration();
+    REQUESTS.with_label_values(&[label]).inc();
+    ERRORS.with_label_values(&[label]).inc_by(reply.is_err().into());
+    reply
+}

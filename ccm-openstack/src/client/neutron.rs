@@ -1,0 +1,102 @@
+//! Neutron's objects, and the calls on them.
+
+use std::{fmt, net::IpAddr};
+
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+use super::{Call, Client, Error, Id, Service, Verb};
+
+#[derive(Clone, Debug, Deserialize)]
+pub(crate) struct FloatingIp {
+    pub(crate) id: Id,
+    #[serde(rename = "floating_ip_address")]
+    pub(crate) address: IpAddr,
+    pub(crate) floating_network_id: Id,
+    pub(crate) port_id: Option<Id>,
+    pub(crate) description: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub(crate) struct NewFloatingIp {
+    pub(crate) floating_network_id: Id,
+    /// Neutron allows one floating IP per port, so a repeated request cannot make a second.
+    pub(crate) port_id: Id,
+    pub(crate) description: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) subnet_id: Option<Id>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) floating_ip_address: Option<IpAddr>,
+}
+
+#[derive(Debug, Deserialize)]
+pub(crate) struct Port {
+    pub(crate) device_id: String,
+    pub(crate) network_id: Id,
+    pub(crate) fixed_ips: Vec<FixedIp>,
+}
+
+#[derive(Debug, Deserialize)]
+pub(crate) struct FixedIp {
+    pub(crate) subnet_id: Id,
+    pub(crate) ip_address: IpAddr,
+}
+
+#[derive(Debug, Deserialize)]
+pub(crate) struct Network {
+    pub(crate) id: Id,
+    pub(crate) name: String,
+}
+
+fn call(label: &'static str, verb: Verb, path: impl fmt::Display) -> Call {
+    Call::new(Service::Neutron, label, verb, format!("v2.0/{path}"))
+}
+
+impl Client {
+    /// A list of our project's objects alone, whatever else the credential may see.
+    async fn ours(&self, label: &'static str, collection: &str) -> Result<Call, Error> {
+        Ok(call(label, Verb::GET, collection).query("project_id", self.project().await?))
+    }
+
+    pub(crate) async fn floating_ips(&self) -> Result<Vec<FloatingIp>, Error> {
+        self.list(self.ours("floating_ip_list", "floatingips").await?, "floatingips").await
+    }
+
+    pub(crate) async fn floating_ip_on(&self, port: &Id) -> Result<Option<FloatingIp>, Error> {
+        let on_port = call("floating_ip_list", Verb::GET, "floatingips").query("port_id", port);
+        Ok(self.list(on_port, "floatingips").await?.pop())
+    }
+
+    pub(crate) async fn create_floating_ip(&self, new: &NewFloatingIp) -> Result<(), Error> {
+        let create = call("floating_ip_create", Verb::POST, "floatingips").body(json!({ "floatingip": new }));
+        self.send(&create).await.map(drop)
+    }
+
+    /// `None` detaches it.
+    pub(crate) async fn bind_floating_ip(&self, id: &Id, port: Option<&Id>) -> Result<(), Error> {
+        let update = call("floating_ip_update", Verb::PUT, format!("floatingips/{id}"));
+        self.send(&update.body(json!({ "floatingip": { "port_id": port } }))).await.map(drop)
+    }
+
+    pub(crate) async fn delete_floating_ip(&self, id: &Id) -> Result<(), Error> {
+        self.send(&call("floating_ip_delete", Verb::DELETE, format!("floatingips/{id}"))).await.map(drop)
+    }
+
+    pub(crate) async fn ports_at(&self, address: IpAddr) -> Result<Vec<Port>, Error> {
+        let filter = format!("ip_address={address}");
+        self.list(self.ours("port_list", "ports").await?.query("fixed_ips", filter), "ports").await
+    }
+
+    pub(crate) async fn ports_of(&self, server: &Id) -> Result<Vec<Port>, Error> {
+        self.list(call("port_list", Verb::GET, "ports").query("device_id", server), "ports").await
+    }
+
+    pub(crate) async fn external_networks(&self) -> Result<Vec<Network>, Error> {
+        self.list(call("network_list", Verb::GET, "networks").query("router:external", true), "networks")
+            .await
+    }
+
+    pub(crate) async fn networks_named(&self, name: &str) -> Result<Vec<Network>, Error> {
+        self.list(call("network_list", Verb::GET, "networks").query("name", name), "networks").await
+    }
+}

@@ -1,0 +1,210 @@
+//! `[Global]`: where the cloud is, and who we are to it.
+
+use std::{fs, time::Duration};
+
+use reqwest::{Certificate, Url};
+use secrecy::{ExposeSecret, SecretString};
+
+use super::{
+    Remarks, Source, clouds_yaml,
+    document::{Document, GLOBAL, METADATA, Section},
+};
+
+/// All that a client is built from.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Cloud {
+    pub(crate) auth_url: Url,
+    pub(crate) login: Login,
+    /// `None` matches any region.
+    pub(crate) region: Option<String>,
+    /// `public`, `internal` or `admin`.
+    pub(crate) interface: &'static str,
+    pub(crate) tls: Tls,
+    pub(crate) timeout: Duration,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Login {
+    pub(crate) identity: Identity,
+    pub(crate) scope: Option<Scope>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Identity {
+    Password(User, Secret),
+    CredentialById(String, Secret),
+    CredentialByName(String, User, Secret),
+    Token(Secret),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum User {
+    Id(String),
+    /// With its domain.
+    Name(String, Named),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Scope {
+    ProjectId(String),
+    /// With its domain.
+    ProjectName(String, Named),
+    Trust(String),
+}
+
+/// A domain, in either of the ways to name one.
+#[derive(Clone, Debug, PartialEq, serde::Serialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Named {
+    Id(String),
+    Name(String),
+}
+
+/// The contents of the PEM files, so that a renewed certificate counts as a change.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct Tls {
+    /// Replaces the system's roots.
+    pub(crate) authorities: Option<String>,
+    /// The client's certificate and key.
+    pub(crate) identity: Option<Secret>,
+    pub(crate) insecure: bool,
+}
+
+/// Text that `Debug` hides, and that can be compared to notice a rotation.
+#[derive(Clone, Debug)]
+pub(crate) struct Secret(SecretString);
+
+impl Secret {
+    pub(crate) fn expose(&self) -> &str {
+        self.0.expose_secret()
+    }
+}
+
+impl From<&str> for Secret {
+    fn from(text: &str) -> Self {
+        Self(text.into())
+    }
+}
+
+impl PartialEq for Secret {
+    fn eq(&self, other: &Self) -> bool {
+        self.expose() == other.expose()
+    }
+}
+
+impl Cloud {
+    pub(super) fn read(document: &Document, source: &Source, remarks: &mut Remarks) -> Option<Self> {
+        let mut global = document.section(GLOBAL);
+        if global.boolean("use-clouds") == Some(true)
+            && let Err(why) = clouds_yaml::merge(&mut global, source)
+        {
+            global.refuse("use-clouds", why, remarks);
+            return None;
+        }
+        if global.text("auth-url").is_none() {
+            global.refuse("auth-url", "is missing from [Global]", remarks);
+        }
+        let auth_url = global.parsed("auth-url", url, remarks);
+        let interface = global.parsed("os-endpoint-type", interface, remarks).unwrap_or("public");
+        let login = login(&global).map_err(|(key, why)| global.refuse(key, why, remarks)).ok();
+        let tls = tls(&global, remarks);
+        let timeout = document.section(METADATA).duration("request-timeout").filter(|time| !time.is_zero());
+        Some(Self {
+            auth_url: auth_url?,
+            login: login?,
+            region: global.text("region").map(String::from),
+            interface,
+            tls,
+            timeout: timeout.unwrap_or(Duration::from_secs(60)),
+        })
+    }
+}
+
+fn url(text: &str) -> Result<Url, String> {
+    let plain = |url: &Url| matches!(url.scheme(), "http" | "https") && url.password().is_none();
+    text.parse()
+        .ok()
+        .filter(plain)
+        .ok_or_else(|| "must be a URL such as https://cloud.example:5000/v3".into())
+}
+
+fn interface(text: &str) -> Result<&'static str, String> {
+    let text = text.to_ascii_lowercase();
+    let known =
+        ["public", "internal", "admin"].into_iter().find(|name| *name == text.trim_end_matches("url"));
+    known.ok_or_else(|| "must be public, internal or admin".into())
+}
+
+/// The error is a key, and what is wrong with it.
+fn login(global: &Section) -> Result<Login, (&'static str, &'static str)> {
+    let text = |key: &str| global.text(key).map(String::from);
+    let secret = |key| global.text(key).map(Secret::from);
+    let domain = |of: &str| {
+        let named = |prefix: &str| {
+            let name = || text(&format!("{prefix}domain-name")).map(Named::Name);
+            text(&format!("{prefix}domain-id")).map(Named::Id).or_else(name)
+        };
+        named(of).or_else(|| named(""))
+    };
+    let user = || match (text("user-id"), text("username"), domain("user-")) {
+        (Some(id), ..) => Ok(User::Id(id)),
+        (None, Some(name), Some(domain)) => Ok(User::Name(name, domain)),
+        (None, Some(_), None) => Err(("username", "needs domain-id, domain-name or their user- forms")),
+        (None, None, _) => Err(("username", "is missing, and so is user-id")),
+    };
+
+    let credential = (text("application-credential-id"), text("application-credential-name"));
+    if credential != (None, None) {
+        let key = "application-credential-secret";
+        let secret = secret(key).ok_or((key, "is missing"))?;
+        let identity = match credential {
+            (Some(id), _) => Identity::CredentialById(id, secret),
+            (None, name) => Identity::CredentialByName(name.unwrap_or_default(), user()?, secret),
+        };
+        // It has its own scope, and Keystone refuses a second.
+        return Ok(Login { identity, scope: None });
+    }
+    let identity = match (secret("token"), text("trustee-id"), secret("password")) {
+        (Some(token), ..) => Identity::Token(token),
+        (None, Some(id), _) => Identity::Password(
+            User::Id(id),
+            secret("trustee-password").ok_or(("trustee-password", "is missing"))?,
+        ),
+        (None, None, Some(password)) => Identity::Password(user()?, password),
+        (None, None, None) => {
+            return Err(("password", "is missing, and so are an application credential and a token"));
+        }
+    };
+    let scope = match (text("trust-id"), text("tenant-id"), text("tenant-name")) {
+        (Some(trust), ..) => Some(Scope::Trust(trust)),
+        (None, Some(id), _) => Some(Scope::ProjectId(id)),
+        (None, None, Some(name)) => {
+            let domain = domain("tenant-")
+                .ok_or(("tenant-name", "needs domain-id, domain-name or their tenant- forms"))?;
+            Some(Scope::ProjectName(name, domain))
+        }
+        (None, None, None) => None,
+    };
+    Ok(Login { identity, scope })
+}
+
+fn tls(global: &Section, remarks: &mut Remarks) -> Tls {
+    let read = |path: &str| fs::read_to_string(path).map_err(|error| format!("cannot read {path}: {error}"));
+    let certificates = |path: &str| {
+        let pem = read(path)?.trim_start_matches('\u{feff}').to_owned();
+        let holds_any = Certificate::from_pem_bundle(pem.as_bytes()).is_ok_and(|found| !found.is_empty());
+        holds_any.then_some(pem).ok_or_else(|| format!("{path} holds no PEM certificate"))
+    };
+    let authorities = global.parsed("ca-file", certificates, remarks);
+    let identity = global.text("key-file").and_then(|_| {
+        let certificate = global.parsed("cert-file", certificates, remarks)?;
+        let pair = |path: &str| {
+            let pem = format!("{certificate}\n{}", read(path)?.trim_start_matches('\u{feff}'));
+            let valid = reqwest::Identity::from_pem(pem.as_bytes()).is_ok();
+            valid.then(|| Secret::from(&*pem)).ok_or_else(|| format!("{path} holds no unencrypted PEM key"))
+        };
+        global.parsed("key-file", pair, remarks)
+    });
+    // Any other spelling leaves verification on, as it does for the Go controller.
+    Tls { authorities, identity, insecure: global.text("tls-insecure") == Some("true") }
+}

@@ -1,0 +1,70 @@
+//! Reading a load balancer with all its children.
+
+use futures::future::try_join_all;
+
+use crate::client::{Client, Error, Listener, LoadBalancer, Member, Monitor, Pool};
+
+/// A load balancer as it is.
+#[derive(Clone, Debug)]
+pub(crate) struct Tree {
+    pub(crate) root: LoadBalancer,
+    pub(crate) listeners: Vec<Listener>,
+    pub(crate) branches: Vec<Branch>,
+}
+
+/// A pool with what hangs on it.
+#[derive(Clone, Debug)]
+pub(crate) struct Branch {
+    pub(crate) pool: Pool,
+    pub(crate) members: Vec<Member>,
+    pub(crate) monitor: Option<Monitor>,
+}
+
+impl Tree {
+    pub(crate) async fn read(client: &Client, root: LoadBalancer) -> Result<Self, Error> {
+        let (listeners, pools) = tokio::try_join!(client.listeners(&root.id), client.pools(&root.id))?;
+        let branches = pools.into_iter().map(async |pool| {
+            let monitor = match &pool.healthmonitor_id {
+                Some(id) => client.monitor(id).await?,
+                None => None,
+            };
+            Ok::<_, Error>(Branch { members: client.members(&pool.id).await?, monitor, pool })
+        });
+        Ok(Self { root, listeners, branches: try_join_all(branches).await? })
+    }
+
+    /// A load balancer whose children were not read.
+    pub(crate) fn bare(root: LoadBalancer) -> Self {
+        Self { root, listeners: Vec::new(), branches: Vec::new() }
+    }
+
+    /// The listener that holds this TCP port, whichever protocol it speaks on it.
+    pub(crate) fn listener(&self, port: u16) -> Option<&Listener> {
+        let on_port =
+            |one: &&Listener| one.protocol_port == port && !matches!(&*one.protocol, "UDP" | "SCTP");
+        self.listeners.iter().find(on_port)
+    }
+
+    /// Where this port's traffic goes.
+    pub(crate) fn branch(&self, port: u16) -> Option<&Branch> {
+        let pool = self.listener(port)?.default_pool_id.as_ref()?;
+        self.branches.iter().find(|branch| branch.pool.id == *pool)
+    }
+
+    pub(crate) fn members(&self, port: u16) -> &[Member] {
+        self.branch(port).map_or(&[], |branch| &branch.members)
+    }
+
+    /// The ports whose traffic goes to this pool.
+    pub(super) fn ports_of(&self, branch: &Branch) -> impl Iterator<Item = u16> {
+        let feeding =
+            self.listeners.iter().filter(|one| one.default_pool_id.as_ref() == Some(&branch.pool.id));
+        feeding.map(|one| one.protocol_port)
+    }
+
+    /// Whether Octavia is still working on it, or on one of its pools.
+    pub(crate) fn is_pending(&self) -> bool {
+        self.root.provisioning_status.is_pending()
+            || self.branches.iter().any(|branch| branch.pool.provisioning_status.is_pending())
+    }
+}

@@ -1,0 +1,260 @@
+//! The reconciler that the daemon and `bootstrap` share.
+
+use std::{
+    collections::{HashMap, VecDeque},
+    net::IpAddr,
+    sync::Arc,
+    time::Duration,
+};
+
+use ccm_core::{
+    Backoff, Cause, Outcome, Plan, Problem, Read, Reconciler, Subject, Trigger, service::Cluster,
+};
+use futures::future::try_join_all;
+use k8s_openapi::api::core::v1::Node;
+use parking_lot::Mutex;
+use tokio::time::Instant;
+
+use super::{
+    Found, History, Keeper, Key, Machine, Report, Situation, address::Addresses, observe, plan, report,
+};
+use crate::{
+    client::{Client, Status},
+    config::NodeBalancer,
+    load_balancer::{Step, Tree},
+    reload::Current,
+};
+
+/// The API version that brought tags, in which our record is kept.
+const TAGS: u32 = 5;
+/// Nodes that change together are served by one batch.
+const BURST: Duration = Duration::from_millis(200);
+/// How many deleted Nodes are remembered, so that their leaving can be an Event.
+const DEPARTED: usize = 64;
+
+/// Where the machines come from.
+pub(crate) enum Machines {
+    Nodes { cluster: Cluster, adopts_foreign: bool, departed: Arc<Mutex<VecDeque<Machine>>> },
+    Given(Vec<Machine>),
+}
+
+impl Machines {
+    /// The cluster's Nodes. A section is woken when one of its own comes, goes or changes.
+    pub(crate) fn nodes(
+        cluster: Cluster,
+        adopts_foreign: bool,
+        current: Arc<Current>,
+        trigger: Trigger<Key>,
+    ) -> Self {
+        let departed = Arc::<Mutex<VecDeque<Machine>>>::default();
+        let gone = departed.clone();
+        cluster.nodes().on_change(move |old, new| {
+            for section in current.get().config.node_balancers.values() {
+                let see = |node: Option<&Arc<Node>>| {
+                    node.map(|node| Machine::of(node, section)).filter(Machine::has_role)
+                };
+                let (before, after) = (see(old), see(new));
+                if before == after {
+                    continue;
+                }
+                if let Some(machine) = before.filter(|_| new.is_none()) {
+                    let mut gone = gone.lock();
+                    gone.push_front(Machine { edge: false, master: false, ..machine });
+                    gone.truncate(DEPARTED);
+                }
+                trigger.wake_after(Key(section.name.clone()), Cause::Related, BURST);
+            }
+        });
+        Self::Nodes { cluster, adopts_foreign, departed }
+    }
+
+    fn keeper(&self) -> Result<Keeper, Problem> {
+        Ok(match self {
+            Self::Nodes { cluster, adopts_foreign, .. } => {
+                Keeper::Cluster { mark: cluster.mark()?, adopts_foreign: *adopts_foreign }
+            }
+            Self::Given(_) => Keeper::Bootstrap,
+        })
+    }
+
+    async fn read(&self, section: &NodeBalancer, read: Read) -> Result<Vec<Machine>, Problem> {
+        let (nodes, departed) = match self {
+            Self::Nodes { cluster, departed, .. } => (cluster.nodes(), departed),
+            Self::Given(machines) => return Ok(machines.clone()),
+        };
+        let cached = || nodes.all().into_iter().map(|node| Machine::of(&node, section));
+        if read == Read::Fresh {
+            // A member is removed on the strength of a master being Ready, and the cache may lag.
+            let masters: Vec<_> = cached().filter(|one| one.master).collect();
+            try_join_all(masters.iter().map(|one| nodes.reload(None, &one.name))).await?;
+        }
+        Ok(cached().chain(departed.lock().clone()).collect())
+    }
+}
+
+/// What is kept of a section between passes.
+struct Memory {
+    floating_ip: Option<IpAddr>,
+    pending_since: Option<Instant>,
+    failures: u32,
+    backoff: Backoff,
+    rebuild_at: Instant,
+    shown: Report,
+}
+
+impl Default for Memory {
+    fn default() -> Self {
+        Self {
+            floating_ip: None,
+            pending_since: None,
+            failures: 0,
+            backoff: Backoff::new(Duration::from_secs(5), Duration::from_secs(3600)),
+            rebuild_at: Instant::now(),
+            shown: None,
+        }
+    }
+}
+
+impl Memory {
+    fn update(&mut self, situation: &Situation) -> History {
+        let tree = if let Found::Present(tree) = &situation.found { Some(tree) } else { None };
+        if tree.is_some_and(|tree| tree.root.provisioning_status == Status::Active) {
+            self.failures = 0;
+            self.backoff.reset();
+        }
+        let pending = tree.is_some_and(|tree| tree.is_pending())
+            || situation.duplicates.iter().any(|one| one.provisioning_status.is_pending());
+        self.pending_since = pending.then(|| self.pending_since.unwrap_or_else(Instant::now));
+        History {
+            floating_ip: self.floating_ip,
+            pending_for: self.pending_since.map(|since| since.elapsed()),
+            failures: self.failures,
+            rebuild_in: self.rebuild_at.saturating_duration_since(Instant::now()),
+        }
+    }
+}
+
+pub(crate) struct Controller {
+    current: Arc<Current>,
+    machines: Machines,
+    memories: Mutex<HashMap<Key, Memory>>,
+}
+
+/// A situation, and the client that it was read with. There is none for a section that has left the file.
+pub(crate) struct Observed {
+    key: Key,
+    client: Arc<Client>,
+    situation: Option<Situation>,
+}
+
+impl Controller {
+    pub(crate) fn new(current: Arc<Current>, machines: Machines) -> Self {
+        Self { current, machines, memories: Mutex::default() }
+    }
+
+    fn remember<T>(&self, key: &Key, work: impl FnOnce(&mut Memory) -> T) -> T {
+        work(self.memories.lock().entry(key.clone()).or_default())
+    }
+}
+
+impl Reconciler for Controller {
+    type Key = Key;
+    type Actual = Observed;
+    type Step = Step;
+    type Report = Report;
+
+    fn keys(&self) -> Vec<Key> {
+        self.current.get().config.node_balancers.keys().cloned().map(Key).collect()
+    }
+
+    /// A section is no Kubernetes object, so its Warnings go to the Service of the API that it fronts.
+    fn subject(&self, _: &Key) -> Option<Subject> {
+        let Machines::Nodes { cluster, .. } = &self.machines else { return None };
+        cluster.services().get(Some("default"), "kubernetes").map(|service| Subject::of(&*service))
+    }
+
+    /// Every read of the cloud is fresh: these load balancers are few.
+    async fn observe(&self, key: &Key, read: Read) -> Result<Observed, Problem> {
+        let setup = self.current.get();
+        let client = setup.client.clone();
+        let Some(section) = setup.config.node_balancers.get(&key.0).cloned() else {
+            return Ok(Observed { key: key.clone(), client, situation: None });
+        };
+        if client.octavia_version().await? < TAGS {
+            return Err(Problem::fix("OctaviaTooOld", "Octavia lacks tags, which came with its API 2.5"));
+        }
+        let (keeper, last_seen) = (self.machines.keeper()?, self.current.last_seen(&key.0));
+        let (root, duplicates) =
+            observe::find(&client, &setup.config, &section, keeper.mark(), last_seen.as_ref()).await?;
+        self.current.saw(&key.0, root.as_ref().map(|root| root.id.clone()));
+
+        let (mut addresses, mut tree) = (Addresses::default(), None);
+        if let Some(root) = root {
+            addresses = Addresses::read(&client, &section, &root).await?;
+            let active = root.provisioning_status == Status::Active;
+            tree = Some(if active { Tree::read(&client, root).await? } else { Tree::bare(root) });
+        }
+        let machines = self.machines.read(&section, read).await?;
+        let found = match tree {
+            Some(tree) => Found::Present(Box::new(tree)),
+            None => Found::Absent { subnet: observe::subnet(&client, &section, &machines).await },
+        };
+        let mut situation = Situation {
+            section,
+            keeper,
+            machines,
+            found,
+            duplicates,
+            addresses,
+            history: History::default(),
+        };
+        situation.history = self.remember(key, |memory| memory.update(&situation));
+        Ok(Observed { key: key.clone(), client, situation: Some(situation) })
+    }
+
+    fn plan(&self, observed: &Observed, _: Cause) -> Result<Plan<Step, Report>, Problem> {
+        observed.situation.as_ref().map_or_else(|| Ok(Plan::default()), plan::plan)
+    }
+
+    async fn apply(&self, observed: &mut Observed, step: &Step) -> Result<(), Problem> {
+        if let Some(created) = step.apply(&observed.client).await? {
+            self.current.saw(&observed.key.0, Some(created));
+        }
+        if let (Step::Discard { id, .. }, Some(Situation { found: Found::Present(tree), .. })) =
+            (step, &observed.situation)
+            && *id == tree.root.id
+        {
+            self.remember(&observed.key, |memory| {
+                memory.failures += 1;
+                memory.rebuild_at = Instant::now() + memory.backoff.next_delay();
+            });
+        }
+        Ok(())
+    }
+
+    async fn publish(&self, key: &Key, outcome: &Outcome<Step, Report>) -> Result<(), Problem> {
+        let Some(section) = self.current.get().config.node_balancers.get(&key.0).cloned() else {
+            let shown = self.memories.lock().remove(key).and_then(|memory| memory.shown);
+            shown
+                .iter()
+                .for_each(|last| tracing::info!("its section is gone; the load balancer is kept: {last}"));
+            report::show(shown.as_ref(), None);
+            report::show_health(&key.0, None);
+            self.current.saw(&key.0, None);
+            return Ok(());
+        };
+        if let Some(now) = &outcome.report {
+            self.remember(key, |memory| {
+                report::show(memory.shown.as_ref(), now.as_ref());
+                memory.floating_ip = now.as_ref().and_then(|now| now.floating_ip).or(memory.floating_ip);
+                memory.shown.clone_from(now);
+            });
+        }
+        report::show_health(&key.0, Some([outcome.problem.is_none() && !section.paused, section.paused]));
+        Ok(())
+    }
+
+    fn describe(&self, report: &Report) -> Option<String> {
+        Some(report.as_ref().map_or_else(|| "does not exist".into(), ToString::to_string))
+    }
+}

@@ -1,0 +1,158 @@
+//! From a section, the machines and what exists, to the steps of one round.
+
+use std::time::Duration;
+
+use ccm_core::{Notice, Plan, Problem};
+
+use super::{
+    Found, Keeper, Report, Situation, Summary, address, ownership,
+    ports::Ports,
+    record::{Record, never_served},
+};
+use crate::{
+    client::{Id, NewLoadBalancer, Status},
+    load_balancer::{self, Edit, Step, Tree, refuse},
+};
+
+/// Longer than Octavia itself waits for an amphora.
+const STUCK_AFTER: Duration = Duration::from_secs(15 * 60);
+/// How many load balancers may fail to come up before `bootstrap` gives up.
+const BOOTSTRAP_ATTEMPTS: u32 = 2;
+const FAILED: &str = "LoadBalancerInError";
+
+pub(super) fn plan(situation: &Situation) -> Result<Plan<Step, Report>, Problem> {
+    let mut plan = Plan::default();
+    if let Found::Present(tree) = &situation.found {
+        ownership::admit(situation, tree)?;
+        plan.report = Some(Summary::of(situation, tree));
+    }
+    if situation.section.paused {
+        plan.notices.push(Notice::new("Paused", "paused = true, so nothing is changed"));
+        return Ok(plan);
+    }
+    match &situation.found {
+        Found::Absent { subnet } => create(situation, subnet.clone()?, &mut plan),
+        Found::Present(tree) => maintain(situation, tree, &mut plan),
+    }
+    plan.confirm = plan.steps.iter().any(Step::needs_confirming);
+    Ok(plan)
+}
+
+fn create(situation: &Situation, subnet: Id, plan: &mut Plan<Step, Report>) {
+    let (section, history) = (&situation.section, &situation.history);
+    if history.failures > 0 {
+        let message = "a new load balancer went to state ERROR, for a reason that only Octavia's log tells";
+        if situation.keeper == Keeper::Bootstrap && history.failures >= BOOTSTRAP_ATTEMPTS {
+            return refuse(plan, FAILED, message.into());
+        }
+        plan.notices.push(Notice::new(FAILED, format!("{message}. It is made again, less and less often")));
+        if !history.rebuild_in.is_zero() {
+            let notice = Notice::new("Reconciling", "for the next try to create the load balancer");
+            plan.blocked = Some(Problem::Wait(history.rebuild_in, notice));
+            return;
+        }
+    }
+    let record = Record {
+        section: Some(section.name.clone()),
+        cluster: situation.keeper.mark().map(String::from),
+        created: true,
+        ports: situation.keeper.mark().iter().flat_map(|_| section.ports()).collect(),
+        floating_ip: None,
+    };
+    plan.steps.push(Step::Create(NewLoadBalancer {
+        name: section.name.clone(),
+        description: "Kubernetes edge and master nodes, kept by ccm-openstack".into(),
+        vip_subnet_id: subnet,
+        tags: record.tags(&[]),
+        provider: section.provider.clone(),
+        flavor_id: section.flavor.clone(),
+        availability_zone: section.zone.clone(),
+    }));
+}
+
+fn maintain(situation: &Situation, tree: &Tree, plan: &mut Plan<Step, Report>) {
+    let (root, id) = (&tree.root, tree.root.id.clone());
+    match root.provisioning_status {
+        Status::Active => converge(situation, tree, plan),
+        Status::Error if never_served(root) && situation.section.id.is_none() => {
+            plan.steps.push(Step::Discard { id: id.clone(), why: "went to state ERROR" });
+        }
+        Status::Error => {
+            let message = format!(
+                "load balancer {id} is in state ERROR and takes no change. It may still carry traffic, so it is \
+                 kept: ask the cloud's operator for a failover, or delete it to have it made again"
+            );
+            refuse(plan, FAILED, message);
+        }
+        _ => {}
+    }
+    let settled = situation.duplicates.iter().filter(|one| !one.provisioning_status.is_pending());
+    plan.steps.extend(settled.map(|one| Step::Discard { id: one.id.clone(), why: "is a duplicate" }));
+
+    let Some(pending) = situation.history.pending_for else { return };
+    let what = match root.provisioning_status {
+        status if status.is_pending() => format!("load balancer {id} is {status}"),
+        _ if tree.is_pending() => format!("a pool of load balancer {id} is pending"),
+        _ => format!("a duplicate of load balancer {id} is pending"),
+    };
+    if pending > STUCK_AFTER {
+        let message = format!("{what}, and has been for a long time. The cloud's operator can reset it");
+        plan.notices.push(Notice::new("LoadBalancerStuck", message));
+    }
+    let delay = (pending / 10).clamp(Duration::from_millis(500), Duration::from_secs(30));
+    plan.recheck = Some(delay);
+    plan.blocked.get_or_insert(Problem::Wait(delay, Notice::new("Reconciling", what)));
+}
+
+fn converge(situation: &Situation, tree: &Tree, plan: &mut Plan<Step, Report>) {
+    let (section, root, record) = (&situation.section, &tree.root, Record::of(&tree.root));
+    let Some(vip) = root.vip_address else {
+        return refuse(plan, FAILED, format!("load balancer {} has no VIP", root.id));
+    };
+    if !root.admin_state_up {
+        let message = format!("somebody has disabled load balancer {}, so it carries no traffic", root.id);
+        plan.notices.push(Notice::new("LoadBalancerDisabled", message));
+    }
+    let frontends = Ports { situation, tree, record: &record, vip }.frontends(plan);
+
+    let mut wanted = record.clone();
+    let mut unwanted = Vec::new();
+    if let Some(mark) = situation.keeper.mark() {
+        (wanted.section, wanted.cluster) = (Some(section.name.clone()), Some(mark.into()));
+        unwanted.extend(record.ports.iter().filter(|port| section.ports().all(|kept| kept != **port)));
+        wanted.ports.retain(|port| tree.listener(*port).is_some());
+        wanted.ports.extend(frontends.iter().map(|frontend| frontend.port));
+    }
+    if let Some(attached) = situation.addresses.attached.as_ref().filter(|_| wanted.section.is_some()) {
+        wanted.floating_ip = Some(attached.address);
+    }
+    if wanted != record {
+        plan.steps.push(Step::Record { id: root.id.clone(), tags: wanted.tags(&root.tags) });
+    }
+
+    let node_of = |name: &str, address| {
+        let matching = || situation.machines.iter().filter(|one| one.addresses.contains(&address));
+        let by_name = || situation.machines.iter().find(|one| one.name == name);
+        matching().find(|one| one.name == name).or_else(|| matching().next()).or_else(by_name)?.node.clone()
+    };
+    let children = load_balancer::plan(tree, &frontends, &unwanted, &node_of);
+    plan.steps.extend(
+        children.steps.into_iter().filter(|step| situation.keeper != Keeper::Bootstrap || !alters(step)),
+    );
+    plan.notices.extend(children.notices);
+    if let Some(Notice { reason, message, .. }) = children.blocked.as_ref().map(Problem::notice) {
+        refuse(plan, reason, message.clone());
+    }
+    address::plan(situation, root, plan);
+}
+
+/// Whether it changes a setting of something that exists.
+fn alters(step: &Step) -> bool {
+    matches!(
+        step,
+        Step::Port {
+            edit: Edit::UpdatePool { .. } | Edit::UpdateMonitor { .. } | Edit::DeleteMonitor { .. },
+            ..
+        }
+    )
+}

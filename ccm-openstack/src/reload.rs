@@ -1,0 +1,146 @@
+//! The configuration in force, and taking up a changed one with no restart.
+
+use std::{
+    collections::HashMap,
+    sync::{Arc, LazyLock},
+    time::Duration,
+};
+
+use ccm_core::{Backoff, Fence, register_metric};
+use parking_lot::Mutex;
+use prometheus::IntGauge;
+use tokio::time::sleep;
+
+use crate::{
+    client::{Client, Id},
+    config::{Config, Source},
+};
+
+/// The kubelet replaces a mounted Secret through a symbolic link, which reading it again is sure to notice.
+const POLL: Duration = Duration::from_secs(2);
+
+static ACCEPTED: LazyLock<IntGauge> = LazyLock::new(|| {
+    register_metric(IntGauge::new("ccm_config_accepted", "Whether the files on disk are the ones in force."))
+});
+
+/// A configuration, and the client that goes with it.
+pub(crate) struct Setup {
+    pub(crate) config: Config,
+    pub(crate) client: Arc<Client>,
+}
+
+/// Holds the [`Setup`] in force.
+pub(crate) struct Current {
+    source: Source,
+    agents: Vec<String>,
+    fence: Fence,
+    setup: Mutex<Arc<Setup>>,
+    /// One that could not be verified yet. Its client remembers a refused login, and does not repeat it.
+    candidate: Mutex<Option<Arc<Setup>>>,
+    /// The project of the first login.
+    project: Mutex<Option<Id>>,
+    /// Each section's load balancer.
+    seen: Mutex<HashMap<String, Id>>,
+}
+
+impl Current {
+    pub(crate) fn new(
+        source: Source,
+        config: Config,
+        agents: Vec<String>,
+        fence: Fence,
+    ) -> Result<Self, String> {
+        config.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+        let client = Arc::new(Client::new(&config.cloud, &agents, fence.clone())?);
+        let setup = Mutex::new(Arc::new(Setup { config, client }));
+        let (candidate, project, seen) = Default::default();
+        Ok(Self { source, agents, fence, setup, candidate, project, seen })
+    }
+
+    pub(crate) fn get(&self) -> Arc<Setup> {
+        self.setup.lock().clone()
+    }
+
+    pub(crate) fn last_seen(&self, section: &str) -> Option<Id> {
+        self.seen.lock().get(section).cloned()
+    }
+
+    pub(crate) fn saw(&self, section: &str, load_balancer: Option<Id>) {
+        match load_balancer {
+            Some(id) => self.seen.lock().insert(section.into(), id),
+            None => self.seen.lock().remove(section),
+        };
+    }
+
+    /// Logs in, and from then on holds every other credential to the same project.
+    pub(crate) async fn log_in(&self) -> Result<(), ccm_core::Problem> {
+        let project = self.get().client.project().await?;
+        tracing::info!(%project, "logged in to OpenStack");
+        *self.project.lock() = Some(project);
+        Ok(())
+    }
+
+    /// Follows the files for ever. `changed` gets the configuration that was replaced.
+    pub(crate) async fn follow(&self, changed: impl Fn(&Config)) {
+        let (mut backoff, mut complaint) = (Backoff::new(POLL, Duration::from_secs(30)), None);
+        loop {
+            ACCEPTED.set(complaint.is_none().into());
+            sleep(if complaint.is_some() { backoff.next_delay() } else { POLL }).await;
+            let outcome = self.reload().await;
+            if let Ok(Some(old)) = &outcome {
+                changed(&old.config);
+            }
+            let error = outcome.err();
+            if error != complaint {
+                backoff.reset();
+                error
+                    .iter()
+                    .for_each(|error| tracing::error!("the old configuration stays in force: {error}"));
+                complaint = error;
+            }
+        }
+    }
+
+    /// Reads the files again. If they have changed and will do, returns the setup that they replace.
+    pub(crate) async fn reload(&self) -> Result<Option<Arc<Setup>>, String> {
+        let (old, config) = (self.get(), self.source.load().map_err(|errors| errors.join("; "))?);
+        if config == old.config {
+            return Ok(None);
+        }
+        let candidate = self.candidate.lock().clone();
+        if candidate.as_ref().is_none_or(|earlier| earlier.config != config) {
+            config.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+        }
+        let client = match [Some(&old), candidate.as_ref()]
+            .into_iter()
+            .flatten()
+            .find(|it| it.config.cloud == config.cloud)
+        {
+            Some(known) => known.client.clone(),
+            None => Arc::new(Client::new(&config.cloud, &self.agents, self.fence.clone())?),
+        };
+        let new = Arc::new(Setup { config, client });
+        *self.candidate.lock() = Some(new.clone());
+        if new.config.cloud != old.config.cloud {
+            self.verify(&new.client).await?;
+        }
+        (*self.setup.lock(), *self.candidate.lock()) = (new, None);
+        tracing::info!("took up the changed configuration");
+        Ok(Some(old))
+    }
+
+    /// With another project or region, every load balancer would look deleted and be made again.
+    async fn verify(&self, client: &Client) -> Result<(), String> {
+        let Some(expected) = self.project.lock().clone() else { return Ok(()) };
+        let failed = |error| ccm_core::Problem::from(error).to_string();
+        let project = client.project().await.map_err(failed)?;
+        if project != expected {
+            return Err(format!(
+                "the new credential is for project {project}, not {expected}; restart to move"
+            ));
+        }
+        let Some(id) = self.seen.lock().values().min().cloned() else { return Ok(()) };
+        let found = client.load_balancer(&id).await.map_err(failed)?;
+        found.map(drop).ok_or_else(|| format!("load balancer {id} is not found with it; restart to move"))
+    }
+}

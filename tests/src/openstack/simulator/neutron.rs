@@ -1,0 +1,77 @@
+//! Networks, subnets and ports, which are only read, and floating IPs.
+
+use serde_json::{Value, json};
+
+use super::store::{State, merge};
+use super::{Answer, Reply, Request};
+use crate::openstack::text;
+
+const FLOATING_IPS: &str = "floatingips";
+
+fn refusal(status: u16, kind: &str, message: &str) -> Reply {
+    Reply::new(status, json!({"NeutronError": {"type": kind, "message": message, "detail": ""}}))
+}
+
+impl State {
+    pub(super) fn neutron(&mut self, request: &Request<'_>, path: &[&str], project: &str) -> Answer {
+        let wanted = &request.body["floatingip"];
+        let existing = |id| {
+            let missing = || refusal(404, "FloatingIPNotFound", "Floating IP could not be found");
+            self.get(FLOATING_IPS, project, id).ok_or_else(missing)
+        };
+        match (request.method, path) {
+            ("GET", [collection @ ("networks" | "subnets" | "ports" | FLOATING_IPS)]) => {
+                Ok(self.page(request, collection, self.visible(collection, project)))
+            }
+            ("POST", [FLOATING_IPS]) => self.allocate(wanted, project),
+            ("PUT", [FLOATING_IPS, id]) => {
+                let mut floating_ip = existing(id)?;
+                self.check_port(&wanted["port_id"], project)?;
+                self.update(FLOATING_IPS, "id", &floating_ip["id"], wanted);
+                merge(&mut floating_ip, wanted);
+                Ok(Reply::new(200, json!({ "floatingip": floating_ip })))
+            }
+            ("DELETE", [FLOATING_IPS, id]) => {
+                let floating_ip = existing(id)?;
+                self.remove(FLOATING_IPS, "id", &floating_ip["id"]);
+                Ok(Reply::new(204, Value::Null))
+            }
+            _ => Err(Reply::unknown_path()),
+        }
+    }
+
+    fn allocate(&mut self, wanted: &Value, project: &str) -> Answer {
+        let network = self.get("networks", project, text(&wanted["floating_network_id"]));
+        if network.is_none_or(|network| network["router:external"] != true) {
+            return Err(refusal(404, "NetworkNotFound", "Network could not be found."));
+        }
+        if !wanted["floating_ip_address"].is_null() {
+            return Err(refusal(
+                403,
+                "PolicyNotAuthorized",
+                "create_floatingip:floating_ip_address is disallowed by policy",
+            ));
+        }
+        if self.all(FLOATING_IPS).len() >= self.knobs.floating_ip_quota {
+            return Err(refusal(409, "OverQuota", "Quota exceeded for resources: ['floatingip']."));
+        }
+        self.check_port(&wanted["port_id"], project)?;
+        let mut new =
+            json!({"floating_ip_address": self.new_address("203.0.113"), "port_id": null, "description": ""});
+        merge(&mut new, wanted);
+        Ok(Reply::new(201, json!({"floatingip": self.add(FLOATING_IPS, project, new)})))
+    }
+
+    fn check_port(&self, port: &Value, project: &str) -> Result<(), Reply> {
+        let Some(id) = port.as_str() else { return Ok(()) };
+        self.get("ports", project, id).ok_or(refusal(404, "PortNotFound", "Port could not be found."))?;
+        if !self.having(FLOATING_IPS, "port_id", port).is_empty() {
+            return Err(refusal(
+                409,
+                "FloatingIPPortAlreadyAssociated",
+                "That fixed IP already has a floating IP.",
+            ));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,195 @@
+//! A proxy between the daemon and a cloud. It puts itself into each token's catalog, below a path prefix.
+
+use std::future::pending;
+use std::sync::Arc;
+
+use anyhow::{Context, Result, ensure};
+use axum::body::Bytes;
+use axum::response::{IntoResponse, Response};
+use http::{HeaderMap, Method, StatusCode, Uri};
+use parking_lot::Mutex;
+use serde_json::Value;
+
+use super::{loopback_client, serve, text};
+use crate::harness::eventually_within;
+
+const PASSED_HEADERS: [&str; 4] = ["accept", "content-type", "x-auth-token", "x-subject-token"];
+
+/// What happens to a request instead of its being answered.
+#[derive(Clone, Copy, Debug)]
+pub enum Fault {
+    /// It is answered with this status and a page of HTML, as by a gateway.
+    Gateway(u16),
+    /// The cloud acts on it, and the answer never arrives.
+    LoseAnswer,
+    /// It is never answered, and reaches the cloud only at [`Tap::deliver_late`].
+    Delay,
+}
+
+/// Sees everything that the daemon sends.
+#[derive(Clone)]
+pub struct Tap {
+    url: String,
+    shared: Arc<Mutex<Shared>>,
+}
+
+#[derive(Default)]
+struct Shared {
+    /// The services' URLs. A request's first path segment is an index into this.
+    targets: Vec<String>,
+    /// Each as `METHOD /path`, with its status if the cloud answered.
+    log: Vec<(String, Option<u16>)>,
+    token: String,
+    faults: Vec<(String, String, Fault, usize)>,
+    struck: usize,
+    delayed: Vec<reqwest::RequestBuilder>,
+}
+
+impl Tap {
+    /// Stands in front of the Keystone at `auth_url`, and of all that its catalog names.
+    pub async fn start(auth_url: &str) -> Result<Self> {
+        let targets = vec![auth_url.trim_end_matches("/v3").to_owned()];
+        let (shared, http) =
+            (Arc::new(Mutex::new(Shared { targets, ..Shared::default() })), loopback_client()?);
+        let url = serve(|url| {
+            let tap = Self { url: url.into(), shared: shared.clone() };
+            axum::Router::new().fallback(async move |method, uri, headers, body| {
+                let answer = tap.pass(&http, method, uri, headers, body).await;
+                answer.unwrap_or_else(|error| (StatusCode::BAD_GATEWAY, format!("{error:#}")).into_response())
+            })
+        })
+        .await?;
+        Ok(Self { url, shared })
+    }
+
+    /// The daemon's `auth-url`.
+    pub fn auth_url(&self) -> String {
+        format!("{}/0", self.url)
+    }
+
+    /// The token of the daemon's last request.
+    pub fn token(&self) -> String {
+        self.shared.lock().token.clone()
+    }
+
+    /// Every request so far, as `METHOD /path`.
+    pub fn requests(&self) -> Vec<String> {
+        self.shared.lock().log.iter().map(|(request, _)| request.clone()).collect()
+    }
+
+    /// The requests that would change something, refused ones too.
+    pub fn writes(&self) -> Vec<String> {
+        self.requests()
+            .into_iter()
+            .filter(|it| !it.starts_with("GET") && !it.ends_with("/auth/tokens"))
+            .collect()
+    }
+
+    /// How many requests had this method and a path with this ending.
+    pub fn count(&self, method: &str, ending: &str) -> usize {
+        self.requests().iter().filter(|it| it.starts_with(method) && it.ends_with(ending)).count()
+    }
+
+    /// How many requests the cloud answered with this status.
+    pub fn answered(&self, status: u16) -> usize {
+        self.shared.lock().log.iter().filter(|(_, answer)| *answer == Some(status)).count()
+    }
+
+    /// Forgets the requests so far.
+    pub fn forget(&self) {
+        self.shared.lock().log.clear();
+    }
+
+    /// Strikes the next `times` requests with this method and a path with this ending.
+    pub fn inject(&self, method: &str, ending: &str, fault: Fault, times: usize) {
+        self.shared.lock().faults.push((method.into(), ending.into(), fault, times));
+    }
+
+    /// Waits until `total` requests have been struck since the start.
+    pub async fn wait_struck(&self, total: usize) -> Result<()> {
+        eventually_within(super::world::PATIENCE, &format!("{total} faults to strike"), async || {
+            let struck = self.shared.lock().struck;
+            ensure!(struck >= total, "{struck} have");
+            Ok(())
+        })
+        .await
+    }
+
+    /// Sends the requests that [`Fault::Delay`] held up.
+    pub async fn deliver_late(&self) -> Result<()> {
+        let delayed = std::mem::take(&mut self.shared.lock().delayed);
+        for request in delayed {
+            request.send().await?.error_for_status()?;
+        }
+        Ok(())
+    }
+
+    async fn pass(
+        &self,
+        http: &reqwest::Client,
+        method: Method,
+        uri: Uri,
+        headers: HeaderMap,
+        body: Bytes,
+    ) -> Result<Response> {
+        let (index, path) = uri.path()[1..].split_once('/').context("the path names no service")?;
+        let line = format!("{method} /{path}");
+        let (target, fault) = {
+            let mut shared = self.shared.lock();
+            if let Some(token) = headers.get("x-auth-token") {
+                shared.token = token.to_str()?.into();
+            }
+            let mut faults = shared.faults.iter_mut();
+            let due = faults
+                .find(|(verb, ending, _, left)| method == **verb && line.ends_with(ending) && *left > 0);
+            let fault = due.map(|(_, _, fault, left)| {
+                *left -= 1;
+                *fault
+            });
+            (shared.targets.get(index.parse::<usize>()?).context("no such service")?.clone(), fault)
+        };
+        let query = uri.query().map(|query| format!("?{query}")).unwrap_or_default();
+        let request =
+            http.request(method, format!("{target}/{path}{query}")).headers(passed(&headers)).body(body);
+        let Some(fault) = fault else {
+            let answer = request.send().await?;
+            self.shared.lock().log.push((line, Some(answer.status().as_u16())));
+            let (status, headers) = (answer.status(), passed(answer.headers()));
+            return Ok((status, headers, self.redirect_catalog(answer.bytes().await?)).into_response());
+        };
+        match fault {
+            Fault::Gateway(_) => {}
+            Fault::LoseAnswer => drop(request.send().await?.error_for_status()?),
+            Fault::Delay => self.shared.lock().delayed.push(request),
+        }
+        {
+            let mut shared = self.shared.lock();
+            shared.log.push((line, None));
+            shared.struck += 1;
+        }
+        let Fault::Gateway(status) = fault else { return pending().await };
+        Ok((StatusCode::from_u16(status)?, "<html>gateway</html>").into_response())
+    }
+
+    fn redirect_catalog(&self, body: Bytes) -> Bytes {
+        let mut answer: Value = serde_json::from_slice(&body).unwrap_or_default();
+        let Some(catalog) = answer.pointer_mut("/token/catalog").and_then(Value::as_array_mut) else {
+            return body;
+        };
+        let targets = &mut self.shared.lock().targets;
+        for endpoint in catalog.iter_mut().filter_map(|service| service["endpoints"].as_array_mut()).flatten()
+        {
+            let url = text(&endpoint["url"]);
+            let (target, version) = url.strip_suffix("/v2.1").map_or((url, ""), |target| (target, "/v2.1"));
+            let redirected = format!("{}/{}{version}", self.url, targets.len());
+            targets.push(target.into());
+            endpoint["url"] = redirected.into();
+        }
+        answer.to_string().into()
+    }
+}
+
+fn passed(headers: &HeaderMap) -> HeaderMap {
+    let kept = headers.iter().filter(|(name, _)| PASSED_HEADERS.contains(&name.as_str()));
+    kept.map(|(name, value)| (name.clone(), value.clone())).collect()
+}
