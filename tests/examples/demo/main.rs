@@ -2,6 +2,7 @@
 
 mod hcloud;
 mod microshift;
+mod openstack;
 mod servicelb;
 mod stage;
 
@@ -22,6 +23,7 @@ const DEMOS: &[(&str, Demo)] = &[
     ("hcloud", |stage| hcloud::play(stage).boxed_local()),
     ("microshift", |stage| microshift::play(stage).boxed_local()),
     ("servicelb", |stage| servicelb::play(stage).boxed_local()),
+    ("openstack", |stage| openstack::play(stage).boxed_local()),
 ];
 
 #[derive(Parser)]

@@ -1,7 +1,7 @@
 //! The set-up that every test of `ccm-openstack` shares: a cluster, a cloud and the daemon between them.
 
 use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 use std::{env, fs};
 
 use anyhow::{Context, Result, ensure};
@@ -16,7 +16,7 @@ use crate::harness::{
 /// The controller's name in metrics.
 pub const CONTROLLER: &str = "node-load-balancer";
 /// A real amphora is slow to come up on a busy machine.
-pub(super) const PATIENCE: Duration = Duration::from_secs(300);
+pub(super) const PATIENCE: Duration = Duration::from_secs(480);
 
 /// A Ready master at `10.0.0.{number}`, labelled as kubeadm does. Addresses 11 to 13 are servers'.
 pub fn master(name: &str, number: u8) -> NodeFixture {
@@ -168,9 +168,14 @@ impl World {
 
     /// Waits for `check` to succeed, at a pace and with a deadline that suit the cloud.
     async fn until<T>(&self, what: &str, mut check: impl AsyncFnMut() -> Result<T>) -> Result<T> {
+        let mut took = Duration::ZERO;
         eventually_within(self.site.patience, what, async || {
-            tokio::time::sleep(self.site.pause).await;
-            check().await
+            // On a busy machine, looking too often would starve the cloud that is being waited for.
+            tokio::time::sleep(self.site.pause.max(took * 2)).await;
+            let started = Instant::now();
+            let outcome = check().await;
+            took = started.elapsed();
+            outcome
         })
         .await
     }
@@ -202,7 +207,15 @@ impl World {
 
     /// Waits until two more passes have ended with this result, so that one ran wholly after this call.
     pub async fn wait_passes(&self, daemon: &Daemon, result: &str) -> Result<()> {
-        daemon.wait_increase("ccm_passes_total", &[("controller", CONTROLLER), ("result", result)], 2).await
+        let labels = [("controller", CONTROLLER), ("result", result)];
+        let passes = async || anyhow::Ok(daemon.metrics().await?.count("ccm_passes_total", &labels));
+        let wanted = self.until("the metrics", passes).await? + 2;
+        self.until(&format!("{wanted} passes to end with {result}"), async || {
+            let count = passes().await?;
+            ensure!(count >= wanted, "{count} have");
+            Ok(())
+        })
+        .await
     }
 
     /// Waits until a whole pass has found nothing left to do.
