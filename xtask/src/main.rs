@@ -7,6 +7,8 @@ use anyhow::{Context, Result, ensure};
 use clap::Parser;
 
 const LINUX_ONLY: &str = "a local Kubernetes control plane, which runs on Linux only: use a container or VM";
+/// Leaves out the members that build on Linux only.
+const LINUX_MEMBERS: [&str; 2] = ["--exclude=ccm-tests", "--exclude=ccm-microshift"];
 
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask", about = "Developer chores")]
@@ -53,15 +55,17 @@ fn test(release: bool, args: &[String]) -> Result<()> {
     if !cfg!(target_os = "linux") {
         eprintln!("The black-box tests are left out. They need {LINUX_ONLY}.");
         eprintln!("So is ccm-microshift, which needs Linux's netlink.");
-        command.args(["--exclude=ccm-tests", "--exclude=ccm-microshift"]);
+        command.args(LINUX_MEMBERS);
     }
     run(command.envs(release.then_some(("CCM_TEST_RELEASE", "1"))).arg("--").args(args))
 }
 
 fn lint() -> Result<()> {
     run(&mut cargo("fmt --all --check"))?;
-    run(&mut cargo("clippy --workspace --all-targets --locked -- --deny warnings"))?;
+    let members = if cfg!(target_os = "linux") { &[][..] } else { &LINUX_MEMBERS };
+    run(cargo("clippy --workspace --all-targets --locked").args(members).args(["--", "--deny", "warnings"]))?;
     run(cargo("doc --workspace --no-deps --document-private-items --locked")
+        .args(members)
         .env("RUSTDOCFLAGS", "--deny warnings"))
 }
 
