@@ -4,7 +4,7 @@ use std::fs;
 
 use anyhow::Result;
 use ccm_tests::harness::{Sandbox, ServiceFacts, Suite};
-use ccm_tests::hcloud::{Fault, Pattern, World, located_service};
+use ccm_tests::hcloud::{Fault, Pattern, World, located_service, uid};
 use ccm_tests::suite;
 use kube::ResourceExt;
 
@@ -30,7 +30,7 @@ async fn a_token_of_another_project_destroys_and_replaces_nothing(sandbox: Sandb
     let web = world.left_by_hccm(located_service("web", &[]), &servers, |_| ()).await?;
     world.left_by_hccm(located_service("doomed", &[]), &servers, |_| ()).await?;
     cluster.delete_service("doomed").await?;
-    let staging = cloud.add_project(|project| project.add_server("staging").running = true);
+    let staging = cloud.add_project(|project| _ = project.add_server("staging"));
 
     let daemon = world.ccm().env("HCLOUD_TOKEN", staging).start()?;
     for name in ["web", "doomed"] {
@@ -64,7 +64,7 @@ async fn a_rotated_token_is_used_and_one_of_another_project_is_rejected(sandbox:
     cloud.revoke(cloud.token());
     world.serve(located_service("after-rotation", &[])).await?;
 
-    let staging = cloud.add_project(|project| project.add_server("staging").running = true);
+    let staging = cloud.add_project(|project| _ = project.add_server("staging"));
     let wrong = staging.clone();
     let with_wrong_token = Pattern::cloud().and(move |request| request.token.as_ref() == Some(&wrong));
     fs::write(&file, &staging)?;
@@ -138,9 +138,7 @@ async fn the_finalizer_stays_until_a_fresh_read_finds_nothing(sandbox: Sandbox) 
     world.serve(located_service("other", &[])).await?;
 
     // As if the create call of an earlier leader had arrived late: no list has shown it.
-    let late = world
-        .cloud
-        .edit(|project| project.add_hccm_load_balancer(ccm_tests::hcloud::uid(&service), &[], &[]).id);
+    let late = world.cloud.edit(|project| project.add_hccm_load_balancer(uid(&service), &[], &[]).id);
     world.remove("web").await?;
     assert!(!world.cloud.project().load_balancers.contains_key(&late));
     Ok(())

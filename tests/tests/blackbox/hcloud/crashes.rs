@@ -1,7 +1,7 @@
 //! `kill -9` at each step of a create and of a delete. The steps are those of an undisturbed run.
 
 use anyhow::{Context, Result};
-use ccm_tests::harness::{Daemon, Launch, Sandbox, ServiceFacts, ServiceFixture, Suite};
+use ccm_tests::harness::{Cluster, Daemon, Launch, Sandbox, ServiceFacts, ServiceFixture, Suite};
 use ccm_tests::hcloud::{Fault, Injection, LoadBalancer, Pattern, Requests, World, located_service};
 use ccm_tests::suite;
 
@@ -22,21 +22,28 @@ pub(super) fn suite() -> Suite {
 struct Moment {
     operation: String,
     nth: usize,
+    is_write: bool,
     fault: Fault,
 }
 
-/// Both sides of every write, and the first read of each kind after each write.
+/// Both sides of every write, and the first read of each kind.
 fn moments(undisturbed: &Requests) -> Vec<Moment> {
     let operations = undisturbed.operations();
     let mut moments = Vec::new();
     for (index, (request, operation)) in undisturbed.iter().zip(&operations).enumerate() {
         let nth = operations[..index].iter().filter(|earlier| *earlier == operation).count();
-        let faults: &[Fault] = match (request.is_write(), nth) {
+        let is_write = request.is_write();
+        let faults: &[Fault] = match (is_write, nth) {
             (true, _) => &[Fault::HoldBefore, Fault::HoldAfter],
             (false, 0) => &[Fault::HoldAfter],
             (false, _) => &[],
         };
-        moments.extend(faults.iter().map(|&fault| Moment { operation: operation.clone(), nth, fault }));
+        moments.extend(faults.iter().map(|&fault| Moment {
+            operation: operation.clone(),
+            nth,
+            is_write,
+            fault,
+        }));
     }
     println!("{} requests give {} moments to die at", undisturbed.len(), moments.len());
     moments
@@ -67,8 +74,17 @@ impl Stage {
         self.world.cloud.inject_at(moment.nth..moment.nth + 1, pattern, moment.fault)
     }
 
-    async fn kill_and_restart(&mut self, trap: &Injection, moment: &Moment) -> Result<()> {
-        trap.hit(1).await.with_context(|| format!("{moment:?} never came"))?;
+    /// Every write comes again, but a cache may spare a read: then the work is `done` with no kill.
+    async fn kill_and_restart<T>(
+        &mut self,
+        trap: &Injection,
+        moment: &Moment,
+        done: impl AsyncFnOnce(&Cluster) -> Result<T>,
+    ) -> Result<()> {
+        tokio::select! {
+            hit = trap.hit(1) => hit.with_context(|| format!("{moment:?} never came"))?,
+            done = done(&self.world.cluster), if !moment.is_write => return done.map(drop),
+        }
         self.daemon.kill();
         self.daemon = self.launch.start()?;
         Ok(())
@@ -90,7 +106,7 @@ async fn create_with_kills(sandbox: Sandbox, service: ServiceFixture) -> Result<
 
         let trap = stage.trap(&moment);
         stage.world.cluster.add_service(service.clone()).await?;
-        stage.kill_and_restart(&trap, &moment).await?;
+        stage.kill_and_restart(&trap, &moment, async |cluster| cluster.wait_ready("web").await).await?;
         let balancer = stage.world.served("web").await.with_context(|| format!("{moment:?}"))?;
         trap.discard();
 
@@ -133,7 +149,9 @@ async fn delete_with_kills(sandbox: Sandbox, prepare: impl Fn(&World), left: &[&
         serve(&stage.world).await?;
         let trap = stage.trap(&moment);
         stage.world.cluster.delete_service("web").await?;
-        stage.kill_and_restart(&trap, &moment).await?;
+        stage
+            .kill_and_restart(&trap, &moment, async |cluster| cluster.wait_service_gone("web").await)
+            .await?;
         stage.world.cluster.wait_service_gone("web").await.with_context(|| format!("{moment:?}"))?;
         trap.discard();
         assert_eq!(remains(&stage.world), undisturbed, "{moment:?}");
@@ -146,9 +164,8 @@ async fn a_delete_survives_a_kill_at_each_step(sandbox: Sandbox) -> Result<()> {
 }
 
 async fn a_release_survives_a_kill_at_each_step(sandbox: Sandbox) -> Result<()> {
-    let shared = |world: &World| {
-        world.cloud.edit(|project| project.add_serving("web", &[(6443, 6443)], &[]).healthy = true)
-    };
+    let shared =
+        |world: &World| world.cloud.edit(|project| _ = project.add_serving("web", &[(6443, 6443)], &[]));
     delete_with_kills(sandbox, shared, &[&[6443]]).await
 }
 

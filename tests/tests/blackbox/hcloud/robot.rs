@@ -281,7 +281,8 @@ async fn a_wrong_password_causes_no_lock_out_and_a_new_one_is_picked_up(sandbox:
     Ok(())
 }
 
-/// Runs the 720 passes of an hour, and the 12 lifetimes of the server list, 200 times as fast.
+/// Runs each Node's 720 passes of an hour, and the 12 lifetimes of the server list, 200 times as fast. The daemon's
+/// own allowances refill by the real clock; a unit test runs those for a whole hour.
 async fn twenty_nodes_not_ready_for_an_hours_worth_of_passes_stay_within_the_limits(
     sandbox: Sandbox,
 ) -> Result<()> {

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use anyhow::{Context, Result};
 use ccm_tests::harness::{NodeFixture, Sandbox, ServiceFacts, Suite, node};
 use ccm_tests::hcloud::{
-    Issuance, Listener, LoadBalancer, Protocol, SERVICE_UID_LABEL, Target, World, located_service, uid,
+    Id, Issuance, Listener, LoadBalancer, Protocol, SERVICE_UID_LABEL, Target, World, located_service, uid,
     with_robot,
 };
 use ccm_tests::suite;
@@ -17,7 +17,11 @@ use super::routes::{routing, with_pods};
 use super::support::*;
 
 pub(super) fn suite() -> Suite {
-    suite![a_varied_cluster_is_taken_over_without_a_write]
+    suite![
+        a_varied_cluster_is_taken_over_without_a_write,
+        a_forgotten_network_or_robot_setting_takes_nothing_away,
+        domains_that_hccm_never_applied_wait_for_the_next_edit,
+    ]
 }
 
 fn labelled(node: NodeFixture, provided_by: &str, zone: &str) -> NodeFixture {
@@ -54,6 +58,18 @@ async fn add_nodes(world: &World) -> Result<[BTreeSet<Target>; 2]> {
     }
     world.cluster.add_node(node("droplet").provider_id("digitalocean://12345678").ready(false)).await?;
     Ok([public, private])
+}
+
+/// Turns a certificate into one that hccm has had issued for this Service.
+async fn mark_as_managed(world: &World, certificate: Id, service: &str) -> Result<()> {
+    let owner = world.cluster.service(service).await?;
+    world.cloud.edit(|project| {
+        project.certificates.entry(certificate).and_modify(|certificate| {
+            certificate.issuance = Some(Issuance::Completed);
+            certificate.labels.insert(SERVICE_UID_LABEL.into(), uid(&owner).into());
+        });
+    });
+    Ok(())
 }
 
 async fn add_services(world: &World, [public, private]: [BTreeSet<Target>; 2]) -> Result<Vec<&'static str>> {
@@ -106,8 +122,8 @@ async fn add_services(world: &World, [public, private]: [BTreeSet<Target>; 2]) -
     let ipv4 = leave("terse", &terse, &[80], &|_| ()).await?.ipv4;
     show_only("terse", json!([{"ip": ipv4}])).await?;
 
-    let [uploaded, managed] =
-        ["uploaded", "shop"].map(|name| world.cloud.edit(|it| it.add_certificate(name, &[]).id));
+    let [uploaded, managed] = ["uploaded", "shop"]
+        .map(|name| world.cloud.edit(|it| it.add_certificate(name, &["example.com", "www.example.com"]).id));
     let serving = |listener: &mut Listener, certificate| {
         speak(listener, Protocol::Https).certificates.push(certificate)
     };
@@ -126,14 +142,7 @@ async fn add_services(world: &World, [public, private]: [BTreeSet<Target>; 2]) -
         ("http-managed-certificate-acme-staging", "false"),
     ];
     leave("managed", &issued, &[443], &|lb| serving(lb.listener(443), managed)).await?;
-    let owner = world.cluster.service("managed").await?;
-    world.cloud.edit(|project| {
-        project.certificates.entry(managed).and_modify(|certificate| {
-            certificate.domains = vec!["example.com".into(), "www.example.com".into()];
-            certificate.issuance = Some(Issuance::Completed);
-            certificate.labels.insert(SERVICE_UID_LABEL.into(), uid(&owner).into());
-        });
-    });
+    mark_as_managed(world, managed, "managed").await?;
     Ok(names)
 }
 
@@ -169,5 +178,48 @@ async fn a_varied_cluster_is_taken_over_without_a_write(sandbox: Sandbox) -> Res
     assert_eq!(after.0, before.0);
     assert_eq!(after.1, before.1);
     assert_eq!(after.2, before.2);
+    Ok(())
+}
+
+async fn a_forgotten_network_or_robot_setting_takes_nothing_away(sandbox: Sandbox) -> Result<()> {
+    let world = World::new(&sandbox).await?;
+    let [targets, _] = add_nodes(&world).await?;
+    let attachment = Some((world.network, [10, 0, 4, 10].into()));
+    let service = located_service("web", &[]);
+    let found =
+        world.left_by_hccm(service, &[], |lb| (lb.private, lb.targets) = (attachment, targets)).await?;
+    let daemon = world.ccm().start()?;
+
+    assert_warns(
+        &world.cluster.wait_service_event("web", "NetworkNotConfigured").await?,
+        &["HCLOUD_NETWORK"],
+    );
+    assert_warns(&world.cluster.wait_node_event("metal-1", "RobotDisabled").await?, &["ROBOT_ENABLED"]);
+    world.assert_stays_unwritten(&daemon).await?;
+    assert_eq!(world.cluster.wait_ready("web").await?.ingress(), addresses(&found));
+    Ok(())
+}
+
+async fn domains_that_hccm_never_applied_wait_for_the_next_edit(sandbox: Sandbox) -> Result<()> {
+    const DOMAINS: &str = "http-managed-certificate-domains";
+    let world = World::new(&sandbox).await?;
+    let servers = world.add_workers(1).await?;
+    let old = world.cloud.edit(|project| project.add_certificate("shop", &["old.example.com"]).id);
+    let annotations = [("protocol", "https"), ("certificate-type", "managed"), (DOMAINS, "new.example.com")];
+    let serving = |lb: &mut LoadBalancer| speak(lb.listener(443), Protocol::Https).certificates.push(old);
+    world.left_by_hccm(located_service("web", &annotations).ports([443]), &servers, serving).await?;
+    mark_as_managed(&world, old, "web").await?;
+    let daemon = world.ccm().start()?;
+
+    let event = world.cluster.wait_service_event("web", "CertificateDomainsDiffer").await?;
+    assert_warns(&event, &["old.example.com"]);
+    world.assert_stays_unwritten(&daemon).await?;
+
+    world.annotate("web", &[(DOMAINS, "newer.example.com")]).await?;
+    let swapped =
+        world.wait_balancer("web", "another certificate", |it| !it.certificates().contains(&old)).await?;
+    let certificates = world.cloud.project().certificates;
+    let domains: Vec<_> = swapped.certificates().iter().flat_map(|id| &certificates[id].domains).collect();
+    assert_eq!(domains, ["newer.example.com"]);
     Ok(())
 }
