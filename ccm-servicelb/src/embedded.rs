@@ -158,6 +158,16 @@ fn load_balancer_findings(config: &Config, args: &Args) -> Vec<(&'static str, St
         );
         findings.push(("SysctlsNotAllowed", advice));
     }
+    if args.is_on("--rootless") && !config.rootless {
+        findings.push(("SettingNotCopied", "is rootless: set rootless to true in --cloud-config".into()));
+    }
+    if let Some(registry) = args.values("--system-default-registry").last().filter(|name| !name.is_empty())
+        && config.image.is_none()
+    {
+        let advice =
+            format!("pulls its images from {registry}: name the klipper-lb there with --svclb-image");
+        findings.push(("SettingNotCopied", advice));
+    }
     findings
 }
 
@@ -190,7 +200,13 @@ mod tests {
         let file = format!("{MANAGER_ARG} cloud-config=/etc/off.json");
         let sysctls = "--kubelet-arg allowed-unsafe-sysctls=net.*";
         let (sweep, refused) = ("EmbeddedSweepActive", "SysctlsNotAllowed");
-        let cases: [(Program, bool, String, &[&str]); 14] = [
+        let cases: [(Program, bool, String, &[&str]); 15] = [
+            (
+                Program::K3s,
+                false,
+                format!("server {file} --rootless --system-default-registry r"),
+                &["SettingNotCopied"; 2],
+            ),
             (Program::K3s, true, "agent".into(), &[]),
             (Program::K3s, false, "server --disable traefik".into(), &[ACTIVE]),
             (Program::K3s, false, format!("server {MANAGER_ARG} controllers=*,-service"), &[ACTIVE]),

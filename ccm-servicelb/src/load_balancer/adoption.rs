@@ -1,33 +1,98 @@
-//! Leaving a template alone that differs from ours only as k3s releases differ from each other.
+//! Leaving a DaemonSet as k3s and its operators left it.
 //!
-//! Any write to a template restarts the pods. But an old form can also be a real change in disguise: a template
-//! with no pool may predate pools, or its Service may just have been given one. So the template is excused once,
-//! as it is found, and only for as long as neither it nor the Service changes.
+//! Any write to a template restarts the pods. But a difference can also be a real change in disguise: a template
+//! with no pool may predate pools, or its Service may just have been given one. So a template that forwards the
+//! right traffic is excused as it is found, and only while it and the Service stay as they were then.
 
-use k8s_openapi::api::core::v1::{EnvVar, PodSpec};
+use k8s_openapi::api::{
+    apps::v1::DaemonSet,
+    core::v1::{Container, EnvVar, PodSpec},
+};
+use kube::ResourceExt;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    parse::{ANY_IPV4, ANY_IPV6, Forwarder},
-    template::{self, HOST_IP, HOST_IPS, Image},
+    parse::{ANY_IPV4, ANY_IPV6, Family, Forwarder},
+    template::{self, APPLIED, HOST_IP, HOST_IPS, Image},
 };
 use crate::{
     config::DEFAULT_IMAGE,
     names::{IPV4_FORWARDING, IPV6_FORWARDING, Program},
 };
 
-/// What the Service's record holds. Forging it gains nothing: an excused template still has to be an old form.
+/// On a DaemonSet: a digest of the template that we last wrote. It outlasts a Service's record.
+const WRITTEN: &str = "ccm.internal/template";
+
+/// What the Service's record holds. Forging it can hold a change back, and no more.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
 pub(super) struct Memo {
-    /// A digest of the excused template and of the one that was wanted then.
+    /// A digest of what the Service asked for, and of the DaemonSet, at the takeover.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub(super) excused: Option<String>,
+    found: Option<String>,
+    /// A digest of k3s's last write. Another one means that k3s has had the DaemonSet back since.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    applied: Option<String>,
     /// The image, if it is the default one.
     #[serde(skip_serializing_if = "Option::is_none")]
-    image: Option<String>,
+    pub(super) image: Option<String>,
+    /// A pool that had no effect under k3s. It has none until the label is edited.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) dormant_pool: Option<String>,
+    /// The families for which k3s chose between external and internal addresses as one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) joint_families: Option<Vec<Family>>,
+    /// The pods go without the default priority, with which they would evict another Service's.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub(super) yields: bool,
+}
+
+/// How a template stands to the one that we would write.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Likeness {
+    /// The same, or as some release of k3s wrote it.
+    Stock,
+    /// It forwards the right traffic, but somebody has changed something else.
+    Patched,
+    Wrong,
 }
 
 impl Memo {
+    /// The memo to go by: the recorded one, or a new one if this is a takeover.
+    pub(super) fn current(
+        recorded: Option<&Self>,
+        program: Program,
+        forwarder: &Forwarder,
+        live: Option<&DaemonSet>,
+    ) -> Self {
+        let applied = live.and_then(|live| live.annotations().get(APPLIED));
+        if let Some(memo) = recorded.filter(|memo| applied.is_none() || applied == memo.applied.as_ref()) {
+            let dormant_pool = memo.dormant_pool.clone().filter(|pool| Some(pool) == forwarder.pool.as_ref());
+            return Self { dormant_pool, ..memo.clone() };
+        }
+        let mut memo = Self { applied: applied.cloned(), ..Self::default() };
+        if let Some(live) = live.filter(|live| live.annotations().get(WRITTEN) != Some(&digest(&shape(live))))
+        {
+            let ignores_pool = template::pod_spec_of(live).is_some_and(|spec| ignores_pool(program, spec));
+            memo.dormant_pool = forwarder.pool.clone().filter(|_| ignores_pool);
+            memo.found = Some(digest(&(memo.in_force(forwarder), shape(live))));
+        }
+        memo
+    }
+
+    /// What the Service asks for, less a dormant pool.
+    pub(super) fn in_force(&self, forwarder: &Forwarder) -> Forwarder {
+        Forwarder {
+            pool: forwarder.pool.clone().filter(|_| self.dormant_pool.is_none()),
+            ..forwarder.clone()
+        }
+    }
+
+    /// Whether the Service and its DaemonSet are as they were at the takeover.
+    pub(super) fn is_as_found(&self, in_force: &Forwarder, live: &DaemonSet) -> bool {
+        self.found.as_ref().is_some_and(|found| *found == digest(&(in_force, shape(live))))
+    }
+
     /// The image to put back after an edit by hand. No other is believed, or whoever may edit a Service could
     /// run anything with `NET_ADMIN` on every Node.
     pub(super) fn image(&self) -> Option<&str> {
@@ -35,32 +100,31 @@ impl Memo {
     }
 }
 
-/// The memo from now on; if it excuses something, `live` stays as it is.
-pub(super) fn judge(
-    memo: Option<&Memo>,
-    program: Program,
-    forwarder: &Forwarder,
-    image: Image,
-    live: Option<&PodSpec>,
-) -> Memo {
-    let strict = Memo { excused: None, image: (image.0 == DEFAULT_IMAGE).then(|| image.0.into()) };
-    let Some(live) = live else { return strict };
-    let (live, wanted) = (template::ours(live), template::pod_spec(program, forwarder, image));
-    let digest = || template::sha1(serde_json::to_vec(&(&live, &wanted)).expect("a pod spec is plain data"));
-    let unchanged = memo.is_none_or(|memo| memo.excused.as_ref().is_some_and(|excused| *excused == digest()));
-    let excused = unchanged && live != wanted && is_old_form(program, forwarder, image, live.clone());
-    Memo { excused: excused.then(digest), ..strict }
+/// Marks a template as ours, so that it is never taken for one of k3s's.
+pub(super) fn signed(mut daemon_set: DaemonSet) -> DaemonSet {
+    let digest = digest(&shape(&daemon_set));
+    daemon_set.annotations_mut().insert(WRITTEN.into(), digest);
+    daemon_set
 }
 
-/// Whether the pods run with no regard to the Service's pool.
-pub(super) fn ignores_pool(program: Program, live: &PodSpec) -> bool {
+fn shape(daemon_set: &DaemonSet) -> impl Serialize {
+    let strategy = daemon_set.spec.as_ref().map(|spec| &spec.update_strategy);
+    (template::pod_spec_of(daemon_set).map(template::ours), strategy)
+}
+
+fn digest(value: &impl Serialize) -> String {
+    template::sha1(serde_json::to_vec(value).expect("it is plain data"))
+}
+
+fn ignores_pool(program: Program, live: &PodSpec) -> bool {
     let selects_pool =
         live.node_selector.as_ref().is_some_and(|labels| labels.contains_key(&program.key("lbpool")));
     live.affinity.is_none() && !selects_pool
 }
 
-/// Undoes each known difference in `live`, and sees whether any other is left.
-fn is_old_form(program: Program, forwarder: &Forwarder, image: Image, mut live: PodSpec) -> bool {
+/// Undoes each difference that is known between k3s releases, and sees what is left.
+pub(super) fn likeness(program: Program, forwarder: &Forwarder, image: Image, live: &PodSpec) -> Likeness {
+    let mut live = template::ours(live);
     let mut forwarder = forwarder.clone();
     if !image.filters_sources() && !has_variable(&live, "SRC_RANGES") {
         // Those releases knew no traffic policy either.
@@ -94,7 +158,18 @@ fn is_old_form(program: Program, forwarder: &Forwarder, image: Image, mut live: 
     for container in live.containers.iter_mut().chain(&mut wanted.containers) {
         container.env.iter_mut().for_each(|env| env.retain_mut(|variable| normalize(variable, image)));
     }
-    live == wanted
+    if live == wanted {
+        Likeness::Stock
+    } else if forwarding(&live) == forwarding(&wanted) {
+        Likeness::Patched
+    } else {
+        Likeness::Wrong
+    }
+}
+
+fn forwarding(spec: &PodSpec) -> impl PartialEq {
+    let ours = spec.containers.iter().filter(|container| container.name.starts_with("lb-"));
+    ours.map(|Container { image, ports, env, .. }| (image, ports, env)).collect::<Vec<_>>()
 }
 
 fn has_variable(spec: &PodSpec, name: &str) -> bool {

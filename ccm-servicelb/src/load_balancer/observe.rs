@@ -21,7 +21,7 @@ use parking_lot::Mutex;
 use super::{
     parse::{Id, Wanted},
     pods::{self, PodIndex, State},
-    template::{self, OBJECT_SET},
+    template::{self, APPLIED},
 };
 use crate::{config::Config, names::Program};
 
@@ -39,7 +39,9 @@ pub(super) struct Actual {
     pub(super) pods: Vec<Placed>,
     /// The Nodes with a ready endpoint; read only under the Local policy.
     pub(super) endpoint_nodes: BTreeSet<String>,
-    /// Why the DaemonSet controller could create no pod.
+    /// The host ports of other Services' pods that have no priority class, and so are easily evicted.
+    pub(super) weak_ports: Vec<String>,
+    /// Why the DaemonSet controller could not create a pod.
     pub(super) failed_create: Option<String>,
 }
 
@@ -52,10 +54,10 @@ pub(super) struct Placed {
 }
 
 impl Actual {
-    /// Whether the DaemonSet should have pods and has none.
+    /// Whether the DaemonSet has fewer pods than it should.
     pub(super) fn lacks_pods(&self) -> bool {
         let status = self.daemon_set.as_ref().and_then(|daemon_set| daemon_set.status.as_ref());
-        self.pods.is_empty() && status.is_some_and(|status| status.desired_number_scheduled > 0)
+        status.is_some_and(|status| self.pods.len() < status.desired_number_scheduled.unsigned_abs() as usize)
     }
 }
 
@@ -132,6 +134,13 @@ impl Inventory {
         let mut actual = Actual { daemon_set, ..Actual::default() };
         let Some(want) = want else { return Ok(actual) };
 
+        let is_weak = |other: &DaemonSet| {
+            let has_no_class =
+                template::pod_spec_of(other).is_some_and(|spec| spec.priority_class_name.is_none());
+            has_no_class && other.metadata.name.as_ref() != Some(&id.daemon_set)
+        };
+        actual.weak_ports =
+            self.daemon_sets.filter(is_weak).iter().flat_map(|other| host_ports(other)).collect();
         let states = self.pods.lock().of(&id.daemon_set, Instant::now());
         for (node, state) in states {
             let holders = match (&state, &actual.daemon_set) {
@@ -160,7 +169,8 @@ impl Inventory {
 
     async fn find_unwatched(&self, id: &Id) -> Result<Option<Arc<DaemonSet>>, Problem> {
         let by_name = ListParams::default().fields(&format!("metadata.name={}", id.daemon_set));
-        let found = Api::<DaemonSet>::all(self.client.clone()).list(&by_name).await?.items;
+        let mut found = Api::<DaemonSet>::all(self.client.clone()).list(&by_name).await?.items;
+        found.iter_mut().for_each(trim_daemon_set);
         let is_here =
             |daemon_set: &DaemonSet| daemon_set.metadata.namespace.as_ref() == Some(&self.config.namespace);
         let is_labelled = |daemon_set: &DaemonSet| {
@@ -239,7 +249,9 @@ pub(super) fn host_ports(daemon_set: &DaemonSet) -> Vec<String> {
 }
 
 fn trim_daemon_set(daemon_set: &mut DaemonSet) {
-    daemon_set.annotations_mut().remove(&format!("{OBJECT_SET}/applied"));
+    if let Some(applied) = daemon_set.annotations_mut().get_mut(APPLIED) {
+        *applied = template::sha1(&*applied);
+    }
 }
 
 /// Leaves the Service's name, and one endpoint whose "addresses" are the Nodes that have a ready endpoint.

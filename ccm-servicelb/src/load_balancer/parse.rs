@@ -5,10 +5,15 @@ use std::{
     net::IpAddr,
 };
 
-use ccm_core::{Notice, Problem, reason, service::Record, text};
+use ccm_core::{
+    Notice, Problem, reason,
+    service::{Record, published},
+    text,
+};
 use ipnet::IpNet;
 use k8s_openapi::api::core::v1::{Service, ServiceSpec, Toleration};
 use kube::ResourceExt;
+use serde::{Deserialize, Serialize};
 
 use super::adoption::Memo;
 use crate::{
@@ -37,7 +42,7 @@ impl Id {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub(super) enum Family {
     IPv4,
     IPv6,
@@ -54,14 +59,16 @@ pub(super) struct Wanted {
     pub(super) families: Vec<Family>,
     /// `externalTrafficPolicy: Local`.
     pub(super) local: bool,
+    /// k3s published no address of some family, and a takeover must not add any.
+    pub(super) joint_families: bool,
     /// A mistake here freezes the DaemonSet, while the status goes on following its pods.
     pub(super) pods: Result<Forwarder, Problem>,
     pub(super) memo: Option<Memo>,
     pub(super) notices: Vec<Notice>,
 }
 
-/// What the pods forward, and where they run.
-#[derive(Clone, Debug)]
+/// What the pods forward, and where they run. Records hold a digest of its serialized form.
+#[derive(Clone, Debug, Serialize)]
 pub(super) struct Forwarder {
     pub(super) ports: Vec<Port>,
     pub(super) families: Vec<Family>,
@@ -75,10 +82,12 @@ pub(super) struct Forwarder {
     /// Only Nodes labelled `enablelb=true` run pods.
     pub(super) opt_in: bool,
     pub(super) pool: Option<String>,
+    /// A fact of the API server, and no wish of the Service.
+    #[serde(skip)]
     pub(super) host_ips: bool,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize)]
 pub(super) struct Port {
     pub(super) protocol: String,
     pub(super) number: i32,
@@ -131,7 +140,14 @@ pub(super) fn parse(config: &Config, service: &Service, opt_in: bool, host_ips: 
         })
     };
     let pods = forwarder();
-    Wanted { families, local, pods, memo: Record::read(service), notices }
+    let memo: Option<Memo> = Record::read(service);
+    let ips = published(service).iter().filter_map(|entry| entry.ip.as_ref()?.parse().ok());
+    let served: Vec<_> = ips.map(Family::of).collect();
+    let joint_families = match &memo {
+        Some(memo) => memo.joint_families.as_ref() == Some(&families),
+        None => !served.is_empty() && families.iter().any(|family| !served.contains(family)),
+    };
+    Wanted { families, local, joint_families, pods, memo, notices }
 }
 
 fn annotation<T>(

@@ -14,15 +14,15 @@ use kube::ResourceExt;
 
 use super::{
     DEGRADED,
-    adoption::{self, Memo},
+    adoption::{self, Likeness, Memo},
     diagnose,
-    observe::Actual,
+    observe::{self, Actual},
     parse::{ANY_IPV4, Forwarder, Id, Wanted},
     status,
     step::Change,
     template::{self, Image},
 };
-use crate::config::Config;
+use crate::config::{Config, DEFAULT_IMAGE};
 
 type ServicePlan = Plan<Change, Report>;
 
@@ -34,13 +34,8 @@ pub(super) fn plan(
 ) -> Result<ServicePlan, Problem> {
     let live = actual.daemon_set.as_deref();
     if let Some(notice) = live.and_then(|live| misplaced(config, live)) {
-        // A second DaemonSet would wait for the first one's ports, and the addresses would be withdrawn.
-        return match want {
-            Some(_) => Err(Problem::Fix(notice)),
-            None => {
-                Ok(Plan { notices: vec![Notice { reason: "LoadBalancerKept", ..notice }], ..Plan::default() })
-            }
-        };
+        // A second DaemonSet would wait for the first one's ports, and letting go would leave it running.
+        return Err(Problem::Fix(notice));
     }
     let terminating = live.is_some_and(|live| live.metadata.deletion_timestamp.is_some());
     let Some(want) = want else {
@@ -55,7 +50,7 @@ pub(super) fn plan(
                 Notice::new("Reconciling", "the DaemonSet is being deleted, and will then be made again");
             Plan { blocked: Some(Problem::Wait(Duration::from_secs(30), notice)), ..Plan::default() }
         }
-        (Ok(forwarder), _) => converge(config, id, forwarder, want.memo.as_ref(), live),
+        (Ok(forwarder), _) => converge(config, id, want, forwarder, actual),
     };
     plan.notices.extend(want.notices.iter().cloned());
 
@@ -70,7 +65,7 @@ pub(super) fn plan(
     plan.notices.extend(obstacles);
     // No watch tells of the Event that says why pods are missing.
     if actual.lacks_pods() {
-        plan.recheck = Some(Duration::from_secs(if actual.failed_create.is_some() { 60 } else { 3 }));
+        plan.recheck = Some(Duration::from_secs(if actual.failed_create.is_some() { 60 } else { 5 }));
     }
     Ok(plan)
 }
@@ -91,28 +86,43 @@ fn misplaced(config: &Config, live: &DaemonSet) -> Option<Notice> {
     Some(Notice::new("ForeignLoadBalancer", format!("DaemonSet {name} {advice}, or delete it")))
 }
 
-fn converge(
-    config: &Config,
-    id: &Id,
-    forwarder: &Forwarder,
-    memo: Option<&Memo>,
-    live: Option<&DaemonSet>,
-) -> ServicePlan {
-    let live_pods = live.and_then(template::pod_spec_of);
-    let image = Image(config.image(memo.and_then(Memo::image).or(live_pods.and_then(common_image))));
-    let mut wanted = template::daemon_set(config, id, forwarder, image);
-    let memo = adoption::judge(memo, config.program, forwarder, image, live_pods);
+fn converge(config: &Config, id: &Id, want: &Wanted, asked: &Forwarder, actual: &Actual) -> ServicePlan {
+    let live = actual.daemon_set.as_deref();
+    let mut memo = Memo::current(want.memo.as_ref(), config.program, asked, live);
+    let mut forwarder = memo.in_force(asked);
+    let as_found = live.filter(|live| memo.is_as_found(&forwarder, live));
+    let name =
+        config.image(memo.image().or(live.and_then(template::pod_spec_of).and_then(common_image))).to_owned();
+    let image = Image(&name);
+    memo.image = (name == DEFAULT_IMAGE).then(|| name.clone());
+    memo.joint_families = want.joint_families.then(|| want.families.clone());
+    memo.yields = forwarder.default_priority && (memo.yields || would_evict(&forwarder, actual));
+    if memo.yields {
+        forwarder.priority_class = None;
+    }
+    let mut wanted = template::daemon_set(config, id, &forwarder, image);
 
     let mut plan = ServicePlan::default();
-    if let Some((live, spec)) = live_pods.zip(wanted.spec.as_mut()).filter(|_| memo.excused.is_some()) {
-        spec.template.spec = Some(template::ours(live));
-        if let Some(pool) = forwarder.pool.as_ref().filter(|_| adoption::ignores_pool(config.program, live)) {
+    if let Some((live, pods)) = as_found.and_then(|live| Some((live, template::pod_spec_of(live)?))) {
+        let likeness = adoption::likeness(config.program, &forwarder, image, pods);
+        if likeness == Likeness::Patched {
             let message = format!(
-                "the DaemonSet was taken over without the pool {pool}, and its pods are left where they are. \
-                 Its next change confines them to that pool; delete the DaemonSet to do so now"
+                "the DaemonSet was taken over with changes that the Service does not ask for ({}). They stay \
+                 until either is edited; delete the DaemonSet to drop them now",
+                differences(live, &template::imposed(live, &wanted)).join(", ")
             );
-            plan.notices.push(Notice::new("PoolNotInForce", message));
+            plan.notices.push(Notice::new("TemplateKept", message));
         }
+        if likeness != Likeness::Wrong {
+            wanted.spec.clone_from(&live.spec);
+        }
+    }
+    if let Some(pool) = &memo.dormant_pool {
+        let message = format!(
+            "the pool {pool} had no effect when the DaemonSet was taken over, and still has none. To confine \
+             the pods to it, remove the Service's label and set it again"
+        );
+        plan.notices.push(Notice::new("PoolNotInForce", message));
     }
     if !image.filters_sources() && !forwarder.ranges.iter().any(|range| range == ANY_IPV4) {
         let message = format!("{} ignores source ranges: pass a newer --svclb-image", image.0);
@@ -130,6 +140,17 @@ fn converge(
         }
     });
     plan
+}
+
+/// Whether pods with a priority class would newly compete for the port of pods that have none. The scheduler
+/// would evict those, although the later Service is meant to wait.
+fn would_evict(forwarder: &Forwarder, actual: &Actual) -> bool {
+    let has_class = |live: &&DaemonSet| {
+        template::pod_spec_of(live).is_some_and(|spec| spec.priority_class_name.is_some())
+    };
+    let held = actual.daemon_set.as_deref().filter(has_class).map(observe::host_ports).unwrap_or_default();
+    let mut ports = forwarder.ports.iter().map(|port| format!("{}/{}", port.number, port.protocol));
+    ports.any(|port| actual.weak_ports.contains(&port) && !held.contains(&port))
 }
 
 /// Containers that disagree have been edited by hand, so none of their images is worth keeping.

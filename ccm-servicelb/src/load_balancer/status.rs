@@ -28,9 +28,12 @@ pub(super) fn ingress(config: &Config, want: &Wanted, actual: &Actual) -> Vec<Lo
         let ips = all.filter_map(|address| address.address.parse::<IpAddr>().ok());
         ips.filter(|ip| Family::of(*ip) == family).map(|ip| ip.to_string()).collect()
     };
+    let any_external =
+        [Family::IPv4, Family::IPv6].iter().any(|family| !addresses("ExternalIP", *family).is_empty());
     let of_family = |family: &Family| {
         let external = addresses("ExternalIP", *family);
-        if external.is_empty() { addresses("InternalIP", *family) } else { external }
+        let settled = !external.is_empty() || (want.joint_families && any_external);
+        if settled { external } else { addresses("InternalIP", *family) }
     };
     let mut ips: Vec<_> = want.families.iter().flat_map(of_family).collect();
     if config.rootless && !ips.is_empty() {

@@ -25,7 +25,9 @@ use crate::{
     names::{ACCOUNT, APP, IPV4_FORWARDING, IPV6_FORWARDING, Program},
 };
 
-pub(super) const OBJECT_SET: &str = "objectset.rio.cattle.io";
+const OBJECT_SET: &str = "objectset.rio.cattle.io";
+/// k3s's packed copy of what it last wrote.
+pub(super) const APPLIED: &str = "objectset.rio.cattle.io/applied";
 pub(super) const HOST_IP: &str = "status.hostIP";
 pub(super) const HOST_IPS: &str = "status.hostIPs";
 

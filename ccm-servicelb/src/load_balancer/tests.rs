@@ -172,35 +172,57 @@ fn variables_follow_the_policy_and_what_the_image_and_api_server_understand() {
 }
 
 #[test]
-fn a_real_difference_is_never_taken_for_an_old_form() {
+fn a_real_difference_is_applied_if_traffic_depends_on_it_or_the_template_is_ours() {
     let pooled = |pool| service(json!({ "labels": { POOL: pool } }), json!({}));
+    let local = service(json!({}), json!({ "externalTrafficPolicy": "Local" }));
     let cases = [
-        (service(json!({}), json!({ "ports": [{ "port": 81 }] })), plain(), "ports"),
-        (annotated(RANGES, "10.0.0.0/8"), plain(), "sources or destinations"),
-        (service(json!({}), json!({ "externalTrafficPolicy": "Local" })), plain(), "sources or destinations"),
-        (annotated(TOLERATIONS, "[{key: a}]"), plain(), "tolerations"),
-        (annotated(PRIORITY, "high"), annotated(PRIORITY, ""), "priority class"),
-        (pooled("a"), pooled("b"), "placement"),
-        (plain(), pooled("b"), "placement"),
+        (service(json!({}), json!({ "ports": [{ "port": 81 }] })), plain(), "ports", true),
+        (annotated(RANGES, "10.0.0.0/8"), plain(), "sources or destinations", true),
+        (local, plain(), "sources or destinations", true),
+        (annotated(TOLERATIONS, "[{key: a}]"), plain(), "tolerations", false),
+        (annotated(PRIORITY, "high"), annotated(PRIORITY, ""), "priority class", false),
+        (pooled("a"), pooled("b"), "placement", false),
+        (plain(), pooled("b"), "placement", false),
     ];
-    for (now, before, expected) in cases {
-        assert_eq!(restarts_for(&wanted(&now), made_for(&before, CURRENT)), [expected]);
+    for (now, before, expected, at_takeover) in cases {
+        let live = made_for(&before, CURRENT);
+        assert_eq!(restarts_for(&wanted(&now), adoption::signed(live.clone())), [expected]);
+        let takeover = planned(&Config::default(), &wanted(&now), live);
+        assert_eq!(takeover.steps.len(), usize::from(at_takeover), "{expected}");
+        assert_eq!(takeover.notices.iter().any(|notice| notice.message.contains(expected)), !at_takeover);
     }
+}
+
+/// What `now` wants, after `live` was taken over for `then`.
+fn after_takeover(then: &Service, live: &DaemonSet, now: &Service) -> Wanted {
+    Wanted { memo: Some(Memo::current(None, Program::K3s, &forwarder(then), Some(live))), ..wanted(now) }
 }
 
 #[test]
 fn an_old_form_is_excused_only_while_it_and_the_service_stay_as_found() {
     let old = edited(made_for(&plain(), CURRENT), |spec| spec.priority_class_name = None);
-    let found = template::pod_spec_of(&old);
-    let memo = adoption::judge(None, Program::K3s, &forwarder(&plain()), CURRENT, found);
-    let with = |service: &Service, memo: &Memo| Wanted { memo: Some(memo.clone()), ..wanted(service) };
-    assert!(restarts_for(&with(&plain(), &memo), old.clone()).is_empty());
+    let mut same = after_takeover(&plain(), &old, &plain());
+    // As after an upgrade of the API server.
+    same.pods.as_mut().unwrap().host_ips = false;
+    assert!(restarts_for(&same, old.clone()).is_empty());
 
     let pooled = service(json!({ "labels": { POOL: "a" } }), json!({}));
-    assert_eq!(restarts_for(&with(&pooled, &memo), old.clone()), ["placement", "priority class"]);
-    let by_hand = edited(old.clone(), |spec| spec.security_context = Some(Default::default()));
-    assert_eq!(restarts_for(&with(&plain(), &memo), by_hand), ["priority class", "sysctls"]);
-    assert_eq!(restarts_for(&with(&plain(), &Memo::default()), old), ["priority class"]);
+    assert_eq!(
+        restarts_for(&after_takeover(&plain(), &old, &pooled), old.clone()),
+        ["placement", "priority class"]
+    );
+    let mut changed = edited(old, |spec| spec.security_context = Some(Default::default()));
+    assert_eq!(restarts_for(&same, changed.clone()), ["priority class", "sysctls"]);
+    changed.metadata.annotations = Some([(template::APPLIED.into(), "by k3s, since".into())].into());
+    assert!(restarts_for(&same, changed).is_empty());
+}
+
+#[test]
+fn a_pool_that_had_no_effect_gets_none_from_another_edit() {
+    let pooled = |spec| service(json!({ "labels": { POOL: "a" } }), spec);
+    let live = made_for(&plain(), CURRENT);
+    let want = after_takeover(&pooled(json!({})), &live, &pooled(json!({ "ports": [{ "port": 81 }] })));
+    assert_eq!(restarts_for(&want, live), ["ports"]);
 }
 
 #[test]

@@ -1,4 +1,4 @@
-//! Taking over from k3s and RKE2.
+//! Taking over from k3s.
 
 use std::collections::BTreeSet;
 
@@ -15,6 +15,7 @@ pub(super) fn suite() -> Suite {
     suite![
         every_form_that_k3s_has_written_is_taken_over_untouched,
         a_pool_is_taken_over_in_any_form_and_follows_the_next_change,
+        patches_addresses_and_ports_outlast_the_takeover,
         the_next_real_change_brings_an_old_form_up_to_date,
         wrong_flags_leave_the_daemon_set_and_the_address_alone,
         a_server_that_still_works_against_us_is_named_with_the_missing_setting,
@@ -148,6 +149,27 @@ async fn a_pool_is_taken_over_in_any_form_and_follows_the_next_change(sandbox: S
     world.wait_addresses("selector", &["10.0.0.2"]).await.map(drop)
 }
 
+async fn patches_addresses_and_ports_outlast_the_takeover(sandbox: Sandbox) -> Result<()> {
+    let world = World::new(&sandbox, 0).await?;
+    world.add_node(node("a").address("ExternalIP", "192.0.2.1").address("InternalIP", "fd00::1")).await?;
+    let patched = |daemon_set: &mut Value| {
+        daemon_set["spec"]["updateStrategy"] = json!({"type": "OnDelete"});
+        let spec = &mut daemon_set["spec"]["template"]["spec"];
+        (spec["priorityClassName"], spec["tolerations"]) = (Value::Null, json!([{"operator": "Exists"}]));
+    };
+    world.add_k3s_service(dual_stack(service("web")), &["192.0.2.1"], patched).await?;
+    assert_says(&assert_untouched(&world, 1).await?["warnings"], &["TemplateKept", "tolerations"]);
+
+    let _daemon = world.ccm().start()?;
+    world.cluster.add_service(service("later")).await?;
+    world.cluster.wait_not_ready("later", "HostPortTaken").await?;
+    assert_eq!(pod_spec(&world.daemon_set("later").await?)["priorityClassName"], Value::Null);
+    world.cluster.add_service(dual_stack(service("new")).ports([81])).await?;
+    world.wait_addresses("new", &["192.0.2.1", "fd00::1"]).await?;
+    assert_eq!(world.cluster.service("web").await?.ingress(), ["192.0.2.1"]);
+    Ok(())
+}
+
 async fn the_next_real_change_brings_an_old_form_up_to_date(sandbox: Sandbox) -> Result<()> {
     let world = World::without_pods(&sandbox).await?;
     let restarted = json!({"kubectl.kubernetes.io/restartedAt": "2025-01-01T00:00:00Z"});
@@ -191,6 +213,7 @@ async fn wrong_flags_leave_the_daemon_set_and_the_address_alone(sandbox: Sandbox
         let daemon = world.settled(&[flag]).await?;
         assert_says(world.cluster.wait_not_ready("web", "ForeignLoadBalancer").await?, &[advice]);
         daemon.terminate().await?;
+        world.ccm().arg(flag).run(&["uninstall", "--delete-load-balancers", "--yes"]).await?.with_code(1)?;
     }
     assert_eq!(world.cluster.service("web").await?.ingress(), ["10.0.0.1"]);
     assert_eq!(world.writes_to("daemonsets")?, [""; 0]);
