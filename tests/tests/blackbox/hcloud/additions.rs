@@ -205,6 +205,7 @@ async fn metrics_show_target_health_and_requests(sandbox: Sandbox) -> Result<()>
     assert!(world.cloud.requests().iter().all(|request| request.is_list()), "{}", world.cloud.requests());
 
     world.set_ports("shop/web", &[80]).await?;
+    world.wait_balancer("shop/web", "port 443 to go", |it| it.ports() == [80]).await?;
     daemon.wait_metric(HEALTH, &port("443"), None).await?;
     world.remove("shop/web").await?;
     daemon.wait_metric(HEALTH, &[], None).await?;

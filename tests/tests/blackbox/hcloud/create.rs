@@ -18,6 +18,7 @@ pub(super) fn suite() -> Suite {
         what_the_create_call_cannot_carry_is_added_afterwards,
         a_creation_that_fails_or_goes_unanswered_ends_with_one_load_balancer,
         nodes_beyond_the_target_limit_wait_for_room,
+        a_subnet_added_after_the_start_can_be_used,
     ]
 }
 
@@ -184,5 +185,19 @@ async fn nodes_beyond_the_target_limit_wait_for_room(sandbox: Sandbox) -> Result
     world.wait_targets("web", public(&servers[1..])).await?;
     let refused = world.cloud.requests().refused();
     assert!(refused.is_empty(), "{refused}");
+    Ok(())
+}
+
+async fn a_subnet_added_after_the_start_can_be_used(sandbox: Sandbox) -> Result<()> {
+    const SUBNET: &str = "10.0.5.0/24";
+    let world = World::new(&sandbox).await?;
+    world.add_workers(1).await?;
+    world.ccm_with_network().start()?;
+    world.serve(located_service("first", &[])).await?;
+
+    let subnet = SUBNET.parse()?;
+    world.cloud.edit(|project| project.network(world.network).subnets.push(subnet));
+    let balancer = world.serve(located_service("web", &[("private-subnet-ip-range", SUBNET)])).await?;
+    assert_eq!(balancer.private, Some((world.network, "10.0.5.2".parse()?)));
     Ok(())
 }

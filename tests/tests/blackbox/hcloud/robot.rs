@@ -33,6 +33,8 @@ pub(super) fn suite() -> Suite {
         a_server_newer_than_the_cached_list_is_found_and_never_deleted,
         a_node_goes_with_its_server_and_is_tainted_while_that_is_off,
         a_wrong_password_causes_no_lock_out_and_a_new_one_is_picked_up,
+        a_changed_password_and_two_mistyped_ones_cause_no_lock_out,
+        a_target_that_the_cloud_cannot_verify_with_robot_holds_up_no_cloud_server,
         twenty_nodes_not_ready_for_an_hours_worth_of_passes_stay_within_the_limits,
     ];
     others.into_iter().chain(outages).collect()
@@ -306,4 +308,42 @@ async fn twenty_nodes_not_ready_for_an_hours_worth_of_passes_stay_within_the_lim
     assert!(resets > 0 && requests.refused().is_empty(), "{requests}");
     assert_eq!(world.cluster.nodes().list(&Default::default()).await?.items.len(), 20);
     Ok(())
+}
+
+async fn a_changed_password_and_two_mistyped_ones_cause_no_lock_out(sandbox: Sandbox) -> Result<()> {
+    let world = World::new(&sandbox).await?;
+    serving_both(&world).await?;
+    let file = sandbox.write("password", ROBOT_PASSWORD)?;
+    let launch = with_robot(world.ccm()).without_env("ROBOT_PASSWORD").env("ROBOT_CACHE_TIMEOUT", "1s");
+    let daemon = launch.env("ROBOT_PASSWORD_FILE", file.to_string_lossy()).start()?;
+    world.served("web").await?;
+
+    world.cloud.robot(|robot| robot.password = "changed".into());
+    daemon.wait_log("Robot refuses").await?;
+    for mistyped in ["chagned", "change"] {
+        std::fs::write(&file, mistyped)?;
+        daemon.wait_resyncs("service", 3).await?;
+    }
+    let failed = world.cloud.requests().matching(&Pattern::to(Api::Robot)).refused();
+    assert_eq!(failed.len(), 2, "{failed}");
+    world.cluster.node("metal").await.map(drop)
+}
+
+async fn a_target_that_the_cloud_cannot_verify_with_robot_holds_up_no_cloud_server(
+    sandbox: Sandbox,
+) -> Result<()> {
+    let world = World::new(&sandbox).await?;
+    let mut servers = world.add_workers(1).await?;
+    let metal = add_dedicated(&world, "metal").await?;
+    let naming_it = Pattern::writes().mentioning(metal.ipv4.context("it has one")?);
+    let outage = world.cloud.inject(naming_it, Fault::Error(503, "robot_unavailable"));
+    with_robot(world.ccm()).start()?;
+
+    world.cluster.add_service(located_service("web", &[])).await?;
+    world.wait_targets("web", public(&servers)).await?;
+    outage.hit(2).await?;
+    servers.push(world.add_worker("late").await?);
+    world.wait_targets("web", public(&servers)).await?;
+    outage.clear();
+    world.wait_targets("web", mixed(&servers, &[&metal])).await.map(drop)
 }

@@ -21,6 +21,7 @@ pub(super) fn suite() -> Suite {
         a_varied_cluster_is_taken_over_without_a_write,
         a_forgotten_network_or_robot_setting_takes_nothing_away,
         domains_that_hccm_never_applied_wait_for_the_next_edit,
+        both_addresses_of_a_dedicated_server_stay_targets,
     ]
 }
 
@@ -222,4 +223,17 @@ async fn domains_that_hccm_never_applied_wait_for_the_next_edit(sandbox: Sandbox
     let domains: Vec<_> = swapped.certificates().iter().flat_map(|id| &certificates[id].domains).collect();
     assert_eq!(domains, ["newer.example.com"]);
     Ok(())
+}
+
+/// hccm keeps the public address as a target when `use-private-ip` is turned on later.
+async fn both_addresses_of_a_dedicated_server_stay_targets(sandbox: Sandbox) -> Result<()> {
+    let world = World::new(&sandbox).await?;
+    let [public, mut targets] = add_nodes(&world).await?;
+    targets.extend(public.into_iter().filter(|target| target.server().is_none()));
+    let attachment = Some((world.network, [10, 0, 4, 10].into()));
+    let service = located_service("web", &[("use-private-ip", "true")]);
+    world.left_by_hccm(service, &[], |lb| (lb.private, lb.targets) = (attachment, targets)).await?;
+    let daemon = with_robot(world.ccm_with_network()).start()?;
+    world.served("web").await?;
+    world.assert_stays_unwritten(&daemon).await
 }
