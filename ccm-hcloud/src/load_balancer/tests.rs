@@ -217,6 +217,7 @@ fn what_the_go_controller_tolerates_is_no_change_and_no_error() {
         .annotate("type", "")
         .gives(&[]);
     Scene::new().annotate("http-status-codes", "200-299").gives(&[]);
+    Scene::new().with("/services/0/protocol", json!("https")).annotate("protocol", "https").gives(&[]);
     let by_selector = Scene::new().nodes(&[]).with("/public_net/enabled", json!(false));
     by_selector.annotate("disable-public-network", "true").gives(&[]);
 }

@@ -2,13 +2,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use ccm_core::{Notice, Problem, reason};
+use ccm_core::{Notice, Problem};
 
 use super::{Draft, certificates::Serving, invalid, joined};
 use crate::{
     client::{Listener, LoadBalancer, LoadBalancerType, Protocol},
     load_balancer::{
-        annotations::PREFIX,
         listeners::{ListenerWish, LocalCheck},
         step::Edit,
     },
@@ -81,13 +80,10 @@ impl Draft<'_> {
             };
             let listener =
                 wish.resolve(*port, found.and_then(|found| found.listeners.get(port)), certificates, local);
-            if listener.protocol != Protocol::Https || listener.certificates().next().is_some() {
+            // An HTTPS listener with no certificate passes TLS through, which is not what a managed one is for.
+            let is_bare = listener.protocol == Protocol::Https && listener.certificates().next().is_none();
+            if !is_bare || matches!(serving, Serving::Uploaded) {
                 listeners.insert(*port, listener);
-            } else if matches!(serving, Serving::Uploaded) {
-                let message = format!(
-                    "{PREFIX}protocol is \"https\": port {port} needs {PREFIX}http-certificates, or {PREFIX}certificate-type=managed"
-                );
-                return Err(Problem::fix(reason::INVALID_ANNOTATION, message));
             }
         }
         Ok(listeners)
