@@ -109,7 +109,8 @@ impl Bootstrap {
                 Err(format!("{key} is neither a section of the file nor a load balancer of ours"))
             }
             (false, _, false) => Ok(format!(
-                "{key}\n{steps}Nothing was changed. Stop the daemon, which would make it again, and add --yes."
+                "{key}\n{}{steps}Nothing was changed. Stop the daemon, which would make it again, and add --yes.",
+                remains.whose()
             )),
             (false, _, true) => {
                 standalone.settle(&removal, &key).await.map_err(failed)?;

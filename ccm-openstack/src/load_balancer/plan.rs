@@ -148,16 +148,17 @@ impl Planner<'_> {
 
     fn monitor(&mut self, frontend: &Frontend, branch: &Branch) {
         let (port, timing, ovn) = (frontend.port, frontend.timing, self.tree.root.is_ovn());
+        let (pool, name) = (branch.pool.id.clone(), frontend.names[2].clone());
+        let create = Edit::CreateMonitor { pool, name, probe: frontend.probe.clone(), timing };
         match &branch.monitor {
             // With ovn, the first monitor shuts out further listeners.
             None if ovn && !self.all_listening => {}
-            None => {
-                let (pool, name) = (branch.pool.id.clone(), frontend.names[2].clone());
-                self.push(port, Edit::CreateMonitor { pool, name, probe: frontend.probe.clone(), timing });
-            }
+            None => self.push(port, create),
             // With ovn, deleting a monitor can leave its pool pending for good.
             Some(monitor) if monitor.probe != frontend.probe && !ovn => {
                 self.push(port, Edit::DeleteMonitor { monitor: monitor.id.clone() });
+                // In the same round, since the next no longer knows an adopted monitor's timing.
+                self.push(port, create);
             }
             Some(monitor) if monitor.timing != timing || !monitor.admin_state_up => {
                 self.push(port, Edit::UpdateMonitor { monitor: monitor.id.clone(), timing });

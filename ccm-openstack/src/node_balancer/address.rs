@@ -88,6 +88,13 @@ pub(super) fn plan(situation: &Situation, root: &LoadBalancer, plan: &mut Plan<S
         (Some(_), Some(attached)) if situation.keeper == Keeper::Bootstrap => {
             unavailable(format!("it has floating IP {}, and only the daemon replaces one", attached.address));
         }
+        // Neutron may refuse the new one for want of a router, and by then the old one would be off.
+        (Some(free), Some(old)) if free.floating_network_id != old.floating_network_id => {
+            unavailable(format!(
+                "floating IP {} is on another network, so {} stays: detach it by hand to move",
+                free.address, old.address
+            ))
+        }
         (Some(free), attached) => {
             let detach = |old: &FloatingIp| Step::DetachAddress { id: old.id.clone(), address: old.address };
             plan.steps.extend(attached.as_ref().map(detach));

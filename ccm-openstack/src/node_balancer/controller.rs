@@ -16,7 +16,8 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use super::{
-    Found, History, Keeper, Key, Machine, Report, Situation, address::Addresses, observe, plan, report,
+    Found, History, Keeper, Key, Machine, Report, Situation, address::Addresses, observe, plan,
+    record::Record, report,
 };
 use crate::{
     client::{Client, Status},
@@ -195,6 +196,13 @@ impl Reconciler for Controller {
             tree = Some(if active { Tree::read(&client, root).await? } else { Tree::bare(root) });
         }
         let machines = self.machines.read(&section, read).await?;
+        let is_ours = |tree: &Tree| {
+            keeper.mark().is_some() && Record::of(&tree.root).cluster.as_deref() == keeper.mark()
+        };
+        let mut expected_subnet = None;
+        if section.id.is_none() && tree.as_ref().is_some_and(|tree| !is_ours(tree)) {
+            expected_subnet = Some(observe::subnet(&client, &section, &machines).await);
+        }
         let found = match tree {
             Some(tree) => Found::Present(Box::new(tree)),
             None => Found::Absent { subnet: observe::subnet(&client, &section, &machines).await },
@@ -204,6 +212,7 @@ impl Reconciler for Controller {
             keeper,
             machines,
             found,
+            expected_subnet,
             duplicates,
             addresses,
             history: History::default(),

@@ -49,6 +49,8 @@ struct Situation {
     keeper: Keeper,
     machines: Vec<Machine>,
     found: Found,
+    /// The subnet that ours would be on, if only its name says that the one found is ours.
+    expected_subnet: Option<Result<Id, Problem>>,
     duplicates: Vec<LoadBalancer>,
     addresses: address::Addresses,
     history: History,

@@ -54,7 +54,8 @@ pub(super) async fn subnet(
                        check edge-selector and master-selector";
         return Err(Problem::fix("NoNodeSelected", message));
     }
-    if let Some(subnet) = &section.subnet {
+    // `bootstrap` may be given the addresses of servers that do not exist yet.
+    if let Some(subnet) = section.subnet.as_ref().filter(|_| chosen.iter().all(|one| one.node.is_none())) {
         return Ok(subnet.clone());
     }
     for machine in chosen {
@@ -64,6 +65,9 @@ pub(super) async fn subnet(
         let matching =
             ports.into_iter().flat_map(|port| port.fixed_ips).filter(|ip| ip.ip_address == address);
         let mut subnets: BTreeSet<_> = matching.map(|ip| ip.subnet_id).collect();
+        if let Some(subnet) = section.subnet.as_ref().filter(|_| !subnets.is_empty()) {
+            return Ok(subnet.clone());
+        }
         if subnets.len() > 1 {
             let message = format!("several subnets of the project have a port at {address}: set subnet-id");
             return Err(Problem::fix("SubnetAmbiguous", message));
@@ -74,7 +78,7 @@ pub(super) async fn subnet(
     }
     let message = format!(
         "no load balancer is made, since project {} has no port at the address of any edge node or master: \
-         check the credential and region, or set subnet-id",
+         check the credential and region",
         client.project().await?
     );
     Err(Problem::fix(reason::PROJECT_UNCONFIRMED, message))

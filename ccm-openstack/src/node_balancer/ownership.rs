@@ -77,6 +77,15 @@ pub(super) fn admit(situation: &Situation, tree: &Tree) -> Result<(), Problem> {
         let why = if cluster_api { "Cluster API made it" } else { "another cluster keeps it" };
         return refuse(why, " and run the daemon with --allow-foreign-adoption");
     }
+    // Clusters on separate networks often have the same private addresses.
+    match &situation.expected_subnet {
+        Some(Ok(subnet)) if Some(subnet) != root.vip_subnet_id.as_ref() => {
+            return refuse("it is not on our machines' subnet", "");
+        }
+        Some(Err(Problem::Fix(_))) => return refuse("the subnet of our machines cannot be told", ""),
+        Some(Err(problem)) => return Err(problem.clone()),
+        Some(Ok(_)) | None => {}
+    }
     let is_empty = tree.branches.iter().all(|branch| branch.members.is_empty());
     let knows_us = |members| situation.machines.iter().any(|machine| machine.member(members).is_some());
     let being_bootstrapped = mark.is_none() && record.created && record.cluster.is_none();

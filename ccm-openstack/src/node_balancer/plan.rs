@@ -57,6 +57,7 @@ fn create(situation: &Situation, subnet: Id, plan: &mut Plan<Step, Report>) {
         cluster: situation.keeper.mark().map(String::from),
         created: true,
         ports: situation.keeper.mark().iter().flat_map(|_| section.ports()).collect(),
+        api_ports: situation.keeper.mark().iter().flat_map(|_| section.api_ports.clone()).collect(),
         floating_ip: None,
     };
     plan.steps.push(Step::Create(NewLoadBalancer {
@@ -80,7 +81,8 @@ fn maintain(situation: &Situation, tree: &Tree, plan: &mut Plan<Step, Report>) {
         Status::Error => {
             let message = format!(
                 "load balancer {id} is in state ERROR and takes no change. It may still carry traffic, so it is \
-                 kept: ask the cloud's operator for a failover, or delete it to have it made again"
+                 kept: ask the cloud's operator for a failover. To replace it, delete it, take any id out of the \
+                 section, and run bootstrap if the daemon reaches Kubernetes through it"
             );
             refuse(plan, FAILED, message);
         }
@@ -119,7 +121,17 @@ fn converge(situation: &Situation, tree: &Tree, plan: &mut Plan<Step, Report>) {
     let mut unwanted = Vec::new();
     if let Some(mark) = situation.keeper.mark() {
         (wanted.section, wanted.cluster) = (Some(section.name.clone()), Some(mark.into()));
-        unwanted.extend(record.ports.iter().filter(|port| section.ports().all(|kept| kept != **port)));
+        wanted.api_ports.retain(|port| tree.listener(*port).is_some());
+        // Every kubeconfig may name it, the daemon's own too, and then no edit of the file could bring it back.
+        for port in wanted.api_ports.iter().filter(|port| !section.api_ports.contains(port)) {
+            let message =
+                format!("port {port} led to the API, and is left as it is: delete its listener by hand");
+            plan.notices.push(Notice::new("ApiPortKept", message));
+        }
+        let taken = frontends.iter().map(|frontend| frontend.port);
+        wanted.api_ports.extend(taken.filter(|port| section.api_ports.contains(port)));
+        let former = record.ports.difference(&record.api_ports);
+        unwanted.extend(former.filter(|port| section.ports().all(|kept| kept != **port)));
         wanted.ports.retain(|port| tree.listener(*port).is_some());
         wanted.ports.extend(frontends.iter().map(|frontend| frontend.port));
     }
@@ -148,11 +160,5 @@ fn converge(situation: &Situation, tree: &Tree, plan: &mut Plan<Step, Report>) {
 
 /// Whether it changes a setting of something that exists.
 fn alters(step: &Step) -> bool {
-    matches!(
-        step,
-        Step::Port {
-            edit: Edit::UpdatePool { .. } | Edit::UpdateMonitor { .. } | Edit::DeleteMonitor { .. },
-            ..
-        }
-    )
+    matches!(step, Step::Port { edit: Edit::UpdatePool { .. } | Edit::UpdateMonitor { .. }, .. })
 }

@@ -6,7 +6,7 @@ use ccm_core::{Notice, Plan};
 
 use super::{Keeper, Machine, Report, Situation, record::Record};
 use crate::{
-    client::{Method, MonitorKind, Probe, Timing},
+    client::{Method, MonitorKind, Probe, Status, Timing},
     config::{ApiMonitor, Tuning},
     load_balancer::{Backend, Frontend, Step, Tree, refuse},
 };
@@ -34,6 +34,9 @@ impl Ports<'_> {
         for port in section.ports() {
             let api = section.api_ports.contains(&port);
             let choice = match self.situation.keeper {
+                _ if !api && self.record.api_ports.contains(&port) && self.tree.listener(port).is_some() => {
+                    None
+                }
                 Keeper::Bootstrap => Some(self.additions(port, api)),
                 Keeper::Cluster { .. } if api => self.api(port, plan),
                 Keeper::Cluster { .. } => self.ingress(port, plan),
@@ -56,7 +59,10 @@ impl Ports<'_> {
     fn api(&self, port: u16, plan: &mut Plan<Step, Report>) -> Option<Choice> {
         self.check_member_ports(port, plan)?;
         // The daemon may itself reach Kubernetes through this pool.
-        let keep_others = self.backends(port, |one| one.master && one.ready).is_empty();
+        let has_failed = |one: &Machine| {
+            one.member(self.tree.members(port)).is_some_and(|it| it.provisioning_status == Status::Error)
+        };
+        let keep_others = self.backends(port, |one| one.master && one.ready && !has_failed(one)).is_empty();
         let backends = if keep_others {
             self.backends(port, |one| one.master)
         } else {
@@ -171,6 +177,11 @@ impl Ports<'_> {
         // The other API ports, such as RKE2's supervisor, have no /readyz.
         let api_server =
             section.api_ports.iter().find(|port| **port == API_SERVER_PORT).or(section.api_ports.first());
+        if let (Keeper::Bootstrap, Some(monitor)) =
+            (&self.situation.keeper, self.tree.branch(port).and_then(|it| it.monitor.as_ref()))
+        {
+            return monitor.probe.clone();
+        }
         match section.api_monitor.filter(|_| api_server == Some(&port)) {
             Some(ApiMonitor::Readyz) if self.tree.root.is_ovn() => {
                 let message =

@@ -16,6 +16,8 @@ pub(super) struct Record {
     pub(super) created: bool,
     /// The ports that we have taken charge of.
     pub(super) ports: BTreeSet<u16>,
+    /// Those of them that lead to the API, and so are never removed.
+    pub(super) api_ports: BTreeSet<u16>,
     /// The floating IP that it had when we last looked.
     pub(super) floating_ip: Option<IpAddr>,
 }
@@ -31,6 +33,7 @@ impl Record {
             cluster: values("cluster").next().map(String::from),
             created: values("created").any(|value| value == "true"),
             ports: values("port").flat_map(str::parse).collect(),
+            api_ports: values("api-port").flat_map(str::parse).collect(),
             floating_ip: values("floating-ip").flat_map(str::parse).next(),
         }
     }
@@ -44,6 +47,7 @@ impl Record {
             ("floating-ip", self.floating_ip.map(|address| address.to_string())),
         ];
         let all = single.into_iter().chain(self.ports.iter().map(|port| ("port", Some(port.to_string()))));
+        let all = all.chain(self.api_ports.iter().map(|port| ("api-port", Some(port.to_string()))));
         let ours = all.filter_map(|(key, value)| Some(format!("{PREFIX}{key}={}", value?)));
         present.iter().filter(|tag| !tag.starts_with(PREFIX)).cloned().chain(ours).collect()
     }

@@ -21,6 +21,18 @@ pub(crate) struct Remains {
     floating_ips: Vec<FloatingIp>,
 }
 
+impl Remains {
+    /// A line for each load balancer, by which a person can tell whose it is.
+    pub(crate) fn whose(&self) -> String {
+        let line = |one: &LoadBalancer| {
+            let vip = one.vip_address.map_or_else(|| "none".into(), |vip| vip.to_string());
+            let cluster = Record::of(one).cluster.unwrap_or_else(|| "none".into());
+            format!("  load balancer {}: VIP {vip}, cluster {cluster}\n", one.id)
+        };
+        self.load_balancers.iter().map(line).collect()
+    }
+}
+
 impl Reconciler for Removal {
     type Key = Key;
     type Actual = Remains;
@@ -34,12 +46,25 @@ impl Reconciler for Removal {
     async fn observe(&self, Key(name): &Key, _: Read) -> Result<Remains, Problem> {
         let (client, section) = (&self.0.client, self.0.config.node_balancers.get(name));
         let mut all = client.load_balancers().await?;
-        // Without a section, a name alone does not show that it is one of ours.
-        all.retain(|one| match (section, Record::of(one).section) {
-            (Some(section), _) if section.id.is_some() => section.id.as_ref() == Some(&one.id),
-            (_, Some(recorded)) => recorded == *name,
-            (section, None) => section.is_some() && one.name == *name,
-        });
+        match section.and_then(|section| section.id.as_ref()) {
+            Some(id) => all.retain(|one| one.id == *id),
+            None => {
+                all.retain(|one| Record::of(one).section.as_ref().unwrap_or(&one.name) == name);
+                // Clusters that share a project often share the default name too.
+                let subnet = section.and_then(|section| section.subnet.as_ref());
+                let is_elsewhere =
+                    |one: &LoadBalancer| subnet.is_some_and(|it| Some(it) != one.vip_subnet_id.as_ref());
+                if let Some(LoadBalancer { id, .. }) =
+                    all.iter().find(|one| Record::of(one).section.is_none() || is_elsewhere(one))
+                {
+                    let message = format!(
+                        "load balancer {id} has this name, but may be another cluster's: it lacks our tags, or is \
+                         not on subnet-id. To delete it, set id = {id} in the section"
+                    );
+                    return Err(Problem::fix("ForeignLoadBalancer", message));
+                }
+            }
+        }
         ownership::choose(all.clone(), name, None)?;
         all.iter().try_for_each(ownership::refuse_services)?;
 

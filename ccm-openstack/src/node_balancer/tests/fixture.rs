@@ -15,7 +15,7 @@ use crate::{
 
 /// The tags of one that we made and finished.
 pub(super) const OURS: &str =
-    "node-load-balancer=lb cluster=us created=true floating-ip=203.0.113.5 port=80 port=6443";
+    "node-load-balancer=lb cluster=us created=true floating-ip=203.0.113.5 port=80 port=6443 api-port=6443";
 pub(super) const MASTER: &str = "control-plane=";
 pub(super) const EDGE: &str = "edge=true";
 
@@ -90,6 +90,7 @@ pub(super) fn serving(tags: &str, api: &[u8], ingress: &[u8], lines: &str, nodes
         section,
         keeper: Keeper::Cluster { mark: "us".into(), adopts_foreign: false },
         found: Found::Present(Box::new(tree)),
+        expected_subnet: None,
         duplicates: Vec::new(),
         addresses: Addresses { attached: Some(floating_ip(5, Some("vip"))), ..Addresses::default() },
         history: History::default(),

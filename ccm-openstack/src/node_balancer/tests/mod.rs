@@ -77,6 +77,11 @@ fn an_api_member_goes_only_while_a_ready_master_remains() {
         (case(&[addressless(node(3, MASTER, true))]), "!NoReadyMaster; !NoNodeSelected"),
         (case(&[node(1, MASTER, true), addressless(node(2, MASTER, false))]), ""),
         (case(&[node(1, MASTER, true)]), "6443: remove n2@2"),
+        (
+            case(&[node(1, MASTER, true)])
+                .with_tree(|tree| tree.branches[0].members[0].provisioning_status = Status::Error),
+            "!NoReadyMaster; !MemberInError",
+        ),
     ]);
 }
 
@@ -119,7 +124,10 @@ fn what_was_adopted_keeps_its_settings_until_the_section_sets_them() {
             case(OURS, ""),
             "set the monitor of port 6443 to enabled, every 5s, timeout 3s, up after 1, down after 3",
         ),
-        (case(&adopted, "api-monitor = readyz"), "delete the monitor of port 6443, to replace it"),
+        (
+            case(&adopted, "api-monitor = readyz"),
+            "delete the monitor of port 6443, to replace it; monitor port 6443 by HTTPS /readyz, every 1s, timeout 3s, up after 1, down after 3",
+        ),
     ]);
 }
 
@@ -153,6 +161,11 @@ fn drift_is_repaired_in_the_fewest_steps() {
 fn only_a_port_that_was_ours_is_removed() {
     check([
         (settled(OURS, "ingress-ports ="), "delete the pool of port 80; stop listening on port 80"),
+        (settled(OURS, "api-ports ="), "!ApiPortKept"),
+        (
+            serving(OURS, &[1], &[2], "api-ports =\ningress-ports = 80,6443", &[node(2, EDGE, true)]),
+            "!ApiPortKept",
+        ),
         (settled(OURS, "ingress-ports = 8080"), "tag; listen on port 8080"),
         (settled(&OURS.replace("port=80", ""), "ingress-ports ="), ""),
     ]);
@@ -201,6 +214,11 @@ fn the_floating_ip_comes_back_and_is_never_taken_from_another_port() {
             "detach floating IP 203.0.113.5, which stays allocated; attach floating IP 203.0.113.6",
         ),
         (case(OURS, six, Some(5), &[]), "!FloatingIPUnavailable"),
+        (
+            case(OURS, six, Some(5), &[(6, None)])
+                .with(|it| it.addresses.in_project[0].floating_network_id = typed(json!("other"))),
+            "!FloatingIPUnavailable",
+        ),
         (case(OURS, "internal-lb = true", Some(5), &[]), ""),
         (case("", "[LoadBalancer]\nfloating-network-id = ab", None, &[]), "tag"),
     ]);
@@ -220,6 +238,15 @@ fn another_owners_load_balancer_is_left_alone() {
         (theirs("id = a", false), "!ForeignLoadBalancer"),
         (theirs("id = a", true), "tag"),
         (strangers(""), "!ForeignLoadBalancer"),
+        (settled("", "").with(|it| it.expected_subnet = Some(Ok(typed(json!("subnet"))))), "tag"),
+        (
+            settled("", "").with(|it| it.expected_subnet = Some(Ok(typed(json!("other"))))),
+            "!ForeignLoadBalancer",
+        ),
+        (
+            settled("", "").with(|it| it.expected_subnet = Some(Err(Problem::fix("SubnetAmbiguous", "")))),
+            "!ForeignLoadBalancer",
+        ),
         (strangers("").with(|it| it.keeper = Keeper::Bootstrap), "!ForeignLoadBalancer"),
         (strangers("id = a"), "tag; 6443: add n1@1, remove n8@8; !EdgeSelectorNeeded"),
         (settled("", "id = a").with_tree(cluster_api), "!ForeignLoadBalancer"),
@@ -276,7 +303,8 @@ fn error_and_pending_states_destroy_only_what_never_served() {
 #[test]
 fn bootstrap_only_adds() {
     let case = |ingress: &[u8], nodes: &[_]| {
-        serving(OURS, &[1], ingress, "monitor-delay = 9", nodes).with(|it| it.keeper = Keeper::Bootstrap)
+        serving(OURS, &[1], ingress, "monitor-delay = 9\napi-monitor = readyz", nodes)
+            .with(|it| it.keeper = Keeper::Bootstrap)
     };
     let masters = [node(1, MASTER, true), node(2, MASTER, true)];
     check([

@@ -23,6 +23,7 @@ pub(super) fn suite() -> Suite {
         a_token_is_renewed_before_it_expires,
         another_clusters_load_balancer_is_left_alone,
         nothing_is_made_in_a_project_without_our_servers,
+        a_name_alone_is_not_enough_to_delete,
     ]
 }
 
@@ -197,11 +198,36 @@ async fn another_clusters_load_balancer_is_left_alone(sandbox: Sandbox) -> Resul
 
 async fn nothing_is_made_in_a_project_without_our_servers(sandbox: Sandbox) -> Result<()> {
     let (world, _cloud) = World::simulated(&sandbox).await?;
-    world.configure("[Global]\ntenant-id =\ntenant-name = empty")?;
+    let subnet = world.operator.named("subnets", "nodes").await?;
+    world.configure(&format!("subnet-id = {}\n[Global]\ntenant-id =\ntenant-name = empty", subnet["id"]))?;
     world.cluster.add_node(master("master-1", 11)).await?;
     let daemon = world.ccm().start()?;
     says(&world.wait_warning("ProjectUnconfirmed").await?, &["check the credential"])?;
     world.wait_passes(&daemon, "fix").await?;
     assert_eq!(world.tap.writes(), [""; 0]);
+    Ok(())
+}
+
+async fn a_name_alone_is_not_enough_to_delete(sandbox: Sandbox) -> Result<()> {
+    let (world, _cloud) = World::simulated(&sandbox).await?;
+    world.operator.terraform(&world.name, &[("theirs", 12)]).await?;
+    let theirs = world.wait_members(&[12], &[12]).await?;
+    let (delete, id) = (["--delete", &world.name, "--yes"], format!("id = {}", theirs.identity()[0]));
+    says(&world.bootstrap(&delete).await?.with_code(1)?.stderr, &[&id])?;
+
+    let tags = json!({"tags": [format!("ccm.internal/node-load-balancer={}", world.name)]});
+    world.operator.update("lbaas/loadbalancers", &theirs.root, tags).await?;
+    world.configure("subnet-id = 0123")?;
+    says(&world.bootstrap(&delete).await?.with_code(1)?.stderr, &[&id])?;
+    assert_eq!(world.tap.writes(), [""; 0]);
+
+    world.configure(&id)?;
+    world.bootstrap(&delete).await?.with_code(0)?;
+    ensure!(world.operator.list("lbaas/loadbalancers", "", "").await?.is_empty());
+    assert_eq!(
+        world.operator.list("floatingips", "", "").await?.len(),
+        1,
+        "Terraform's address was released"
+    );
     Ok(())
 }
