@@ -1,4 +1,4 @@
-# The rights of ccm-openstack --controllers=node-load-balancer. It changes no Node and no Service.
+# What ccm-openstack needs. Of a Service it writes only the status subresource.
 apiVersion: v1
 kind: ServiceAccount
 metadata:
@@ -17,6 +17,12 @@ rules:
   - apiGroups: [""]
     resources: [events]
     verbs: [create, patch]
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [get, patch, delete]
+  - apiGroups: [""]
+    resources: [nodes/status, services/status]
+    verbs: [patch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
