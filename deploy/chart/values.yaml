@@ -1,0 +1,135 @@
+# Where hcloud-cloud-controller-manager's chart has a value of the same name, it means the same here.
+
+# Required: hcloud, openstack, servicelb or microshift.
+provider: ""
+
+# The name of every object. Default: ccm-PROVIDER.
+nameOverride: ""
+
+image:
+  # Put before the default repository, such as registry.example.com/platform.
+  registry: ""
+  # The whole name, registry included. Default: ccm-PROVIDER.
+  repository: ""
+  # Default: the chart's appVersion.
+  tag: ""
+  pullPolicy: IfNotPresent
+  # Such as [{name: registry-login}].
+  pullSecrets: []
+
+# The daemon's flags, without their dashes: {cluster-name: prod, leader-elect: true}. "" passes a flag with no value.
+# Rights follow the flags: a controller that `controllers` leaves out gets none.
+# Defaults: `secure-port: 0`, and for servicelb `controllers: service`.
+args: {}
+
+# The daemon's variables: {NAME: {value: text}} or {NAME: {valueFrom: ...}}.
+env: {}
+
+# A Secret that you create in the release's namespace. The chart holds no credential.
+secret:
+  # Default: hcloud, with the keys token and optionally network, robot-user and robot-password;
+  # for openstack, cloud-config, whose keys become the files in /etc/config.
+  name: ""
+  # For openstack: the key that holds cloud.conf.
+  key: cloud.conf
+
+# Pod routes, for hcloud and openstack. For hcloud also private addresses, and the host's network.
+networking:
+  enabled: false
+  clusterCIDR: 10.244.0.0/16
+  # HCLOUD_NETWORK, in the form of an `env` entry. Default: the Secret's key network.
+  network: {}
+
+robot:
+  # For hcloud: serve dedicated servers too.
+  enabled: false
+
+# Render a Job that runs `plan` with these values, in place of the daemon.
+plan:
+  enabled: false
+  # The ServiceAccount that it borrows. Default: hcloud-cloud-controller-manager; for openstack,
+  # cloud-controller-manager; for the others, one of its own.
+  serviceAccount: ""
+
+# Deployment or DaemonSet.
+kind: Deployment
+# Default: 2, and 1 for microshift. On the host's network each needs a Node of its own.
+replicaCount: null
+# Default: one pod at a time, stopped before its successor starts.
+strategy: {}
+podDisruptionBudget:
+  # Applies to a Deployment of several replicas.
+  enabled: true
+  maxUnavailable: 1
+
+monitoring:
+  # Serve /metrics, /healthz and /readyz, with no authentication. Without them there are no probes.
+  enabled: true
+  # Default: every address. On the host's network, 127.0.0.1 keeps the port private and the probes working.
+  host: ""
+  # Default: 8233 for hcloud, 8234 for openstack, 8235 for servicelb, 8236 for microshift.
+  port: null
+  # These two need the Prometheus Operator's resource definitions.
+  podMonitor:
+    enabled: false
+    labels: {}
+    annotations: {}
+    spec:
+      podMetricsEndpoints:
+        - port: metrics
+  prometheusRule:
+    enabled: false
+    labels: {}
+    annotations: {}
+    # The label matchers for this release's series. Default: the job of the PodMonitor.
+    selector: ""
+  # A ConfigMap for Grafana's dashboard sidecar.
+  dashboard:
+    enabled: false
+    # Default: the release's.
+    namespace: ""
+    labels:
+      grafana_dashboard: "1"
+    annotations: {}
+
+rbac:
+  create: true
+serviceAccount:
+  annotations: {}
+
+# Default: true for openstack and microshift, and for hcloud with `networking.enabled`.
+# Turn it on where the pod network waits for Nodes to be initialised.
+hostNetwork: null
+# The cluster's DNS may be waiting for this daemon.
+dnsPolicy: Default
+dnsConfig: {}
+priorityClassName: system-cluster-critical
+nodeSelector: {}
+# Default: replicas prefer different Nodes, and the control plane.
+affinity: {}
+# Beside those that a new cluster needs.
+additionalTolerations: []
+
+resources:
+  requests:
+    cpu: 10m
+    memory: 32Mi
+
+podSecurityContext:
+  runAsNonRoot: true
+  runAsUser: 65532
+  runAsGroup: 65532
+  seccompProfile:
+    type: RuntimeDefault
+securityContext:
+  readOnlyRootFilesystem: true
+  allowPrivilegeEscalation: false
+  capabilities:
+    drop: [ALL]
+
+# Beside app.kubernetes.io/name and app.kubernetes.io/instance.
+selectorLabels: {}
+podLabels: {}
+podAnnotations: {}
+extraVolumes: []
+extraVolumeMounts: []
