@@ -1,7 +1,6 @@
 //! The project as all controllers share it.
 
 use std::{
-    collections::HashMap,
     pin::pin,
     sync::{Arc, atomic::AtomicBool},
     time::Duration,
@@ -36,8 +35,6 @@ pub(crate) struct Cloud {
     /// Kept once found, so that renaming the network changes nothing.
     network_id: Mutex<Option<u64>>,
     network_writes: tokio::sync::Mutex<()>,
-    /// When each Node came into view, by name.
-    arrivals: Arc<Mutex<HashMap<String, Instant>>>,
 }
 
 impl Cloud {
@@ -69,7 +66,6 @@ impl Cloud {
             confirmed: false.into(),
             network_id: Mutex::default(),
             network_writes: Default::default(),
-            arrivals: Arc::default(),
         })
     }
 
@@ -118,20 +114,6 @@ impl Cloud {
     /// For a lookup that may repeat a miss of the last few seconds, but no older one.
     pub(crate) fn lately() -> Instant {
         Instant::now() - Duration::from_secs(5)
-    }
-
-    pub(crate) fn follow_nodes(&self) {
-        let arrivals = self.arrivals.clone();
-        self.cluster.nodes().on_change(move |old, new| match (old, new) {
-            (None, Some(new)) => drop(arrivals.lock().insert(name(new).to_owned(), Instant::now())),
-            (Some(old), None) => drop(arrivals.lock().remove(name(old))),
-            _ => {}
-        });
-    }
-
-    /// A server exists before its Node does, so a list that began after this has it.
-    pub(crate) fn arrival(&self, node: &Node) -> Instant {
-        self.arrivals.lock().get(name(node)).copied().unwrap_or_else(Instant::now)
     }
 
     /// Drops all that was learnt with the previous token.

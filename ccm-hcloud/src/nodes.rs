@@ -94,11 +94,12 @@ impl Servers {
     async fn cached(&self, node: &Node, id: u64) -> Result<Option<Arc<Server>>, Problem> {
         let cloud = &self.cloud;
         // A list from before the Node joined may show its server without its addresses.
-        if node::is_uninitialized(node) && cloud.arrival(node).elapsed() < cloud.config.server_max_age {
-            return Ok(cloud.servers.get(id, Some(cloud.arrival(node))).await?);
+        if node::is_uninitialized(node) && cloud.cluster.arrival(node).elapsed() < cloud.config.server_max_age
+        {
+            return Ok(cloud.servers.get(id, Some(cloud.cluster.arrival(node))).await?);
         }
         cloud.servers.refresh(cloud.config.server_max_age).await?;
-        Ok(cloud.servers.get(id, node::is_uninitialized(node).then(|| cloud.arrival(node))).await?)
+        Ok(cloud.servers.get(id, node::is_uninitialized(node).then(|| cloud.cluster.arrival(node))).await?)
     }
 
     async fn by_name(&self, node: &Node, read: Read) -> Result<Lookup, Problem> {
@@ -106,7 +107,7 @@ impl Servers {
         let named = |server: &Server| server.name == name;
         let mut server = match read {
             Read::Fresh => cloud.servers.search("name", name, named).await?.pop(),
-            Read::Cached => cloud.servers.named(name, cloud.arrival(node)).await?,
+            Read::Cached => cloud.servers.named(name, cloud.cluster.arrival(node)).await?,
         };
         if read == Read::Cached {
             server = match server {
@@ -203,7 +204,11 @@ impl Servers {
             return robot.fleet_since(Some(Instant::now())).await;
         }
         let fleet = robot.fleet().await?;
-        if has_it(&fleet) { Ok(fleet) } else { robot.fleet_since(Some(self.cloud.arrival(node))).await }
+        if has_it(&fleet) {
+            Ok(fleet)
+        } else {
+            robot.fleet_since(Some(self.cloud.cluster.arrival(node))).await
+        }
     }
 
     async fn found(&self, server: &Server) -> Result<Lookup, Problem> {

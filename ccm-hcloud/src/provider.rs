@@ -48,7 +48,6 @@ impl Provider for Hetzner {
             metadata::check_attached(&config.metadata_endpoint, &network).await?;
         }
 
-        cloud.follow_nodes();
         runtime.after_sync(project::follow_token(cloud.clone()));
         let robot =
             config.robot.as_ref().and_then(|robot| Robot::new(self.http.clone(), robot, runtime.cluster()));

@@ -53,7 +53,8 @@ impl Routes for NetworkRoutes {
         let routes =
             routes.map(|route| Route { destination: route.destination, gateway: route.gateway }).collect();
         let confirmed = self.0.standing().await? == Standing::Confirmed;
-        Ok(Table { routes, unconfirmed: (!confirmed).then(|| project::unconfirmed("no route is deleted")) })
+        let unconfirmed = (!confirmed).then(|| project::unconfirmed("no route is deleted"));
+        Ok(Table { routes, unconfirmed, ..Table::default() })
     }
 
     async fn gateway(&self, node: &Node, range: IpNet) -> Result<Gateway, Problem> {
@@ -66,7 +67,7 @@ impl Routes for NetworkRoutes {
             Ok(Some(ProviderId::Cloud(id))) => {
                 servers.counted(&metrics::SERVER_CACHE, "routes", servers.get(id, None)).await?
             }
-            Ok(None) => servers.named(cloud::name(node), self.0.arrival(node)).await?,
+            Ok(None) => servers.named(cloud::name(node), self.0.cluster.arrival(node)).await?,
         };
         let Some(server) = server else { return Ok(Gateway::Unknown(None)) };
         Ok(match server.ip_in(self.network_id().await?).map(IpAddr::V4) {

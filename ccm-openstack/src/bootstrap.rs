@@ -184,7 +184,7 @@ async fn narrow(ports: &mut Vec<Port>, setup: &Setup) -> Result<(), Problem> {
         ports.retain(on_subnet);
         return Ok(());
     }
-    for name in &setup.config.internal_networks {
+    for name in &setup.config.networking.internal_networks {
         let networks = setup.client.networks_named(name).await?;
         let on_network = |port: &Port| networks.iter().any(|network| network.id == port.network_id);
         if ports.iter().any(on_network) {

@@ -3,10 +3,13 @@
 mod bootstrap;
 mod client;
 mod config;
+mod inventory;
 mod load_balancer;
 mod node_balancer;
+mod nodes;
 mod provider;
 mod reload;
+mod routes;
 
 fn main() -> std::process::ExitCode {
     ccm_core::main::<provider::OpenStack>()

@@ -3,7 +3,7 @@
 use std::sync::{Arc, OnceLock};
 
 use ccm_core::{
-    Cause, Mistakes, Problem, Profile, Provider, Runtime, Schedule, Settings, Standalone, Trigger,
+    Cause, Mistakes, Problem, Profile, Provider, Runtime, Schedule, Settings, Standalone, Trigger, text,
 };
 use clap::{CommandFactory, FromArgMatches};
 
@@ -11,14 +11,16 @@ use crate::{
     bootstrap::Bootstrap,
     config::Source,
     node_balancer::{self, Controller, Key, Machines},
+    nodes::Servers,
     reload::Current,
+    routes::RouterRoutes,
 };
 
+/// For a daemon that only keeps node load balancers, beside the one that holds the usual Lease.
 const LEASE: &str = "ccm-openstack-node-load-balancer";
 /// Whoever holds it keeps openstack-cloud-controller-manager from working.
 const GO_CONTROLLERS_LEASE: &str = "cloud-controller-manager";
-/// The runtime's controllers, which this daemon does not have.
-const LACKING: [&str; 4] = ["service", "cloud-node", "cloud-node-lifecycle", "route"];
+const GO_CONTROLLERS: [&str; 4] = ["service", "cloud-node", "cloud-node-lifecycle", "route"];
 
 #[derive(clap::Args)]
 pub(crate) struct OpenStackFlags {
@@ -30,6 +32,10 @@ pub(crate) struct OpenStackFlags {
 pub(crate) struct OpenStack {
     source: Source,
     agents: Vec<String>,
+    /// Whether it leaves Services, Nodes and routes to another controller.
+    alongside: bool,
+    /// `OS_CCM_REGIONAL`.
+    regional: bool,
     /// Outlives a failed start, so that a refused password is not sent again on each try.
     current: OnceLock<Arc<Current>>,
 }
@@ -37,12 +43,17 @@ pub(crate) struct OpenStack {
 impl Provider for OpenStack {
     const NAME: &str = env!("CARGO_PKG_NAME");
     const VERSION: &str = env!("CARGO_PKG_VERSION");
-    const ABOUT: &str = "Keeps Octavia pools in step with a cluster's edge and master nodes";
+    const ABOUT: &str = "Load balancers, Nodes and routes on OpenStack, and Octavia pools that follow the edge and \
+                         master nodes. It reads the cloud.conf of openstack-cloud-controller-manager";
     const CONTROLLERS: &[&str] = &[node_balancer::NAME];
     type Flags = OpenStackFlags;
 
     fn configure(flags: OpenStackFlags, settings: &Settings, mistakes: &mut Mistakes) -> Option<Self> {
-        check_scope(settings, mistakes);
+        let alongside = !GO_CONTROLLERS.into_iter().any(|name| settings.runs(name));
+        if alongside {
+            check_alongside(settings, mistakes);
+        }
+        let regional = regional(mistakes);
         let Some(path) = settings.cloud_config.clone() else {
             mistakes.add("--cloud-config is missing: it names cloud.conf");
             return None;
@@ -50,15 +61,21 @@ impl Provider for OpenStack {
         let source = Source::new(path);
         match source.load() {
             Err(errors) => errors.into_iter().for_each(|error| mistakes.add(error)),
-            Ok(config) if config.node_balancers.is_empty() => mistakes.add(source.lacks_section()),
+            Ok(config) if alongside && config.node_balancers.is_empty() => {
+                mistakes.add(source.lacks_section())
+            }
             Ok(_) => {}
         }
-        Some(Self { source, agents: flags.user_agent, current: OnceLock::new() })
+        Some(Self { source, agents: flags.user_agent, alongside, regional, current: OnceLock::new() })
     }
 
     fn profile(&self) -> Profile {
-        let mut profile = Profile::new(Self::NAME);
-        (profile.metrics_port, profile.lease) = (Some(8234), LEASE.into());
+        let mut profile = Profile::new(if self.alongside { Self::NAME } else { "cloud-provider-openstack" });
+        profile.metrics_port = Some(8234);
+        match self.alongside {
+            true => profile.lease = LEASE.into(),
+            false => profile.secure_port = Some(10258),
+        }
         profile
     }
 
@@ -67,8 +84,16 @@ impl Provider for OpenStack {
             self.current(runtime).await.map_err(|error| Problem::fix("InvalidConfiguration", error))?;
         current.log_in().await?;
 
+        let resync = runtime.settings().resync_period;
+        let servers = Arc::new(Servers::new(current.clone(), runtime.cluster(), resync, self.regional));
+        runtime.nodes(servers.clone());
+        runtime.node_lifecycle(servers);
+        if current.get().config.router.is_some() {
+            runtime.routes(RouterRoutes::new(current.clone(), runtime.cluster()));
+        }
+
         let (trigger, settings) = (Trigger::default(), runtime.settings());
-        let schedule = Schedule { concurrency: 8, resync: settings.resync_period };
+        let schedule = Schedule { concurrency: 8, resync };
         let machines = Machines::nodes(
             runtime.cluster(),
             settings.allow_foreign_adoption,
@@ -80,6 +105,9 @@ impl Provider for OpenStack {
         runtime.background(async move {
             let wake = |old: &crate::config::Config| {
                 let new = current.get();
+                if old.router.is_none() && new.config.router.is_some() {
+                    tracing::warn!("router-id is new: restart the daemon to have it keep routes");
+                }
                 let names = old.node_balancers.keys().chain(new.config.node_balancers.keys());
                 names.for_each(|name| trigger.wake(Key(name.clone()), Cause::Edit));
             };
@@ -109,27 +137,20 @@ impl OpenStack {
     }
 }
 
-/// Started in the Go controller's place, this daemon would leave Services, Nodes and routes unserved.
-fn check_scope(settings: &Settings, mistakes: &mut Mistakes) {
-    let asked: Vec<_> = LACKING.into_iter().filter(|name| settings.runs(name)).collect();
-    if !asked.is_empty() {
-        mistakes.add(format!(
-            "--controllers asks for {}, but this daemon serves no Services, Nodes or routes. Pass \
-             --controllers={}, and keep openstack-cloud-controller-manager or the in-tree provider for the rest",
-            asked.join(", "),
-            node_balancer::NAME
-        ));
-    } else if !settings.runs(node_balancer::NAME) {
-        mistakes
-            .add(format!("--controllers leaves nothing to run: pass --controllers={}", node_balancer::NAME));
-    }
-    if settings.load_balancer_class.is_some() {
-        mistakes.add("--load-balancer-class: this daemon serves no Services");
+fn regional(mistakes: &mut Mistakes) -> bool {
+    let value = std::env::var("OS_CCM_REGIONAL").unwrap_or_default();
+    let regional = if text::clean(&value).is_empty() { Ok(false) } else { text::boolean(&value) };
+    regional.map_err(|why| mistakes.add(format!("OS_CCM_REGIONAL is {value:?}: {why}"))).unwrap_or(false)
+}
+
+fn check_alongside(settings: &Settings, mistakes: &mut Mistakes) {
+    if !settings.runs(node_balancer::NAME) {
+        mistakes.add("--controllers leaves nothing to run");
     }
     if settings.lease_name() == Some(GO_CONTROLLERS_LEASE) {
         mistakes.add(format!(
-            "--leader-elect-resource-name: the Lease {GO_CONTROLLERS_LEASE} is that of \
-             openstack-cloud-controller-manager, whose job this daemon cannot do. Leave the flag out"
+            "--leader-elect-resource-name: the Lease {GO_CONTROLLERS_LEASE} is that of the controller for Services, \
+             Nodes and routes, which --controllers turns off here. Leave the flag out"
         ));
     }
 }

@@ -14,6 +14,7 @@ use tokio::time::sleep;
 use crate::{
     client::{Client, Id},
     config::{Config, Source},
+    inventory::Inventory,
 };
 
 /// The kubelet replaces a mounted Secret through a symbolic link, which reading it again is sure to notice.
@@ -27,6 +28,19 @@ static ACCEPTED: LazyLock<IntGauge> = LazyLock::new(|| {
 pub(crate) struct Setup {
     pub(crate) config: Config,
     pub(crate) client: Arc<Client>,
+    pub(crate) inventory: Arc<Inventory>,
+}
+
+impl Setup {
+    fn new(config: Config, agents: &[String], fence: &Fence) -> Result<Self, String> {
+        let client = Arc::new(Client::new(&config.cloud, agents, fence.clone())?);
+        Ok(Self { config, inventory: Arc::new(Inventory::new(client.clone())), client })
+    }
+
+    /// For a configuration with the same cloud and credential.
+    fn with(&self, config: Config) -> Self {
+        Self { config, client: self.client.clone(), inventory: self.inventory.clone() }
+    }
 }
 
 /// Holds the [`Setup`] in force.
@@ -51,8 +65,7 @@ impl Current {
         fence: Fence,
     ) -> Result<Self, String> {
         config.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
-        let client = Arc::new(Client::new(&config.cloud, &agents, fence.clone())?);
-        let setup = Mutex::new(Arc::new(Setup { config, client }));
+        let setup = Mutex::new(Arc::new(Setup::new(config, &agents, &fence)?));
         let (candidate, project, seen) = Default::default();
         Ok(Self { source, agents, fence, setup, candidate, project, seen })
     }
@@ -111,26 +124,27 @@ impl Current {
         if candidate.as_ref().is_none_or(|earlier| earlier.config != config) {
             config.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
         }
-        let client = match [Some(&old), candidate.as_ref()]
-            .into_iter()
-            .flatten()
-            .find(|it| it.config.cloud == config.cloud)
-        {
-            Some(known) => known.client.clone(),
-            None => Arc::new(Client::new(&config.cloud, &self.agents, self.fence.clone())?),
-        };
-        let new = Arc::new(Setup { config, client });
+        let new = Arc::new(
+            match [Some(&old), candidate.as_ref()]
+                .into_iter()
+                .flatten()
+                .find(|it| it.config.cloud == config.cloud)
+            {
+                Some(known) => known.with(config),
+                None => Setup::new(config, &self.agents, &self.fence)?,
+            },
+        );
         *self.candidate.lock() = Some(new.clone());
         if new.config.cloud != old.config.cloud {
-            self.verify(&new.client).await?;
+            self.verify(&old, &new).await?;
         }
         (*self.setup.lock(), *self.candidate.lock()) = (new, None);
         tracing::info!("took up the changed configuration");
         Ok(Some(old))
     }
 
-    /// With another project or region, every load balancer would look deleted and be made again.
-    async fn verify(&self, client: &Client) -> Result<(), String> {
+    /// With another project or region, every server and load balancer would look deleted.
+    async fn verify(&self, old: &Setup, Setup { client, inventory, .. }: &Setup) -> Result<(), String> {
         let Some(expected) = self.project.lock().clone() else { return Ok(()) };
         let failed = |error| ccm_core::Problem::from(error).to_string();
         let project = client.project().await.map_err(failed)?;
@@ -138,6 +152,9 @@ impl Current {
             return Err(format!(
                 "the new credential is for project {project}, not {expected}; restart to move"
             ));
+        }
+        if !old.inventory.is_seen_by(inventory).await.map_err(failed)? {
+            return Err("none of the cluster's servers is found with it; restart to move".into());
         }
         let Some(id) = self.seen.lock().values().min().cloned() else { return Ok(()) };
         let found = client.load_balancer(&id).await.map_err(failed)?;

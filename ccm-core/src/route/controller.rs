@@ -118,11 +118,13 @@ impl<P: Routes> Reconciler for Controller<P> {
 
     async fn apply(&self, _: &mut Self::Actual, step: &RouteStep) -> Result<(), Problem> {
         match step {
-            RouteStep::Add(route, node) => self.provider.add(route).await.map_err(|problem| {
-                problem.reworded(|notice| {
-                    *notice = Notice::new(FAILED, notice.message.clone()).about(node.clone())
+            RouteStep::Add(route, node) | RouteStep::Complete(route, node) => {
+                self.provider.add(route).await.map_err(|problem| {
+                    problem.reworded(|notice| {
+                        *notice = Notice::new(FAILED, notice.message.clone()).about(node.clone())
+                    })
                 })
-            }),
+            }
             RouteStep::Delete(route) => self.provider.delete(route).await,
             RouteStep::MarkAvailable(node) => self.mark(node, false).await,
         }

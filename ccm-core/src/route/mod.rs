@@ -45,10 +45,12 @@ pub struct Route {
 }
 
 /// The routes at one moment.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct Table {
     /// All of them.
     pub routes: Vec<Route>,
+    /// Those that lack something which [`Routes::add`] also sets up. It is called again for any that a Node needs.
+    pub incomplete: Vec<Route>,
     /// Why this may be another cluster's table. Then no route is deleted.
     pub unconfirmed: Option<Notice>,
 }

@@ -21,6 +21,7 @@ pub(crate) struct Host {
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum RouteStep {
     Add(Route, Subject),
+    Complete(Route, Subject),
     Delete(Route),
     MarkAvailable(Subject),
 }
@@ -79,6 +80,8 @@ pub(super) fn plan(hosts: &[Host], table: &Table, cluster: &[IpNet]) -> Plan<Rou
                 plan.steps
                     .extend(stale.extract_if(.., |other| overlap(other, &route)).map(RouteStep::Delete));
                 plan.steps.push(RouteStep::Add(route, host.node.clone()));
+            } else if table.incomplete.contains(&route) {
+                plan.steps.push(RouteStep::Complete(route, host.node.clone()));
             }
         }
         // Some network plugins write this condition too; a False of theirs is as good as ours.
@@ -102,7 +105,7 @@ impl Step for RouteStep {
     fn effect(&self) -> Effect {
         match self {
             Self::Delete(_) => Effect::InterruptsTraffic,
-            Self::Add(..) => Effect::Change,
+            Self::Add(..) | Self::Complete(..) => Effect::Change,
             Self::MarkAvailable(_) => Effect::Bookkeeping,
         }
     }
@@ -123,6 +126,7 @@ impl fmt::Display for RouteStep {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Add(route, node) => write!(f, "add route {route} for {node}"),
+            Self::Complete(route, node) => write!(f, "let route {route} through to {node}"),
             Self::Delete(route) => write!(f, "delete route {route}"),
             Self::MarkAvailable(node) => write!(f, "mark the network of {node} as available"),
         }
@@ -148,6 +152,7 @@ mod tests {
         let table = Table {
             routes: routes.iter().map(route).collect(),
             unconfirmed: (!confirmed).then(|| Notice::new("Doubt", "")),
+            ..Table::default()
         };
         plan(hosts, &table, &["10.244.0.0/16".parse().unwrap()])
             .steps

@@ -1,9 +1,11 @@
 //! What providers may know of the cluster.
 
-use std::sync::Arc;
+use std::{collections::HashMap, sync::Arc};
 
 use k8s_openapi::api::core::v1::{Node, Service};
 use kube::ResourceExt;
+use parking_lot::Mutex;
+use tokio::time::Instant;
 
 use super::{
     Record, Scope, published,
@@ -21,6 +23,8 @@ const AUTOSCALER_TAINT: &str = "ToBeDeletedByClusterAutoscaler";
 pub struct Cluster {
     services: Store<Service>,
     nodes: Store<Node>,
+    /// When each Node came into view, by name.
+    arrivals: Arc<Mutex<HashMap<String, Instant>>>,
     pub(crate) identity: Arc<Identity>,
     pub(super) scope: Arc<Scope>,
     pub(super) tracker: Arc<Tracker>,
@@ -34,9 +38,19 @@ impl Cluster {
         scope: Scope,
         identity: Arc<Identity>,
     ) -> Self {
+        let arrivals = Arc::<Mutex<HashMap<_, _>>>::default();
+        let noted = arrivals.clone();
+        nodes.on_change(move |old, new| match (old, new) {
+            (Some(old), None) => drop(noted.lock().remove(&old.name_any())),
+            (old, Some(new)) if old.is_none_or(|old| old.metadata.uid != new.metadata.uid) => {
+                noted.lock().insert(new.name_any(), Instant::now());
+            }
+            _ => {}
+        });
         Self {
             services,
             nodes,
+            arrivals,
             identity,
             scope: Arc::new(scope),
             tracker: Arc::default(),
@@ -52,6 +66,11 @@ impl Cluster {
     /// Every Node.
     pub fn nodes(&self) -> &Store<Node> {
         &self.nodes
+    }
+
+    /// When the Node came into view. A server exists before its Node does, so a list that began later has it.
+    pub fn arrival(&self, node: &Node) -> Instant {
+        self.arrivals.lock().get(&node.name_any()).copied().unwrap_or_else(Instant::now)
     }
 
     /// What tells this cluster's cloud objects from another's: the UID of Service `default/kubernetes`.

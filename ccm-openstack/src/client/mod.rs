@@ -5,19 +5,24 @@ mod keystone;
 mod neutron;
 mod nova;
 mod octavia;
+mod port;
+mod router;
 
 use std::{collections::HashMap, fmt, str::FromStr, sync::LazyLock};
 
 use ccm_core::{Fence, register_metric, text};
 pub(crate) use error::Error;
 use keystone::Sessions;
-pub(crate) use neutron::{FloatingIp, Network, NewFloatingIp, Port};
+pub(crate) use neutron::{FloatingIp, Network, NewFloatingIp};
+pub(crate) use nova::Server;
 pub(crate) use octavia::{
     Listener, LoadBalancer, Member, Method, Monitor, MonitorKind, NewLoadBalancer, Pool, Probe, Status,
     Timing,
 };
+pub(crate) use port::{AddressPair, Port};
 use prometheus::{HistogramOpts, HistogramVec, IntCounterVec, Opts};
 use reqwest::{Certificate, Method as Verb, RequestBuilder, Url, header::HeaderMap, redirect};
+pub(crate) use router::{ExtraRoute, Router};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::Value;
 
@@ -38,7 +43,7 @@ fn counters(name: &str, help: &str) -> IntCounterVec {
 }
 
 /// The ID of an OpenStack object. What a user typed is safe in a path once it has been parsed.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub(crate) struct Id(String);
 
 impl FromStr for Id {
@@ -76,11 +81,13 @@ struct Call {
     path: String,
     query: Vec<(&'static str, String)>,
     body: Option<Value>,
+    /// The Neutron object's revision that the body rests on.
+    revision: Option<u64>,
 }
 
 impl Call {
     fn new(service: Service, label: &'static str, verb: Verb, path: String) -> Self {
-        Self { service, label, verb, path, query: Vec::new(), body: None }
+        Self { service, label, verb, path, query: Vec::new(), body: None, revision: None }
     }
 
     fn query(mut self, key: &'static str, value: impl ToString) -> Self {
@@ -90,6 +97,10 @@ impl Call {
 
     fn body(self, body: Value) -> Self {
         Self { body: Some(body), ..self }
+    }
+
+    fn if_match(self, revision: Option<u64>) -> Self {
+        Self { revision, ..self }
     }
 }
 
@@ -151,6 +162,9 @@ impl Client {
         request = request.query(&call.query).header("X-Auth-Token", session.token.clone());
         if let Some(body) = &call.body {
             request = request.json(body);
+        }
+        if let Some(revision) = call.revision {
+            request = request.header("If-Match", format!("revision_number={revision}"));
         }
         let _permit =
             (call.verb != Verb::GET).then(|| self.fence.permit()).transpose().map_err(Error::from)?;

@@ -30,31 +30,18 @@ pub(crate) struct NewFloatingIp {
 }
 
 #[derive(Debug, Deserialize)]
-pub(crate) struct Port {
-    pub(crate) device_id: String,
-    pub(crate) network_id: Id,
-    pub(crate) fixed_ips: Vec<FixedIp>,
-}
-
-#[derive(Debug, Deserialize)]
-pub(crate) struct FixedIp {
-    pub(crate) subnet_id: Id,
-    pub(crate) ip_address: IpAddr,
-}
-
-#[derive(Debug, Deserialize)]
 pub(crate) struct Network {
     pub(crate) id: Id,
     pub(crate) name: String,
 }
 
-fn call(label: &'static str, verb: Verb, path: impl fmt::Display) -> Call {
+pub(super) fn call(label: &'static str, verb: Verb, path: impl fmt::Display) -> Call {
     Call::new(Service::Neutron, label, verb, format!("v2.0/{path}"))
 }
 
 impl Client {
     /// A list of our project's objects alone, whatever else the credential may see.
-    async fn ours(&self, label: &'static str, collection: &str) -> Result<Call, Error> {
+    pub(super) async fn ours(&self, label: &'static str, collection: &str) -> Result<Call, Error> {
         Ok(call(label, Verb::GET, collection).query("project_id", self.project().await?))
     }
 
@@ -82,13 +69,9 @@ impl Client {
         self.send(&call("floating_ip_delete", Verb::DELETE, format!("floatingips/{id}"))).await.map(drop)
     }
 
-    pub(crate) async fn ports_at(&self, address: IpAddr) -> Result<Vec<Port>, Error> {
-        let filter = format!("ip_address={address}");
-        self.list(self.ours("port_list", "ports").await?.query("fixed_ips", filter), "ports").await
-    }
-
-    pub(crate) async fn ports_of(&self, server: &Id) -> Result<Vec<Port>, Error> {
-        self.list(call("port_list", Verb::GET, "ports").query("device_id", server), "ports").await
+    /// Every network that the project may use.
+    pub(crate) async fn networks(&self) -> Result<Vec<Network>, Error> {
+        self.list(call("network_list", Verb::GET, "networks"), "networks").await
     }
 
     pub(crate) async fn external_networks(&self) -> Result<Vec<Network>, Error> {

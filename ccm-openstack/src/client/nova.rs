@@ -1,18 +1,93 @@
-//! Nova's servers.
+//! Nova's servers and flavors, at the base microversion, which every cloud has.
 
+use std::{collections::BTreeMap, net::IpAddr};
+
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::Deserialize;
 
 use super::{Call, Client, Error, Id, Service, Verb};
+
+const IN_PATH: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
 
 #[derive(Debug, Deserialize)]
 pub(crate) struct Server {
     pub(crate) id: Id,
     pub(crate) name: String,
+    status: String,
+    #[serde(default)]
+    pub(crate) flavor: FlavorLink,
+    #[serde(rename = "OS-EXT-AZ:availability_zone")]
+    pub(crate) zone: Option<String>,
+    /// By the network's name.
+    #[serde(default)]
+    pub(crate) addresses: BTreeMap<String, Vec<ServerAddress>>,
+    /// Empty unless the user has set it.
+    #[serde(rename = "accessIPv4")]
+    access_ipv4: Option<String>,
+    #[serde(rename = "accessIPv6")]
+    access_ipv6: Option<String>,
+    #[serde(default)]
+    metadata: Metadata,
+}
+
+#[derive(Debug, Default, Deserialize)]
+pub(crate) struct FlavorLink {
+    /// Any text: an admin may choose it.
+    pub(crate) id: Option<String>,
+}
+
+#[derive(Debug, Deserialize)]
+pub(crate) struct ServerAddress {
+    pub(crate) addr: IpAddr,
+    #[serde(rename = "OS-EXT-IPS:type")]
+    kind: Option<String>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+struct Metadata {
+    hostname: Option<String>,
+}
+
+impl Server {
+    /// The one state in which its volumes may be detached at once.
+    pub(crate) fn is_shut_off(&self) -> bool {
+        self.status == "SHUTOFF"
+    }
+
+    pub(crate) fn access_addresses(&self) -> impl Iterator<Item = IpAddr> {
+        [&self.access_ipv4, &self.access_ipv6].into_iter().flatten().filter_map(|text| text.parse().ok())
+    }
+
+    pub(crate) fn hostname(&self) -> Option<&str> {
+        self.metadata.hostname.as_deref().filter(|name| !name.is_empty())
+    }
+}
+
+impl ServerAddress {
+    pub(crate) fn is_floating(&self) -> bool {
+        self.kind.as_deref() == Some("floating")
+    }
 }
 
 impl Client {
     /// Every server of the project. Nova's own name filter is a regular expression, so callers compare names.
     pub(crate) async fn servers(&self) -> Result<Vec<Server>, Error> {
-        self.list(Call::new(Service::Nova, "server_list", Verb::GET, "servers".into()), "servers").await
+        self.list(Call::new(Service::Nova, "server_list", Verb::GET, "servers/detail".into()), "servers")
+            .await
+    }
+
+    pub(crate) async fn server(&self, id: &Id) -> Result<Option<Server>, Error> {
+        self.find(Call::new(Service::Nova, "server_get", Verb::GET, format!("servers/{id}")), "server").await
+    }
+
+    /// `None` if the flavor has been deleted since the server was made.
+    pub(crate) async fn flavor_name(&self, id: &str) -> Result<Option<String>, Error> {
+        #[derive(Deserialize)]
+        struct Flavor {
+            name: String,
+        }
+        let id = utf8_percent_encode(id, IN_PATH);
+        let get = Call::new(Service::Nova, "flavor_get", Verb::GET, format!("flavors/{id}"));
+        Ok(self.find::<Flavor>(get, "flavor").await?.map(|flavor| flavor.name))
     }
 }

@@ -14,6 +14,7 @@ pub(super) const LOAD_BALANCER: &str = "loadbalancer";
 pub(super) const NODE_BALANCER: &str = "nodeloadbalancer";
 pub(super) const NETWORKING: &str = "networking";
 pub(super) const METADATA: &str = "metadata";
+pub(super) const ROUTE: &str = "route";
 const CLASS: &str = "loadbalancerclass";
 
 #[derive(Clone, Copy)]
@@ -69,7 +70,7 @@ const KEYS: &[(&[&str], Kind, &str)] = &[
     (&[NETWORKING], Kind::Text, "address-sort-order"),
     (&[METADATA], Kind::Text, "search-order"),
     (&[METADATA], Kind::Duration, "request-timeout"),
-    (&["route"], Kind::Text, "router-id"),
+    (&[ROUTE], Kind::Text, "router-id"),
 ];
 
 fn keys_of(section: &str) -> impl Iterator<Item = (&'static str, Kind)> {
@@ -138,6 +139,13 @@ impl Section {
     pub(super) fn refuse(&self, key: &str, why: impl std::fmt::Display, remarks: &mut Remarks) {
         let line = self.values.get(key).map_or(self.line, |(line, _)| *line);
         remarks.error(line, format!("{key}: {why}"));
+    }
+
+    /// Notes what was read of a key, but probably not as it was meant.
+    pub(super) fn doubt(&self, key: &str, why: impl std::fmt::Display, remarks: &mut Remarks) {
+        if let Some((Some(line), _)) = self.values.get(key) {
+            remarks.warn(*line, format!("{key}: {why}"));
+        }
     }
 
     /// The key's text as `parse` reads it, unless it is empty or refused.

@@ -3,6 +3,7 @@
 mod cloud;
 mod clouds_yaml;
 mod document;
+mod networking;
 mod node_balancer;
 mod syntax;
 #[cfg(test)]
@@ -17,7 +18,10 @@ use std::{
 
 pub(crate) use cloud::{Cloud, Identity, Login, Scope, Tls, User};
 use document::Document;
+pub(crate) use networking::Networking;
 pub(crate) use node_balancer::{ApiMonitor, NodeBalancer, Tuning};
+
+use crate::client::Id;
 
 /// Everything that the files say.
 #[derive(Debug, PartialEq)]
@@ -25,8 +29,9 @@ pub(crate) struct Config {
     pub(crate) cloud: Cloud,
     /// The `[NodeLoadBalancer]` sections, by name.
     pub(crate) node_balancers: BTreeMap<String, Arc<NodeBalancer>>,
-    /// `internal-network-name`.
-    pub(crate) internal_networks: Vec<String>,
+    pub(crate) networking: Networking,
+    /// `router-id`, without which there are no routes.
+    pub(crate) router: Option<Id>,
     /// What was read, but probably not as it was meant.
     pub(crate) warnings: Vec<String>,
 }
@@ -77,10 +82,11 @@ impl Source {
         }
         let cloud = Cloud::read(&document, self, &mut remarks);
         let node_balancers = node_balancer::read_all(&document, &mut remarks);
-        let internal_networks = document.section(document::NETWORKING).list("internal-network-name").to_vec();
+        let networking = Networking::read(&document, &mut remarks);
+        let router = document.section(document::ROUTE).parsed("router-id", str::parse, &mut remarks);
         match cloud {
             Some(cloud) if remarks.errors.is_empty() => {
-                Ok(Config { cloud, node_balancers, internal_networks, warnings: remarks.warnings })
+                Ok(Config { cloud, node_balancers, networking, router, warnings: remarks.warnings })
             }
             _ => Err(remarks.errors),
         }

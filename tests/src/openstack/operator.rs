@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use super::{items, loopback_client, text};
 
-/// Logged in to the project `testbed`. A path begins with `lbaas/` for Octavia, and is Neutron's otherwise.
+/// Logged in to the project `testbed`. A path begins with `lbaas/` for Octavia and `servers` for Nova, and is Neutron's otherwise.
 pub struct Operator {
     http: reqwest::Client,
     keystone: String,
@@ -100,12 +100,16 @@ impl Operator {
 
     /// Sends one request, again for as long as the load balancer is busy. `Null` is no body.
     pub async fn call(&self, method: Method, path: &str, body: Value) -> Result<Value> {
-        let kind = if path.starts_with("lbaas/") { "load-balancer" } else { "network" };
+        let (kind, version) = match path.split(['/', '?']).next() {
+            Some("lbaas") => ("load-balancer", "/v2.0"),
+            Some("servers") => ("compute", ""),
+            _ => ("network", "/v2.0"),
+        };
         let service = items(&self.session["catalog"])
             .iter()
             .find(|it| it["type"] == kind)
             .context("no such service")?;
-        let url = format!("{}/v2.0/{path}", text(&service["endpoints"][0]["url"]));
+        let url = format!("{}{version}/{path}", text(&service["endpoints"][0]["url"]));
         loop {
             let request = self.http.request(method.clone(), &url).header("X-Auth-Token", &self.token);
             let answer = if body.is_null() { request } else { request.json(&body) }.send().await?;
@@ -161,6 +165,13 @@ impl Operator {
         Ok(found.remove(0))
     }
 
+    /// The one server of this name, in detail.
+    pub async fn server(&self, name: &str) -> Result<Value> {
+        let found =
+            self.list("servers/detail", "name", name).await?.into_iter().find(|it| it["name"] == name);
+        found.with_context(|| format!("no server is named {name}"))
+    }
+
     /// The one load balancer of this name, if it is `ACTIVE`.
     pub async fn balancer(&self, name: &str) -> Result<Balancer> {
         let root = self.named("lbaas/loadbalancers", name).await?;
@@ -211,5 +222,5 @@ impl Operator {
 }
 
 fn collection(path: &str) -> &str {
-    path.rsplit('/').next().unwrap_or(path)
+    path.trim_end_matches("/detail").rsplit('/').next().unwrap_or(path)
 }

@@ -13,7 +13,7 @@ use serde_json::Value;
 use super::{loopback_client, serve, text};
 use crate::harness::eventually_within;
 
-const PASSED_HEADERS: [&str; 4] = ["accept", "content-type", "x-auth-token", "x-subject-token"];
+const PASSED_HEADERS: [&str; 5] = ["accept", "content-type", "if-match", "x-auth-token", "x-subject-token"];
 
 /// What happens to a request instead of its being answered.
 #[derive(Clone, Copy, Debug)]

@@ -113,18 +113,29 @@ impl World {
     /// Writes the `cloud.conf` that RKE would, and our section with these lines. They may go on to other
     /// sections, where a repeated key replaces the first.
     pub fn configure(&self, lines: &str) -> Result<()> {
-        let ([_, project], password) = (self.operator.user_and_project(), self.password());
-        let login = format!("username = \"testbed\"\npassword = \"{password}\"\ntenant-id = \"{project}\"");
-        self.configure_as(&login, lines)
+        self.configure_as(&self.login(), lines)
     }
 
     /// [`Self::configure`] with other lines for logging in.
     pub fn configure_as(&self, login: &str, lines: &str) -> Result<()> {
-        let Self { name, provider, tap, .. } = self;
+        self.write_sections(login, &format!("\n[NodeLoadBalancer \"{}\"]\n{lines}", self.name))
+    }
+
+    /// [`Self::configure`] with no section of ours: the lines begin in `[LoadBalancer]`.
+    pub fn configure_occm(&self, lines: &str) -> Result<()> {
+        self.write_sections(&self.login(), lines)
+    }
+
+    fn login(&self) -> String {
+        let ([_, project], password) = (self.operator.user_and_project(), self.password());
+        format!("username = \"testbed\"\npassword = \"{password}\"\ntenant-id = \"{project}\"")
+    }
+
+    fn write_sections(&self, login: &str, lines: &str) -> Result<()> {
+        let (url, provider) = (self.tap.auth_url(), self.provider);
         self.write_config(&format!(
-            "[Global]\nauth-url = \"{}\"\ndomain-id = \"default\"\n{login}\n\n[LoadBalancer]\nuse-octavia = true\n\
-             lb-provider = \"{provider}\"\n\n[NodeLoadBalancer \"{name}\"]\n{lines}\n",
-            tap.auth_url()
+            "[Global]\nauth-url = \"{url}\"\ndomain-id = \"default\"\n{login}\n\n[LoadBalancer]\nuse-octavia = true\n\
+             lb-provider = \"{provider}\"\n{lines}\n"
         ))
     }
 
@@ -140,14 +151,16 @@ impl World {
         self.program.clone().account(&self.account)
     }
 
-    /// The daemon as most tests want it: no election, and a short resync.
+    /// The daemon in the Go controller's place, as most tests want it: no election, and short periods.
+    pub fn occm(&self) -> Launch {
+        let period = (self.site.pause * 4).as_millis();
+        let periods = ["resync-period", "node-monitor-period"].map(|flag| format!("--{flag}={period}ms"));
+        self.ccm_with_defaults().arg("--leader-elect=false").args(periods)
+    }
+
+    /// [`Self::occm`], for the node load balancers alone.
     pub fn ccm(&self) -> Launch {
-        let resync = format!("--resync-period={}ms", (self.site.pause * 4).as_millis());
-        self.ccm_with_defaults().args([
-            &format!("--controllers={CONTROLLER}"),
-            "--leader-elect=false",
-            &resync,
-        ])
+        self.occm().arg(format!("--controllers={CONTROLLER}"))
     }
 
     /// Runs `bootstrap`, which is given no way to the cluster.
@@ -167,7 +180,7 @@ impl World {
     }
 
     /// Waits for `check` to succeed, at a pace and with a deadline that suit the cloud.
-    async fn until<T>(&self, what: &str, mut check: impl AsyncFnMut() -> Result<T>) -> Result<T> {
+    pub async fn until<T>(&self, what: &str, mut check: impl AsyncFnMut() -> Result<T>) -> Result<T> {
         let mut took = Duration::ZERO;
         eventually_within(self.site.patience, what, async || {
             // On a busy machine, looking too often would starve the cloud that is being waited for.
@@ -207,7 +220,12 @@ impl World {
 
     /// Waits until two more passes have ended with this result, so that one ran wholly after this call.
     pub async fn wait_passes(&self, daemon: &Daemon, result: &str) -> Result<()> {
-        let labels = [("controller", CONTROLLER), ("result", result)];
+        self.wait_passes_of(daemon, CONTROLLER, result).await
+    }
+
+    /// [`Self::wait_passes`] for another controller that has one object.
+    pub async fn wait_passes_of(&self, daemon: &Daemon, controller: &str, result: &str) -> Result<()> {
+        let labels = [("controller", controller), ("result", result)];
         let passes = async || anyhow::Ok(daemon.metrics().await?.count("ccm_passes_total", &labels));
         let wanted = self.until("the metrics", passes).await? + 2;
         self.until(&format!("{wanted} passes to end with {result}"), async || {
@@ -232,6 +250,17 @@ impl World {
             Ok(warnings.remove(found).message.unwrap_or_default())
         })
         .await
+    }
+
+    /// Waits for a Warning about a Node, and returns its message.
+    pub async fn wait_node_warning(&self, node: &str, reason: &str) -> Result<String> {
+        Ok(self.cluster.wait_node_event(node, reason).await?.message.unwrap_or_default())
+    }
+
+    /// The one port of a server.
+    pub async fn port_of(&self, server: &str) -> Result<Value> {
+        let server = self.operator.server(server).await?;
+        self.operator.list("ports", "device_id", text(&server["id"])).await?.pop().context("it has no port")
     }
 
     /// The Warnings about the load balancer so far.

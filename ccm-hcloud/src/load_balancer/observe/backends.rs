@@ -150,7 +150,7 @@ impl Balancers {
         };
         let mut fleet = robot.fleet().await;
         if fleet.as_ref().is_ok_and(|fleet| fleet.numbered(number).is_none()) {
-            fleet = robot.fleet_since(Some(self.cloud.arrival(node))).await;
+            fleet = robot.fleet_since(Some(self.cloud.cluster.arrival(node))).await;
         }
         let fleet = fleet.map_err(|problem| {
             (backends.ips_are_known, backends.incomplete) = (false, true);

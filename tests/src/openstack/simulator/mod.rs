@@ -5,7 +5,9 @@
 
 mod keystone;
 mod neutron;
+mod nova;
 mod octavia;
+mod router;
 mod store;
 
 use std::collections::HashMap;
@@ -42,7 +44,7 @@ pub struct Knobs {
 }
 
 /// A cloud with the projects `testbed` and `empty`. The first has the network `nodes` (10.0.0.0/24) with the
-/// servers `node-1` to `node-3` at 10.0.0.11 to 10.0.0.13. The external network is `public`.
+/// servers `node-1` to `node-3` at 10.0.0.11 to 10.0.0.13. `router` joins it to the external network `public`.
 #[derive(Clone)]
 pub struct Simulator {
     state: Arc<Mutex<State>>,
@@ -158,9 +160,9 @@ impl State {
                 let project = self.project_of(request)?;
                 self.neutron(request, path, project)
             }
-            ["compute", "v2.1", "servers"] => {
-                let servers = self.visible("servers", self.project_of(request)?);
-                Ok(self.page(request, "servers", servers))
+            ["compute", "v2.1", path @ ..] => {
+                let project = self.project_of(request)?;
+                self.nova(request, path, project)
             }
             _ => Err(Reply::unknown_path()),
         }

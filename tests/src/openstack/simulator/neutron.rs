@@ -1,4 +1,4 @@
-//! Networks, subnets and ports, which are only read, and floating IPs.
+//! Networks and subnets, which are only read, and floating IPs.
 
 use serde_json::{Value, json};
 
@@ -8,7 +8,7 @@ use crate::openstack::text;
 
 const FLOATING_IPS: &str = "floatingips";
 
-fn refusal(status: u16, kind: &str, message: &str) -> Reply {
+pub(super) fn refusal(status: u16, kind: &str, message: &str) -> Reply {
     Reply::new(status, json!({"NeutronError": {"type": kind, "message": message, "detail": ""}}))
 }
 
@@ -20,8 +20,11 @@ impl State {
             self.get(FLOATING_IPS, project, id).ok_or_else(missing)
         };
         match (request.method, path) {
-            ("GET", [collection @ ("networks" | "subnets" | "ports" | FLOATING_IPS)]) => {
+            ("GET", [collection @ ("networks" | "subnets" | "ports" | "routers" | FLOATING_IPS)]) => {
                 Ok(self.page(request, collection, self.visible(collection, project)))
+            }
+            ("GET" | "PUT", [collection @ ("ports" | "routers"), id]) => {
+                self.revised(request, collection, id, project)
             }
             ("POST", [FLOATING_IPS]) => self.allocate(wanted, project),
             ("PUT", [FLOATING_IPS, id]) => {

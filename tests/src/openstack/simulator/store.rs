@@ -41,19 +41,20 @@ impl State {
         let network = state.add("networks", PROJECT, json!({"name": "nodes", "router:external": false}));
         let subnet = state.add("subnets", PROJECT, json!({"name": "nodes", "network_id": network["id"]}));
         for number in 1..=3 {
-            let server = state.add("servers", PROJECT, json!({"name": format!("node-{number}")}));
-            state.add_port(&subnet, &server["id"], &format!("10.0.0.1{number}"));
+            state.add_server(&format!("node-{number}"), &format!("10.0.0.1{number}"));
         }
+        state.add_router(&subnet);
         state
     }
 
     pub(super) fn add_port(&mut self, subnet: &Value, device: &Value, address: &str) -> Value {
         let fixed_ips = json!([{"subnet_id": subnet["id"], "ip_address": address}]);
-        self.add(
-            "ports",
-            PROJECT,
-            json!({"network_id": subnet["network_id"], "device_id": device, "fixed_ips": fixed_ips}),
-        )
+        let port = json!({
+            "network_id": subnet["network_id"], "device_id": device, "fixed_ips": fixed_ips, "status": "DOWN",
+            "port_security_enabled": true, "security_groups": [], "allowed_address_pairs": [], "tags": [],
+            "revision_number": 1,
+        });
+        self.add("ports", PROJECT, port)
     }
 
     /// An address that has not been given out before, so that a test notices a replacement.

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
-use ccm_tests::harness::{Sandbox, Suite};
+use ccm_tests::harness::{Sandbox, Suite, node};
 use ccm_tests::openstack::{CONTROLLER, World, edge, master};
 use ccm_tests::suite;
 use rcgen::{CertifiedKey, KeyPair, generate_simple_self_signed};
@@ -14,7 +14,8 @@ use super::says;
 
 pub(super) fn suite() -> Suite {
     suite![
-        it_refuses_the_go_controllers_job_and_keeps_off_its_lease,
+        beside_the_go_controller_it_keeps_off_its_lease,
+        in_the_go_controllers_place_it_takes_its_lease_and_arguments,
         a_bad_file_stops_the_start,
         a_wrong_password_is_sent_once_and_a_mended_file_is_taken_up,
         a_changed_file_is_taken_up_unless_it_is_broken_or_for_another_project,
@@ -24,18 +25,11 @@ pub(super) fn suite() -> Suite {
     ]
 }
 
-async fn it_refuses_the_go_controllers_job_and_keeps_off_its_lease(sandbox: Sandbox) -> Result<()> {
+async fn beside_the_go_controller_it_keeps_off_its_lease(sandbox: Sandbox) -> Result<()> {
     let (world, _cloud) = World::simulated(&sandbox).await?;
     let only_ours = format!("--controllers={CONTROLLER}");
-    for (args, words) in [
-        (vec!["--cloud-provider=openstack"], "asks for service, cloud-node, cloud-node-lifecycle, route"),
-        (vec!["uninstall", "--yes"], "serves no Services"),
-        (vec!["--controllers=node-load-balancer,route"], "asks for route,"),
-        (vec![&only_ours, "--load-balancer-class=example.com/a"], "serves no Services"),
-        (vec![&only_ours, "--leader-elect-resource-name=cloud-controller-manager"], "Leave the flag out"),
-    ] {
-        says(&world.ccm_with_defaults().run(&args).await?.with_code(1)?.stderr, &[words])?;
-    }
+    let on_its_lease = [&only_ours, "--leader-elect-resource-name=cloud-controller-manager"];
+    says(&world.ccm_with_defaults().run(&on_its_lease).await?.with_code(1)?.stderr, &["Leave the flag out"])?;
     ensure!(world.tap.requests().is_empty() && world.account.requests()?.is_empty());
 
     world.cluster.add_node(master("master-1", 11)).await?;
@@ -48,6 +42,17 @@ async fn it_refuses_the_go_controllers_job_and_keeps_off_its_lease(sandbox: Sand
     assert_eq!(world.cluster.leases().get_opt("cloud-controller-manager").await?, None);
     ensure!(world.account.writes()?.iter().all(|write| write.resource == "events"));
     Ok(())
+}
+
+async fn in_the_go_controllers_place_it_takes_its_lease_and_arguments(sandbox: Sandbox) -> Result<()> {
+    let (world, _cloud) = World::simulated(&sandbox).await?;
+    world.configure_occm("")?;
+    world.cluster.add_node(node("node-1").uninitialized()).await?;
+    let arguments = "--v=1 --cluster-name=kubernetes --cloud-provider=openstack --use-service-account-credentials=false \
+                     --bind-address=127.0.0.1 --controllers=cloud-node,cloud-node-lifecycle,route,service";
+    let _daemon = world.ccm_with_defaults().args(arguments.split(' ')).start()?;
+    world.cluster.wait_leader("cloud-controller-manager", 0).await?;
+    world.cluster.wait_initialized("node-1").await.map(drop)
 }
 
 async fn a_bad_file_stops_the_start(sandbox: Sandbox) -> Result<()> {

@@ -2,13 +2,39 @@
 
 mod configuration;
 mod faults;
+mod nodes;
+mod routes;
 mod scenarios;
 
 use anyhow::{Result, ensure};
-use ccm_tests::harness::Suite;
+use ccm_tests::harness::{Sandbox, Suite};
+use ccm_tests::openstack::{Simulator, Site, World};
+
+/// Each becomes `openstack::simulated::PROVIDER::NAME` and `openstack::real::PROVIDER::NAME`.
+macro_rules! on_both_clouds {
+    ($($scenario:ident: $providers:expr,)*) => {{
+        let mut suite = ccm_tests::harness::Suite::new();
+        for cloud in ["simulated", "real"] {
+            $(for provider in $providers {
+                let name = format!("blackbox::openstack::{cloud}::{provider}::{}", stringify!($scenario));
+                suite.push(ccm_tests::harness::trial(&name, async move |sandbox| $scenario($crate::openstack::world(&sandbox, cloud, provider).await?).await));
+            })*
+        }
+        suite
+    }};
+}
+use on_both_clouds;
 
 pub(crate) fn suite() -> Suite {
-    [scenarios::suite(), configuration::suite(), faults::suite()].into_iter().flatten().collect()
+    [scenarios::suite(), configuration::suite(), faults::suite(), nodes::suite(), routes::suite()]
+        .into_iter()
+        .flatten()
+        .collect()
+}
+
+async fn world(sandbox: &Sandbox, cloud: &str, provider: &'static str) -> Result<World> {
+    let site = if cloud == "real" { Site::real()? } else { Site::simulated(&Simulator::start().await?) };
+    World::new(sandbox, site, provider).await
 }
 
 /// Fails unless `text` holds every one of `parts`.

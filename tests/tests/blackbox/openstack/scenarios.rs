@@ -1,29 +1,15 @@
 //! One set of scenarios for both clouds, so that the simulator cannot drift from the real services.
 
 use anyhow::{Result, ensure};
-use ccm_tests::harness::{Sandbox, Suite, node, trial};
-use ccm_tests::openstack::{Fault, Simulator, Site, World, edge, items, master, text};
+use ccm_tests::harness::{Suite, node};
+use ccm_tests::openstack::{Fault, World, edge, items, master, text};
 use serde_json::{Value, json};
 
 use super::says;
 
-/// Each becomes `openstack::simulated::PROVIDER::NAME` and `openstack::real::PROVIDER::NAME`.
-macro_rules! scenarios {
-    ($($scenario:ident: $providers:expr,)*) => {{
-        let mut suite = Suite::new();
-        for cloud in ["simulated", "real"] {
-            $(for provider in $providers {
-                let name = format!("blackbox::openstack::{cloud}::{provider}::{}", stringify!($scenario));
-                suite.push(trial(&name, async move |sandbox| $scenario(world(&sandbox, cloud, provider).await?).await));
-            })*
-        }
-        suite
-    }};
-}
-
 pub(super) fn suite() -> Suite {
     const BOTH: [&str; 2] = ["amphora", "ovn"];
-    scenarios! {
+    super::on_both_clouds! {
         it_is_created_from_nothing_and_a_restart_writes_nothing: BOTH,
         pools_follow_edge_nodes_and_masters_at_one_write_each: BOTH,
         what_is_changed_by_hand_comes_back: BOTH,
@@ -35,11 +21,6 @@ pub(super) fn suite() -> Suite {
         a_revoked_token_is_replaced_in_mid_run: ["ovn"],
         every_kind_of_credential_logs_in: ["ovn"],
     }
-}
-
-async fn world(sandbox: &Sandbox, cloud: &str, provider: &'static str) -> Result<World> {
-    let site = if cloud == "real" { Site::real()? } else { Site::simulated(&Simulator::start().await?) };
-    World::new(sandbox, site, provider).await
 }
 
 /// Fails unless the daemon's writes since the last call were exactly this many batches of members.

@@ -1,0 +1,74 @@
+//! From what Nova and Neutron say of a server to its Node's addresses.
+
+use std::{collections::BTreeMap, net::IpAddr};
+
+use k8s_openapi::api::core::v1::NodeAddress;
+
+use crate::{
+    client::{Port, Server},
+    config::Networking,
+};
+
+const INTERNAL: &str = "InternalIP";
+const EXTERNAL: &str = "ExternalIP";
+
+/// `trunked` are the addresses of sub-ports, each with its network's name. `current` are the Node's.
+pub(super) fn of(
+    server: &Server,
+    ports: &[Port],
+    trunked: &[(String, IpAddr)],
+    current: &[NodeAddress],
+    rules: &Networking,
+) -> Vec<NodeAddress> {
+    // By network, each address with whether it floats.
+    let mut networks = BTreeMap::<&String, Vec<(IpAddr, bool)>>::new();
+    for (name, addresses) in &server.addresses {
+        networks.insert(name, addresses.iter().map(|it| (it.addr, it.is_floating())).collect());
+    }
+    trunked.iter().for_each(|(name, ip)| networks.entry(name).or_default().push((*ip, false)));
+
+    let kind_on = |network: &String| {
+        let internal = rules.internal_networks.is_empty() || rules.internal_networks.contains(network);
+        if rules.public_networks.contains(network) { Some(EXTERNAL) } else { internal.then_some(INTERNAL) }
+    };
+    // The network of a fixed address overrules where else it appears.
+    let is_overruled = |ip: &IpAddr| {
+        let mut homes = networks.iter().filter(|(_, addresses)| addresses.contains(&(*ip, false)));
+        homes.any(|(name, _)| kind_on(name) != Some(INTERNAL))
+    };
+
+    // Neutron promises no order of ports, and the first address is the one that everything uses.
+    let rank = |port: &Port| {
+        let place =
+            current.iter().position(|known| port.addresses().any(|ip| known.address.parse() == Ok(ip)));
+        (place.unwrap_or(usize::MAX), port.id.clone())
+    };
+    let mut active: Vec<_> = ports.iter().filter(|port| port.is_active()).collect();
+    active.sort_by_cached_key(|port| rank(port));
+
+    let on_ports = active.into_iter().flat_map(Port::addresses).map(|ip| (INTERNAL, ip));
+    let leading = on_ports.chain(server.access_addresses().map(|ip| (EXTERNAL, ip)));
+    let by_network = networks.iter().flat_map(|(name, addresses)| {
+        let kind = |floats| if floats { Some(EXTERNAL) } else { kind_on(name) };
+        addresses.iter().filter_map(move |(ip, floats)| Some((kind(*floats)?, *ip)))
+    });
+
+    let entry = |kind: &str, address| NodeAddress { type_: kind.into(), address };
+    let shown =
+        |(kind, ip): (_, IpAddr)| (ip.is_ipv4() || !rules.without_ipv6).then(|| entry(kind, ip.to_string()));
+    let all = (leading.filter(|(_, ip)| !is_overruled(ip)).filter_map(shown))
+        .chain(server.hostname().map(|name| entry("Hostname", name.into())))
+        .chain(by_network.filter_map(shown));
+    let mut addresses = Vec::new();
+    for address in all {
+        if !addresses.contains(&address) {
+            addresses.push(address);
+        }
+    }
+    addresses.sort_by_key(|entry| {
+        let ip = entry.address.parse::<IpAddr>().ok();
+        let range = ip.and_then(|ip| rules.sort_order.iter().position(|range| range.contains(&ip)));
+        range.map_or((usize::MAX, None), |range| (range, ip))
+    });
+    addresses
+}

@@ -1,0 +1,212 @@
+//! Which server a Node is, and what that makes its labels.
+
+mod addresses;
+mod provider_id;
+#[cfg(test)]
+mod tests;
+
+use std::{net::IpAddr, sync::Arc, time::Duration};
+
+use ccm_core::{
+    Notice, Problem, Read,
+    node::{self, Instance, Instances, Lookup},
+    service::Cluster,
+    text,
+};
+use k8s_openapi::api::core::v1::Node;
+pub(crate) use provider_id::{ProviderId, system_uuid};
+use tokio::time::Instant;
+
+use crate::{
+    client::{Id, Port, Server},
+    inventory::{Fleet, Standing, unconfirmed},
+    reload::{Current, Setup},
+};
+
+/// How old the lists may be. A Node that is not Ready is looked up every few seconds, and they are costly.
+const MAX_AGE: Duration = Duration::from_secs(15);
+const REGION: &str = "topology.kubernetes.io/region";
+const INSTANCE_TYPES: [&str; 2] = ["node.kubernetes.io/instance-type", "beta.kubernetes.io/instance-type"];
+
+pub(crate) struct Servers {
+    current: Arc<Current>,
+    cluster: Cluster,
+    max_age: Duration,
+    /// `OS_CCM_REGIONAL`: whether new provider IDs name the region.
+    regional: bool,
+}
+
+/// The Node's provider ID if it has one, or why the Node is not ours.
+pub(crate) fn identify(node: &Node, setup: &Setup) -> Result<Option<ProviderId>, Notice> {
+    let id = ProviderId::of(node)?;
+    match id.as_ref().and_then(|id| id.region.as_ref()) {
+        Some(region) if Some(region) != setup.config.cloud.region.as_ref() => {
+            let message = format!(
+                "its provider ID names region {region:?} and cloud.conf does not, so the Node is left alone"
+            );
+            Err(Notice::new("OtherRegion", message))
+        }
+        _ => Ok(id),
+    }
+}
+
+impl Instances for Servers {
+    fn foreign(&self, node: &Node) -> Option<Notice> {
+        identify(node, &self.current.get()).err()
+    }
+
+    async fn lookup(&self, node: &Node, read: Read) -> Result<Lookup, Problem> {
+        let setup = self.current.get();
+        let since = match read {
+            Read::Fresh => Instant::now(),
+            // A list from before the Node joined may lack its server, or the server's addresses.
+            Read::Cached => self.cluster.arrival(node).max(Instant::now() - self.max_age),
+        };
+        let search = Search { servers: self, setup: &setup, node, since: Some(since) };
+        match identify(node, &setup).map_err(Problem::Fix)? {
+            Some(id) => search.by_id(&id.server, read).await,
+            None => search.without_id().await,
+        }
+    }
+}
+
+impl Servers {
+    pub(crate) fn new(
+        current: Arc<Current>,
+        cluster: Cluster,
+        resync: Option<Duration>,
+        regional: bool,
+    ) -> Self {
+        Self { current, cluster, max_age: resync.map_or(MAX_AGE, |period| period.min(MAX_AGE)), regional }
+    }
+}
+
+/// One lookup, with one configuration.
+struct Search<'a> {
+    servers: &'a Servers,
+    setup: &'a Setup,
+    node: &'a Node,
+    /// No read from before this counts.
+    since: Option<Instant>,
+}
+
+impl Search<'_> {
+    async fn by_id(&self, id: &Id, read: Read) -> Result<Lookup, Problem> {
+        let inventory = &self.setup.inventory;
+        let listed = match read {
+            Read::Cached => Some(inventory.fleet(self.since).await?).filter(|it| it.servers.contains_key(id)),
+            Read::Fresh => None,
+        };
+        let fleet = if listed.is_some() { listed } else { inventory.read_server(id).await? };
+        if let Some((fleet, server)) = fleet.as_ref().and_then(|fleet| Some((fleet, fleet.servers.get(id)?)))
+        {
+            inventory.confirm();
+            return self.found(server, fleet).await;
+        }
+        let kept = format!("server {id} was not found, but the Node is kept");
+        if self.standing().await? != Standing::Confirmed {
+            return Err(Problem::Retry(unconfirmed(&kept)));
+        }
+        // A cluster may span regions, and Nova knows only its own.
+        if let (Some(theirs), Some(ours)) = (self.label(REGION), &self.setup.config.cloud.region)
+            && theirs != label_value(ours)
+        {
+            let message =
+                format!("{kept}: its region is {theirs:?}, not {ours:?}. If it is gone, delete it by hand");
+            return Err(Problem::fix("OtherRegion", message));
+        }
+        Ok(Lookup::Gone { why: format!("server {id} does not exist in the project"), warning: None })
+    }
+
+    async fn without_id(&self) -> Result<Lookup, Problem> {
+        let fleet = self.setup.inventory.fleet(self.since).await?;
+        let (name, uuid) = (self.node.metadata.name.as_deref().unwrap_or_default(), system_uuid(self.node));
+        // Unlike a name, it cannot be another cluster's server.
+        if let Some(server) = uuid.as_ref().and_then(|uuid| fleet.servers.get(uuid)) {
+            self.setup.inventory.confirm();
+            return self.found(server, &fleet).await;
+        }
+        let standing = self.standing().await?;
+        match fleet.servers.values().filter(|server| server.name == name).collect::<Vec<_>>()[..] {
+            [] => {
+                let nor = uuid.map(|uuid| format!(" or has the Node's systemUUID {uuid} as its ID"));
+                let tried = format!("no server is named {name:?}{}", nor.unwrap_or_default());
+                Ok(Lookup::Unmatched { tried, certain: standing == Standing::Confirmed })
+            }
+            // Its provider ID would be for ever, and would then vouch for the wrong project.
+            [server] if standing == Standing::Doubtful => Err(Problem::Retry(unconfirmed(&format!(
+                "the Node is not matched to server {} by name",
+                server.id
+            )))),
+            [server] => self.found(server, &fleet).await,
+            _ => {
+                let message = format!(
+                    "several servers are named {name:?}: rename the others, or give the kubelet --provider-id"
+                );
+                Err(Problem::retry("InstanceLookupFailed", message))
+            }
+        }
+    }
+
+    async fn found(&self, server: &Server, fleet: &Fleet) -> Result<Lookup, Problem> {
+        let (config, ports) = (&self.setup.config, fleet.ports_of(&server.id));
+        let trunked = self.trunked(ports, fleet).await?;
+        let region = config.cloud.region.as_deref();
+        let id = ProviderId {
+            region: region.filter(|_| self.servers.regional).map(String::from),
+            server: server.id.clone(),
+        };
+        Ok(Lookup::Found(Instance {
+            provider_id: id.to_string(),
+            addresses: addresses::of(server, ports, &trunked, node::addresses(self.node), &config.networking),
+            instance_type: self.instance_type(server).await?,
+            region: region.map(label_value),
+            zone: server.zone.as_deref().map(label_value),
+            shut_down: server.is_shut_off(),
+            ..Instance::default()
+        }))
+    }
+
+    /// The addresses of the server's sub-ports, which Nova does not show, each with its network's name.
+    async fn trunked(&self, ports: &[Port], fleet: &Fleet) -> Result<Vec<(String, IpAddr)>, Problem> {
+        let mut addresses = Vec::new();
+        for id in ports.iter().flat_map(Port::sub_ports) {
+            let listed = fleet.port(id).cloned();
+            let port = if listed.is_some() { listed } else { self.setup.client.port(id).await? };
+            let names = self.setup.inventory.network_names(self.since).await?;
+            if let Some((port, name)) =
+                port.as_ref().and_then(|port| Some((port, names.get(&port.network_id)?)))
+            {
+                addresses.extend(port.addresses().map(|ip| (name.clone(), ip)));
+            }
+        }
+        Ok(addresses)
+    }
+
+    async fn instance_type(&self, server: &Server) -> Result<Option<String>, Problem> {
+        let Some(id) = &server.flavor.id else { return Ok(None) };
+        // The in-tree provider wrote the ID, and pods may select on it.
+        if INSTANCE_TYPES.iter().any(|key| self.label(key) == Some(id)) {
+            return Ok(None);
+        }
+        let name = self.setup.inventory.flavor_name(id).await?;
+        Ok(name.and_then(|name| [name, id.clone()].into_iter().find(|it| text::is_label_value(it))))
+    }
+
+    async fn standing(&self) -> Result<Standing, Problem> {
+        Ok(self.setup.inventory.standing(&self.servers.cluster).await?)
+    }
+
+    fn label(&self, key: &str) -> Option<&str> {
+        self.node.metadata.labels.as_ref()?.get(key).map(String::as_str)
+    }
+}
+
+/// A zone's name as a label's value. The Cinder CSI driver must come to the same one.
+fn label_value(name: &str) -> String {
+    const PUNCTUATION: [char; 3] = ['-', '_', '.'];
+    let pieces = name.split(|c: char| !c.is_ascii_alphanumeric() && !PUNCTUATION.contains(&c));
+    let joined = pieces.filter(|piece| !piece.is_empty()).collect::<Vec<_>>().join("-");
+    let cut: String = joined.trim_start_matches(PUNCTUATION).chars().take(63).collect();
+    cut.trim_end_matches(PUNCTUATION).into()
+}

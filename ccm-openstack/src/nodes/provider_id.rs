@@ -1,0 +1,49 @@
+//! `openstack:///<server>` and `openstack://<region>/<server>`.
+
+use std::{fmt, str::FromStr};
+
+use ccm_core::{Notice, node, reason};
+use k8s_openapi::api::core::v1::Node;
+
+use crate::client::Id;
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct ProviderId {
+    pub(crate) region: Option<String>,
+    pub(crate) server: Id,
+}
+
+impl ProviderId {
+    /// `None` if the Node has none yet; an error if it is not one of ours.
+    pub(crate) fn of(node: &Node) -> Result<Option<Self>, Notice> {
+        node::provider_id(node).map(str::parse).transpose()
+    }
+}
+
+impl FromStr for ProviderId {
+    type Err = Notice;
+
+    fn from_str(text: &str) -> Result<Self, Notice> {
+        // Old kubelets left the scheme out.
+        let parts = text.strip_prefix("openstack://").unwrap_or(text).split_once('/');
+        let parsed = parts.and_then(|(region, server)| {
+            Some(Self { region: (!region.is_empty()).then(|| region.into()), server: server.parse().ok()? })
+        });
+        parsed.ok_or_else(|| {
+            let message =
+                format!("provider ID {text:?} is not openstack:///<server ID>, so the Node is left alone");
+            Notice::new(reason::UNKNOWN_PROVIDER_ID, message)
+        })
+    }
+}
+
+impl fmt::Display for ProviderId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "openstack://{}/{}", self.region.as_deref().unwrap_or_default(), self.server)
+    }
+}
+
+/// What the machine's firmware says that it is. On a Nova server, that is the server's ID.
+pub(crate) fn system_uuid(node: &Node) -> Option<Id> {
+    node.status.as_ref()?.node_info.as_ref()?.system_uuid.parse().ok()
+}
