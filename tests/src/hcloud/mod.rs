@@ -23,6 +23,7 @@ mod simulator;
 mod state;
 #[cfg(test)]
 mod tests;
+mod traffic;
 mod wire;
 mod world;
 mod writes;

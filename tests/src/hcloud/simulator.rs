@@ -46,6 +46,11 @@ impl Simulator {
         Ok(simulator)
     }
 
+    /// Where it listens.
+    pub fn address(&self) -> SocketAddr {
+        self.address
+    }
+
     /// The value for `HCLOUD_ENDPOINT`.
     pub fn endpoint(&self) -> String {
         format!("http://{}{CLOUD_PATH}", self.address)

@@ -5,11 +5,11 @@ use k8s_openapi::api::core::v1::Event;
 use kube::Api;
 use kube::api::ListParams;
 
-use super::Cluster;
+use super::Admin;
 use crate::harness::eventually;
 use crate::harness::fixtures::split_name;
 
-impl Cluster {
+impl Admin {
     /// The Events about a Service, in the order in which they were last written.
     pub async fn service_events(&self, name: &str) -> Result<Vec<Event>> {
         let (namespace, name) = split_name(name);

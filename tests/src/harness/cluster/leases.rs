@@ -5,10 +5,10 @@ use k8s_openapi::api::coordination::v1::{Lease, LeaseSpec};
 use k8s_openapi::jiff::SignedDuration;
 use kube::Api;
 
-use super::Cluster;
+use super::Admin;
 use crate::harness::eventually;
 
-impl Cluster {
+impl Admin {
     /// The API for the Leases of `kube-system`.
     pub fn leases(&self) -> Api<Lease> {
         Api::namespaced(self.client(), "kube-system")

@@ -1,6 +1,7 @@
 //! A real control plane, as one test sees it.
 
 mod account;
+mod admin;
 mod audit;
 mod control_plane;
 mod events;
@@ -11,18 +12,16 @@ mod relay;
 mod services;
 
 use std::collections::BTreeSet;
-use std::ops::Range;
+use std::ops::{Deref, Range};
 use std::path::Path;
 use std::sync::Arc;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use k8s_openapi::jiff::Timestamp;
-use kube::api::{ApiResource, DynamicObject, GroupVersionKind, Patch, PatchParams};
-use kube::{Api, Client, ResourceExt};
 use parking_lot::Mutex;
-use serde::Serialize;
 
 pub use account::{Account, rules_of};
+pub use admin::Admin;
 pub use audit::ApiRequest;
 use audit::AuditLog;
 use control_plane::ControlPlane;
@@ -30,14 +29,14 @@ pub use relay::{Hold, Relay};
 
 /// A real kube-apiserver and etcd with RBAC on, and nothing else: no kubelet, no controller manager.
 ///
-/// Methods act as the administrator. A Service is named `name` in `default`, or `namespace/name`.
+/// It has the methods of its [`Admin`].
 #[derive(Clone)]
 pub struct Cluster(Arc<Shared>);
 
 struct Shared {
     plane: Arc<ControlPlane>,
     pooled: bool,
-    client: Client,
+    admin: Admin,
     audit: AuditLog,
     expected_forbidden: Mutex<Vec<String>>,
     /// A starting API server refuses everybody until it has read its roles.
@@ -54,9 +53,10 @@ impl Cluster {
     }
 
     async fn on(plane: Arc<ControlPlane>, pooled: bool) -> Result<Self> {
-        let (client, audit) = (plane.admin_client().await?, AuditLog::from_now(plane.audit_log())?);
+        let admin = Admin::connect(plane.admin_kubeconfig()).await?;
+        let audit = AuditLog::from_now(plane.audit_log())?;
         let (expected_forbidden, restarts) = Default::default();
-        Ok(Self(Arc::new(Shared { plane, pooled, client, audit, expected_forbidden, restarts })))
+        Ok(Self(Arc::new(Shared { plane, pooled, admin, audit, expected_forbidden, restarts })))
     }
 
     /// Gives up the control plane. Fails if a daemon met a 403 that the test did not expect.
@@ -81,11 +81,6 @@ impl Cluster {
         self.0.expected_forbidden.lock().push(resource.into());
     }
 
-    /// The administrator's client.
-    pub fn client(&self) -> Client {
-        self.0.client.clone()
-    }
-
     /// The administrator's kubeconfig, for kubectl and Kubernetes' own components.
     pub fn admin_kubeconfig(&self) -> &Path {
         self.0.plane.admin_kubeconfig()
@@ -108,21 +103,12 @@ impl Cluster {
         self.0.restarts.lock().push(begun..Timestamp::now());
         Ok(())
     }
-
-    /// Creates or updates any object, as `kubectl apply --server-side` does.
-    pub async fn apply(&self, object: &impl Serialize) -> Result<()> {
-        let object: DynamicObject = serde_json::from_value(serde_json::to_value(object)?)?;
-        let kind = GroupVersionKind::try_from(object.types.as_ref().context("the object has no kind")?)?;
-        api_of(&self.0.client, &ApiResource::from_gvk(&kind), &object)
-            .patch(&object.name_any(), &PatchParams::apply("ccm-tests").force(), &Patch::Apply(&object))
-            .await?;
-        Ok(())
-    }
 }
 
-fn api_of(client: &Client, kind: &ApiResource, object: &DynamicObject) -> Api<DynamicObject> {
-    match object.namespace() {
-        Some(namespace) => Api::namespaced_with(client.clone(), &namespace, kind),
-        None => Api::all_with(client.clone(), kind),
+impl Deref for Cluster {
+    type Target = Admin;
+
+    fn deref(&self) -> &Admin {
+        &self.0.admin
     }
 }

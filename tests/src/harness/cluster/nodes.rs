@@ -6,11 +6,11 @@ use kube::Api;
 use kube::api::{DeleteParams, Patch, PatchParams, PostParams};
 use serde_json::{Value, json};
 
-use super::Cluster;
+use super::Admin;
 use crate::harness::fixtures::ready_condition;
 use crate::harness::{NodeFacts, UNINITIALIZED_TAINT, eventually};
 
-impl Cluster {
+impl Admin {
     /// The API for Nodes.
     pub fn nodes(&self) -> Api<Node> {
         Api::all(self.client())

@@ -63,7 +63,7 @@ async fn wipe(client: &Client) -> Result<()> {
 }
 
 async fn remove(client: &Client, kind: &ApiResource, object: &DynamicObject) -> Result<()> {
-    let (api, name) = (super::api_of(client, kind, object), object.name_any());
+    let (api, name) = (super::admin::api_of(client, kind, object), object.name_any());
     if !object.finalizers().is_empty() {
         let patch = Patch::Merge(json!({"metadata": {"finalizers": null}}));
         api.patch(&name, &PatchParams::default(), &patch).await?;

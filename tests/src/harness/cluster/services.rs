@@ -7,11 +7,11 @@ use kube::api::{DeleteParams, Patch, PatchParams, PostParams};
 use kube::{Api, ResourceExt};
 use serde_json::{Value, json};
 
-use super::Cluster;
+use super::Admin;
 use crate::harness::fixtures::split_name;
 use crate::harness::{ServiceFacts, eventually};
 
-impl Cluster {
+impl Admin {
     /// The API for the Services of a namespace.
     pub fn services(&self, namespace: &str) -> Api<Service> {
         Api::namespaced(self.client(), namespace)

@@ -9,6 +9,7 @@ mod nova;
 mod octavia;
 mod router;
 mod store;
+mod traffic;
 
 use std::collections::HashMap;
 use std::sync::Arc;
