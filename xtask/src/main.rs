@@ -1,5 +1,12 @@
 //! Developer chores. Depends on no workspace crate, so that it builds in seconds.
 
+#[cfg(target_os = "linux")]
+mod e2e;
+#[cfg(target_os = "linux")]
+mod image;
+#[cfg(target_os = "linux")]
+mod tools;
+
 use std::env;
 use std::process::{Command, ExitCode};
 
@@ -35,6 +42,12 @@ enum Task {
         #[arg(long, exclusive = true)]
         list: bool,
     },
+    /// Build the daemons' container images, with no registry
+    #[cfg(target_os = "linux")]
+    Image(image::Args),
+    /// Install the image and the chart on a kind cluster, and send requests through what the daemon publishes
+    #[cfg(target_os = "linux")]
+    E2e(e2e::Args),
 }
 
 fn main() -> ExitCode {
@@ -42,6 +55,10 @@ fn main() -> ExitCode {
         Task::Test { release, args } => test(release, &args),
         Task::Lint => lint(),
         Task::Demo { provider, keep, list } => demo(provider, keep, list),
+        #[cfg(target_os = "linux")]
+        Task::Image(args) => image::main(&args),
+        #[cfg(target_os = "linux")]
+        Task::E2e(args) => e2e::main(&args),
     };
     if let Err(error) = outcome {
         eprintln!("error: {error:#}");

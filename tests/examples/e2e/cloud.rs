@@ -1,0 +1,74 @@
+//! A simulator of the black-box suite, with the kind nodes as its servers and with a data path.
+
+use std::net::{Ipv4Addr, SocketAddr};
+
+use anyhow::{Context, Result, bail};
+use ccm_tests::forward::{Backend, Table, forward};
+use ccm_tests::{hcloud, openstack};
+use serde::{Deserialize, Serialize};
+
+use crate::Provider;
+use crate::kind::Machine;
+
+pub(crate) const PORT: u16 = 8080;
+/// Where the two simulators take their load balancers' public addresses from.
+pub(crate) const PUBLIC_RANGES: [&str; 2] = ["198.18.0.0/15", "203.0.113.0/24"];
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    provider: Provider,
+    /// Under which the daemon reaches us.
+    url: String,
+    #[arg(value_name = "NAME=ADDRESS", value_parser = machine)]
+    servers: Vec<Machine>,
+}
+
+/// Hetzner's token or OpenStack's password. It is printed once the cloud is up.
+#[derive(Deserialize, Serialize)]
+pub(crate) struct Credential(pub(crate) String);
+
+fn machine(text: &str) -> Result<Machine> {
+    let (name, ip) = text.split_once('=').context("= is missing")?;
+    Ok(Machine { name: name.into(), ip: ip.parse()? })
+}
+
+pub(crate) async fn serve(Args { provider, url, servers }: Args) -> Result<()> {
+    match provider {
+        Provider::Hcloud => {
+            let cloud = hcloud::Simulator::start().await?;
+            cloud.edit(|project| {
+                let network = project.add_network(hcloud::NETWORK).id;
+                for Machine { name, ip } in &servers {
+                    project.add_server(name).private_ips.insert(network, *ip);
+                }
+            });
+            open(cloud.address(), cloud.token().into(), move || cloud.edit(|project| project.forwarding()))
+                .await
+        }
+        Provider::Openstack => {
+            let cloud = openstack::Simulator::start().await?;
+            for Machine { name, ip } in &servers {
+                cloud.add_server(name, &ip.to_string());
+            }
+            let mut password = String::new();
+            cloud.turn(|knobs| password.clone_from(&knobs.password));
+            open(cloud.advertise(&url)?, password, move || cloud.forwarding()).await
+        }
+        Provider::Servicelb | Provider::Microshift => bail!("{} has no cloud", provider.daemon()),
+    }
+}
+
+/// Serves the API at `api`, which is on loopback, to the nodes too.
+async fn open(
+    api: SocketAddr,
+    secret: String,
+    table: impl Fn() -> Table + Send + Sync + 'static,
+) -> Result<()> {
+    println!("{}", serde_json::to_string(&Credential(secret))?);
+    forward(move || {
+        let mut table = table();
+        table.insert((Ipv4Addr::UNSPECIFIED, PORT).into(), vec![Backend { address: api, check: None }]);
+        table
+    })
+    .await
+}

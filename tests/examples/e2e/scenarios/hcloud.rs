@@ -1,0 +1,84 @@
+//! Hetzner is simulated, and forwards to the targets that the daemon gave it.
+
+use anyhow::{Result, ensure};
+use ccm_tests::harness::{NodeFacts, ServiceFixture, node};
+use ccm_tests::hcloud::{NETWORK, located_service};
+use serde_json::{Map, json};
+
+use super::{World, local};
+use crate::{Provider, step};
+
+const HCCM: &str = "deployment/hcloud-cloud-controller-manager";
+
+/// kind's network is the private one. Of a load balancer's addresses, only the public IPv4 one is served.
+fn service(name: &str) -> ServiceFixture {
+    located_service(
+        name,
+        &["use-private-ip", "disable-private-ingress", "ipv6-disabled"].map(|it| (it, "true")),
+    )
+}
+
+pub(super) async fn play(world: &World<'_>) -> Result<()> {
+    let World { admin, outside, release, machines, .. } = world;
+    let token = step("Hetzner is simulated beside it", outside.simulate(Provider::Hcloud, machines)).await?;
+    world.add_secret("hcloud", json!({"token": token.0, "network": NETWORK})).await?;
+    let url = outside.cloud_url();
+    let variables = [
+        ("HCLOUD_ENDPOINT", format!("{url}/v1")),
+        ("HCLOUD_METADATA_ENDPOINT", format!("{url}/hetzner/v1/metadata")),
+        ("ROBOT_ENDPOINT", format!("{url}/robot")),
+        // kind routes the pods itself.
+        ("HCLOUD_NETWORK_ROUTES_ENABLED", "false".into()),
+    ];
+    let env: Map<_, _> =
+        variables.iter().map(|(name, value)| (name.to_string(), json!({"value": value}))).collect();
+
+    world.add_pod("web", &machines[1], None).await?;
+    world.install_and_initialise(&json!({"networking": {"enabled": true}, "env": env}), "hcloud://").await?;
+    let first =
+        step("A request reaches a pod through a Service's load balancer", world.serve(service("web"), "web"))
+            .await?;
+    step("With policy Local too, and its address closes when the Service is deleted", async {
+        let addresses = world.serve(local(service("local")), "web").await?;
+        admin.delete_service("local").await?;
+        admin.wait_service_gone("local").await?;
+        outside.refused(&addresses[0], 80).await
+    })
+    .await?;
+
+    step("A Node whose server is gone is deleted, and another cloud's Node stays", async {
+        admin.add_node(node("foreign").provider_id("metal://rack-1/7").ready(false)).await?;
+        admin.wait_node_event("foreign", "UnknownProviderIDPrefix").await?;
+        admin.add_node(node("gone").provider_id("hcloud://1").ready(false)).await?;
+        admin.wait_node_gone("gone").await?;
+        ensure!(admin.node("foreign").await?.provider_id() == Some("metal://rack-1/7"), "it has changed");
+        world.reach("web", 1, "web").await?;
+        admin.delete_node("foreign").await
+    })
+    .await?;
+    world.scrape(2, "web").await?;
+    step("The chart's plan Job finds nothing to change", release.plan()).await?;
+    world.fail_over("cloud-controller-manager", world.serve(service("after-failover"), "web")).await?;
+
+    step("The image runs in hccm's manifest, under its rights, and keeps the address", async {
+        let data: Map<_, _> =
+            variables.iter().map(|(name, value)| (name.to_string(), json!(value))).collect();
+        world.add_secret("simulator", data.into()).await?;
+        world.swap_into(include_str!("hccm.yaml"), HCCM).await?;
+        world.serve(service("after-swap"), "web").await?;
+        ensure!(world.reach("web", 1, "web").await? == first, "the address {first:?} has changed");
+        Ok(())
+    })
+    .await?;
+    step("Also where that manifest names hccm's program as its command", async {
+        let patch = json!([
+            {"op": "replace", "path": "/spec/strategy", "value": {"type": "Recreate"}},
+            {"op": "add", "path": "/spec/template/spec/containers/0/command", "value": ["/bin/hcloud-cloud-controller-manager"]},
+        ]);
+        let kubectl = format!("kubectl patch --namespace=kube-system {HCCM} --type=json --patch");
+        world.shell.run_with(&kubectl, &[&patch.to_string()]).await?;
+        release.rolled_out(HCCM).await?;
+        world.serve(service("by-command"), "web").await.map(drop)
+    })
+    .await
+}

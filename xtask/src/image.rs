@@ -1,0 +1,137 @@
+//! The daemons' container images, built with no registry.
+
+use std::fs::{self, Permissions};
+use std::os::unix::fs::{PermissionsExt, symlink};
+use std::path::Path;
+use std::process::{Command, Stdio};
+use std::{env, fmt};
+
+use anyhow::{Context, Result, ensure};
+use clap::ValueEnum;
+
+use crate::{cargo, run, tools};
+
+const ROOT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/..");
+pub(crate) const VERSION: &str = env!("CARGO_PKG_VERSION");
+const MAX_BYTES: usize = 25_000_000;
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub(crate) enum Provider {
+    Hcloud,
+    Openstack,
+    Servicelb,
+    Microshift,
+}
+
+impl Provider {
+    /// The chosen ones, each once, or all if none is.
+    pub(crate) fn chosen(named: &[Self]) -> Vec<Self> {
+        Self::value_variants().iter().copied().filter(|it| named.is_empty() || named.contains(it)).collect()
+    }
+
+    pub(crate) fn daemon(self) -> String {
+        format!("ccm-{self}")
+    }
+
+    /// The program that the Go controller's manifests may name as their `command`.
+    fn go_program(self) -> Option<&'static str> {
+        match self {
+            Self::Hcloud => Some("hcloud-cloud-controller-manager"),
+            Self::Openstack => Some("openstack-cloud-controller-manager"),
+            Self::Servicelb | Self::Microshift => None,
+        }
+    }
+}
+
+impl fmt::Display for Provider {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.to_possible_value().ok_or(fmt::Error)?.get_name())
+    }
+}
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// Whose images to build [default: all]
+    #[arg(value_name = "PROVIDER", ignore_case = true)]
+    providers: Vec<Provider>,
+    /// The images are named ccm-PROVIDER:TAG
+    #[arg(long, default_value = VERSION)]
+    tag: String,
+}
+
+pub(crate) fn main(args: &Args) -> Result<()> {
+    tools::require(&[tools::DOCKER])?;
+    check_engine()?;
+    build(&Provider::chosen(&args.providers), &args.tag)
+}
+
+/// Spares a long build that would end at an engine which is down.
+pub(crate) fn check_engine() -> Result<()> {
+    tools::output(&mut docker("version --format={{.Server.Version}}"))
+        .context("Docker's engine does not answer")?;
+    Ok(())
+}
+
+pub(crate) fn build(providers: &[Provider], tag: &str) -> Result<()> {
+    let target = tools::target_dir()?;
+    // Naming the target keeps the flag from build scripts and macros, which cannot be linked statically.
+    let triple = tools::output(Command::new("rustc").args(["--print", "host-tuple"]).current_dir(ROOT))?;
+    let flags = env::var("RUSTFLAGS").unwrap_or_default() + " -C target-feature=+crt-static";
+    run(cargo("build --release --locked")
+        .args(["--target", &triple, "--target-dir"])
+        .arg(&target)
+        .args(providers.iter().map(|provider| format!("--package={}", provider.daemon())))
+        .env("RUSTFLAGS", flags))?;
+
+    for provider in providers {
+        let (daemon, context) = (provider.daemon(), tempfile::tempdir()?);
+        let binary = target.join(&triple).join("release").join(&daemon);
+        let bytes = lay_out(*provider, &binary, &context.path().join("root"))?;
+        ensure!(bytes <= MAX_BYTES, "the image of {daemon} would hold {bytes} bytes, over {MAX_BYTES}");
+
+        let image = format!("{daemon}:{tag}");
+        fs::copy(Path::new(ROOT).join("deploy/Dockerfile"), context.path().join("Dockerfile"))?;
+        let labels = [format!("--build-arg=DAEMON={daemon}"), format!("--build-arg=VERSION={VERSION}")];
+        tools::output(docker("build").arg(format!("--tag={image}")).args(labels).arg(context.path()))?;
+        let confined = "run --rm --pull=never --read-only --network=none --cap-drop=ALL";
+        let version = tools::output(docker(confined).args([&image, "--version"]))?;
+        ensure!(version == format!("{daemon} {VERSION}"), "{image} runs {version}");
+        println!("{image}  {:.1} MB", bytes as f64 / 1e6);
+    }
+    Ok(())
+}
+
+/// Writes the image's files, and returns their size.
+fn lay_out(provider: Provider, binary: &Path, root: &Path) -> Result<usize> {
+    let read = |path: &Path| fs::read(path).with_context(|| format!("cannot read {}", path.display()));
+    // This machine's own bundle may hold private authorities.
+    let roots = webpki_root_certs::TLS_SERVER_ROOT_CERTS.iter();
+    let roots: Vec<_> = roots.map(|der| pem::Pem::new("CERTIFICATE", der.to_vec())).collect();
+    let files = [
+        (format!("bin/{}", provider.daemon()), 0o755, read(binary)?),
+        ("etc/ssl/cert.pem".into(), 0o644, pem::encode_many(&roots).into()),
+        ("etc/nsswitch.conf".into(), 0o644, "hosts: files dns\n".into()),
+        ("LICENSE".into(), 0o644, read(&Path::new(ROOT).join("LICENSE"))?),
+    ];
+
+    // Docker keeps the modes, and the umask may shut out the image's user.
+    for directory in ["bin", "etc", "etc/ssl", "etc/ssl/certs"].map(|it| root.join(it)) {
+        fs::create_dir_all(&directory)?;
+        fs::set_permissions(directory, Permissions::from_mode(0o755))?;
+    }
+    for (name, mode, content) in &files {
+        fs::write(root.join(name), content)?;
+        fs::set_permissions(root.join(name), Permissions::from_mode(*mode))?;
+    }
+    symlink("../cert.pem", root.join("etc/ssl/certs/ca-certificates.crt"))?;
+    for link in ["ccm"].into_iter().chain(provider.go_program()) {
+        symlink(provider.daemon(), root.join("bin").join(link))?;
+    }
+    Ok(files.iter().map(|(_, _, content)| content.len()).sum())
+}
+
+fn docker(args: &str) -> Command {
+    let mut command = Command::new("docker");
+    command.args(args.split(' ')).stdin(Stdio::null());
+    command
+}
