@@ -13,7 +13,6 @@ use kube::{Api, ResourceExt};
 use serde::Deserialize;
 use serde_json::{from_value, json};
 
-use super::audit::CREDENTIAL_ID;
 use super::{ApiRequest, Cluster};
 use crate::harness::{eventually, workspace};
 
@@ -24,7 +23,6 @@ pub struct Account {
     kubeconfig: PathBuf,
     token: String,
     user: String,
-    credential: Option<String>,
 }
 
 impl Account {
@@ -46,7 +44,7 @@ impl Account {
     /// Every request made with this token that has been answered, oldest first.
     pub fn requests(&self) -> Result<Vec<ApiRequest>> {
         let mut requests = self.cluster.0.audit.requests()?;
-        requests.retain(|request| request.user == self.user && request.credential == self.credential);
+        requests.retain(|request| request.user == self.user);
         Ok(requests)
     }
 
@@ -76,9 +74,18 @@ impl Account {
 impl Cluster {
     /// Applies a manifest, named by its path below `deploy/`, and signs in as its ServiceAccount.
     ///
-    /// Each call gives a new token, so the requests of two replicas can be told apart.
+    /// Each call makes a copy of the account and its bindings, so the requests of two replicas can be told apart.
     pub async fn account(&self, manifest: &str) -> Result<Account> {
-        self.sign_in(read_manifest(manifest)?).await
+        let (mut objects, copy) = (read_manifest(manifest)?, uuid::Uuid::new_v4());
+        for object in objects.iter_mut().filter(|object| object.data["rules"].is_null()) {
+            object.metadata.name = Some(format!("{}-{copy}", object.name_any()));
+            for subject in
+                object.data.get_mut("subjects").and_then(|it| it.as_array_mut()).into_iter().flatten()
+            {
+                subject["name"] = json!(format!("{}-{copy}", subject["name"].as_str().unwrap_or_default()));
+            }
+        }
+        self.sign_in(objects).await
     }
 
     /// A new ServiceAccount with these rights alone. See [`rules_of`].
@@ -130,8 +137,7 @@ impl Cluster {
             }
         }
         let kubeconfig = self.0.plane.new_kubeconfig(&self.url(), &token)?;
-        let credential = identity.extra.and_then(|mut extra| extra.remove(CREDENTIAL_ID)?.pop());
-        Ok(Account { cluster: self.clone(), kubeconfig, token, user, credential })
+        Ok(Account { cluster: self.clone(), kubeconfig, token, user })
     }
 
     /// The authorizer reads roles from a cache, so a daemon started at once could meet a 403.

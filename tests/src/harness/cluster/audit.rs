@@ -1,6 +1,5 @@
 //! What daemons asked of Kubernetes, from the API server's audit log.
 
-use std::collections::HashMap;
 use std::fmt;
 use std::fs::File;
 use std::io::{Read, Seek, SeekFrom};
@@ -21,9 +20,6 @@ rules:
     userGroups: ['system:serviceaccounts']
 ";
 
-/// The field of a user that tells two tokens of one ServiceAccount apart, since Kubernetes 1.30.
-pub(super) const CREDENTIAL_ID: &str = "authentication.kubernetes.io/credential-id";
-
 /// One request that a daemon made.
 #[derive(Clone, Debug)]
 pub struct ApiRequest {
@@ -42,7 +38,6 @@ pub struct ApiRequest {
     /// What was sent; null for a read.
     pub body: serde_json::Value,
     pub(super) user: String,
-    pub(super) credential: Option<String>,
 }
 
 impl ApiRequest {
@@ -112,8 +107,6 @@ struct Entry {
 #[derive(Deserialize)]
 struct User {
     username: String,
-    #[serde(default)]
-    extra: HashMap<String, Vec<String>>,
 }
 
 #[derive(Default, Deserialize)]
@@ -131,7 +124,7 @@ struct ResponseStatus {
 }
 
 impl From<Entry> for ApiRequest {
-    fn from(mut entry: Entry) -> Self {
+    fn from(entry: Entry) -> Self {
         let ObjectRef { resource, subresource, name } = entry.object_ref;
         Self {
             verb: entry.verb,
@@ -142,7 +135,6 @@ impl From<Entry> for ApiRequest {
             received: entry.request_received_timestamp.0,
             body: entry.request_object,
             user: entry.user.username,
-            credential: entry.user.extra.remove(CREDENTIAL_ID).and_then(|mut ids| ids.pop()),
         }
     }
 }
