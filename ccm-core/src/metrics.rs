@@ -7,6 +7,8 @@ use prometheus::{
     core::Collector, exponential_buckets,
 };
 
+use crate::{Problem, reason};
+
 /// Adds a metric to those that `/metrics` serves.
 ///
 /// # Panics
@@ -45,11 +47,22 @@ macro_rules! metrics {
     ($($name:ident: $type:ty = $make:expr;)*) => {
         $(pub(crate) static $name: LazyLock<$type> = LazyLock::new(|| $make);)*
 
-        /// Registers every metric, so that a counter is served before its first increment.
-        pub(crate) fn register_all() {
-            $(LazyLock::force(&$name);)*
+        pub(crate) fn all() -> Vec<&'static dyn Collector> {
+            vec![$(&*$name),*]
         }
     };
+}
+
+/// Registers every metric, so that a counter is served before its first increment.
+pub(crate) fn register_all() {
+    all();
+    for alerted in [reason::CREDENTIALS_REFUSED, reason::RATE_LIMITED] {
+        FAILURES.with_label_values(&[alerted]);
+    }
+}
+
+pub(crate) fn count_failure(problem: &Problem) {
+    FAILURES.with_label_values(&[problem.notice().reason]).inc();
 }
 
 metrics! {
@@ -61,6 +74,8 @@ metrics! {
 
     PASSES: IntCounterVec =
         counters("ccm_passes_total", "Passes, by result: done, wait, retry or fix.", &["controller", "result"]);
+    FAILURES: IntCounterVec =
+        counters("ccm_failures_total", "Failed passes, resyncs and starts, by the condition's reason.", &["reason"]);
     RESYNCS: IntCounterVec =
         counters("ccm_resyncs_total", "Periodic comparisons of cloud and cluster.", &["controller"]);
     RESYNC_ERRORS: IntCounterVec =
@@ -73,6 +88,8 @@ metrics! {
         gauges("ccm_service_ready", "Whether LoadBalancerReady is True.", &["namespace", "service"]);
     SERVICE_PAUSED: IntGaugeVec =
         gauges("ccm_service_paused", "Present while the Service is paused.", &["namespace", "service"]);
+    NODE_UNINITIALIZED: IntGaugeVec =
+        gauges("ccm_node_uninitialized", "Present while the Node has the uninitialized taint.", &["node"]);
 
     QUEUE_DEPTH: IntGaugeVec = gauges("workqueue_depth", "Objects that wait for a pass.", &["name"]);
     QUEUE_ADDS: IntCounterVec = counters("workqueue_adds_total", "Objects queued.", &["name"]);

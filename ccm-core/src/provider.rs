@@ -2,7 +2,7 @@
 
 use std::{net::IpAddr, path::PathBuf};
 
-use crate::{ListenAddress, Mistakes, Problem, Runtime, Settings, Standalone};
+use crate::{ListenAddress, Mistakes, Problem, Reference, Runtime, Settings, Standalone};
 
 /// One cloud's daemon, from its configuration to its controllers. [`main`](crate::main) runs it.
 pub trait Provider: Sized {
@@ -30,6 +30,11 @@ pub trait Provider: Sized {
     /// [`Problem::Fix`] stops the start. After any other problem, a daemon waits and calls this again with a
     /// new runtime, so that a cloud which is down causes no crash loop.
     fn start(&self, runtime: &mut Runtime) -> impl Future<Output = Result<(), Problem>>;
+
+    /// Its annotations and metrics, for its reference page.
+    fn reference() -> Reference {
+        Reference::default()
+    }
 
     /// Commands of its own, which work without a cluster. Each has its own flags, and none of the daemon's.
     fn commands() -> Vec<clap::Command> {

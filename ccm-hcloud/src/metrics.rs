@@ -3,7 +3,7 @@
 use std::sync::LazyLock;
 
 use ccm_core::register_metric;
-use prometheus::{HistogramOpts, HistogramVec, IntCounterVec, IntGauge, IntGaugeVec, Opts};
+use prometheus::{HistogramOpts, HistogramVec, IntCounterVec, IntGauge, IntGaugeVec, Opts, core::Collector};
 
 fn counters(name: &str, help: &str, labels: &[&str]) -> IntCounterVec {
     register_metric(IntCounterVec::new(Opts::new(name, help), labels))
@@ -26,8 +26,9 @@ pub(crate) static IN_FLIGHT: LazyLock<IntGauge> = LazyLock::new(|| {
 });
 pub(crate) static RATE_LIMIT: LazyLock<IntGauge> =
     LazyLock::new(|| gauge("ccm_hcloud_rate_limit", "The requests an hour that the project may make."));
-pub(crate) static RATE_LIMIT_REMAINING: LazyLock<IntGauge> =
-    LazyLock::new(|| gauge("ccm_hcloud_rate_limit_remaining", "What the last reply said was left of them."));
+pub(crate) static RATE_LIMIT_REMAINING: LazyLock<IntGauge> = LazyLock::new(|| {
+    gauge("ccm_hcloud_rate_limit_remaining", "What the last reply said was left of the rate limit.")
+});
 pub(crate) static TOKEN_REJECTED: LazyLock<IntGauge> = LazyLock::new(|| {
     gauge("ccm_hcloud_token_rejected", "Whether HCLOUD_TOKEN_FILE holds a token that is not in use.")
 });
@@ -42,7 +43,7 @@ pub(crate) static HEALTHY_TARGETS: LazyLock<IntGaugeVec> = LazyLock::new(|| {
 static OPERATIONS: LazyLock<IntCounterVec> = LazyLock::new(|| {
     counters(
         "cloud_controller_manager_operations_total",
-        "Looks at the cloud and route changes, by operation.",
+        "Looks at the cloud and route changes, under the Go controller's names.",
         &["op"],
     )
 });
@@ -54,6 +55,22 @@ pub(crate) static TYPE_CACHE: LazyLock<IntCounterVec> = LazyLock::new(|| {
     let name = "cloud_controller_manager_load_balancer_type_cache_requests_total";
     counters(name, "Lookups of load balancer types.", &CACHE_LABELS)
 });
+
+pub(crate) fn all() -> [&'static dyn Collector; 11] {
+    [
+        &*REQUESTS,
+        &*DURATION,
+        &*IN_FLIGHT,
+        &*RATE_LIMIT,
+        &*RATE_LIMIT_REMAINING,
+        &*TOKEN_REJECTED,
+        &*ROBOT_REQUESTS,
+        &*HEALTHY_TARGETS,
+        &*OPERATIONS,
+        &*SERVER_CACHE,
+        &*TYPE_CACHE,
+    ]
+}
 
 /// Registers the gauges that are served before anything sets them.
 pub(crate) fn register_all() {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use ccm_core::{Mistakes, NoFlags, Problem, Profile, Provider, Runtime, Settings, text};
+use ccm_core::{Mistakes, NoFlags, Problem, Profile, Provider, Reference, Runtime, Settings, text};
 
 use crate::{
     client::Client, cloud::Cloud, config::Config, load_balancer::Balancers, metadata, metrics,
@@ -35,6 +35,10 @@ impl Provider for Hetzner {
         profile.secure_port = Some(10258);
         profile.metrics_address.clone_from(&self.config.metrics_address);
         profile
+    }
+
+    fn reference() -> Reference {
+        crate::load_balancer::reference().metrics(&metrics::all())
     }
 
     async fn start(&self, runtime: &mut Runtime) -> Result<(), Problem> {

@@ -31,14 +31,14 @@ use crate::{
 /// After this long a silence the database is probed, and after another it counts as away.
 const SILENCE: Duration = Duration::from_secs(5);
 
-static CONNECTED: LazyLock<IntGauge> = LazyLock::new(|| {
+pub(crate) static CONNECTED: LazyLock<IntGauge> = LazyLock::new(|| {
     register_metric(IntGauge::new(
         "ccm_microshift_ovn_connected",
         "Whether OVN's northbound database is being watched.",
     ))
 });
-static MISSING: LazyLock<IntGaugeVec> = LazyLock::new(|| {
-    let help = "Published pairs of address and port that OVN has no load balancer for.";
+pub(crate) static MISSING: LazyLock<IntGaugeVec> = LazyLock::new(|| {
+    let help = "Published pairs of address and port that OVN lacks; absent while its database is away.";
     register_metric(IntGaugeVec::new(
         Opts::new("ccm_microshift_ovn_missing_vips", help),
         &["namespace", "service"],

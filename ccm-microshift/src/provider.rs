@@ -2,7 +2,7 @@
 
 use std::{net::Ipv4Addr, path::PathBuf, sync::Arc};
 
-use ccm_core::{Mistakes, Problem, Profile, Provider, Runtime, Settings};
+use ccm_core::{Mistakes, Problem, Profile, Provider, Reference, Runtime, Settings};
 
 use crate::{
     config::{self, Config},
@@ -61,6 +61,10 @@ impl Provider for MicroShift {
         profile.finalizer = false;
         profile.conditions = &[PORTS_ERROR];
         profile
+    }
+
+    fn reference() -> Reference {
+        Reference::default().metrics(&[&*ovn::CONNECTED, &*ovn::MISSING])
     }
 
     async fn start(&self, runtime: &mut Runtime) -> Result<(), Problem> {

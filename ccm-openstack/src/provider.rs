@@ -116,6 +116,11 @@ impl Provider for OpenStack {
         Ok(())
     }
 
+    fn reference() -> ccm_core::Reference {
+        let reference = ccm_core::Reference::default().metrics(&[&*crate::reload::ACCEPTED]);
+        reference.metrics(&crate::client::metrics()).metrics(&node_balancer::metrics())
+    }
+
     fn commands() -> Vec<clap::Command> {
         vec![Bootstrap::command()]
     }

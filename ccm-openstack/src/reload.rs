@@ -20,7 +20,7 @@ use crate::{
 /// The kubelet replaces a mounted Secret through a symbolic link, which reading it again is sure to notice.
 const POLL: Duration = Duration::from_secs(2);
 
-static ACCEPTED: LazyLock<IntGauge> = LazyLock::new(|| {
+pub(crate) static ACCEPTED: LazyLock<IntGauge> = LazyLock::new(|| {
     register_metric(IntGauge::new("ccm_config_accepted", "Whether the files on disk are the ones in force."))
 });
 

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use ccm_core::{Mistakes, Problem, Profile, Provider, Runtime, Settings};
+use ccm_core::{Mistakes, Problem, Profile, Provider, Reference, Runtime, Settings};
 
 use crate::{
     config::{Config, Flags},
@@ -31,6 +31,11 @@ impl Provider for ServiceLb {
         profile.legacy_finalizers = vec![self.0.program.key("daemonset")];
         profile.conditions = &[load_balancer::DEGRADED];
         profile
+    }
+
+    fn reference() -> Reference {
+        let introduction = "With `--program=rke2`, read `rke2` for `k3s`. [Labels](../servicelb.md#services) choose the Nodes.";
+        Reference::default().annotations(introduction, &load_balancer::ANNOTATIONS)
     }
 
     async fn start(&self, runtime: &mut Runtime) -> Result<(), Problem> {

@@ -1,50 +1,73 @@
-# The rights of hcloud-cloud-controller-manager, under its names, and nothing more:
-# a cluster that runs it can swap the image and keep its RBAC.
+# Written by `cargo xtask generate` from deploy/chart.
+---
 apiVersion: v1
 kind: ServiceAccount
 metadata:
-  name: hcloud-cloud-controller-manager
+  name: ccm-hcloud
   namespace: kube-system
+  labels:
+    app.kubernetes.io/instance: ccm-hcloud
+    app.kubernetes.io/name: ccm-hcloud
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
-  name: system:hcloud-cloud-controller-manager
+  name: ccm-hcloud
 rules:
   - apiGroups: [""]
     resources: [nodes]
-    verbs: ["*"]
-  - apiGroups: [""]
-    resources: [nodes/status]
-    verbs: [patch]
+    verbs: [list, watch]
+  # The UID of Service default/kubernetes also tells this cluster from others.
   - apiGroups: [""]
     resources: [services]
     verbs: [list, watch]
   - apiGroups: [""]
-    resources: [services/status]
-    verbs: [patch, update]
-  - apiGroups: [""]
     resources: [events]
-    verbs: [create, patch, update]
+    verbs: [create, patch]
+  # Every write to a Service goes through its status.
   - apiGroups: [""]
-    resources: [configmaps]
-    verbs: [get, list, watch]
+    resources: [services/status]
+    verbs: [patch]
   - apiGroups: [""]
-    resources: [serviceaccounts]
-    verbs: [create]
-  - apiGroups: [coordination.k8s.io]
-    resources: [leases]
-    verbs: [create, get, list, watch, update]
+    resources: [nodes]
+    verbs: [patch, delete]
+  - apiGroups: [""]
+    resources: [nodes/status]
+    verbs: [patch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
 metadata:
-  name: system:hcloud-cloud-controller-manager:restricted
+  name: ccm-hcloud
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: ClusterRole
-  name: system:hcloud-cloud-controller-manager
+  name: ccm-hcloud
 subjects:
   - kind: ServiceAccount
-    name: hcloud-cloud-controller-manager
+    name: ccm-hcloud
+    namespace: kube-system
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: ccm-hcloud
+  namespace: kube-system
+rules:
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [get, create, update]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: ccm-hcloud
+  namespace: kube-system
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: ccm-hcloud
+subjects:
+  - kind: ServiceAccount
+    name: ccm-hcloud
     namespace: kube-system

@@ -1,10 +1,13 @@
-# All that ccm-microshift needs. As a host service it uses MicroShift's administrator kubeconfig
-# unless --kubeconfig names one for this account.
+# Written by `cargo xtask generate` from deploy/chart.
+---
 apiVersion: v1
 kind: ServiceAccount
 metadata:
   name: ccm-microshift
   namespace: kube-system
+  labels:
+    app.kubernetes.io/instance: ccm-microshift
+    app.kubernetes.io/name: ccm-microshift
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -12,14 +15,19 @@ metadata:
   name: ccm-microshift
 rules:
   - apiGroups: [""]
-    resources: [services, nodes]
+    resources: [nodes]
     verbs: [list, watch]
+  # The UID of Service default/kubernetes also tells this cluster from others.
   - apiGroups: [""]
-    resources: [services/status]
-    verbs: [patch]
+    resources: [services]
+    verbs: [list, watch]
   - apiGroups: [""]
     resources: [events]
     verbs: [create, patch]
+  # Every write to a Service goes through its status.
+  - apiGroups: [""]
+    resources: [services/status]
+    verbs: [patch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

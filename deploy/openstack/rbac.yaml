@@ -1,27 +1,38 @@
-# What ccm-openstack needs. Of a Service it writes only the status subresource.
+# Written by `cargo xtask generate` from deploy/chart.
+---
 apiVersion: v1
 kind: ServiceAccount
 metadata:
   name: ccm-openstack
   namespace: kube-system
+  labels:
+    app.kubernetes.io/instance: ccm-openstack
+    app.kubernetes.io/name: ccm-openstack
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
   name: ccm-openstack
 rules:
-  # The UID of Service default/kubernetes tells this cluster's load balancers from another's.
   - apiGroups: [""]
-    resources: [nodes, services]
+    resources: [nodes]
+    verbs: [list, watch]
+  # The UID of Service default/kubernetes also tells this cluster from others.
+  - apiGroups: [""]
+    resources: [services]
     verbs: [list, watch]
   - apiGroups: [""]
     resources: [events]
     verbs: [create, patch]
+  # Every write to a Service goes through its status.
+  - apiGroups: [""]
+    resources: [services/status]
+    verbs: [patch]
   - apiGroups: [""]
     resources: [nodes]
-    verbs: [get, patch, delete]
+    verbs: [patch, delete]
   - apiGroups: [""]
-    resources: [nodes/status, services/status]
+    resources: [nodes/status]
     verbs: [patch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -45,7 +56,7 @@ metadata:
 rules:
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
-    verbs: [create, get, update]
+    verbs: [get, create, update]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

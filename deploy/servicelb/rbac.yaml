@@ -1,9 +1,13 @@
-# What ccm-servicelb needs. It deletes no Node, and of a Service it writes only the status subresource.
+# Written by `cargo xtask generate` from deploy/chart.
+---
 apiVersion: v1
 kind: ServiceAccount
 metadata:
   name: ccm-servicelb
   namespace: kube-system
+  labels:
+    app.kubernetes.io/instance: ccm-servicelb
+    app.kubernetes.io/name: ccm-servicelb
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -12,12 +16,26 @@ metadata:
 rules:
   - apiGroups: [""]
     resources: [nodes]
-    verbs: [list, watch, patch]
+    verbs: [list, watch]
+  # The UID of Service default/kubernetes also tells this cluster from others.
   - apiGroups: [""]
-    resources: [nodes/status, services/status]
+    resources: [services]
+    verbs: [list, watch]
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create, patch]
+  # Every write to a Service goes through its status.
+  - apiGroups: [""]
+    resources: [services/status]
     verbs: [patch]
   - apiGroups: [""]
-    resources: [services, pods]
+    resources: [nodes]
+    verbs: [patch]
+  - apiGroups: [""]
+    resources: [nodes/status]
+    verbs: [patch]
+  - apiGroups: [""]
+    resources: [pods]
     verbs: [list, watch]
   - apiGroups: [discovery.k8s.io]
     resources: [endpointslices]
@@ -31,10 +49,7 @@ rules:
   # Only an Event says why a DaemonSet may create no pods.
   - apiGroups: [""]
     resources: [events]
-    verbs: [list, create, patch]
-  - apiGroups: [coordination.k8s.io]
-    resources: [leases]
-    verbs: [get, create, update]
+    verbs: [list]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -43,6 +58,30 @@ metadata:
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: ClusterRole
+  name: ccm-servicelb
+subjects:
+  - kind: ServiceAccount
+    name: ccm-servicelb
+    namespace: kube-system
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: ccm-servicelb
+  namespace: kube-system
+rules:
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [get, create, update]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: ccm-servicelb
+  namespace: kube-system
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
   name: ccm-servicelb
 subjects:
   - kind: ServiceAccount

@@ -3,6 +3,8 @@
 #[cfg(target_os = "linux")]
 mod e2e;
 #[cfg(target_os = "linux")]
+mod generate;
+#[cfg(target_os = "linux")]
 mod image;
 #[cfg(target_os = "linux")]
 mod tools;
@@ -31,6 +33,13 @@ enum Task {
     },
     /// Check formatting, clippy's lints and the documentation
     Lint,
+    /// Write the plain manifests from the chart, and the reference pages from the code. Needs helm
+    #[cfg(target_os = "linux")]
+    Generate {
+        /// Write nothing, and fail if a file is stale
+        #[arg(long)]
+        check: bool,
+    },
     /// Watch a daemon do its job, on a real API server and a simulated cloud
     Demo {
         /// Which daemon to show; --list names them [default: hcloud]
@@ -54,6 +63,8 @@ fn main() -> ExitCode {
     let outcome = match Task::parse() {
         Task::Test { release, args } => test(release, &args),
         Task::Lint => lint(),
+        #[cfg(target_os = "linux")]
+        Task::Generate { check } => generate::generate(check),
         Task::Demo { provider, keep, list } => demo(provider, keep, list),
         #[cfg(target_os = "linux")]
         Task::Image(args) => image::main(&args),

@@ -52,15 +52,20 @@ pub(crate) struct Invocation<F> {
     pub(crate) provider_flags: F,
 }
 
+/// Adds the flags and commands that every daemon has.
+pub(crate) fn with_common(command: Command) -> Command {
+    let command = flags::Flags::augment_args(command).args(legacy::args()).mut_args(|arg| arg.global(true));
+    Action::augment_subcommands(command)
+}
+
 /// The error is a request for help or for the version, or a provider's flags that do not go together.
 pub(crate) fn parse<P: Provider>(
     words: impl IntoIterator<Item = String>,
     rust_log: Option<&str>,
     mistakes: &mut Mistakes,
 ) -> Result<Invocation<P::Flags>, clap::Error> {
-    let command = P::Flags::augment_args(Command::new(P::NAME));
-    let command = flags::Flags::augment_args(command).args(legacy::args()).mut_args(|arg| arg.global(true));
-    let command = Action::augment_subcommands(command).about(P::ABOUT).long_about(None).version(P::VERSION);
+    let command = with_common(P::Flags::augment_args(Command::new(P::NAME)));
+    let command = command.about(P::ABOUT).long_about(None).version(P::VERSION);
     // Only for `--help`: a provider's command is read by `own_command`.
     let listed = P::commands().into_iter().map(|own| {
         Command::new(own.get_name().to_owned()).about(own.get_about().cloned().unwrap_or_default())

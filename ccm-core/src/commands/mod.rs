@@ -10,7 +10,7 @@ use crate::{
     Fence, Mistakes, Profile, Provider, Runtime, Settings, Standalone,
     api::Clients,
     cli::{self, Action},
-    logging,
+    logging, reference,
     runtime::Purpose,
 };
 
@@ -70,6 +70,10 @@ fn help_or_error(error: &clap::Error) -> Result<ExitCode, String> {
 async fn dispatch<P: Provider>() -> Result<ExitCode, String> {
     let mut mistakes = Mistakes::default();
     let words: Vec<_> = std::env::args_os().skip(1).map(|word| word.to_string_lossy().into_owned()).collect();
+    if let Some(page) = reference::page::<P>(&words) {
+        print!("{page}");
+        return Ok(ExitCode::SUCCESS);
+    }
     match cli::own_command::<P>(&words) {
         None => {}
         Some(Err(error)) => return help_or_error(&error),

@@ -110,7 +110,10 @@ async fn start<P: Provider>(daemon: &Daemon<P>, readiness: &Readiness) -> Result
         match daemon.provider.start(&mut runtime).await {
             Ok(()) => return Ok((clients, runtime)),
             Err(Problem::Fix(notice)) => return Err(format!("cannot start: {}", notice.message)),
-            Err(problem) => tracing::warn!("waiting for the cloud: {problem}"),
+            Err(problem) => {
+                tracing::warn!("waiting for the cloud: {problem}");
+                metrics::count_failure(&problem);
+            }
         }
         sleep(backoff.next_delay()).await;
     }

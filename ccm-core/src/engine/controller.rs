@@ -213,6 +213,7 @@ impl<R: Reconciler> Driver<R> {
                     "cannot compare the cloud with the cluster: {problem}"
                 );
                 metrics::RESYNC_ERRORS.with_label_values(&[self.name]).inc();
+                metrics::count_failure(&problem);
             }
             self.reconciler.keys().into_iter().for_each(|key| self.trigger.wake(key, Cause::Drift));
             metrics::RESYNCS.with_label_values(&[self.name]).inc();
@@ -334,7 +335,8 @@ impl<R: Reconciler> Driver<R> {
             ),
         };
         metrics::PASSES.with_label_values(&[self.name, result]).inc();
-        if matches!(result, "retry" | "fix") {
+        if let Some(problem @ (Problem::Retry(_) | Problem::Fix(_))) = &passed.outcome.problem {
+            metrics::count_failure(problem);
             metrics::QUEUE_RETRIES.with_label_values(&[self.queue]).inc();
         }
         // A held step is known when it goes through at last, so the others need not share its cause.

@@ -55,6 +55,15 @@ impl<P: Instances> Identity<P> {
                 (false, true) if !is_uninitialized(new) => Some(Cause::Drift),
                 _ => Some(Cause::Edit),
             });
+        nodes.store.on_change(|old, new| match (old, new) {
+            (_, Some(new)) if is_uninitialized(new) => {
+                metrics::NODE_UNINITIALIZED.with_label_values(&[new.name_any()]).set(1);
+            }
+            (Some(old), _) if is_uninitialized(old) => {
+                let _ = metrics::NODE_UNINITIALIZED.remove_label_values(&[old.name_any()]);
+            }
+            _ => {}
+        });
         (Self { provider, nodes }, trigger)
     }
 }

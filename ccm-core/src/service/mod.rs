@@ -18,6 +18,7 @@ pub use cluster::Cluster;
 pub(crate) use cluster::trim;
 pub(crate) use controller::Controller;
 use k8s_openapi::api::core::v1::{LoadBalancerIngress, Node, Service};
+pub(crate) use record::ANNOTATION as RECORD;
 pub use record::Record;
 pub(crate) use scope::{Scope, class_hash};
 

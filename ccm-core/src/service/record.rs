@@ -4,7 +4,7 @@ use k8s_openapi::api::core::v1::Service;
 use kube::ResourceExt;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
-pub(super) const ANNOTATION: &str = "ccm.internal/managed";
+pub(crate) const ANNOTATION: &str = "ccm.internal/managed";
 const VERSION: u32 = 1;
 
 /// What has been managed for one Service, such as its ports. It can be lost at any time, and whoever may edit

@@ -1,60 +1,12 @@
-//! Reading a Service's annotations: their names, per-port forms, mistakes, and which ones have been set before.
+//! Reading a Service's annotations: per-port forms, mistakes, and which ones have been set before.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use ccm_core::{Notice, Problem, reason, text};
 
+use super::catalog::{PER_PORT, WHOLE, is_per_port, is_whole};
+
 pub(super) const PREFIX: &str = "load-balancer.hetzner.cloud/";
-
-const WHOLE: &[&str] = &[
-    "algorithm-type",
-    "certificate-type",
-    "delete-protection",
-    "disable-private-ingress",
-    "disable-public-network",
-    "hostname",
-    "http-managed-certificate-acme-staging",
-    "http-managed-certificate-domains",
-    "http-managed-certificate-name",
-    "ipv4-rdns",
-    "ipv6-disabled",
-    "ipv6-rdns",
-    "labels",
-    "location",
-    "name",
-    "network-zone",
-    "node-selector",
-    "private-ipv4",
-    "private-subnet-ip-range",
-    "type",
-    "use-private-ip",
-    // Early releases of the Go controller wrote these. They are never read.
-    "id",
-    "ipv4",
-    "ipv6",
-];
-
-/// These also take a `.PORT` suffix, which wins for that port.
-const PER_PORT: &[&str] = &[
-    "health-check-http-domain",
-    "health-check-http-path",
-    "health-check-http-validate-certificate",
-    "health-check-interval",
-    "health-check-local-traffic",
-    "health-check-port",
-    "health-check-protocol",
-    "health-check-retries",
-    "health-check-timeout",
-    "http-certificates",
-    "http-cookie-lifetime",
-    "http-cookie-name",
-    "http-redirect-http",
-    "http-status-codes",
-    "http-sticky-sessions",
-    "http-timeout-idle",
-    "protocol",
-    "uses-proxyprotocol",
-];
 
 pub(super) struct Annotations<'a> {
     values: BTreeMap<&'a str, &'a str>,
@@ -144,19 +96,18 @@ impl<'a> Annotations<'a> {
         let hint = |key: &str| {
             let (name, port) = key.split_once('.').map_or((key, None), |(name, port)| (name, Some(port)));
             match port {
-                None if WHOLE.contains(&name) || PER_PORT.contains(&name) => None,
-                Some(port)
-                    if PER_PORT.contains(&name) && ports.iter().any(|known| known.to_string() == port) =>
-                {
+                None if is_whole(name) || is_per_port(name) => None,
+                Some(port) if is_per_port(name) && ports.iter().any(|known| known.to_string() == port) => {
                     None
                 }
-                Some(port) if PER_PORT.contains(&name) => Some(format!("the Service has no TCP port {port}")),
-                Some(_) if WHOLE.contains(&name) => Some(format!("{name} cannot be set for one port")),
+                Some(port) if is_per_port(name) => Some(format!("the Service has no TCP port {port}")),
+                Some(_) if is_whole(name) => Some(format!("{name} cannot be set for one port")),
                 _ => {
-                    let distance = |known: &&&str| strsim::damerau_levenshtein(known, &name.to_lowercase());
+                    let distance = |known: &&str| strsim::damerau_levenshtein(known, &name.to_lowercase());
                     WHOLE
                         .iter()
                         .chain(PER_PORT)
+                        .map(|known| known.name)
                         .min_by_key(distance)
                         .map(|nearest| format!("did you mean {PREFIX}{nearest}?"))
                 }
@@ -172,7 +123,7 @@ impl<'a> Annotations<'a> {
     }
 
     fn key(&self, name: &str) -> Option<String> {
-        debug_assert!(WHOLE.contains(&name) || PER_PORT.contains(&name), "{name} is not listed");
+        debug_assert!(is_whole(name) || is_per_port(name), "{name} is not listed");
         [self.for_port(name), name.to_owned()].into_iter().find(|key| self.values.contains_key(&**key))
     }
 

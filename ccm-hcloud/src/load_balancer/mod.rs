@@ -2,6 +2,7 @@
 
 mod annotations;
 mod apply;
+mod catalog;
 mod health;
 mod identify;
 mod listeners;
@@ -18,6 +19,7 @@ use std::{
     time::Duration,
 };
 
+pub(crate) use catalog::reference;
 use ccm_core::{
     Plan, Problem, Read,
     service::{LoadBalancers, Report},

@@ -38,6 +38,10 @@ static REQUESTS: LazyLock<IntCounterVec> =
 static ERRORS: LazyLock<IntCounterVec> =
     LazyLock::new(|| counters("openstack_api_request_errors_total", "Requests to OpenStack that failed."));
 
+pub(crate) fn metrics() -> [&'static dyn prometheus::core::Collector; 3] {
+    [&*DURATION, &*REQUESTS, &*ERRORS]
+}
+
 fn counters(name: &str, help: &str) -> IntCounterVec {
     register_metric(IntCounterVec::new(Opts::new(name, help), &["request"]))
 }

@@ -19,7 +19,7 @@ use ccm_core::Problem;
 pub(crate) use controller::{Controller, Machines};
 pub(crate) use machine::Machine;
 pub(crate) use removal::Removal;
-pub(crate) use report::Summary;
+pub(crate) use report::{Summary, metrics};
 
 use crate::{
     client::{Id, LoadBalancer},

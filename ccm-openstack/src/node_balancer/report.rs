@@ -22,6 +22,10 @@ static READY: LazyLock<IntGaugeVec> =
     LazyLock::new(|| gauges("ready", "Whether the last pass found it as it should be.", &["name"]));
 static PAUSED: LazyLock<IntGaugeVec> = LazyLock::new(|| gauges("paused", "Whether it is paused.", &["name"]));
 
+pub(crate) fn metrics() -> [&'static dyn prometheus::core::Collector; 4] {
+    [&*INFO, &*MEMBERS, &*READY, &*PAUSED]
+}
+
 fn gauges(name: &str, help: &str, labels: &[&str]) -> IntGaugeVec {
     register_metric(IntGaugeVec::new(Opts::new(format!("ccm_node_load_balancer_{name}"), help), labels))
 }

@@ -26,6 +26,7 @@ use k8s_openapi::api::{
     core::v1::{self, Node, Service},
 };
 
+pub(crate) use self::parse::ANNOTATIONS;
 use self::{
     observe::{Actual, Inventory},
     parse::{Id, Wanted},

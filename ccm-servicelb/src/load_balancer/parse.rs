@@ -6,7 +6,7 @@ use std::{
 };
 
 use ccm_core::{
-    Notice, Problem, reason,
+    Annotation, Notice, Problem, reason,
     service::{Record, published},
     text,
 };
@@ -22,6 +22,26 @@ use crate::{
 };
 
 const RANGES_ANNOTATION: &str = "service.beta.kubernetes.io/load-balancer-source-ranges";
+pub(crate) const ANNOTATIONS: [Annotation; 3] = [
+    Annotation::new(
+        "svccontroller.k3s.cattle.io/tolerations",
+        "a JSON or YAML list",
+        "",
+        "Further tolerations of the pods",
+    ),
+    Annotation::new(
+        "svccontroller.k3s.cattle.io/priorityclassname",
+        "a name; empty for none",
+        "`lbDefaultPriorityClassName`",
+        "The pods' priority class. At the default, the scheduler evicts an ordinary pod that holds one of their host ports",
+    ),
+    Annotation::new(
+        RANGES_ANNOTATION,
+        "list of ranges",
+        "all",
+        "The sources that the pods accept, unless the spec has `loadBalancerSourceRanges`",
+    ),
+];
 pub(super) const ANY_IPV4: &str = "0.0.0.0/0";
 pub(super) const ANY_IPV6: &str = "::/0";
 

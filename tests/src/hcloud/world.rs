@@ -17,7 +17,7 @@ pub struct World {
     pub cluster: Cluster,
     /// Hetzner, with [`AMPLE_RATE_LIMIT`].
     pub cloud: Simulator,
-    /// The daemon's identity, with the rights that hcloud-cloud-controller-manager has and no more.
+    /// The daemon's identity, with the rights in `deploy/hcloud`.
     pub account: Account,
     /// The ID of [`NETWORK`]. Every server is attached to it, but the daemon uses it only when told to.
     pub network: Id,

@@ -1,0 +1,83 @@
+# Written by `cargo xtask generate` from deploy/chart.
+---
+# Its log shows what the daemon would change. It completes only if that is nothing.
+apiVersion: batch/v1
+kind: Job
+metadata:
+  name: ccm-hcloud-plan
+  namespace: kube-system
+  labels:
+    app.kubernetes.io/instance: ccm-hcloud
+    app.kubernetes.io/name: ccm-hcloud-plan
+spec:
+  backoffLimit: 0
+  activeDeadlineSeconds: 600
+  ttlSecondsAfterFinished: 3600
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/instance: ccm-hcloud
+        app.kubernetes.io/name: ccm-hcloud-plan
+    spec:
+      serviceAccountName: hcloud-cloud-controller-manager
+      restartPolicy: Never
+      hostNetwork: false
+      dnsPolicy: Default
+      # A Service named hcloud or robot would add variables with the daemon's prefixes.
+      enableServiceLinks: false
+      nodeSelector:
+        kubernetes.io/os: linux
+      priorityClassName: system-cluster-critical
+      securityContext:
+        runAsGroup: 65532
+        runAsNonRoot: true
+        runAsUser: 65532
+        seccompProfile:
+          type: RuntimeDefault
+      # Until a cloud controller runs, Nodes are tainted and may have no pod network.
+      tolerations:
+        - {key: node.cloudprovider.kubernetes.io/uninitialized, operator: Exists}
+        - {key: node.kubernetes.io/not-ready, operator: Exists, effect: NoSchedule}
+        - {key: node.kubernetes.io/not-ready, operator: Exists, effect: NoExecute}
+        - {key: node-role.kubernetes.io/control-plane, operator: Exists}
+        - {key: node-role.kubernetes.io/controlplane, operator: Exists}
+        - {key: node-role.kubernetes.io/master, operator: Exists}
+        - {key: node-role.kubernetes.io/etcd, operator: Exists}
+        - {key: CriticalAddonsOnly, operator: Exists}
+      containers:
+        - name: ccm-hcloud
+          image: "ccm-hcloud:0.1.0"
+          imagePullPolicy: IfNotPresent
+          args:
+            - plan
+            - "--secure-port=0"
+          env:
+            - name: HCLOUD_TOKEN
+              valueFrom:
+                secretKeyRef:
+                  key: token
+                  name: hcloud
+            - name: ROBOT_PASSWORD
+              valueFrom:
+                secretKeyRef:
+                  key: robot-password
+                  name: hcloud
+                  optional: true
+            - name: ROBOT_USER
+              valueFrom:
+                secretKeyRef:
+                  key: robot-user
+                  name: hcloud
+                  optional: true
+          # Shows why it stopped in `kubectl describe`, which works on a Node that has no address yet.
+          terminationMessagePolicy: FallbackToLogsOnError
+          resources:
+            requests:
+              cpu: 10m
+              memory: 32Mi
+          securityContext:
+            allowPrivilegeEscalation: false
+            capabilities:
+              drop:
+              - ALL
+            readOnlyRootFilesystem: true

@@ -1,0 +1,101 @@
+//! The files that follow from the chart and the code.
+
+use std::{fs, path::Path, process::Command};
+
+use anyhow::{Context, Result, ensure};
+
+use crate::{
+    cargo,
+    tools::{self, output},
+};
+
+const ROOT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/..");
+const PROVIDERS: [&str; 4] = ["hcloud", "microshift", "openstack", "servicelb"];
+/// Those whose Go controller has a ServiceAccount to borrow.
+const BORROWERS: [&str; 2] = ["hcloud", "openstack"];
+
+const KUSTOMIZATION: &str = "\
+apiVersion: kustomize.config.k8s.io/v1beta1
+kind: Kustomization
+resources:
+  - rbac.yaml
+  - daemon.yaml
+";
+
+/// Writes the files or, with `check`, names those that differ.
+pub(crate) fn generate(check: bool) -> Result<()> {
+    tools::require(&[tools::HELM])?;
+    check_chart_version()?;
+    let mut files = manifests()?;
+    files.extend(pages()?);
+
+    let path = |name: &str| Path::new(ROOT).join(name);
+    files
+        .retain(|(name, text)| !fs::read_to_string(path(name)).is_ok_and(|old| old.lines().eq(text.lines())));
+    let names: Vec<_> = files.iter().map(|(name, _)| name.as_str()).collect();
+    ensure!(
+        !check || names.is_empty(),
+        "run `cargo xtask generate`, since these are stale: {}",
+        names.join(", ")
+    );
+    for (name, text) in &files {
+        let directory = path(name).with_file_name("");
+        fs::create_dir_all(directory).and_then(|()| fs::write(path(name), text)).context(name.clone())?;
+        eprintln!("wrote {name}");
+    }
+    Ok(())
+}
+
+/// The chart's default tag has to name the images that this checkout builds.
+fn check_chart_version() -> Result<()> {
+    let chart = fs::read_to_string(Path::new(ROOT).join("deploy/chart/Chart.yaml"))?;
+    for key in ["version", "appVersion"] {
+        let wanted = format!("{key}: {}", env!("CARGO_PKG_VERSION"));
+        ensure!(chart.lines().any(|line| line == wanted), "deploy/chart/Chart.yaml must have `{wanted}`");
+    }
+    Ok(())
+}
+
+fn manifests() -> Result<Vec<(String, String)>> {
+    let mut files = Vec::new();
+    for provider in PROVIDERS {
+        let mut add = |name: &str, text: &str| {
+            let text = format!("# Written by `cargo xtask generate` from deploy/chart.\n{text}");
+            files.push((format!("deploy/{provider}/{name}"), text));
+        };
+        // The rights of every controller, so that the flags can be edited.
+        add("rbac.yaml", &render(provider, "rbac.yaml", &["--set=args.controllers=*"])?);
+        add("daemon.yaml", &render(provider, "daemon.yaml", &[])?);
+        add("kustomization.yaml", KUSTOMIZATION);
+        if BORROWERS.contains(&provider) {
+            add("plan.yaml", &render(provider, "plan.yaml", &["--set=plan.enabled=true"])?);
+        }
+    }
+    Ok(files)
+}
+
+fn render(provider: &str, template: &str, values: &[&str]) -> Result<String> {
+    let mut helm = Command::new("helm");
+    helm.current_dir(ROOT)
+        .args(["template", &format!("ccm-{provider}"), "deploy/chart", "--namespace=kube-system"])
+        .args([format!("--set=provider={provider}"), format!("--show-only=templates/{template}")])
+        .args(values);
+    let text = output(&mut helm)?;
+    // Releases of Helm differ in their blank lines.
+    let lines = text.lines().filter(|line| !line.is_empty() && !line.starts_with("# Source:"));
+    Ok(lines.map(|line| format!("{line}\n")).collect())
+}
+
+fn pages() -> Result<Vec<(String, String)>> {
+    // What the tests build, so that dependencies keep their features.
+    crate::run(&mut cargo("build --workspace --bins --examples --locked --quiet"))?;
+    let built = tools::target_dir()?.join("debug");
+    let page = |name: &str, daemon: &str, args: &[&str]| {
+        let text = output(Command::new(built.join(daemon)).args(args))?;
+        let text = format!("<!-- Written by `cargo xtask generate` from the code. -->\n\n{text}\n");
+        Ok((format!("docs/reference/{name}.md"), text))
+    };
+    let own =
+        PROVIDERS.map(|provider| format!("ccm-{provider}")).map(|name| page(&name, &name, &["reference"]));
+    own.into_iter().chain([page("common", "ccm-hcloud", &["reference", "common"])]).collect()
+}
