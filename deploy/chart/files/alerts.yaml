@@ -1,0 +1,114 @@
+# Prometheus reads this file as it is, for scrape jobs with `ccm-` in their name. The chart narrows it to its release.
+groups:
+  - name: ccm
+    rules:
+      - alert: CcmNoLeader
+        expr: |
+          (count by (job) (up{job=~".*ccm-.*"}) unless on (job) running_managed_controllers{job=~".*ccm-.*"})
+          or absent(up{job=~".*ccm-.*"})
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: No replica of {{ $labels.job }} is at work, so new Nodes and Services wait.
+          description: Run `kubectl describe` on its pods and read their log. A refused credential stops the start.
+
+      - alert: CcmServiceNotReady
+        expr: |
+          max by (job, namespace, service) (ccm_service_ready{job=~".*ccm-.*"}) == 0
+          unless on (job, namespace, service) ccm_service_paused{job=~".*ccm-.*"}
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: The load balancer of {{ $labels.namespace }}/{{ $labels.service }} does not match its Service.
+          description: "`kubectl describe service -n {{ $labels.namespace }} {{ $labels.service }}` says what to mend."
+
+      - alert: CcmServicePaused
+        expr: max by (job, namespace, service) (ccm_service_paused{job=~".*ccm-.*"}) == 1
+        for: 4h
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.namespace }}/{{ $labels.service }} is still paused, so its targets do not follow the Nodes."
+          description: Remove its annotation `ccm.internal/paused`.
+
+      - alert: CcmNoHealthyTarget
+        expr: max by (job, namespace, service, port) (ccm_hcloud_healthy_targets{job=~".*ccm-.*"}) == 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: No target passes the health check of {{ $labels.namespace }}/{{ $labels.service }}, port {{ $labels.port }}.
+          description: Check that the Service has ready pods, and that no firewall blocks its node ports.
+
+      - alert: CcmNodeUninitialized
+        expr: max by (job, node) (ccm_node_uninitialized{job=~".*ccm-.*"}) == 1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: Node {{ $labels.node }} still has the uninitialized taint, so it gets no pods.
+          description: "`kubectl describe node {{ $labels.node }}` says why. Most often no server has its name."
+
+      - alert: CcmCredentialsRefused
+        # Retries are up to five minutes apart.
+        expr: sum by (job) (increase(ccm_failures_total{job=~".*ccm-.*", reason="CredentialsRefused"}[10m])) > 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: The cloud refuses the credential of {{ $labels.job }}.
+          description: Put a valid one into its Secret. If it is passed as a variable, restart the pods.
+
+      - alert: CcmConfigurationRejected
+        expr: |
+          max by (job) (ccm_hcloud_token_rejected{job=~".*ccm-.*"}) == 1
+          or min by (job) (ccm_config_accepted{job=~".*ccm-.*"}) == 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.job }} has rejected a changed file, and goes on with the old one."
+          description: Its log says why. Mend the Secret before the daemon next restarts.
+
+      - alert: CcmRateLimitNearlySpent
+        # A standby still shows what was left when it started.
+        expr: |
+          count by (job) (
+            ccm_hcloud_rate_limit_remaining{job=~".*ccm-.*"} / ccm_hcloud_rate_limit{job=~".*ccm-.*"} < 0.2
+            and on (job, instance) running_managed_controllers{job=~".*ccm-.*"}
+            or increase(ccm_failures_total{job=~".*ccm-.*", reason="RateLimited"}[10m]) > 0
+          )
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: The cloud's rate limit is nearly spent, so {{ $labels.job }} is slow and repairs no drift.
+          description: The dashboard shows our share. Look for another client in the project, such as a CSI driver or Terraform.
+
+      - alert: CcmCloudUnreadable
+        expr: sum by (job) (increase(ccm_resync_errors_total{job=~".*ccm-.*"}[10m])) > 0
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.job }} keeps failing to compare the cloud with the cluster."
+          description: Its log has the cloud's answer. Check the cloud's status, and the way there from the pod.
+
+      - alert: CcmWatchFailing
+        expr: sum by (job, resource) (increase(ccm_watch_errors_total{job=~".*ccm-.*"}[5m])) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.job }} cannot watch {{ $labels.resource }}, so it misses their changes."
+          description: Its log has Kubernetes' answer. Check its RBAC and the API server.
+
+      - alert: CcmNodeLoadBalancerNotReady
+        expr: |
+          max by (job, name) (ccm_node_load_balancer_ready{job=~".*ccm-.*"}) == 0
+          unless on (job, name) ccm_node_load_balancer_paused{job=~".*ccm-.*"} == 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: The load balancer {{ $labels.name }} does not match its section of cloud.conf.
+          description: "`kubectl events --for service/kubernetes -n default` says what to mend."
+
+      - alert: CcmNodeLoadBalancerPaused
+        expr: max by (job, name) (ccm_node_load_balancer_paused{job=~".*ccm-.*"}) == 1
+        for: 4h
+        labels: {severity: warning}
+        annotations:
+          summary: The load balancer {{ $labels.name }} is still paused, so its members do not follow the Nodes.
+          description: Remove `paused` from its section of cloud.conf.

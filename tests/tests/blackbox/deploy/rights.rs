@@ -1,0 +1,98 @@
+//! The chart grants what a daemon asks for and no more, and the Go controllers' roles hold all of that.
+
+use std::collections::BTreeSet;
+
+use anyhow::Result;
+use ccm_tests::harness::{Cluster, Launch, Sandbox, Suite, rules_of};
+use ccm_tests::{hcloud, servicelb};
+use k8s_openapi::api::rbac::v1::PolicyRule;
+use serde::Deserialize;
+
+use super::Rendered;
+
+pub(super) fn suite() -> Suite {
+    ccm_tests::suite![
+        hcloud_gets_what_its_controllers_need,
+        servicelb_gets_what_its_controllers_need,
+        an_image_swap_needs_no_new_right,
+    ]
+}
+
+/// Each as `plan` spells it: `list nodes`, `get leases.coordination.k8s.io`.
+fn rights(rules: &[PolicyRule]) -> BTreeSet<String> {
+    let mut rights = BTreeSet::new();
+    for rule in rules {
+        for group in rule.api_groups.iter().flatten() {
+            let group = if group.is_empty() { String::new() } else { format!(".{group}") };
+            for resource in rule.resources.iter().flatten() {
+                rights.extend(rule.verbs.iter().map(|verb| format!("{verb} {resource}{group}")));
+            }
+        }
+    }
+    rights
+}
+
+/// `plan` is content with the chart's rights, and without any it misses each one of them.
+async fn check(sandbox: &Sandbox, cluster: &Cluster, daemon: Launch, values: &str) -> Result<()> {
+    let rendered = Rendered::from(sandbox, values).await?;
+    let of = |kind| Option::<Vec<PolicyRule>>::deserialize(&rendered.kind(kind)["rules"]);
+    let rules: Vec<_> = [of("ClusterRole")?, of("Role")?].into_iter().flatten().flatten().collect();
+    let daemon = daemon.args(rendered.args()?);
+
+    let granted = daemon.clone().account(&cluster.account_with(rules.clone()).await?).run(&["plan"]).await?;
+    assert!(matches!(granted.code, Some(0 | 2)), "{values}: {}", granted.output());
+
+    for watched in ["nodes", "services", "pods", "daemonsets", "endpointslices"] {
+        cluster.expect_forbidden(watched);
+    }
+    let refused = daemon.account(&cluster.account_with(Vec::new()).await?).run(&["plan"]).await?;
+    let said = refused.with_code(1)?.output();
+    for right in rights(&rules) {
+        let is_named = said.match_indices(&right).any(|(at, _)| !said[at + right.len()..].starts_with('/'));
+        assert!(is_named, "{values}: the daemon does not ask to {right}:\n{said}");
+    }
+    Ok(())
+}
+
+async fn hcloud_gets_what_its_controllers_need(sandbox: Sandbox) -> Result<()> {
+    let world = hcloud::World::new(&sandbox).await?;
+    for args in [
+        "{}",
+        "{controllers: '*,-cloud-node,-cloud-node-lifecycle', leader-elect: false}",
+        "{controllers: '-Service-LB-Controller, service, cloud-node'}",
+        "{controllers: cloud-node-lifecycle}",
+        "{load-balancer-class: example.com/a, serve-classless: false}",
+    ] {
+        let values =
+            format!("{{provider: hcloud, replicaCount: 1, networking: {{enabled: true}}, args: {args}}}");
+        let daemon = world.ccm_with_defaults().env("HCLOUD_NETWORK", hcloud::NETWORK);
+        check(&sandbox, &world.cluster, daemon, &values).await?;
+    }
+    Ok(())
+}
+
+async fn servicelb_gets_what_its_controllers_need(sandbox: Sandbox) -> Result<()> {
+    let world = servicelb::World::without_pods(&sandbox).await?;
+    for args in ["{}", "{controllers: '*'}", "{controllers: cloud-node}"] {
+        check(&sandbox, &world.cluster, world.ccm(), &format!("{{provider: servicelb, args: {args}}}"))
+            .await?;
+    }
+    Ok(())
+}
+
+async fn an_image_swap_needs_no_new_right(_: Sandbox) -> Result<()> {
+    // What the ClusterRoles of hccm 1.35 and OCCM 1.36 both allow, on the kinds that we use.
+    let theirs: Vec<PolicyRule> = serde_yaml::from_str(
+        "
+- {apiGroups: [''], resources: [nodes], verbs: [get, list, watch, create, update, patch, delete]}
+- {apiGroups: [''], resources: [services], verbs: [list, watch]}
+- {apiGroups: [''], resources: [nodes/status, services/status], verbs: [patch]}
+- {apiGroups: [''], resources: [events], verbs: [create, patch, update]}
+- {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, create, update]}
+",
+    )?;
+    for manifest in ["hcloud/rbac.yaml", "openstack/rbac.yaml"] {
+        assert_eq!(&rights(&rules_of(manifest)?) - &rights(&theirs), BTreeSet::new(), "{manifest}");
+    }
+    Ok(())
+}
