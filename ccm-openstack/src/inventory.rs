@@ -1,7 +1,7 @@
 //! The project's servers and ports, read in lists that all objects share, and whether it is the right project.
 
 use std::{
-    collections::{BTreeMap, HashMap},
+    collections::{BTreeMap, HashMap, HashSet},
     sync::{
         Arc,
         atomic::{AtomicBool, Ordering},
@@ -42,9 +42,20 @@ impl<T> Listing<T> {
         since: Option<Instant>,
         read: impl Future<Output = Result<T, Error>>,
     ) -> Result<Arc<T>, Error> {
+        self.recent(since, Duration::MAX, read).await
+    }
+
+    /// Like [`since`](Self::since), but no older than `max_age`. Age counts from a read's end, or a slow one would
+    /// be repeated without a pause.
+    async fn recent(
+        &self,
+        since: Option<Instant>,
+        max_age: Duration,
+        read: impl Future<Output = Result<T, Error>>,
+    ) -> Result<Arc<T>, Error> {
         let mut last = self.0.lock().await;
         let will_do = |last: &&Listed<T>| match last.result {
-            Ok(_) => Some(last.began) >= since,
+            Ok(_) => Some(last.began) >= since && last.ended.elapsed() < max_age,
             Err(_) => last.ended.elapsed() < FAILURE_STANDS,
         };
         if let Some(last) = last.as_ref().filter(will_do) {
@@ -110,22 +121,35 @@ pub(crate) struct Inventory {
     flavors: Mutex<HashMap<String, Option<String>>>,
     networks: Listing<HashMap<Id, String>>,
     confirmed: AtomicBool,
+    /// The servers that Nodes have been found to be, by ID.
+    witnesses: parking_lot::Mutex<HashSet<Id>>,
 }
 
 impl Inventory {
     pub(crate) fn new(client: Arc<Client>) -> Self {
-        let (fleet, flavors, networks, confirmed) = Default::default();
-        Self { client, fleet, flavors, networks, confirmed }
+        let (fleet, flavors, networks, confirmed, witnesses) = Default::default();
+        Self { client, fleet, flavors, networks, confirmed, witnesses }
     }
 
     pub(crate) async fn fleet(&self, since: Option<Instant>) -> Result<Arc<Fleet>, Error> {
+        self.recent_fleet(since, Duration::MAX).await
+    }
+
+    pub(crate) async fn recent_fleet(
+        &self,
+        since: Option<Instant>,
+        max_age: Duration,
+    ) -> Result<Arc<Fleet>, Error> {
         let read = async { Ok(Fleet::new(self.client.servers().await?, self.client.ports().await?)) };
-        self.fleet.since(since, read).await
+        self.fleet.recent(since, max_age, read).await
     }
 
     /// A fleet of one server, asked for by its ID: a list that lacks it is only a hint.
     pub(crate) async fn read_server(&self, id: &Id) -> Result<Option<Arc<Fleet>>, Error> {
-        let Some(server) = self.client.server(id).await? else { return Ok(None) };
+        let Some(server) = self.client.server(id).await? else {
+            self.witnesses.lock().remove(id);
+            return Ok(None);
+        };
         Ok(Some(Arc::new(Fleet::new(vec![server], self.client.ports_of(id).await?))))
     }
 
@@ -142,15 +166,21 @@ impl Inventory {
     pub(crate) async fn network_names(
         &self,
         since: Option<Instant>,
+        max_age: Duration,
     ) -> Result<Arc<HashMap<Id, String>>, Error> {
         let read =
             async { Ok(self.client.networks().await?.into_iter().map(|it| (it.id, it.name)).collect()) };
-        self.networks.since(since, read).await
+        self.networks.recent(since, max_age, read).await
     }
 
     /// For whoever has found a server or a load balancer by an ID that the cluster holds. Names prove nothing.
     pub(crate) fn confirm(&self) {
         self.confirmed.store(true, Ordering::Relaxed);
+    }
+
+    pub(crate) fn confirm_by(&self, server: &Id) {
+        self.witnesses.lock().insert(server.clone());
+        self.confirm();
     }
 
     pub(crate) fn is_confirmed(&self) -> bool {
@@ -167,24 +197,49 @@ impl Inventory {
         let mut standing = Standing::Untested;
         for node in nodes {
             let named = ProviderId::of(&node).ok().flatten().map(|id| id.server);
-            if named.iter().chain(&system_uuid(&node)).any(|id| fleet.servers.contains_key(id)) {
-                self.confirm();
-                return Ok(Standing::Confirmed);
-            }
+            let uuid = system_uuid(&node);
+            named
+                .iter()
+                .chain(&uuid)
+                .filter(|id| fleet.servers.contains_key(id))
+                .for_each(|id| self.confirm_by(id));
             if named.is_some() && !node::is_uninitialized(&node) {
                 standing = Standing::Doubtful;
             }
         }
-        Ok(standing)
+        Ok(if self.is_confirmed() { Standing::Confirmed } else { standing })
     }
 
-    /// Whether `successor` sees any of the servers that this one has, if those were the cluster's.
+    /// Whether `successor` sees any of the cluster's servers, if this one has.
     pub(crate) async fn is_seen_by(&self, successor: &Self) -> Result<bool, Error> {
-        let known = self.fleet.0.lock().await.as_ref().and_then(|last| last.result.clone().ok());
-        let Some(known) = known.filter(|known| self.is_confirmed() && !known.servers.is_empty()) else {
+        let witnesses = self.witnesses.lock().clone();
+        if witnesses.is_empty() {
             return Ok(true);
-        };
+        }
         let seen = successor.fleet(Some(Instant::now())).await?;
-        Ok(seen.servers.keys().any(|id| known.servers.contains_key(id)))
+        witnesses.iter().filter(|id| seen.servers.contains_key(id)).for_each(|id| successor.confirm_by(id));
+        Ok(successor.is_confirmed())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::time::sleep;
+
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_slow_read_is_not_old_when_it_ends() {
+        let (listing, max_age) = (Listing::default(), Duration::from_secs(15));
+        let read = async |number| {
+            let slow = async {
+                sleep(max_age * 2).await;
+                Ok(number)
+            };
+            *listing.recent(None, max_age, slow).await.unwrap()
+        };
+        assert_eq!([read(1).await, read(2).await], [1, 1]);
+        sleep(max_age).await;
+        assert_eq!(read(3).await, 3);
     }
 }

@@ -3,7 +3,7 @@
 use std::sync::{Arc, OnceLock};
 
 use ccm_core::{
-    Cause, Mistakes, Problem, Profile, Provider, Runtime, Schedule, Settings, Standalone, Trigger, text,
+    Cause, Mistakes, Problem, Profile, Provider, Runtime, Schedule, Settings, Standalone, Trigger,
 };
 use clap::{CommandFactory, FromArgMatches};
 
@@ -34,8 +34,6 @@ pub(crate) struct OpenStack {
     agents: Vec<String>,
     /// Whether it leaves Services, Nodes and routes to another controller.
     alongside: bool,
-    /// `OS_CCM_REGIONAL`.
-    regional: bool,
     /// Outlives a failed start, so that a refused password is not sent again on each try.
     current: OnceLock<Arc<Current>>,
 }
@@ -53,7 +51,6 @@ impl Provider for OpenStack {
         if alongside {
             check_alongside(settings, mistakes);
         }
-        let regional = regional(mistakes);
         let Some(path) = settings.cloud_config.clone() else {
             mistakes.add("--cloud-config is missing: it names cloud.conf");
             return None;
@@ -66,7 +63,7 @@ impl Provider for OpenStack {
             }
             Ok(_) => {}
         }
-        Some(Self { source, agents: flags.user_agent, alongside, regional, current: OnceLock::new() })
+        Some(Self { source, agents: flags.user_agent, alongside, current: OnceLock::new() })
     }
 
     fn profile(&self) -> Profile {
@@ -85,13 +82,19 @@ impl Provider for OpenStack {
         current.log_in().await?;
 
         let resync = runtime.settings().resync_period;
-        let servers = Arc::new(Servers::new(current.clone(), runtime.cluster(), resync, self.regional));
+        let servers = Arc::new(Servers::new(current.clone(), runtime.cluster(), resync, regional()));
         runtime.nodes(servers.clone());
         runtime.node_lifecycle(servers);
         if current.get().config.router.is_some() {
             runtime.routes(RouterRoutes::new(current.clone(), runtime.cluster()));
         }
 
+        if !runtime.settings().runs(node_balancer::NAME) && !current.get().config.node_balancers.is_empty() {
+            tracing::warn!(
+                "[NodeLoadBalancer] is left alone, since --controllers lacks {}",
+                node_balancer::NAME
+            );
+        }
         let (trigger, settings) = (Trigger::default(), runtime.settings());
         let schedule = Schedule { concurrency: 8, resync };
         let machines = Machines::nodes(
@@ -142,10 +145,13 @@ impl OpenStack {
     }
 }
 
-fn regional(mistakes: &mut Mistakes) -> bool {
+/// Only the Go controller's own spelling counts: a provider ID is for ever, and Cluster API compares them.
+fn regional() -> bool {
     let value = std::env::var("OS_CCM_REGIONAL").unwrap_or_default();
-    let regional = if text::clean(&value).is_empty() { Ok(false) } else { text::boolean(&value) };
-    regional.map_err(|why| mistakes.add(format!("OS_CCM_REGIONAL is {value:?}: {why}"))).unwrap_or(false)
+    if !matches!(value.as_str(), "" | "true" | "false") {
+        tracing::warn!("OS_CCM_REGIONAL is {value:?}, which counts as false: only exactly true turns it on");
+    }
+    value == "true"
 }
 
 fn check_alongside(settings: &Settings, mistakes: &mut Mistakes) {

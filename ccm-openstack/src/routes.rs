@@ -1,12 +1,17 @@
 //! Routes on `router-id` to each Node's pod ranges, and the address pairs that let its port carry them.
 
-use std::{collections::HashMap, net::IpAddr, sync::Arc};
+use std::{
+    collections::{BTreeSet, HashMap},
+    net::IpAddr,
+    sync::Arc,
+};
 
 use ccm_core::{
-    Problem, Read, node,
+    Notice, Problem, Read, node,
     route::{Gateway, Route, Routes, Table},
     service::Cluster,
 };
+use futures::future::try_join_all;
 use ipnet::IpNet;
 use k8s_openapi::api::core::v1::Node;
 use parking_lot::Mutex;
@@ -56,16 +61,20 @@ impl Routes for RouterRoutes {
         let is_blocked = |route: &&Route| {
             view.ports.get(&route.gateway).is_some_and(|port| blocks(port, route.destination))
         };
-        let confirmed = setup.inventory.standing(&self.cluster).await? == Standing::Confirmed;
+        let standing = setup.inventory.standing(&self.cluster).await.map_err(Problem::from);
         // In the right project, `router-id` may still name another cluster's router.
         let is_behind = |node: &Node| node_ips(node).any(|ip| view.ports.contains_key(&ip));
-        let doubt = match confirmed {
-            false => Some(unconfirmed("no route is deleted")),
-            true => self.cluster.nodes().filter(is_behind).is_empty().then(|| {
+        let doubt = match standing {
+            // Routes can be added while Nova is away.
+            Err(problem) => {
+                Some(Notice::new(problem.notice().reason, format!("no route is deleted: {problem}")))
+            }
+            Ok(Standing::Untested | Standing::Doubtful) => Some(unconfirmed("no route is deleted")),
+            Ok(Standing::Confirmed) => self.cluster.nodes().filter(is_behind).is_empty().then(|| {
                 let message = format!(
                     "no route is deleted: no Node is on a subnet of router {router}. Check router-id"
                 );
-                ccm_core::Notice::new("RouterUnconfirmed", message)
+                Notice::new("RouterUnconfirmed", message)
             }),
         };
         Ok(Table {
@@ -110,7 +119,9 @@ impl View {
         let subnets: Vec<_> =
             interfaces.iter().flat_map(|port| &port.fixed_ips).map(|ip| &ip.subnet_id).collect();
         let mut ports = HashMap::new();
-        for port in client.ports().await? {
+        let networks: BTreeSet<_> = interfaces.iter().map(|port| &port.network_id).collect();
+        let listed = try_join_all(networks.into_iter().map(|network| client.ports_on(network))).await?;
+        for port in listed.into_iter().flatten() {
             let reachable = port.fixed_ips.iter().filter(|ip| subnets.contains(&&ip.subnet_id));
             ports.extend(reachable.map(|ip| (ip.ip_address, port.clone())));
         }

@@ -112,7 +112,7 @@ impl Step for RouteStep {
 
     fn waits_for(&self, refused: &Self) -> bool {
         match (self, refused) {
-            (Self::MarkAvailable(node), Self::Add(_, other)) => node == other,
+            (Self::MarkAvailable(node), Self::Add(_, other) | Self::Complete(_, other)) => node == other,
             _ => false,
         }
     }

@@ -72,6 +72,10 @@ impl Client {
         self.list(self.ours("port_list", "ports").await?.query("fixed_ips", filter), "ports").await
     }
 
+    pub(crate) async fn ports_on(&self, network: &Id) -> Result<Vec<Port>, Error> {
+        self.list(self.ours("port_list", "ports").await?.query("network_id", network), "ports").await
+    }
+
     /// The ports of a server or a router.
     pub(crate) async fn ports_of(&self, device: &Id) -> Result<Vec<Port>, Error> {
         self.list(call("port_list", Verb::GET, "ports").query("device_id", device), "ports").await

@@ -12,7 +12,7 @@ use crate::{
 const INTERNAL: &str = "InternalIP";
 const EXTERNAL: &str = "ExternalIP";
 
-/// `trunked` are the addresses of sub-ports, each with its network's name. `current` are the Node's.
+/// `trunked` are the addresses of sub-ports, each with its network's name. `current` keep their order.
 pub(super) fn of(
     server: &Server,
     ports: &[Port],
@@ -37,14 +37,8 @@ pub(super) fn of(
         homes.any(|(name, _)| kind_on(name) != Some(INTERNAL))
     };
 
-    // Neutron promises no order of ports, and the first address is the one that everything uses.
-    let rank = |port: &Port| {
-        let place =
-            current.iter().position(|known| port.addresses().any(|ip| known.address.parse() == Ok(ip)));
-        (place.unwrap_or(usize::MAX), port.id.clone())
-    };
     let mut active: Vec<_> = ports.iter().filter(|port| port.is_active()).collect();
-    active.sort_by_cached_key(|port| rank(port));
+    active.sort_by_key(|port| &port.id);
 
     let on_ports = active.into_iter().flat_map(Port::addresses).map(|ip| (INTERNAL, ip));
     let leading = on_ports.chain(server.access_addresses().map(|ip| (EXTERNAL, ip)));
@@ -65,6 +59,8 @@ pub(super) fn of(
             addresses.push(address);
         }
     }
+    // Everything uses the first address, so neither a new port nor one that is down for a while may change it.
+    addresses.sort_by_key(|entry| current.iter().position(|known| known == entry).unwrap_or(usize::MAX));
     addresses.sort_by_key(|entry| {
         let ip = entry.address.parse::<IpAddr>().ok();
         let range = ip.and_then(|ip| rules.sort_order.iter().position(|range| range.contains(&ip)));

@@ -60,11 +60,11 @@ impl Instances for Servers {
         let since = match read {
             Read::Fresh => Instant::now(),
             // A list from before the Node joined may lack its server, or the server's addresses.
-            Read::Cached => self.cluster.arrival(node).max(Instant::now() - self.max_age),
+            Read::Cached => self.cluster.arrival(node),
         };
-        let search = Search { servers: self, setup: &setup, node, since: Some(since) };
+        let search = Search { servers: self, setup: &setup, node, read, since: Some(since) };
         match identify(node, &setup).map_err(Problem::Fix)? {
-            Some(id) => search.by_id(&id.server, read).await,
+            Some(id) => search.by_id(&id.server).await,
             None => search.without_id().await,
         }
     }
@@ -86,22 +86,29 @@ struct Search<'a> {
     servers: &'a Servers,
     setup: &'a Setup,
     node: &'a Node,
+    read: Read,
     /// No read from before this counts.
     since: Option<Instant>,
 }
 
 impl Search<'_> {
-    async fn by_id(&self, id: &Id, read: Read) -> Result<Lookup, Problem> {
-        let inventory = &self.setup.inventory;
-        let listed = match read {
-            Read::Cached => Some(inventory.fleet(self.since).await?).filter(|it| it.servers.contains_key(id)),
-            Read::Fresh => None,
-        };
-        let fleet = if listed.is_some() { listed } else { inventory.read_server(id).await? };
-        if let Some((fleet, server)) = fleet.as_ref().and_then(|fleet| Some((fleet, fleet.servers.get(id)?)))
-        {
-            inventory.confirm();
-            return self.found(server, fleet).await;
+    async fn by_id(&self, id: &Id) -> Result<Lookup, Problem> {
+        if self.read == Read::Cached {
+            match self.fleet().await {
+                Ok(fleet) => {
+                    if let Some(found) = self.proven(id, &fleet).await? {
+                        return Ok(found);
+                    }
+                }
+                // A working Node can wait for the lists; the others are worth a request each.
+                Err(error) if node::is_ready(self.node) && !node::is_uninitialized(self.node) => {
+                    return Err(error);
+                }
+                Err(_) => {}
+            }
+        }
+        if let Some(found) = self.ask_for(id).await? {
+            return Ok(found);
         }
         let kept = format!("server {id} was not found, but the Node is kept");
         if self.standing().await? != Standing::Confirmed {
@@ -119,12 +126,18 @@ impl Search<'_> {
     }
 
     async fn without_id(&self) -> Result<Lookup, Problem> {
-        let fleet = self.setup.inventory.fleet(self.since).await?;
+        let fleet = self.fleet().await?;
         let (name, uuid) = (self.node.metadata.name.as_deref().unwrap_or_default(), system_uuid(self.node));
         // Unlike a name, it cannot be another cluster's server.
-        if let Some(server) = uuid.as_ref().and_then(|uuid| fleet.servers.get(uuid)) {
-            self.setup.inventory.confirm();
-            return self.found(server, &fleet).await;
+        if let Some(uuid) = &uuid {
+            let mut found = self.proven(uuid, &fleet).await?;
+            // Nova's list leaves out a cell that is down, and what follows cannot be undone.
+            if found.is_none() && (self.read == Read::Fresh || node::is_uninitialized(self.node)) {
+                found = self.ask_for(uuid).await?;
+            }
+            if let Some(found) = found {
+                return Ok(found);
+            }
         }
         let standing = self.standing().await?;
         match fleet.servers.values().filter(|server| server.name == name).collect::<Vec<_>>()[..] {
@@ -148,9 +161,29 @@ impl Search<'_> {
         }
     }
 
+    async fn fleet(&self) -> Result<Arc<Fleet>, Problem> {
+        Ok(self.setup.inventory.recent_fleet(self.since, self.servers.max_age).await?)
+    }
+
+    async fn ask_for(&self, id: &Id) -> Result<Option<Lookup>, Problem> {
+        match self.setup.inventory.read_server(id).await? {
+            Some(alone) => self.proven(id, &alone).await,
+            None => Ok(None),
+        }
+    }
+
+    /// The server with an ID that the Node holds, which shows that this is the cluster's project.
+    async fn proven(&self, id: &Id, fleet: &Fleet) -> Result<Option<Lookup>, Problem> {
+        let Some(server) = fleet.servers.get(id) else { return Ok(None) };
+        self.setup.inventory.confirm_by(id);
+        self.found(server, fleet).await.map(Some)
+    }
+
     async fn found(&self, server: &Server, fleet: &Fleet) -> Result<Lookup, Problem> {
         let (config, ports) = (&self.setup.config, fleet.ports_of(&server.id));
         let trunked = self.trunked(ports, fleet).await?;
+        // The addresses of a new Node are only its kubelet's guess.
+        let current = if node::is_uninitialized(self.node) { &[] } else { node::addresses(self.node) };
         let region = config.cloud.region.as_deref();
         let id = ProviderId {
             region: region.filter(|_| self.servers.regional).map(String::from),
@@ -158,7 +191,7 @@ impl Search<'_> {
         };
         Ok(Lookup::Found(Instance {
             provider_id: id.to_string(),
-            addresses: addresses::of(server, ports, &trunked, node::addresses(self.node), &config.networking),
+            addresses: addresses::of(server, ports, &trunked, current, &config.networking),
             instance_type: self.instance_type(server).await?,
             region: region.map(label_value),
             zone: server.zone.as_deref().map(label_value),
@@ -173,7 +206,7 @@ impl Search<'_> {
         for id in ports.iter().flat_map(Port::sub_ports) {
             let listed = fleet.port(id).cloned();
             let port = if listed.is_some() { listed } else { self.setup.client.port(id).await? };
-            let names = self.setup.inventory.network_names(self.since).await?;
+            let names = self.setup.inventory.network_names(self.since, self.servers.max_age).await?;
             if let Some((port, name)) =
                 port.as_ref().and_then(|port| Some((port, names.get(&port.network_id)?)))
             {

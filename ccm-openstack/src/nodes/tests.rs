@@ -72,9 +72,10 @@ fn addresses_follow_the_networking_section() {
 }
 
 #[test]
-fn the_first_address_stays_first_whatever_the_order_of_ports() {
-    for current in [&["10.1.0.5", "10.0.0.5"][..], &["10.1.0.5"]] {
-        assert!(listed(Networking::default(), current).starts_with("I=10.1.0.5 I=10.0.0.5 I=fd00::5 E="));
+fn a_node_keeps_its_order_whatever_the_order_and_state_of_ports() {
+    let rest = "I=fd00::5 E=192.0.2.1 H=host E=203.0.113.7 I=10.3.0.5";
+    for current in [["10.1.0.5", "10.0.0.5", "10.2.0.5"], ["10.2.0.5", "10.1.0.5", "10.0.0.5"]] {
+        assert_eq!(listed(Networking::default(), &current), format!("I={} {rest}", current.join(" I=")));
     }
 }
 

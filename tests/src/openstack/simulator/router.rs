@@ -7,8 +7,9 @@ use super::store::{PROJECT, State, merge};
 use super::{Answer, Reply, Request};
 use crate::openstack::{items, text};
 
-/// Neutron's default `max_routes`.
+/// Neutron's defaults for `max_routes` and `max_allowed_address_pair`.
 const MOST_ROUTES: usize = 30;
+const MOST_PAIRS: usize = 10;
 
 impl State {
     pub(super) fn add_router(&mut self, subnet: &Value) {
@@ -57,6 +58,10 @@ fn check(object: &Value) -> Result<(), Reply> {
             "InvalidRoutes",
             "Invalid format for routes, the nexthop is not connected with router",
         ));
+    }
+    if items(&object["allowed_address_pairs"]).len() > MOST_PAIRS {
+        let message = format!("The number of allowed address pair exceeds the maximum {MOST_PAIRS}.");
+        return Err(refusal(400, "AllowedAddressPairExhausted", &message));
     }
     if object["port_security_enabled"] == false && !items(&object["allowed_address_pairs"]).is_empty() {
         let message = "Port Security must be enabled in order to have allowed address pairs on a port.";

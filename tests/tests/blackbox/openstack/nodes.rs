@@ -20,6 +20,9 @@ pub(super) fn suite() -> Suite {
         no_node_is_deleted_in_the_wrong_project,
         no_node_is_deleted_when_nova_fails_or_it_is_not_ours,
         nodes_are_served_while_octavia_is_missing,
+        nodes_come_and_go_while_the_lists_fail,
+        a_server_that_the_list_lacks_is_asked_for,
+        a_new_credential_must_see_the_clusters_servers,
         sub_ports_and_networking_rules_are_taken_up,
         many_nodes_cost_list_pages_and_a_takeover_no_write,
     ];
@@ -186,6 +189,50 @@ async fn nodes_are_served_while_octavia_is_missing(sandbox: Sandbox) -> Result<(
     world.wait_warning("ServiceNotInCatalog").await?;
     cloud.turn(|knobs| knobs.octavia_in_catalog = true);
     world.wait_members(&[11], &[11]).await.map(drop)
+}
+
+async fn nodes_come_and_go_while_the_lists_fail(sandbox: Sandbox) -> Result<()> {
+    let (world, _cloud) = World::simulated(&sandbox).await?;
+    world.configure_occm("")?;
+    world.tap.inject("GET", "/servers/detail", Fault::Gateway(504), usize::MAX);
+    world.cluster.add_node(initialised(&world, "node-1").await?.uninitialized()).await?;
+    let _daemon = world.occm().start()?;
+    world.cluster.wait_initialized("node-1").await?;
+    world.cluster.add_node(node("gone").provider_id("openstack:///0e").ready(false)).await?;
+    world.cluster.wait_node_gone("gone").await
+}
+
+async fn a_server_that_the_list_lacks_is_asked_for(sandbox: Sandbox) -> Result<()> {
+    let (world, _cloud) = World::simulated(&sandbox).await?;
+    let cluster = &world.cluster;
+    world.configure_occm("")?;
+    // As for the servers of a cell that is down.
+    world.tap.inject("GET", "/servers/0c", Fault::Gateway(500), usize::MAX);
+    cluster.add_node(initialised(&world, "node-1").await?).await?;
+    for (name, fixture) in [("node-2", node("node-2").uninitialized()), ("no-id", node("no-id").ready(false))]
+    {
+        cluster.add_node(fixture).await?;
+        cluster.patch_node_status(name, json!({"status": {"nodeInfo": {"systemUUID": "0c"}}})).await?;
+    }
+    let _daemon = world.occm().arg("--delete-unmatched-nodes").start()?;
+    for name in ["node-2", "no-id"] {
+        world.wait_node_warning(name, "CloudUnavailable").await?;
+        assert_eq!(cluster.node(name).await?.provider_id(), None);
+    }
+    Ok(())
+}
+
+async fn a_new_credential_must_see_the_clusters_servers(sandbox: Sandbox) -> Result<()> {
+    let (world, cloud) = World::simulated(&sandbox).await?;
+    world.configure_occm("")?;
+    world.cluster.add_node(initialised(&world, "node-1").await?.uninitialized()).await?;
+    let daemon = world.occm().start()?;
+    world.cluster.wait_initialized("node-1").await?;
+    // As the same project looks in another region.
+    cloud.edit("servers", "name", "node-1", json!({"project_id": "elsewhere"}));
+    world.configure_occm("[Global]\nregion = RegionOne")?;
+    daemon.wait_log("none of the cluster's servers is found with it").await?;
+    daemon.wait_metric("ccm_config_accepted", &[], Some(0.0)).await
 }
 
 async fn sub_ports_and_networking_rules_are_taken_up(sandbox: Sandbox) -> Result<()> {

@@ -94,8 +94,18 @@ async fn routes_follow_the_nodes_and_other_peoples_stay(world: World) -> Result<
     operator.update("routers", &router, json!({ "routes": others })).await?;
     says(&format!("{:?}", world.tap.deliver_late().await), &["412"])?;
 
-    let daemon = ccm.start()?;
     cluster.add_node(with_range(initialised(&world, "node-2").await?, 2)).await?;
+
+    // And likewise a port.
+    world.tap.inject("PUT", text(&world.port_of("node-2").await?["id"]), Fault::Delay, 1);
+    let daemon = ccm.start()?;
+    world.tap.wait_struck(2).await?;
+    daemon.kill();
+    set_pairs(&world, "node-2", &["10.0.0.201"]).await?;
+    says(&format!("{:?}", world.tap.deliver_late().await), &["412"])?;
+    set_pairs(&world, "node-2", &[]).await?;
+
+    let daemon = ccm.start()?;
     let both = "10.244.0.0/15>13 10.244.1.0/24>11 10.244.2.0/24>12 192.168.7.0/24>13|10.0.0.200 10.244.1.0/24|10.244.2.0/24";
     wait_state(&world, both).await?;
     cluster.wait_node("node-2", "available", |node| is_available(node) == Some(true)).await?;
@@ -149,8 +159,9 @@ async fn a_refused_route_leaves_no_pair_and_a_refused_pair_no_route(sandbox: San
     let ((router, ccm), cluster) = (routing(&world).await?, &world.cluster);
     let full: Vec<_> = (0..30).map(|number| route(&format!("192.168.{number}.0/24"), 13)).collect();
     world.operator.update("routers", &router, json!({ "routes": full })).await?;
+    let ten: Vec<_> = (0..10).map(|number| format!("10.0.0.20{number}")).collect();
+    set_pairs(&world, "node-2", &ten.iter().map(String::as_str).collect::<Vec<_>>()).await?;
     let before = state(&world).await?;
-    world.tap.inject("PUT", text(&world.port_of("node-2").await?["id"]), Fault::Gateway(503), usize::MAX);
     cluster.add_node(with_range(initialised(&world, "node-1").await?, 1)).await?;
     cluster.add_node(with_range(node("far").address("InternalIP", "172.16.0.9"), 3)).await?;
     let _daemon = ccm.start()?;
@@ -165,8 +176,18 @@ async fn a_refused_route_leaves_no_pair_and_a_refused_pair_no_route(sandbox: San
     cluster.delete_node("node-1").await?;
     world.operator.update("routers", &router, json!({"routes": []})).await?;
     cluster.add_node(with_range(initialised(&world, "node-2").await?, 2)).await?;
-    world.wait_node_warning("node-2", "FailedToCreateRoute").await?;
-    assert_eq!(state(&world).await?, "||");
+    says(&world.wait_node_warning("node-2", "FailedToCreateRoute").await?, &["exceeds the maximum 10"])?;
+    assert_eq!(state(&world).await?, format!("||{}", ten.join(" ")));
+
+    // A route that somebody adds by hand carries no traffic without the pair.
+    world.operator.update("routers", &router, json!({"routes": [route("10.244.2.0/24", 12)]})).await?;
+    let refused = async || {
+        let events = cluster.node_events("node-2").await?;
+        ensure!(events.iter().filter_map(|it| it.message.as_ref()).any(|it| it.contains("cannot let route")));
+        Ok(())
+    };
+    world.until("the pair to be refused again", refused).await?;
+    assert_eq!(is_available(&cluster.node("node-2").await?), Some(false));
     Ok(())
 }
 
@@ -175,12 +196,19 @@ async fn no_route_is_deleted_on_a_router_that_may_be_anothers(sandbox: Sandbox) 
     let (router, ccm) = routing(&world).await?;
     world.operator.update("routers", &router, json!({"routes": [route("10.244.9.0/24", 13)]})).await?;
     let plan = async || anyhow::Ok(ccm.run(&["plan"]).await?.output());
-    says(&plan().await?, &["no route is deleted", "none of this cluster's servers"])?;
+    let kept = async |why| {
+        let plan = plan().await?;
+        ensure!(!plan.contains("delete route"), "{plan}");
+        says(&plan, &["no route is deleted", why])
+    };
+    kept("none of this cluster's servers").await?;
     world.cluster.add_node(initialised(&world, "node-1").await?).await?;
     says(&plan().await?, &["delete route 10.244.9.0/24"])?;
+    world.tap.inject("GET", "/servers/detail", Fault::Gateway(503), 1);
+    kept("Nova answered 503").await?;
     let elsewhere = json!({"fixed_ips": [{"subnet_id": "0123", "ip_address": "10.0.0.1"}]});
     cloud.edit("ports", "device_id", text(&router["id"]), elsewhere);
-    says(&plan().await?, &["no route is deleted", "Check router-id"])?;
+    kept("Check router-id").await?;
     world.configure_occm("[Route]\nrouter-id = 0123")?;
     says(&plan().await?, &["router-id is 0123: the project has no such router"])
 }
