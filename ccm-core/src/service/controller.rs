@@ -23,7 +23,7 @@ use crate::{
 const REASON_PAUSED: &str = "Paused";
 
 pub(crate) struct Controller<P> {
-    provider: P,
+    pub(super) provider: P,
     /// The source of the provider's own Events.
     component: &'static str,
     purpose: Purpose,
@@ -164,14 +164,19 @@ impl<P: LoadBalancers> Controller<P> {
         needed.then_some(ServiceStep::Prepare { add, remove, record, announce })
     }
 
-    fn release(&self, observed: &Observed<P>, farewell: Vec<Notice>) -> ServiceStep<P::Step> {
+    fn release(&self, observed: &Observed<P>, plan: &mut Plan<P::Step, Report>) -> ServiceStep<P::Step> {
         let (scope, service) = (&self.cluster.scope, &observed.service);
         let finalizers = scope.held(service).chain(scope.legacy(service)).cloned().collect();
         // The address of a Service that has moved to another class is that class's.
         let withdraw = scope.serves(service)
             && self.provider.owns_status(&observed.id)
             && matches!(observed.cloud, Ok(Cloud::Seen { .. }));
-        ServiceStep::Release { finalizers, withdraw: withdraw && !published(service).is_empty(), farewell }
+        ServiceStep::Release {
+            finalizers,
+            withdraw: withdraw && !published(service).is_empty(),
+            farewell: std::mem::take(&mut plan.notices),
+            annotations: std::mem::take(&mut plan.report.annotations),
+        }
     }
 }
 
@@ -231,7 +236,7 @@ impl<P: LoadBalancers> Reconciler for Controller<P> {
             }
         };
         if !observed.serve && cloud.steps.is_empty() && cloud.blocked.is_none() {
-            steps.push(self.release(observed, std::mem::take(&mut cloud.notices)));
+            steps.push(self.release(observed, &mut cloud));
         }
         steps.extend(cloud.steps.into_iter().map(ServiceStep::Cloud));
         let report = Some(Seen { service, report: observed.serve.then_some(cloud.report) });
@@ -283,7 +288,7 @@ impl<P: LoadBalancers> Reconciler for Controller<P> {
                 }
                 self.provider.apply(step).await?;
             }
-            ServiceStep::Release { finalizers, withdraw, farewell } => {
+            ServiceStep::Release { finalizers, withdraw, farewell, annotations } => {
                 update.finalizers(None, finalizers);
                 // Those of a Service that has moved to another class may be its new controller's by now.
                 if self.cluster.serves(&service)
@@ -291,6 +296,7 @@ impl<P: LoadBalancers> Reconciler for Controller<P> {
                     || published(&service).is_empty()
                 {
                     update.record(None);
+                    annotations.iter().for_each(|(key, value)| update.annotate(key, value.as_ref()));
                     self.cluster
                         .scope
                         .conditions

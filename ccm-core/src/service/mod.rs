@@ -12,7 +12,7 @@ mod status;
 mod steps;
 mod tracker;
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 pub use cluster::Cluster;
 pub(crate) use cluster::trim;
@@ -93,8 +93,22 @@ pub trait LoadBalancers: Send + Sync + 'static {
         None
     }
 
+    /// A pass has ended, for the provider's metrics. One that had nothing to do is left out.
+    fn passed(&self, _work: Work, _elapsed: Duration, _failed: bool) {}
+
     /// The Service is no longer ours: drop its metrics and whatever else is kept for it.
     fn forget(&self, _id: &Self::Id) {}
+}
+
+/// What a pass was for, as the Go controllers tell their calls apart.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Work {
+    /// The Service is new or has changed, or its load balancer has.
+    Ensure,
+    /// The Nodes have changed.
+    Update,
+    /// The Service is going.
+    Delete,
 }
 
 /// What a Service's load balancer is, now.
@@ -108,6 +122,8 @@ pub struct Report {
     pub conditions: Vec<(&'static str, Notice)>,
     /// What to remember on the Service. It is written before any step; `None` leaves it as it is.
     pub record: Option<Record>,
+    /// Annotations to write with the status, or with the release; `None` removes one.
+    pub annotations: Vec<(&'static str, Option<String>)>,
 }
 
 /// The addresses in a Service's status.

@@ -3,7 +3,7 @@
 use k8s_openapi::api::core::v1::LoadBalancerIngress;
 
 use super::{
-    Controller, LoadBalancers,
+    Controller, LoadBalancers, Work,
     controller::Seen,
     published,
     status::{self, READY, Update},
@@ -58,6 +58,7 @@ impl<P: LoadBalancers> Controller<P> {
         update.condition(READY, Some((unready.is_none(), unready.unwrap_or(&ready))));
         if let Some(report) = report {
             report.ingress.iter().for_each(|ingress| update.ingress(ingress));
+            report.annotations.iter().for_each(|(key, value)| update.annotate(key, value.as_ref()));
             for type_ in self.cluster.scope.conditions {
                 let holding = report.conditions.iter().find(|(holding, _)| holding == type_);
                 update.condition(type_, holding.map(|(_, notice)| (true, notice)));
@@ -80,6 +81,17 @@ impl<P: LoadBalancers> Controller<P> {
         let failed = matches!(outcome.problem, Some(Problem::Retry(_) | Problem::Fix(_)));
         if outcome.cause == Cause::Related && failed {
             metrics::HOST_UPDATE_ERRORS.inc();
+        }
+        if changed || failed {
+            let leaving = self.live(key).is_none_or(|service| {
+                service.metadata.deletion_timestamp.is_some() || !self.cluster.serves(&service)
+            });
+            let work = match outcome.cause {
+                _ if leaving => Work::Delete,
+                Cause::Related => Work::Update,
+                Cause::Edit | Cause::Drift => Work::Ensure,
+            };
+            self.provider.passed(work, outcome.elapsed, failed);
         }
         if !changed || outcome.problem.is_some() {
             return;

@@ -61,9 +61,12 @@ impl<'a> Update<'a> {
     }
 
     pub(super) fn record(&mut self, record: Option<&Record>) {
-        let wanted = record.map(|record| &record.0);
-        if self.service.annotations().get(record::ANNOTATION) != wanted {
-            self.metadata.insert("annotations".into(), json!({ record::ANNOTATION: wanted }));
+        self.annotate(record::ANNOTATION, record.map(|record| &record.0));
+    }
+
+    pub(super) fn annotate(&mut self, key: &str, wanted: Option<&String>) {
+        if self.service.annotations().get(key) != wanted {
+            self.metadata.entry("annotations").or_insert(Value::Null)[key] = json!(wanted);
         }
     }
 

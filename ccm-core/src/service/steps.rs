@@ -20,6 +20,7 @@ pub(crate) enum ServiceStep<S> {
         finalizers: Vec<String>,
         withdraw: bool,
         farewell: Vec<Notice>,
+        annotations: Vec<(&'static str, Option<String>)>,
     },
 }
 
