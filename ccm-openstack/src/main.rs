@@ -10,6 +10,7 @@ mod nodes;
 mod provider;
 mod reload;
 mod routes;
+mod services;
 
 fn main() -> std::process::ExitCode {
     ccm_core::main::<provider::OpenStack>()

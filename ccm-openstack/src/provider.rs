@@ -14,6 +14,7 @@ use crate::{
     nodes::Servers,
     reload::Current,
     routes::RouterRoutes,
+    services::Balancers,
 };
 
 /// For a daemon that only keeps node load balancers, beside the one that holds the usual Lease.
@@ -85,6 +86,9 @@ impl Provider for OpenStack {
         let servers = Arc::new(Servers::new(current.clone(), runtime.cluster(), resync, regional()));
         runtime.nodes(servers.clone());
         runtime.node_lifecycle(servers);
+        if current.get().config.services.is_some() {
+            runtime.services(Balancers::new(current.clone(), runtime.cluster(), runtime.settings()));
+        }
         if current.get().config.router.is_some() {
             runtime.routes(RouterRoutes::new(current.clone(), runtime.cluster()));
         }
@@ -105,12 +109,17 @@ impl Provider for OpenStack {
         );
         let controller = Controller::new(current.clone(), machines);
         runtime.controller(node_balancer::NAME, controller, trigger.clone(), schedule);
+        let cluster = runtime.cluster();
         runtime.background(async move {
             let wake = |old: &crate::config::Config| {
                 let new = current.get();
                 if old.router.is_none() && new.config.router.is_some() {
                     tracing::warn!("router-id is new: restart the daemon to have it keep routes");
                 }
+                if old.services.is_none() && new.config.services.is_some() {
+                    tracing::warn!("if the daemon started with enabled = false, restart it to have it serve Services");
+                }
+                cluster.wake_all(Cause::Edit);
                 let names = old.node_balancers.keys().chain(new.config.node_balancers.keys());
                 names.for_each(|name| trigger.wake(Key(name.clone()), Cause::Edit));
             };

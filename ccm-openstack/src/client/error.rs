@@ -68,6 +68,10 @@ impl Error {
         self.status == Some(StatusCode::NOT_FOUND)
     }
 
+    pub(super) fn is_outdated(&self) -> bool {
+        self.status == Some(StatusCode::PRECONDITION_FAILED)
+    }
+
     /// Whether the service read the request and will say no to it again.
     pub(super) fn is_refusal(&self) -> bool {
         self.status.is_some_and(|status| status.is_client_error() && status != StatusCode::TOO_MANY_REQUESTS)
@@ -78,7 +82,7 @@ impl Error {
 fn explanation(body: &[u8]) -> Option<String> {
     let body: Value = serde_json::from_slice(body).ok()?;
     let wrapped = || body.as_object()?.values().find_map(|inner| inner.get("message"));
-    let words = body.get("faultstring").or_else(wrapped)?.as_str()?;
+    let words = body.get("faultstring").or_else(wrapped).or_else(|| body.get("description"))?.as_str()?;
     // A request's ID would make the same Warning look new each time.
     let words = words.split("Neutron server returns request_ids").next().unwrap_or(words);
     Some(words.split_whitespace().collect::<Vec<_>>().join(" "))

@@ -84,6 +84,7 @@ impl Session {
             Service::Octavia => "load-balancer",
             Service::Neutron => "network",
             Service::Nova => "compute",
+            Service::Barbican => "key-manager",
         };
         let mut endpoints =
             self.catalog.iter().filter(|entry| entry.kind == kind).flat_map(|entry| &entry.endpoints);
@@ -110,6 +111,7 @@ fn root_of(service: Service, url: &str) -> String {
     match service {
         Service::Keystone => format!("{}/v3", without(&["/v3", "/v2.0"])),
         Service::Octavia | Service::Neutron => without(&["/v2", "/v2.0"]).to_owned(),
+        Service::Barbican => without(&["/v1"]).to_owned(),
         // A project's ID may follow the version.
         Service::Nova if url.split('/').skip(3).any(|part| matches!(part, "v2" | "v2.1")) => url.to_owned(),
         Service::Nova => format!("{url}/v2.1"),

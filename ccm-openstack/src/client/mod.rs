@@ -1,5 +1,6 @@
 //! The one way to OpenStack: tokens, endpoints, deadlines, paging, fencing and request metrics.
 
+mod barbican;
 mod error;
 mod keystone;
 mod neutron;
@@ -7,18 +8,18 @@ mod nova;
 mod octavia;
 mod port;
 mod router;
+mod security_group;
 
 use std::{collections::HashMap, fmt, str::FromStr, sync::LazyLock};
 
 use ccm_core::{Fence, register_metric, text};
+pub(crate) use barbican::Stored;
 pub(crate) use error::Error;
+pub(crate) use security_group::{Rule, SecurityGroup};
 use keystone::Sessions;
-pub(crate) use neutron::{FloatingIp, Network, NewFloatingIp};
+pub(crate) use neutron::{FloatingIp, Network, NewFloatingIp, Subnet};
 pub(crate) use nova::Server;
-pub(crate) use octavia::{
-    Listener, LoadBalancer, Member, Method, Monitor, MonitorKind, NewLoadBalancer, Pool, Probe, Status,
-    Timing,
-};
+pub(crate) use octavia::{Listener, ListenerSettings, LoadBalancer, Member, Method, Monitor, MonitorKind, NewListener, NewLoadBalancer, NewMonitor, NewPool, Part, Persistence, Pool, Probe, Protocol, Reference, Socket, Status, Timing, Transport, since};
 pub(crate) use port::{AddressPair, Port};
 use prometheus::{HistogramOpts, HistogramVec, IntCounterVec, Opts};
 use reqwest::{Certificate, Method as Verb, RequestBuilder, Url, header::HeaderMap, redirect};
@@ -72,6 +73,7 @@ pub(crate) enum Service {
     Octavia,
     Neutron,
     Nova,
+    Barbican,
 }
 
 /// One request, before it has a token and a host.
@@ -219,6 +221,23 @@ impl Client {
             markers.push(marker);
         }
     }
+}
+
+/// As JSON, without what is `None`: an older API refuses a field that it does not know, even if it is null.
+fn fields(object: &impl Serialize) -> Value {
+    fn prune(value: &mut Value) {
+        match value {
+            Value::Object(fields) => {
+                fields.retain(|_, field| !field.is_null());
+                fields.values_mut().for_each(prune);
+            }
+            Value::Array(items) => items.iter_mut().for_each(prune),
+            _ => {}
+        }
+    }
+    let mut value = serde_json::json!(object);
+    prune(&mut value);
+    value
 }
 
 fn secure(mut builder: reqwest::ClientBuilder, tls: &Tls) -> reqwest::Result<reqwest::ClientBuilder> {

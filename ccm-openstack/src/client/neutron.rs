@@ -2,10 +2,11 @@
 
 use std::{fmt, net::IpAddr};
 
-use serde::{Deserialize, Serialize};
+use ipnet::IpNet;
+use serde::Deserialize;
 use serde_json::json;
 
-use super::{Call, Client, Error, Id, Service, Verb};
+use super::{Call, Client, Error, Id, Service, Verb, fields};
 
 #[derive(Clone, Debug, Deserialize)]
 pub(crate) struct FloatingIp {
@@ -17,15 +18,14 @@ pub(crate) struct FloatingIp {
     pub(crate) description: Option<String>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub(crate) struct NewFloatingIp {
     pub(crate) floating_network_id: Id,
     /// Neutron allows one floating IP per port, so a repeated request cannot make a second.
-    pub(crate) port_id: Id,
+    pub(crate) port_id: Option<Id>,
     pub(crate) description: String,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub(crate) subnet_id: Option<Id>,
-    #[serde(skip_serializing_if = "Option::is_none")]
+    /// Tried in turn, until one has an address to give. With none, Neutron chooses.
+    pub(crate) subnets: Vec<Id>,
     pub(crate) floating_ip_address: Option<IpAddr>,
 }
 
@@ -33,6 +33,25 @@ pub(crate) struct NewFloatingIp {
 pub(crate) struct Network {
     pub(crate) id: Id,
     pub(crate) name: String,
+    /// Those that we may not read too.
+    #[serde(default)]
+    pub(crate) subnets: Vec<Id>,
+}
+
+#[derive(Debug, Deserialize)]
+pub(crate) struct Subnet {
+    pub(crate) id: Id,
+    pub(crate) name: String,
+    pub(crate) network_id: Id,
+    pub(crate) cidr: IpNet,
+    #[serde(default)]
+    pub(crate) tags: Vec<String>,
+}
+
+impl Subnet {
+    pub(crate) fn is_ipv6(&self) -> bool {
+        self.cidr.addr().is_ipv6()
+    }
 }
 
 pub(super) fn call(label: &'static str, verb: Verb, path: impl fmt::Display) -> Call {
@@ -54,9 +73,27 @@ impl Client {
         Ok(self.list(on_port, "floatingips").await?.pop())
     }
 
+    pub(crate) async fn floating_ip_at(&self, address: IpAddr) -> Result<Option<FloatingIp>, Error> {
+        let list = self.ours("floating_ip_list", "floatingips").await?.query("floating_ip_address", address);
+        Ok(self.list(list, "floatingips").await?.pop())
+    }
+
     pub(crate) async fn create_floating_ip(&self, new: &NewFloatingIp) -> Result<(), Error> {
-        let create = call("floating_ip_create", Verb::POST, "floatingips").body(json!({ "floatingip": new }));
-        self.send(&create).await.map(drop)
+        let mut subnets = new.subnets.iter();
+        loop {
+            let fields = fields(&json!({
+                "floating_network_id": new.floating_network_id,
+                "subnet_id": subnets.next(),
+                "floating_ip_address": new.floating_ip_address,
+                "port_id": new.port_id,
+                "description": new.description,
+            }));
+            let create = call("floating_ip_create", Verb::POST, "floatingips");
+            match self.send(&create.body(json!({ "floatingip": fields }))).await {
+                Err(error) if error.is_refusal() && subnets.len() > 0 => {}
+                outcome => return outcome.map(drop),
+            }
+        }
     }
 
     /// `None` detaches it.
@@ -72,6 +109,14 @@ impl Client {
     /// Every network that the project may use.
     pub(crate) async fn networks(&self) -> Result<Vec<Network>, Error> {
         self.list(call("network_list", Verb::GET, "networks"), "networks").await
+    }
+
+    pub(crate) async fn subnet(&self, id: &Id) -> Result<Option<Subnet>, Error> {
+        self.find(call("subnet_get", Verb::GET, format!("subnets/{id}")), "subnet").await
+    }
+
+    pub(crate) async fn subnets_of(&self, network: &Id) -> Result<Vec<Subnet>, Error> {
+        self.list(call("subnet_list", Verb::GET, "subnets").query("network_id", network), "subnets").await
     }
 
     pub(crate) async fn external_networks(&self) -> Result<Vec<Network>, Error> {

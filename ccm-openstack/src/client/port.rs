@@ -17,6 +17,10 @@ pub(crate) struct Port {
     /// `None`, here and below, if Neutron lacks the extension.
     pub(crate) port_security_enabled: Option<bool>,
     pub(crate) allowed_address_pairs: Option<Vec<AddressPair>>,
+    #[serde(default)]
+    pub(crate) security_groups: Vec<Id>,
+    #[serde(default)]
+    pub(super) tags: Vec<String>,
     revision_number: Option<u64>,
     trunk_details: Option<Trunk>,
 }

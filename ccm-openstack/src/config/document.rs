@@ -15,7 +15,7 @@ pub(super) const NODE_BALANCER: &str = "nodeloadbalancer";
 pub(super) const NETWORKING: &str = "networking";
 pub(super) const METADATA: &str = "metadata";
 pub(super) const ROUTE: &str = "route";
-const CLASS: &str = "loadbalancerclass";
+pub(super) const CLASS: &str = "loadbalancerclass";
 
 #[derive(Clone, Copy)]
 enum Kind {

@@ -5,6 +5,8 @@ mod clouds_yaml;
 mod document;
 mod networking;
 mod node_balancer;
+mod services;
+mod subnet_choice;
 mod syntax;
 #[cfg(test)]
 pub(crate) mod tests;
@@ -19,6 +21,8 @@ use std::{
 pub(crate) use cloud::{Cloud, Identity, Login, Scope, Tls, User};
 use document::Document;
 pub(crate) use networking::Networking;
+pub(crate) use services::{Placement, Services};
+pub(crate) use subnet_choice::SubnetChoice;
 pub(crate) use node_balancer::{ApiMonitor, NodeBalancer, Tuning};
 
 use crate::client::Id;
@@ -29,6 +33,8 @@ pub(crate) struct Config {
     pub(crate) cloud: Cloud,
     /// The `[NodeLoadBalancer]` sections, by name.
     pub(crate) node_balancers: BTreeMap<String, Arc<NodeBalancer>>,
+    /// `None` with `enabled = false`.
+    pub(crate) services: Option<Arc<Services>>,
     pub(crate) networking: Networking,
     /// `router-id`, without which there are no routes.
     pub(crate) router: Option<Id>,
@@ -82,11 +88,12 @@ impl Source {
         }
         let cloud = Cloud::read(&document, self, &mut remarks);
         let node_balancers = node_balancer::read_all(&document, &mut remarks);
+        let services = Services::read(&document, &mut remarks).map(Arc::new);
         let networking = Networking::read(&document, &mut remarks);
         let router = document.section(document::ROUTE).parsed("router-id", str::parse, &mut remarks);
         match cloud {
             Some(cloud) if remarks.errors.is_empty() => {
-                Ok(Config { cloud, node_balancers, networking, router, warnings: remarks.warnings })
+                Ok(Config { cloud, node_balancers, services, networking, router, warnings: remarks.warnings })
             }
             _ => Err(remarks.errors),
         }

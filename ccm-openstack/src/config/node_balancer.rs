@@ -157,7 +157,7 @@ impl NodeBalancer {
 }
 
 impl Tuning {
-    fn read(section: &Section, remarks: &mut Remarks) -> Self {
+    pub(super) fn read(section: &Section, remarks: &mut Remarks) -> Self {
         let mut within = |key, value: Option<i64>, most: u32, unit| {
             let fits = u32::try_from(value?).ok().filter(|value| (1..=most).contains(value));
             if fits.is_none() {

@@ -2,7 +2,7 @@
 
 use futures::future::try_join_all;
 
-use crate::client::{Client, Error, Listener, LoadBalancer, Member, Monitor, Pool};
+use crate::client::{Client, Error, Listener, LoadBalancer, Member, Monitor, Pool, Socket};
 
 /// A load balancer as it is.
 #[derive(Clone, Debug)]
@@ -38,28 +38,27 @@ impl Tree {
         Self { root, listeners: Vec::new(), branches: Vec::new() }
     }
 
-    /// The listener that holds this TCP port, whichever protocol it speaks on it.
-    pub(crate) fn listener(&self, port: u16) -> Option<&Listener> {
-        let on_port =
-            |one: &&Listener| one.protocol_port == port && !matches!(&*one.protocol, "UDP" | "SCTP");
-        self.listeners.iter().find(on_port)
+    /// The listener that holds this port, whichever protocol it speaks on it.
+    pub(crate) fn listener(&self, port: impl Into<Socket>) -> Option<&Listener> {
+        let port = port.into();
+        self.listeners.iter().find(|one| one.socket() == port)
     }
 
     /// Where this port's traffic goes.
-    pub(crate) fn branch(&self, port: u16) -> Option<&Branch> {
+    pub(crate) fn branch(&self, port: impl Into<Socket>) -> Option<&Branch> {
         let pool = self.listener(port)?.default_pool_id.as_ref()?;
         self.branches.iter().find(|branch| branch.pool.id == *pool)
     }
 
-    pub(crate) fn members(&self, port: u16) -> &[Member] {
+    pub(crate) fn members(&self, port: impl Into<Socket>) -> &[Member] {
         self.branch(port).map_or(&[], |branch| &branch.members)
     }
 
     /// The ports whose traffic goes to this pool.
-    pub(super) fn ports_of(&self, branch: &Branch) -> impl Iterator<Item = u16> {
+    pub(crate) fn ports_of(&self, branch: &Branch) -> impl Iterator<Item = Socket> {
         let feeding =
             self.listeners.iter().filter(|one| one.default_pool_id.as_ref() == Some(&branch.pool.id));
-        feeding.map(|one| one.protocol_port)
+        feeding.map(Listener::socket)
     }
 
     /// Whether Octavia is still working on it, or on one of its pools.

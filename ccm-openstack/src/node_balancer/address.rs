@@ -104,9 +104,9 @@ pub(super) fn plan(situation: &Situation, root: &LoadBalancer, plan: &mut Plan<S
             let Some(floating_network_id) = network(situation, plan) else { return };
             let new = NewFloatingIp {
                 floating_network_id,
-                port_id: port,
+                port_id: Some(port),
                 description: description(&section.name),
-                subnet_id: section.floating_subnet.clone(),
+                subnets: section.floating_subnet.iter().cloned().collect(),
                 floating_ip_address: section.floating_ip,
             };
             plan.steps.push(Step::AllocateAddress { new, replaces: former });

@@ -20,14 +20,12 @@ use super::{
     record::Record, report,
 };
 use crate::{
-    client::{Client, Status},
+    client::{Client, Status, since},
     config::NodeBalancer,
     load_balancer::{Step, Tree},
     reload::Current,
 };
 
-/// The API version that brought tags, in which our record is kept.
-const TAGS: u32 = 5;
 /// Nodes that change together are served by one batch.
 const BURST: Duration = Duration::from_millis(200);
 /// How many deleted Nodes are remembered, so that their leaving can be an Event.
@@ -181,7 +179,7 @@ impl Reconciler for Controller {
         let Some(section) = setup.config.node_balancers.get(&key.0).cloned() else {
             return Ok(Observed { key: key.clone(), client, situation: None });
         };
-        if client.octavia_version().await? < TAGS {
+        if client.octavia_version().await? < since::TAGS {
             return Err(Problem::fix("OctaviaTooOld", "Octavia lacks tags, which came with its API 2.5"));
         }
         let (keeper, last_seen) = (self.machines.keeper()?, self.current.last_seen(&key.0));

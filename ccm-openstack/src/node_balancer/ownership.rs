@@ -68,8 +68,7 @@ pub(super) fn admit(situation: &Situation, tree: &Tree) -> Result<(), Problem> {
     if mark.is_some() && record.cluster.as_deref() == mark {
         return Ok(());
     }
-    let cluster_api =
-        root.description.as_ref().is_some_and(|text| text.contains("cluster-api-provider-openstack"));
+    let cluster_api = root.is_cluster_apis();
     if cluster_api || (mark.is_some() && record.cluster.is_some()) {
         if named_by_id && matches!(situation.keeper, Keeper::Cluster { adopts_foreign: true, .. }) {
             return Ok(());

@@ -10,7 +10,7 @@ use super::{
     record::{Record, never_served},
 };
 use crate::{
-    client::{Id, NewLoadBalancer, Status},
+    client::{Id, NewLoadBalancer, Socket, Status},
     load_balancer::{self, Edit, Step, Tree, refuse},
 };
 
@@ -52,6 +52,7 @@ fn create(situation: &Situation, subnet: Id, plan: &mut Plan<Step, Report>) {
             return;
         }
     }
+    // Bare, since some releases leave the children of a populated one pending for good.
     let record = Record {
         section: Some(section.name.clone()),
         cluster: situation.keeper.mark().map(String::from),
@@ -60,15 +61,16 @@ fn create(situation: &Situation, subnet: Id, plan: &mut Plan<Step, Report>) {
         api_ports: situation.keeper.mark().iter().flat_map(|_| section.api_ports.clone()).collect(),
         floating_ip: None,
     };
-    plan.steps.push(Step::Create(NewLoadBalancer {
+    plan.steps.push(Step::Create(Box::new(NewLoadBalancer {
         name: section.name.clone(),
         description: "Kubernetes edge and master nodes, kept by ccm-openstack".into(),
-        vip_subnet_id: subnet,
+        vip_subnet_id: Some(subnet),
         tags: record.tags(&[]),
         provider: section.provider.clone(),
         flavor_id: section.flavor.clone(),
         availability_zone: section.zone.clone(),
-    }));
+        ..NewLoadBalancer::default()
+    })));
 }
 
 fn maintain(situation: &Situation, tree: &Tree, plan: &mut Plan<Step, Report>) {
@@ -128,12 +130,12 @@ fn converge(situation: &Situation, tree: &Tree, plan: &mut Plan<Step, Report>) {
                 format!("port {port} led to the API, and is left as it is: delete its listener by hand");
             plan.notices.push(Notice::new("ApiPortKept", message));
         }
-        let taken = frontends.iter().map(|frontend| frontend.port);
+        let taken = frontends.iter().map(|frontend| frontend.port.0);
         wanted.api_ports.extend(taken.filter(|port| section.api_ports.contains(port)));
         let former = record.ports.difference(&record.api_ports);
-        unwanted.extend(former.filter(|port| section.ports().all(|kept| kept != **port)));
+        unwanted.extend(former.filter(|port| section.ports().all(|kept| kept != **port)).copied().map(Socket::from));
         wanted.ports.retain(|port| tree.listener(*port).is_some());
-        wanted.ports.extend(frontends.iter().map(|frontend| frontend.port));
+        wanted.ports.extend(frontends.iter().map(|frontend| frontend.port.0));
     }
     if let Some(attached) = situation.addresses.attached.as_ref().filter(|_| wanted.section.is_some()) {
         wanted.floating_ip = Some(attached.address);
@@ -147,7 +149,7 @@ fn converge(situation: &Situation, tree: &Tree, plan: &mut Plan<Step, Report>) {
         let by_name = || situation.machines.iter().find(|one| one.name == name);
         matching().find(|one| one.name == name).or_else(|| matching().next()).or_else(by_name)?.node.clone()
     };
-    let children = load_balancer::plan(tree, &frontends, &unwanted, &node_of);
+    let children = load_balancer::plan(tree, &frontends, &unwanted, root.is_ovn(), &node_of);
     plan.steps.extend(
         children.steps.into_iter().filter(|step| situation.keeper != Keeper::Bootstrap || !alters(step)),
     );

@@ -156,10 +156,10 @@ impl Ports<'_> {
             other => other.to_string(),
         };
         Frontend {
-            port,
+            port: port.into(),
             names: ["listener", "pool", "monitor"].map(|kind| format!("{}-{part}-{kind}", section.name)),
             method,
-            probe: self.probe(port, monitor.map(|monitor| &monitor.probe), plan),
+            probe: Some(self.probe(port, monitor.map(|monitor| &monitor.probe), plan)),
             timing: Timing {
                 delay: setting(|it| it.delay, |it| it.delay, 5),
                 timeout: setting(|it| it.timeout, |it| it.timeout, 3),
@@ -169,6 +169,7 @@ impl Ports<'_> {
             backends,
             keep_others,
             subnet: section.member_subnet.clone().or_else(|| root.vip_subnet_id.clone()),
+            shape: None,
         }
     }
 

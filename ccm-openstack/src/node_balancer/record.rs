@@ -53,6 +53,11 @@ impl Record {
     }
 }
 
+/// Whether its tags say that it serves a section.
+pub(crate) fn is_tagged(load_balancer: &LoadBalancer) -> bool {
+    Record::of(load_balancer).section.is_some()
+}
+
 /// Whether we made it and got no further, so that nobody can be using it.
 pub(super) fn never_served(load_balancer: &LoadBalancer) -> bool {
     let record = Record::of(load_balancer);

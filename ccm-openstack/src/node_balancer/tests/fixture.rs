@@ -76,7 +76,7 @@ pub(super) fn serving(tags: &str, api: &[u8], ingress: &[u8], lines: &str, nodes
         tree.branches.push(Branch {
             pool: typed(json!({
                 "id": id, "name": if port == 80 { "lb-http-pool" } else { "lb-api-pool" }, "admin_state_up": true,
-                "lb_algorithm": "ROUND_ROBIN", "provisioning_status": "ACTIVE", "loadbalancers": parents,
+                "protocol": "TCP", "lb_algorithm": "ROUND_ROBIN", "provisioning_status": "ACTIVE", "loadbalancers": parents,
             })),
             members: numbers.iter().map(member).collect(),
             monitor: typed(json!({

@@ -1,0 +1,133 @@
+//! Octavia: what it holds is read here, and changed through an [`Editor`].
+
+mod editor;
+mod new;
+mod objects;
+
+use std::fmt;
+
+pub(crate) use editor::{Editor, Part};
+pub(crate) use new::{NewListener, NewLoadBalancer, NewMonitor, NewPool};
+pub(crate) use objects::{
+    Listener, ListenerSettings, LoadBalancer, Member, Method, Monitor, MonitorKind, Persistence, Pool, Probe,
+    Protocol, Reference, Socket, Status, Timing, Transport,
+};
+use serde::Deserialize;
+use serde_json::json;
+
+use super::{Call, Client, Error, Id, Service, Verb, fields};
+
+/// The minor versions of the 2.x API that brought each feature.
+pub(crate) mod since {
+    pub(crate) const TAGS: u32 = 5;
+    pub(crate) const FLAVORS: u32 = 6;
+    pub(crate) const ADDITIVE_BATCHES: u32 = 11;
+    pub(crate) const ALLOWED_CIDRS: u32 = 12;
+    pub(crate) const ZONES: u32 = 14;
+    pub(crate) const HTTP_MONITORS_ON_UDP: u32 = 16;
+    pub(crate) const PROXY_V2: u32 = 22;
+    pub(crate) const SCTP: u32 = 23;
+    pub(crate) const ADDITIONAL_VIPS: u32 = 26;
+    /// The 2023.2 release, whose `ovn` provider reports back on all that a monitor's change makes pending.
+    pub(crate) const SOUND_OVN_MONITORS: u32 = 27;
+}
+
+fn call(label: &'static str, verb: Verb, path: impl fmt::Display) -> Call {
+    Call::new(Service::Octavia, label, verb, format!("v2/lbaas/{path}"))
+}
+
+impl Client {
+    /// The minor number of the newest 2.x API.
+    pub(crate) async fn octavia_version(&self) -> Result<u32, Error> {
+        #[derive(Deserialize)]
+        struct Version {
+            id: String,
+        }
+        let ask = async || {
+            let root = Call::new(Service::Octavia, "version_list", Verb::GET, String::new());
+            let versions: Vec<Version> = self.one(root, "versions").await?;
+            let minors = versions.iter().filter_map(|version| version.id.strip_prefix("v2.")?.parse().ok());
+            minors.max().ok_or_else(|| Error::unreadable(Service::Octavia, "it offers no version 2"))
+        };
+        self.sessions.current(&self.http).await?.octavia_version.get_or_try_init(ask).await.copied()
+    }
+
+    /// A list of our project's objects alone, whatever else the credential may see.
+    async fn in_project(&self, label: &'static str, collection: &str) -> Result<Call, Error> {
+        Ok(call(label, Verb::GET, collection).query("project_id", self.project().await?))
+    }
+
+    async fn undeleted(&self, list: Call) -> Result<Vec<LoadBalancer>, Error> {
+        let mut found: Vec<LoadBalancer> = self.list(list, "loadbalancers").await?;
+        found.retain(|one| one.provisioning_status != Status::Deleted);
+        Ok(found)
+    }
+
+    pub(crate) async fn load_balancers(&self) -> Result<Vec<LoadBalancer>, Error> {
+        self.undeleted(self.in_project("loadbalancer_list", "loadbalancers").await?).await
+    }
+
+    pub(crate) async fn load_balancers_named(&self, name: &str) -> Result<Vec<LoadBalancer>, Error> {
+        let list = self.in_project("loadbalancer_list", "loadbalancers").await?.query("name", name);
+        let mut found = self.undeleted(list).await?;
+        // The filter ignores case.
+        found.retain(|one| one.name == name);
+        Ok(found)
+    }
+
+    /// The listeners, pools and monitors of every load balancer.
+    pub(crate) async fn children(&self) -> Result<(Vec<Listener>, Vec<Pool>, Vec<Monitor>), Error> {
+        let listeners = self.in_project("loadbalancer_listener_list", "listeners").await?;
+        let pools = self.in_project("loadbalancer_pool_list", "pools").await?;
+        let monitors = self.in_project("loadbalancer_healthmonitor_list", "healthmonitors").await?;
+        tokio::try_join!(
+            self.list(listeners, "listeners"),
+            self.list(pools, "pools"),
+            self.list(monitors, "healthmonitors")
+        )
+    }
+
+    pub(crate) async fn load_balancer(&self, id: &Id) -> Result<Option<LoadBalancer>, Error> {
+        let get = call("loadbalancer_get", Verb::GET, format!("loadbalancers/{id}"));
+        let found: Option<LoadBalancer> = self.find(get, "loadbalancer").await?;
+        Ok(found.filter(|one| one.provisioning_status != Status::Deleted))
+    }
+
+    pub(crate) async fn listeners(&self, of: &Id) -> Result<Vec<Listener>, Error> {
+        let all = call("loadbalancer_listener_list", Verb::GET, "listeners").query("loadbalancer_id", of);
+        let mut found: Vec<Listener> = self.list(all, "listeners").await?;
+        found.retain(|one| one.loadbalancers.iter().any(|parent| parent.id == *of));
+        Ok(found)
+    }
+
+    pub(crate) async fn pools(&self, of: &Id) -> Result<Vec<Pool>, Error> {
+        let all = call("loadbalancer_pool_list", Verb::GET, "pools").query("loadbalancer_id", of);
+        let mut found: Vec<Pool> = self.list(all, "pools").await?;
+        found.retain(|one| one.loadbalancers.iter().any(|parent| parent.id == *of));
+        Ok(found)
+    }
+
+    pub(crate) async fn members(&self, pool: &Id) -> Result<Vec<Member>, Error> {
+        let all = call("loadbalancer_member_list", Verb::GET, format!("pools/{pool}/members"));
+        let mut found: Vec<Member> = self.list(all, "members").await?;
+        found.retain(|one| !one.provisioning_status.is_going());
+        Ok(found)
+    }
+
+    pub(crate) async fn monitor(&self, id: &Id) -> Result<Option<Monitor>, Error> {
+        let get = call("loadbalancer_healthmonitor_get", Verb::GET, format!("healthmonitors/{id}"));
+        self.find(get, "healthmonitor").await
+    }
+
+    /// Returns while it is still being built, which can take minutes.
+    pub(crate) async fn create_load_balancer(&self, new: &NewLoadBalancer) -> Result<LoadBalancer, Error> {
+        let create = call("loadbalancer_create", Verb::POST, "loadbalancers");
+        self.one(create.body(json!({ "loadbalancer": fields(new) })), "loadbalancer").await
+    }
+
+    /// The writes to one load balancer and its children.
+    pub(crate) fn edit<'a>(&'a self, load_balancer: &'a Id) -> Editor<'a> {
+        Editor::new(self, load_balancer)
+    }
+}
+

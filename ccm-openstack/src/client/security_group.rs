@@ -1,0 +1,136 @@
+//! Neutron's security groups.
+
+use std::fmt;
+
+use ipnet::IpNet;
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+use super::{Client, Error, Id, Port, Socket, Verb, neutron::call};
+
+/// How often a port is read again when somebody else's write came between our read and ours.
+const PORT_ATTEMPTS: usize = 8;
+
+#[derive(Clone, Debug, Deserialize)]
+pub(crate) struct SecurityGroup {
+    pub(crate) id: Id,
+    pub(crate) name: String,
+    #[serde(rename = "security_group_rules")]
+    pub(crate) rules: Vec<StoredRule>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+pub(crate) struct StoredRule {
+    pub(crate) id: Id,
+    #[serde(flatten)]
+    pub(crate) rule: Rule,
+}
+
+/// Kept as Neutron writes it, since a list holds other people's rules of every kind.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Rule {
+    direction: String,
+    ethertype: String,
+    protocol: Option<String>,
+    port_range_min: Option<u16>,
+    port_range_max: Option<u16>,
+    remote_ip_prefix: Option<String>,
+    remote_group_id: Option<Id>,
+}
+
+impl Rule {
+    pub(crate) fn admitting(from: IpNet, Socket(port, transport): Socket) -> Self {
+        Self {
+            direction: "ingress".into(),
+            ethertype: if from.addr().is_ipv4() { "IPv4" } else { "IPv6" }.into(),
+            protocol: Some(transport.to_string().to_lowercase()),
+            port_range_min: Some(port),
+            port_range_max: Some(port),
+            remote_ip_prefix: Some(from.trunc().to_string()),
+            remote_group_id: None,
+        }
+    }
+
+    pub(crate) fn is_ingress(&self) -> bool {
+        self.direction == "ingress"
+    }
+
+    /// Neutron takes no range and the widest one for the same rule.
+    pub(crate) fn equals(&self, other: &Self) -> bool {
+        let plain = |rule: &Self| Self {
+            remote_ip_prefix: rule.remote_ip_prefix.clone().filter(|range| !range.ends_with("/0")),
+            ..rule.clone()
+        };
+        plain(self) == plain(other)
+    }
+}
+
+impl fmt::Display for Rule {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {}", self.direction, self.protocol.as_deref().unwrap_or(&self.ethertype))?;
+        self.port_range_min.iter().try_for_each(|port| write!(f, " {port}"))?;
+        self.remote_ip_prefix.iter().try_for_each(|range| write!(f, " for {range}"))
+    }
+}
+
+impl Client {
+    /// The project's groups, or those of one name. A Neutron without the extension has none.
+    pub(crate) async fn security_groups(&self, name: Option<&str>) -> Result<Vec<SecurityGroup>, Error> {
+        let mut list = self.ours("security_group_list", "security-groups").await?;
+        list.query.extend(name.map(|name| ("name", name.to_owned())));
+        match self.list(list, "security_groups").await {
+            Err(error) if error.is_not_found() => Ok(Vec::new()),
+            other => other,
+        }
+    }
+
+    pub(crate) async fn create_security_group(&self, name: &str, description: &str) -> Result<(), Error> {
+        let group = json!({ "security_group": { "name": name, "description": description } });
+        self.send(&call("security_group_create", Verb::POST, "security-groups").body(group)).await.map(drop)
+    }
+
+    pub(crate) async fn delete_security_group(&self, id: &Id) -> Result<(), Error> {
+        self.send(&call("security_group_delete", Verb::DELETE, format!("security-groups/{id}"))).await.map(drop)
+    }
+
+    pub(crate) async fn create_rule(&self, group: &Id, rule: &Rule) -> Result<(), Error> {
+        let mut rule = json!(rule);
+        rule["security_group_id"] = json!(group);
+        let create = call("security_group_rule_create", Verb::POST, "security-group-rules");
+        self.send(&create.body(json!({ "security_group_rule": rule }))).await.map(drop)
+    }
+
+    pub(crate) async fn delete_rule(&self, id: &Id) -> Result<(), Error> {
+        let delete = call("security_group_rule_delete", Verb::DELETE, format!("security-group-rules/{id}"));
+        self.send(&delete).await.map(drop)
+    }
+
+    pub(crate) async fn ports_in(&self, group: &Id) -> Result<Vec<Port>, Error> {
+        let list = call("port_list", Verb::GET, "ports").query("security_groups", group);
+        let mut ports: Vec<Port> = self.list(list, "ports").await?;
+        ports.retain(|port| port.security_groups.contains(group));
+        Ok(ports)
+    }
+
+    /// Puts a port into a group or takes it out, and loses no change that somebody else makes meanwhile.
+    pub(crate) async fn set_membership(&self, port: &Id, group: &Id, member: bool) -> Result<(), Error> {
+        let mut attempts = 0;
+        loop {
+            let Some(port) = self.port(port).await? else { return Ok(()) };
+            // Older Go controllers tagged the port with the group's ID.
+            if !member && port.tags.contains(&group.to_string()) {
+                self.send(&call("port_tag_delete", Verb::DELETE, format!("ports/{}/tags/{group}", port.id))).await?;
+            }
+            if port.security_groups.contains(group) == member {
+                return Ok(());
+            }
+            let others = port.security_groups.iter().filter(|other| *other != group);
+            let groups: Vec<_> = others.chain(member.then_some(group)).collect();
+            attempts += 1;
+            match self.update_port(&port, json!({ "security_groups": groups })).await {
+                Err(error) if error.is_outdated() && attempts < PORT_ATTEMPTS => {}
+                outcome => return outcome,
+            }
+        }
+    }
+}

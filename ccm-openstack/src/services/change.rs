@@ -1,0 +1,149 @@
+//! The writes for a Service, as values, and making them.
+
+use std::fmt;
+
+use ccm_core::{Effect, Event, Notice, Problem};
+
+use super::Balancers;
+use crate::{
+    client::{Client, Error, Id, NewLoadBalancer, Part, Rule},
+    load_balancer::Step,
+};
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Change {
+    Create(Box<NewLoadBalancer>),
+    /// Deletes one that went to `ERROR` before it served. `name` is that of its successor.
+    Abandon { id: Id, name: String },
+    /// A write to this load balancer or to its floating IP. One that is on no load balancer has no ID.
+    On(Option<Id>, Step),
+    /// A write to the security group of this name.
+    Group(String, GroupEdit),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum GroupEdit {
+    Create { description: String },
+    AddRule { group: Id, rule: Rule },
+    DeleteRule { id: Id, rule: Rule },
+    Attach { group: Id, port: Id, node: String },
+    Detach { group: Id, port: Id },
+    Delete { group: Id },
+}
+
+impl Change {
+    /// Whether it makes what costs money, or takes away more than a member.
+    pub(super) fn is_grave(&self) -> bool {
+        use crate::load_balancer::Edit::{SetMember, SetMembers};
+        match self {
+            Self::On(_, Step::Port { edit: SetMembers { .. } | SetMember { .. }, .. }) => false,
+            Self::On(_, step) => step.needs_confirming() || matches!(step, Step::Record { .. } | Step::Rename { .. }),
+            Self::Group(_, edit) => matches!(edit, GroupEdit::Create { .. } | GroupEdit::Delete { .. }),
+            Self::Create(_) | Self::Abandon { .. } => true,
+        }
+    }
+}
+
+impl ccm_core::Step for Change {
+    fn effect(&self) -> Effect {
+        match self {
+            // The Go controller reads these tags, so they are more than our own record.
+            Self::On(_, Step::Record { .. }) => Effect::Change,
+            Self::On(_, step) => step.effect(),
+            Self::Group(_, GroupEdit::Detach { .. }) => Effect::InterruptsTraffic,
+            Self::Group(_, GroupEdit::DeleteRule { rule, .. }) if rule.is_ingress() => Effect::InterruptsTraffic,
+            _ => Effect::Change,
+        }
+    }
+
+    fn waits_for(&self, refused: &Self) -> bool {
+        match (self, refused) {
+            // The tag is what tells that a Service is still to be cleaned up, and the VIP whose a floating IP is.
+            (Self::On(a, Step::Record { .. } | Step::Delete { .. } | Step::DeleteEmpty { .. }), Self::On(b, _)) => a == b,
+            (Self::On(_, Step::ReleaseAddress { .. }), Self::On(_, Step::AttachAddress { .. })) => true,
+            (Self::On(a, step), Self::On(b, refused)) => a == b && step.waits_for(refused),
+            (Self::Group(_, GroupEdit::Attach { .. }), Self::Group(_, GroupEdit::Attach { .. })) => false,
+            (Self::Group(..), Self::Group(..)) => true,
+            _ => false,
+        }
+    }
+
+    fn repairs(&self) -> bool {
+        match self {
+            Self::On(_, step) => step.repairs(),
+            Self::Abandon { .. } => false,
+            Self::Create(_) | Self::Group(..) => true,
+        }
+    }
+
+    fn event(&self) -> Option<Event> {
+        let Self::On(_, Step::Rename { id, part: Part::Root, name, .. }) = self else { return None };
+        let message = format!("load balancer {id} was named for another --cluster-name, and is now {name}");
+        Some(Event::Warning(Notice::new("LoadBalancerRename", message)))
+    }
+}
+
+impl fmt::Display for Change {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Create(new) => Step::Create(new.clone()).fmt(f),
+            Self::Abandon { id, .. } => Step::Discard { id: id.clone(), why: "went to state ERROR" }.fmt(f),
+            Self::On(_, step) => step.fmt(f),
+            Self::Group(name, edit) => match edit {
+                GroupEdit::Create { .. } => write!(f, "create security group {name}"),
+                GroupEdit::AddRule { rule, .. } => write!(f, "add security group rule {rule}"),
+                GroupEdit::DeleteRule { rule, .. } => write!(f, "delete security group rule {rule}"),
+                GroupEdit::Attach { node, .. } => write!(f, "put the port of Node {node} into the security group"),
+                GroupEdit::Detach { port, .. } => write!(f, "take port {port} out of the security group"),
+                GroupEdit::Delete { .. } => write!(f, "delete security group {name}"),
+            },
+        }
+    }
+}
+
+impl Balancers {
+    pub(super) async fn write(&self, change: &Change) -> Result<(), Problem> {
+        let client = &*self.current.get().client.clone();
+        match change {
+            Change::Create(new) => self.inventory.created(client.create_load_balancer(new).await?),
+            Change::Abandon { id, name } => {
+                let outcome = client.edit(id).delete(true).await;
+                self.inventory.doubt(id);
+                outcome?;
+                self.histories.failed(name);
+            }
+            Change::On(id, step) => {
+                let outcome = step.apply(client).await;
+                id.iter().for_each(|id| self.inventory.doubt(id));
+                outcome?;
+            }
+            Change::Group(name, edit) => {
+                let outcome = self.write_group(client, name, edit).await;
+                if outcome.is_err() || !matches!(edit, GroupEdit::Attach { .. }) {
+                    self.inventory.doubt_groups(name);
+                }
+                outcome?;
+            }
+        }
+        Ok(())
+    }
+
+    async fn write_group(&self, client: &Client, name: &str, edit: &GroupEdit) -> Result<(), Error> {
+        match edit {
+            GroupEdit::Create { description } => client.create_security_group(name, description).await,
+            GroupEdit::AddRule { group, rule } => client.create_rule(group, rule).await,
+            GroupEdit::DeleteRule { id, .. } => client.delete_rule(id).await,
+            GroupEdit::Attach { group, port, .. } => {
+                let _turn = self.port_turns.take(port).await;
+                client.set_membership(port, group, true).await?;
+                self.inventory.attached(port, group);
+                Ok(())
+            }
+            GroupEdit::Detach { group, port } => {
+                let _turn = self.port_turns.take(port).await;
+                client.set_membership(port, group, false).await
+            }
+            GroupEdit::Delete { group } => client.delete_security_group(group).await,
+        }
+    }
+}

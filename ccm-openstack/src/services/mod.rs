@@ -1,0 +1,110 @@
+//! A Service's load balancer: identify, parse, observe, plan, apply.
+
+mod annotations;
+mod change;
+mod identify;
+mod inventory;
+mod memory;
+pub(crate) mod metrics;
+mod observe;
+mod ownership;
+mod parse;
+mod plan;
+#[cfg(test)]
+mod tests;
+
+use std::{sync::Arc, time::Duration};
+
+pub(crate) use annotations::reference;
+use ccm_core::{
+    Notice, Plan, Problem, Read, Settings,
+    service::{Cluster, LoadBalancers, Report, Work},
+};
+use change::Change;
+use identify::Identity;
+use inventory::Inventory;
+use k8s_openapi::api::core::v1::{Node, Service};
+use memory::{Histories, Turns};
+use observe::Actual;
+use parse::Wanted;
+
+use crate::{config::Services, reload::Current};
+
+pub(crate) struct Balancers {
+    current: Arc<Current>,
+    cluster: Cluster,
+    cluster_name: String,
+    allow_foreign_adoption: bool,
+    inventory: Inventory,
+    histories: Histories,
+    port_turns: Turns,
+}
+
+impl Balancers {
+    pub(crate) fn new(current: Arc<Current>, cluster: Cluster, flags: &Settings) -> Self {
+        Self {
+            current,
+            cluster,
+            cluster_name: flags.cluster_name.clone(),
+            allow_foreign_adoption: flags.allow_foreign_adoption,
+            inventory: Inventory::default(),
+            histories: Histories::default(),
+            port_turns: Turns::default(),
+        }
+    }
+
+    /// The controller has started, so they are missing only if the file has changed since.
+    fn settings(&self) -> Result<Arc<Services>, Problem> {
+        self.current.get().config.services.clone().ok_or_else(|| {
+            let notice = Notice::new("Disabled", "cloud.conf says enabled = false, so nothing is changed");
+            Problem::Wait(Duration::from_secs(3600), notice)
+        })
+    }
+}
+
+impl LoadBalancers for Balancers {
+    type Id = Identity;
+    type Wanted = Wanted;
+    type Actual = Actual;
+    type Step = Change;
+
+    fn identify(&self, service: &Service) -> Identity {
+        Identity::of(service, &self.cluster_name, self.cluster.was_served(service))
+    }
+
+    /// Services that share a load balancer all rewrite its tags, and Octavia takes one write at a time.
+    fn lane(&self, id: &Identity) -> Option<String> {
+        id.annotated.as_ref().map(ToString::to_string)
+    }
+
+    fn parse(&self, service: &Service, backends: &[Arc<Node>]) -> Result<Wanted, Problem> {
+        parse::parse(service, backends, self.settings()?)
+    }
+
+    async fn refresh(&self) -> Result<(), Problem> {
+        if self.settings().is_ok() {
+            self.inventory.refresh(&self.current.get().client).await?;
+        }
+        Ok(())
+    }
+
+    async fn observe(&self, id: &Identity, want: Option<&Wanted>, read: Read) -> Result<Actual, Problem> {
+        self.look(id, want, read).await
+    }
+
+    fn plan(&self, id: &Identity, want: Option<&Wanted>, actual: &Actual) -> Result<Plan<Change, Report>, Problem> {
+        plan::plan(id, want, actual)
+    }
+
+    async fn apply(&self, change: &Change) -> Result<(), Problem> {
+        self.write(change).await
+    }
+
+    fn passed(&self, work: Work, elapsed: Duration, failed: bool) {
+        metrics::passed(work, elapsed, failed);
+    }
+
+    fn forget(&self, id: &Identity) {
+        self.histories.forget(&id.name);
+    }
+}

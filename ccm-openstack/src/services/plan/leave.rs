@@ -1,0 +1,98 @@
+//! The plan towards nothing: all that is the Service's goes, and nothing else.
+
+use ccm_core::{Notice, Plan, Problem};
+
+use super::{
+    FAILED, KEPT, Planned,
+    address::{may_release, release},
+    block, group, on, wait,
+};
+use crate::{
+    client::{Listener, Status},
+    inventory,
+    load_balancer::{self, Step},
+    services::{
+        Actual, Change, Identity,
+        annotations::{ADDRESS, ID},
+        identify::PREFIX,
+        ownership::{Claim, Mark, Role, is_mark},
+    },
+};
+
+pub(super) fn let_go(id: &Identity, actual: &Actual) -> Result<Planned, Problem> {
+    if id.was_served && actual.doubtful {
+        let consequence = "the load balancer was not found, but the Service is not released";
+        return Err(Problem::Fix(inventory::unconfirmed(consequence)));
+    }
+    let mut plan = Plan::default();
+    group::remove_surplus(id, actual, &mut plan);
+    // The successor has the same name, and takes over what bears it.
+    if actual.succeeded {
+        return Ok(plan);
+    }
+    let detached = actual.floating_ips.iter().filter(|it| it.port_id.is_none() && may_release(id, it, None));
+    plan.steps.extend(detached.map(|it| Change::On(None, release(it))));
+    for claim in &actual.claims {
+        // Octavia shows one that is being deleted, and it may yet fail to be.
+        let is_going = claim.root().provisioning_status.is_going() && id.record_of(&claim.root().id).is_some();
+        if claim.holds() || is_going {
+            leave(id, claim, actual, &mut plan);
+        }
+    }
+    plan.report.annotations.push((ADDRESS, None));
+    // Should the Service become a load balancer again, an ID that leads nowhere would hold it up.
+    if actual.claims.iter().all(|claim| Some(&claim.root().id) != id.annotated.as_ref()) {
+        plan.report.annotations.push((ID, None));
+    }
+    Ok(plan)
+}
+
+/// Takes the Service off a load balancer, and deletes that if nobody else has a use for it.
+pub(super) fn leave(id: &Identity, claim: &Claim, actual: &Actual, plan: &mut Planned) {
+    let (tree, root) = (claim.tree(), claim.root());
+    if root.provisioning_status.is_pending() {
+        return wait(plan, actual.history, format!("load balancer {} is {}", root.id, root.provisioning_status));
+    }
+    let foreign: Vec<_> = tree.listeners.iter().filter(|it| !claim.owns(id, it)).map(|it| it.socket().to_string()).collect();
+    let is_shared = claim.sharers(id).next().is_some();
+    let is_for_services = claim.role == Role::Owner || (root.name.starts_with(PREFIX) && claim.mark != Mark::Foreign);
+    let goes = is_for_services && !is_shared && foreign.is_empty();
+    let mut steps = Vec::new();
+    let own_ports = claim.own_listeners(id).map(Listener::socket);
+    // In ERROR its children take no change, so only a cascade can delete them.
+    if !goes || !(actual.settings.cascade_delete || root.provisioning_status == Status::Error) {
+        steps.extend(own_ports.flat_map(|port| load_balancer::removal(tree, port)));
+        let idle = tree.branches.iter().filter(|branch| tree.ports_of(branch).next().is_none());
+        let idle = idle.filter(|branch| goes || branch.pool.name.ends_with(&id.name));
+        steps.extend(idle.map(|branch| Step::DeleteIdlePool { id: root.id.clone(), pool: branch.pool.id.clone() }));
+    }
+    if goes {
+        // First, since afterwards nothing would tell whose it was.
+        steps.extend(claim.held.floating_ip.iter().filter(|it| may_release(id, it, Some(claim))).map(release));
+        let cascades = actual.settings.cascade_delete || root.provisioning_status == Status::Error;
+        steps.push(if cascades { Step::Delete { id: root.id.clone() } } else { Step::DeleteEmpty { id: root.id.clone() } });
+    } else {
+        let is_ours = |tag: &str| claim.is_own_tag(id, tag) || (is_mark(tag) && claim.mark == Mark::Ours && !is_shared);
+        if root.tags.iter().any(|tag| is_ours(tag)) {
+            let tags = root.tags.iter().filter(|tag| !is_ours(tag)).cloned().collect();
+            steps.push(Step::Record { id: root.id.clone(), tags });
+        }
+        if is_for_services && !is_shared {
+            let message = format!(
+                "load balancer {} is not deleted, since it has listeners that the Service never declared: {}",
+                root.id,
+                foreign.join(", ")
+            );
+            plan.notices.push(Notice::new(KEPT, message));
+        }
+        if root.provisioning_status == Status::Error && !steps.is_empty() {
+            let message = format!(
+                "load balancer {} is in state ERROR and others use it, so the Service's listeners cannot be removed: ask \
+                 the cloud's operator for a failover",
+                root.id
+            );
+            return block(plan, Problem::fix(FAILED, message));
+        }
+    }
+    plan.steps.extend(steps.into_iter().map(|step| on(&root.id, step)));
+}
