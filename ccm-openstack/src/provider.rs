@@ -117,7 +117,9 @@ impl Provider for OpenStack {
                     tracing::warn!("router-id is new: restart the daemon to have it keep routes");
                 }
                 if old.services.is_none() && new.config.services.is_some() {
-                    tracing::warn!("if the daemon started with enabled = false, restart it to have it serve Services");
+                    tracing::warn!(
+                        "if the daemon started with enabled = false, restart it to have it serve Services"
+                    );
                 }
                 cluster.wake_all(Cause::Edit);
                 let names = old.node_balancers.keys().chain(new.config.node_balancers.keys());

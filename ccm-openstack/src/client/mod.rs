@@ -12,18 +12,22 @@ mod security_group;
 
 use std::{collections::HashMap, fmt, str::FromStr, sync::LazyLock};
 
-use ccm_core::{Fence, register_metric, text};
 pub(crate) use barbican::Stored;
+use ccm_core::{Fence, register_metric, text};
 pub(crate) use error::Error;
-pub(crate) use security_group::{Rule, SecurityGroup};
 use keystone::Sessions;
 pub(crate) use neutron::{FloatingIp, Network, NewFloatingIp, Subnet};
 pub(crate) use nova::Server;
-pub(crate) use octavia::{Listener, ListenerSettings, LoadBalancer, Member, Method, Monitor, MonitorKind, NewListener, NewLoadBalancer, NewMonitor, NewPool, Part, Persistence, Pool, Probe, Protocol, Reference, Socket, Status, Timing, Transport, since};
+pub(crate) use octavia::{
+    Listener, ListenerSettings, LoadBalancer, Member, Method, Monitor, MonitorKind, NewListener,
+    NewLoadBalancer, NewMonitor, NewPool, Part, Persistence, Pool, Probe, Protocol, Reference, Socket,
+    Status, Timing, Transport, since,
+};
 pub(crate) use port::{AddressPair, Port};
 use prometheus::{HistogramOpts, HistogramVec, IntCounterVec, Opts};
 use reqwest::{Certificate, Method as Verb, RequestBuilder, Url, header::HeaderMap, redirect};
 pub(crate) use router::{ExtraRoute, Router};
+pub(crate) use security_group::{Rule, SecurityGroup};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::Value;
 

@@ -90,7 +90,9 @@ impl Client {
     }
 
     pub(crate) async fn delete_security_group(&self, id: &Id) -> Result<(), Error> {
-        self.send(&call("security_group_delete", Verb::DELETE, format!("security-groups/{id}"))).await.map(drop)
+        self.send(&call("security_group_delete", Verb::DELETE, format!("security-groups/{id}")))
+            .await
+            .map(drop)
     }
 
     pub(crate) async fn create_rule(&self, group: &Id, rule: &Rule) -> Result<(), Error> {
@@ -119,7 +121,8 @@ impl Client {
             let Some(port) = self.port(port).await? else { return Ok(()) };
             // Older Go controllers tagged the port with the group's ID.
             if !member && port.tags.contains(&group.to_string()) {
-                self.send(&call("port_tag_delete", Verb::DELETE, format!("ports/{}/tags/{group}", port.id))).await?;
+                self.send(&call("port_tag_delete", Verb::DELETE, format!("ports/{}/tags/{group}", port.id)))
+                    .await?;
             }
             if port.security_groups.contains(group) == member {
                 return Ok(());

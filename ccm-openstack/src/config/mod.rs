@@ -21,9 +21,9 @@ use std::{
 pub(crate) use cloud::{Cloud, Identity, Login, Scope, Tls, User};
 use document::Document;
 pub(crate) use networking::Networking;
+pub(crate) use node_balancer::{ApiMonitor, NodeBalancer, Tuning};
 pub(crate) use services::{Placement, Services};
 pub(crate) use subnet_choice::SubnetChoice;
-pub(crate) use node_balancer::{ApiMonitor, NodeBalancer, Tuning};
 
 use crate::client::Id;
 

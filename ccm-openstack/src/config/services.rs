@@ -62,7 +62,9 @@ impl Services {
         Some(Self {
             provider: (!provider.is_empty()).then(|| provider.to_owned()),
             placement: Placement::read(&section, remarks),
-            classes: classes.map(|(name, class)| (name.to_owned(), Placement::read(class, remarks))).collect(),
+            classes: classes
+                .map(|(name, class)| (name.to_owned(), Placement::read(class, remarks)))
+                .collect(),
             internal: is_on("internal-lb"),
             create_monitor: is_on("create-monitor"),
             tuning: Tuning::read(&section, remarks),
@@ -103,7 +105,9 @@ pub(crate) struct NodeSelector(BTreeMap<String, String>);
 impl NodeSelector {
     pub(crate) fn matches(&self, labels: Option<&BTreeMap<String, String>>) -> bool {
         self.0.iter().all(|(key, wanted)| {
-            labels.and_then(|labels| labels.get(key)).is_some_and(|value| wanted.is_empty() || value == wanted)
+            labels
+                .and_then(|labels| labels.get(key))
+                .is_some_and(|value| wanted.is_empty() || value == wanted)
         })
     }
 }

@@ -26,6 +26,11 @@ pub(crate) fn sample(name: &str) -> Config {
     source().parse(&sample_text(name).replace("ca-file=", "#")).unwrap()
 }
 
+/// `[LoadBalancer]` with these lines, which may go on to other sections.
+pub(crate) fn services(lines: &str) -> Arc<super::Services> {
+    source().parse(&format!("{LOGIN}[LoadBalancer]\n{lines}")).unwrap().services.unwrap()
+}
+
 /// The section `lb` with these lines, which may go on to other sections.
 pub(crate) fn section(lines: &str) -> Arc<NodeBalancer> {
     source().parse(&format!("{LOGIN}[NodeLoadBalancer \"lb\"]\n{lines}")).unwrap().node_balancers["lb"]

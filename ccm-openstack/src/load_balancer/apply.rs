@@ -12,7 +12,9 @@ impl Step {
             Self::Discard { id, .. } | Self::Delete { id } => client.edit(id).delete(true).await,
             Self::DeleteEmpty { id } => client.edit(id).delete(false).await,
             Self::DeleteIdlePool { id, pool } => client.edit(id).delete_pool(pool).await,
-            Self::Rename { id, part, name, tags } => client.edit(id).rename(part, name, tags.as_deref()).await,
+            Self::Rename { id, part, name, tags } => {
+                client.edit(id).rename(part, name, tags.as_deref()).await
+            }
             Self::Port { id, edit, .. } => edit.apply(client, id).await,
             Self::AllocateAddress { new, .. } => client.create_floating_ip(new).await,
             Self::AttachAddress { id, port, .. } => client.bind_floating_ip(id, Some(port)).await,

@@ -13,8 +13,8 @@ pub(crate) use plan::{plan, refuse, removal};
 pub(crate) use step::{Edit, Step};
 
 use crate::client::{
-    Id, ListenerSettings, Member, Method, NewListener, NewMonitor, NewPool, Persistence, Probe, Protocol, Socket,
-    Status, Timing,
+    Id, ListenerSettings, Member, Method, NewListener, NewMonitor, NewPool, Persistence, Probe, Protocol,
+    Socket, Status, Timing,
 };
 
 /// What one port should lead to.

@@ -86,7 +86,8 @@ impl Planner<'_> {
             idle.find(|one| one.pool.name == frontend.names[1])
         };
         let Some(branch) = tree.branch(port).or_else(left_behind) else {
-            return self.push(port, Edit::CreatePool { listener: listener.id.clone(), new: frontend.new_pool() });
+            return self
+                .push(port, Edit::CreatePool { listener: listener.id.clone(), new: frontend.new_pool() });
         };
         let pool = &branch.pool;
         if let Some(other) = tree.ports_of(branch).find(|other| *other != port) {
@@ -122,8 +123,14 @@ impl Planner<'_> {
                 None => (frontend.new_member(backend), Some(Change::Add)),
                 Some(&old) => {
                     let monitor_port = frontend.shape.as_ref().map_or(old.monitor_port, |it| it.monitor_port);
-                    let new = Member { admin_state_up: true, weight: old.weight.max(1), monitor_port, ..old.clone() };
-                    let change = if monitor_port == old.monitor_port { Change::Enable } else { Change::Recheck };
+                    let new = Member {
+                        admin_state_up: true,
+                        weight: old.weight.max(1),
+                        monitor_port,
+                        ..old.clone()
+                    };
+                    let change =
+                        if monitor_port == old.monitor_port { Change::Enable } else { Change::Recheck };
                     let change = (new != *old).then_some(change);
                     (new, change)
                 }

@@ -5,8 +5,8 @@ use std::{fmt, net::IpAddr};
 use ccm_core::{Effect, Event, Notice, Subject};
 
 use crate::client::{
-    Id, ListenerSettings, Member, Method, NewFloatingIp, NewListener, NewLoadBalancer, NewMonitor, NewPool, Part,
-    Protocol, Socket, Timing,
+    Id, ListenerSettings, Member, Method, NewFloatingIp, NewListener, NewLoadBalancer, NewMonitor, NewPool,
+    Part, Protocol, Socket, Timing,
 };
 
 /// One write to Octavia or Neutron.
@@ -142,7 +142,9 @@ impl ccm_core::Step for Step {
             Self::Port { edit: Edit::DeleteListener { .. } | Edit::DeletePool { .. }, .. } => {
                 Effect::InterruptsTraffic
             }
-            Self::Port { edit: Edit::UpdateListener { settings, .. }, .. } if settings.allowed_cidrs.is_some() => {
+            Self::Port { edit: Edit::UpdateListener { settings, .. }, .. }
+                if settings.allowed_cidrs.is_some() =>
+            {
                 Effect::InterruptsTraffic
             }
             Self::Port { edit, .. } if edit.removes_members() => Effect::InterruptsTraffic,
@@ -189,8 +191,11 @@ impl fmt::Display for Step {
             Self::Create(new) => {
                 let provider = new.provider.as_deref().unwrap_or("the cloud's default");
                 write!(f, "create load balancer {}", new.name)?;
-                let places =
-                    [("port", &new.vip_port_id), ("subnet", &new.vip_subnet_id), ("network", &new.vip_network_id)];
+                let places = [
+                    ("port", &new.vip_port_id),
+                    ("subnet", &new.vip_subnet_id),
+                    ("network", &new.vip_network_id),
+                ];
                 if let Some((kind, Some(id))) = places.iter().find(|(_, id)| id.is_some()) {
                     write!(f, " on {kind} {id}")?;
                 }

@@ -133,7 +133,9 @@ fn converge(situation: &Situation, tree: &Tree, plan: &mut Plan<Step, Report>) {
         let taken = frontends.iter().map(|frontend| frontend.port.0);
         wanted.api_ports.extend(taken.filter(|port| section.api_ports.contains(port)));
         let former = record.ports.difference(&record.api_ports);
-        unwanted.extend(former.filter(|port| section.ports().all(|kept| kept != **port)).copied().map(Socket::from));
+        unwanted.extend(
+            former.filter(|port| section.ports().all(|kept| kept != **port)).copied().map(Socket::from),
+        );
         wanted.ports.retain(|port| tree.listener(*port).is_some());
         wanted.ports.extend(frontends.iter().map(|frontend| frontend.port.0));
     }

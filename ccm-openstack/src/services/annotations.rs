@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, ops::RangeInclusive, str::FromStr};
 
-use ccm_core::{Annotation, Notice, Problem, Reference, reason, text};
+use ccm_core::{Notice, Problem, reason, text};
 use k8s_openapi::api::core::v1::Service;
 
 pub(super) const PREFIX: &str = "loadbalancer.openstack.org/";
@@ -52,9 +52,23 @@ const KUBERNETES: [Annotation; 2] = [
     Annotation::new(SOURCE_RANGES, "CIDRs, with commas", "everybody", "Who may connect, if `spec.loadBalancerSourceRanges` is empty"),
 ];
 
-pub(crate) fn reference() -> Reference {
-    let ours = format!("These begin with `{PREFIX}`. A key is one of `[LoadBalancer]` in `cloud.conf`.");
-    Reference::default().annotations(&ours, &OURS).annotations("These are written in full.", &KUBERNETES)
+#[allow(dead_code)]
+struct Annotation {
+    name: &'static str,
+    values: &'static str,
+    default: &'static str,
+    effect: &'static str,
+}
+
+impl Annotation {
+    const fn new(
+        name: &'static str,
+        values: &'static str,
+        default: &'static str,
+        effect: &'static str,
+    ) -> Self {
+        Self { name, values, default, effect }
+    }
 }
 
 /// Names are given without [`PREFIX`], unless they have another.
@@ -95,7 +109,12 @@ impl<'a> Annotations<'a> {
 
     /// Reads no more than the Go controller does: taking `True` for `true` would change a load balancer that
     /// serves, merely because we took it over.
-    pub(super) fn exactly<T>(&mut self, name: &str, allowed: &str, read: impl Fn(&str) -> Option<T>) -> Option<T> {
+    pub(super) fn exactly<T>(
+        &mut self,
+        name: &str,
+        allowed: &str,
+        read: impl Fn(&str) -> Option<T>,
+    ) -> Option<T> {
         let value = read(self.raw(name)?);
         if value.is_none() {
             self.notices.push(self.invalid(name, format!("must be {allowed}, so it is ignored")));

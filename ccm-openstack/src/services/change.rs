@@ -14,7 +14,10 @@ use crate::{
 pub(crate) enum Change {
     Create(Box<NewLoadBalancer>),
     /// Deletes one that went to `ERROR` before it served. `name` is that of its successor.
-    Abandon { id: Id, name: String },
+    Abandon {
+        id: Id,
+        name: String,
+    },
     /// A write to this load balancer or to its floating IP. One that is on no load balancer has no ID.
     On(Option<Id>, Step),
     /// A write to the security group of this name.
@@ -37,7 +40,9 @@ impl Change {
         use crate::load_balancer::Edit::{SetMember, SetMembers};
         match self {
             Self::On(_, Step::Port { edit: SetMembers { .. } | SetMember { .. }, .. }) => false,
-            Self::On(_, step) => step.needs_confirming() || matches!(step, Step::Record { .. } | Step::Rename { .. }),
+            Self::On(_, step) => {
+                step.needs_confirming() || matches!(step, Step::Record { .. } | Step::Rename { .. })
+            }
             Self::Group(_, edit) => matches!(edit, GroupEdit::Create { .. } | GroupEdit::Delete { .. }),
             Self::Create(_) | Self::Abandon { .. } => true,
         }
@@ -51,7 +56,9 @@ impl ccm_core::Step for Change {
             Self::On(_, Step::Record { .. }) => Effect::Change,
             Self::On(_, step) => step.effect(),
             Self::Group(_, GroupEdit::Detach { .. }) => Effect::InterruptsTraffic,
-            Self::Group(_, GroupEdit::DeleteRule { rule, .. }) if rule.is_ingress() => Effect::InterruptsTraffic,
+            Self::Group(_, GroupEdit::DeleteRule { rule, .. }) if rule.is_ingress() => {
+                Effect::InterruptsTraffic
+            }
             _ => Effect::Change,
         }
     }
@@ -59,7 +66,10 @@ impl ccm_core::Step for Change {
     fn waits_for(&self, refused: &Self) -> bool {
         match (self, refused) {
             // The tag is what tells that a Service is still to be cleaned up, and the VIP whose a floating IP is.
-            (Self::On(a, Step::Record { .. } | Step::Delete { .. } | Step::DeleteEmpty { .. }), Self::On(b, _)) => a == b,
+            (
+                Self::On(a, Step::Record { .. } | Step::Delete { .. } | Step::DeleteEmpty { .. }),
+                Self::On(b, _),
+            ) => a == b,
             (Self::On(_, Step::ReleaseAddress { .. }), Self::On(_, Step::AttachAddress { .. })) => true,
             (Self::On(a, step), Self::On(b, refused)) => a == b && step.waits_for(refused),
             (Self::Group(_, GroupEdit::Attach { .. }), Self::Group(_, GroupEdit::Attach { .. })) => false,
@@ -93,7 +103,9 @@ impl fmt::Display for Change {
                 GroupEdit::Create { .. } => write!(f, "create security group {name}"),
                 GroupEdit::AddRule { rule, .. } => write!(f, "add security group rule {rule}"),
                 GroupEdit::DeleteRule { rule, .. } => write!(f, "delete security group rule {rule}"),
-                GroupEdit::Attach { node, .. } => write!(f, "put the port of Node {node} into the security group"),
+                GroupEdit::Attach { node, .. } => {
+                    write!(f, "put the port of Node {node} into the security group")
+                }
                 GroupEdit::Detach { port, .. } => write!(f, "take port {port} out of the security group"),
                 GroupEdit::Delete { .. } => write!(f, "delete security group {name}"),
             },

@@ -126,11 +126,13 @@ impl Identity {
             [&meta.uid, &meta.namespace, &meta.name].map(|field| field.clone().unwrap_or_default());
         let status = service::published(service).iter().filter_map(|entry| {
             // `enable-ingress-hostname` publishes the address with a suffix.
-            let in_name = || entry.hostname.as_ref()?.splitn(5, '.').take(4).collect::<Vec<_>>().join(".").into();
+            let in_name =
+                || entry.hostname.as_ref()?.splitn(5, '.').take(4).collect::<Vec<_>>().join(".").into();
             entry.ip.clone().or_else(in_name)?.parse().ok()
         });
         // Whoever may edit the Service can write the record, and its IDs go into paths.
-        let is_sound = |record: &Managed| record.load_balancers().all(|id| id.to_string().parse().as_ref() == Ok(id));
+        let is_sound =
+            |record: &Managed| record.load_balancers().all(|id| id.to_string().parse().as_ref() == Ok(id));
         Self {
             name: cut(format!("{PREFIX}{cluster}_{namespace}_{name}")),
             uid,
@@ -165,7 +167,10 @@ impl Identity {
     }
 
     pub(super) fn description(&self) -> String {
-        cut(format!("Kubernetes external service {}/{} from cluster {}", self.namespace, self.service, self.cluster))
+        cut(format!(
+            "Kubernetes external service {}/{} from cluster {}",
+            self.namespace, self.service, self.cluster
+        ))
     }
 
     pub(super) fn group_name(&self) -> String {

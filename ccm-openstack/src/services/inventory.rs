@@ -103,7 +103,11 @@ fn by_parent<T>(children: Vec<T>, parents: impl Fn(&T) -> &[Reference]) -> HashM
 impl Inventory {
     /// Lists everything, unless that has been done.
     pub(super) async fn load(&self, client: &Client) -> Result<(), Error> {
-        if self.listed().is_some() { Ok(()) } else { self.listing.since(None, self.list(client)).await.map(drop) }
+        if self.listed().is_some() {
+            Ok(())
+        } else {
+            self.listing.since(None, self.list(client)).await.map(drop)
+        }
     }
 
     pub(super) async fn refresh(&self, client: &Client) -> Result<(), Error> {
@@ -154,11 +158,21 @@ impl Inventory {
     /// The IDs of the known load balancers that pass `test`.
     pub(super) fn matching(&self, test: impl Fn(&LoadBalancer) -> bool) -> Vec<Id> {
         let state = self.state.lock();
-        state.entries.iter().filter(|(_, entry)| test(&entry.held.tree.root)).map(|(id, _)| id.clone()).collect()
+        state
+            .entries
+            .iter()
+            .filter(|(_, entry)| test(&entry.held.tree.root))
+            .map(|(id, _)| id.clone())
+            .collect()
     }
 
     /// `None` only if Octavia has just said that there is no such load balancer.
-    pub(super) async fn get(&self, client: &Client, id: &Id, read: Read) -> Result<Option<Sight<Arc<Held>>>, Error> {
+    pub(super) async fn get(
+        &self,
+        client: &Client,
+        id: &Id,
+        read: Read,
+    ) -> Result<Option<Sight<Arc<Held>>>, Error> {
         let known = self.state.lock().entries.get(id).filter(|_| read == Read::Cached).cloned();
         // A pool that has gone since the list fails this, and then the direct read has the last word.
         if let Some(entry) = known.as_ref().filter(|it| !it.in_doubt && !it.held.tree.is_pending())
@@ -175,7 +189,8 @@ impl Inventory {
             _ if root.provisioning_status.is_going() => Self::bare(root, began),
             // Nothing is planned until it settles, so one request will do for each look.
             Some(Entry { held, .. }) if root.provisioning_status.is_pending() => {
-                let held = Held { tree: Tree { root, ..held.tree.clone() }, floating_ip: held.floating_ip.clone() };
+                let held =
+                    Held { tree: Tree { root, ..held.tree.clone() }, floating_ip: held.floating_ip.clone() };
                 Entry { in_doubt: true, ..Entry::new(held, began) }
             }
             _ => {
@@ -222,7 +237,12 @@ impl Inventory {
     }
 
     /// The groups of this name.
-    pub(super) async fn groups(&self, client: &Client, name: &str, read: Read) -> Result<Sight<Vec<SecurityGroup>>, Error> {
+    pub(super) async fn groups(
+        &self,
+        client: &Client,
+        name: &str,
+        read: Read,
+    ) -> Result<Sight<Vec<SecurityGroup>>, Error> {
         let known = self.state.lock().groups.get(name).map_or(Some(Vec::new()), |(_, groups)| groups.clone());
         if let Some(item) = known.filter(|_| read == Read::Cached) {
             return Ok(Sight { item, direct: false });
@@ -269,7 +289,9 @@ impl State {
     /// Forgets the members that were read longest ago.
     fn rotate(&mut self) {
         let mut ages: Vec<_> = (self.entries.iter())
-            .flat_map(|(id, entry)| entry.members_at.iter().map(move |(pool, at)| (*at, id.clone(), pool.clone())))
+            .flat_map(|(id, entry)| {
+                entry.members_at.iter().map(move |(pool, at)| (*at, id.clone(), pool.clone()))
+            })
             .collect();
         ages.sort();
         for (_, id, pool) in ages.into_iter().take(ROTATION) {

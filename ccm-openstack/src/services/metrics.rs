@@ -9,15 +9,22 @@ const LABELS: &[&str] = &["operation"];
 
 static DURATION: LazyLock<HistogramVec> = LazyLock::new(|| {
     let name = "cloudprovider_openstack_reconcile_duration_seconds";
-    let buckets = vec![0.01, 0.05, 0.1, 0.5, 1.0, 2.5, 5.0, 7.5, 10.0, 12.5, 15.0, 17.5, 20.0, 22.5, 25.0, 27.5, 30.0, 50.0, 75.0, 100.0, 1000.0];
+    let buckets = vec![
+        0.01, 0.05, 0.1, 0.5, 1.0, 2.5, 5.0, 7.5, 10.0, 12.5, 15.0, 17.5, 20.0, 22.5, 25.0, 27.5, 30.0, 50.0,
+        75.0, 100.0, 1000.0,
+    ];
     let opts = HistogramOpts::new(name, "How long passes over a Service took.").buckets(buckets);
     register_metric(HistogramVec::new(opts, LABELS))
 });
 static TOTAL: LazyLock<IntCounterVec> = LazyLock::new(|| {
-    counters("cloudprovider_openstack_reconcile_total", "Passes over a Service that changed something or failed.")
+    counters(
+        "cloudprovider_openstack_reconcile_total",
+        "Passes over a Service that changed something or failed.",
+    )
 });
-static ERRORS: LazyLock<IntCounterVec> =
-    LazyLock::new(|| counters("cloudprovider_openstack_reconcile_errors_total", "Passes over a Service that failed."));
+static ERRORS: LazyLock<IntCounterVec> = LazyLock::new(|| {
+    counters("cloudprovider_openstack_reconcile_errors_total", "Passes over a Service that failed.")
+});
 
 fn counters(name: &str, help: &str) -> IntCounterVec {
     register_metric(IntCounterVec::new(Opts::new(name, help), LABELS))

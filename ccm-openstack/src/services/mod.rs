@@ -15,7 +15,6 @@ mod tests;
 
 use std::{sync::Arc, time::Duration};
 
-pub(crate) use annotations::reference;
 use ccm_core::{
     Notice, Plan, Problem, Read, Settings,
     service::{Cluster, LoadBalancers, Report, Work},
@@ -92,7 +91,12 @@ impl LoadBalancers for Balancers {
         self.look(id, want, read).await
     }
 
-    fn plan(&self, id: &Identity, want: Option<&Wanted>, actual: &Actual) -> Result<Plan<Change, Report>, Problem> {
+    fn plan(
+        &self,
+        id: &Identity,
+        want: Option<&Wanted>,
+        actual: &Actual,
+    ) -> Result<Plan<Change, Report>, Problem> {
         plan::plan(id, want, actual)
     }
 

@@ -106,7 +106,8 @@ impl Held {
 impl Claim {
     pub(super) fn new(id: &Identity, held: Arc<Held>, evidence: &Evidence<'_>) -> Self {
         let (root, mark) = (&held.tree.root, Mark::on(&held.tree.root, evidence.mark));
-        let leads_here = |name: &str| held.listeners_of(name).any(|it| evidence.leading_here.contains(&it.id));
+        let leads_here =
+            |name: &str| held.listeners_of(name).any(|it| evidence.leading_here.contains(&it.id));
         let is_named = held.names().any(|name| *name == id.name);
         let record = id.record_of(&root.id);
         // A Service of the same namespace and name in another cluster leaves the same traces.
@@ -166,7 +167,10 @@ impl Claim {
         }
         let port = listener.socket();
         let recorded = id.record_of(&self.root().id).is_some_and(|record| record.ports.contains(&port));
-        let by_name = [&id.name, &id.legacy_name()].into_iter().chain(&self.alias).any(|name| listener.name.contains(name));
+        let by_name = [&id.name, &id.legacy_name()]
+            .into_iter()
+            .chain(&self.alias)
+            .any(|name| listener.name.contains(name));
         self.role == Role::Owner && (id.ports.contains(&port) || recorded || by_name)
     }
 
@@ -231,13 +235,24 @@ pub(super) fn choose<'a>(id: &Identity, claims: &'a [Claim]) -> Result<Option<&'
     own.sort_by_key(|claim| {
         let root = claim.root();
         let is_known = claim.held.is_published_by(id) || id.record_of(&root.id).is_some_and(|it| it.served);
-        (!is_known, !claim.has_served(id), root.provisioning_status == Status::Error, &root.created_at, &root.id)
+        (
+            !is_known,
+            !claim.has_served(id),
+            root.provisioning_status == Status::Error,
+            &root.created_at,
+            &root.id,
+        )
     });
     match own[..] {
-        [] => living().find(|claim| claim.role == Role::Namesake && claim.held.is_published_by(id)).map_or(Ok(None), |claim| Err(claim.refuse())),
+        [] => living()
+            .find(|claim| claim.role == Role::Namesake && claim.held.is_published_by(id))
+            .map_or(Ok(None), |claim| Err(claim.refuse())),
         [first, second, ..] if second.has_served(id) && !first.held.is_published_by(id) => {
             let ids = [first, second].map(|claim| claim.root().id.to_string()).join(" or ");
-            Err(Problem::fix("NameInUse", format!("several load balancers are this Service's: set {ID} to {ids}")))
+            Err(Problem::fix(
+                "NameInUse",
+                format!("several load balancers are this Service's: set {ID} to {ids}"),
+            ))
         }
         [first, ..] => Ok(Some(first)),
     }

@@ -108,7 +108,11 @@ impl Wanted {
     }
 }
 
-pub(super) fn parse(service: &Service, backends: &[Arc<Node>], settings: Arc<Services>) -> Result<Wanted, Problem> {
+pub(super) fn parse(
+    service: &Service,
+    backends: &[Arc<Node>],
+    settings: Arc<Services>,
+) -> Result<Wanted, Problem> {
     let (mut notes, no_spec) = (Annotations::of(service), ServiceSpec::default());
     let spec = service.spec.as_ref().unwrap_or(&no_spec);
     notes.note_unknown();
@@ -147,7 +151,12 @@ pub(super) fn parse(service: &Service, backends: &[Arc<Node>], settings: Arc<Ser
         placement: placement(&notes, &settings, exposure)?,
         vip_port: notes.parsed("port-id")?,
         flavor: or_key(&notes, "flavor-id", notes.parsed("flavor-id")?, &settings.flavor),
-        zone: or_key(&notes, "availability-zone", notes.text("availability-zone").map(String::from), &settings.zone),
+        zone: or_key(
+            &notes,
+            "availability-zone",
+            notes.text("availability-zone").map(String::from),
+            &settings.zone,
+        ),
         method: method(&mut notes),
         limits: limits(&mut notes),
         proxy,
@@ -173,13 +182,15 @@ fn or_key<T: Clone>(notes: &Annotations<'_>, name: &str, annotated: Option<T>, k
 
 fn machine(node: &Arc<Node>, ipv6: bool) -> Option<Machine> {
     let of_type = |kind| node::addresses(node).iter().filter(move |one| one.type_ == kind);
-    let mut addresses = of_type("InternalIP").chain(of_type("ExternalIP")).flat_map(|one| one.address.parse());
+    let mut addresses =
+        of_type("InternalIP").chain(of_type("ExternalIP")).flat_map(|one| one.address.parse());
     Some(Machine { node: node.clone(), address: addresses.find(|it: &IpAddr| it.is_ipv6() == ipv6)? })
 }
 
 fn load_balancer_ip(spec: &ServiceSpec) -> Result<Option<IpAddr>, Problem> {
     let written = spec.load_balancer_ip.as_deref().map(text::clean).filter(|it| !it.is_empty());
-    let invalid = |it| Problem::fix(reason::INVALID_SERVICE, format!("spec.loadBalancerIP {it:?} is no IP address"));
+    let invalid =
+        |it| Problem::fix(reason::INVALID_SERVICE, format!("spec.loadBalancerIP {it:?} is no IP address"));
     written.map(|it| it.parse().map_err(|_| invalid(it))).transpose()
 }
 
@@ -191,9 +202,11 @@ fn source_ranges(spec: &ServiceSpec, notes: &Annotations<'_>) -> Result<Vec<IpNe
             let annotated = text::list(notes.raw(SOURCE_RANGES).unwrap_or_default());
             (annotated.collect(), SOURCE_RANGES, reason::INVALID_ANNOTATION)
         }
-        ranges => {
-            (ranges.iter().map(|it| it.trim()).collect(), "spec.loadBalancerSourceRanges", reason::INVALID_SERVICE)
-        }
+        ranges => (
+            ranges.iter().map(|it| it.trim()).collect(),
+            "spec.loadBalancerSourceRanges",
+            reason::INVALID_SERVICE,
+        ),
     };
     let range = |text: &str| {
         let invalid = |_| Problem::fix(reason, format!("{name}: {text:?} is no range such as 10.0.0.0/24"));
@@ -224,8 +237,10 @@ fn placement(notes: &Annotations<'_>, settings: &Services, exposure: Exposure) -
         name: notes.parsed("floating-subnet")?,
         tags: notes.parsed("floating-subnet-tags")?,
     };
-    let floating_subnet = [&class.floating_subnet, &floating_subnet].into_iter().find(|choice| choice.is_set());
-    let member_subnet = first([&notes.parsed("member-subnet-id")?, &class.member_subnet, &keys.member_subnet]);
+    let floating_subnet =
+        [&class.floating_subnet, &floating_subnet].into_iter().find(|choice| choice.is_set());
+    let member_subnet =
+        first([&notes.parsed("member-subnet-id")?, &class.member_subnet, &keys.member_subnet]);
     let floating_network = notes.parsed("floating-network-id")?;
     Ok(Placement {
         subnet: vip("subnet-id", &class.subnet, &keys.subnet)?,
@@ -275,15 +290,19 @@ fn client_address(notes: &mut Annotations<'_>) -> Result<(Option<Protocol>, bool
         _ => None,
     });
     match (proxy.flatten(), notes.boolean("x-forwarded-for") == Some(true)) {
-        (Some(_), true) => {
-            Err(Problem::Fix(notes.invalid("proxy-protocol", format!("cannot go with {}", full("x-forwarded-for")))))
-        }
+        (Some(_), true) => Err(Problem::Fix(
+            notes.invalid("proxy-protocol", format!("cannot go with {}", full("x-forwarded-for"))),
+        )),
         either => Ok(either),
     }
 }
 
-fn certificate(notes: &Annotations<'_>, settings: &Services) -> Result<(Option<String>, Option<Stored>), Problem> {
-    let reference = or_key(notes, CERTIFICATE, notes.text(CERTIFICATE).map(String::from), &settings.certificate);
+fn certificate(
+    notes: &Annotations<'_>,
+    settings: &Services,
+) -> Result<(Option<String>, Option<Stored>), Problem> {
+    let reference =
+        or_key(notes, CERTIFICATE, notes.text(CERTIFICATE).map(String::from), &settings.certificate);
     let stored = reference.as_deref().filter(|_| settings.barbican).map(|reference| {
         let message = format!("{CERTIFICATE} is {reference:?}: must end in containers/ID or secrets/ID");
         Stored::of(reference).ok_or(Problem::fix(reason::INVALID_ANNOTATION, message))

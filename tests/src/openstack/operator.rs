@@ -24,7 +24,7 @@ pub struct Balancer {
     pub root: Value,
     /// The floating IP on its VIP, or `Null`.
     pub floating_ip: Value,
-    /// By port: the listener's pool, with `members` and `monitor` filled in.
+    /// By port: the listener's pool, with `listener`, `members` and `monitor` filled in.
     pub pools: BTreeMap<u16, Value>,
 }
 
@@ -126,7 +126,8 @@ impl Operator {
 
     /// Creates an object, and returns it.
     pub async fn create(&self, path: &str, fields: Value) -> Result<Value> {
-        let singular = collection(path).trim_end_matches('s');
+        let name = collection(path);
+        let singular = name.trim_end_matches('s');
         Ok(self.call(Method::POST, path, json!({singular: fields})).await?[singular].take())
     }
 
@@ -151,7 +152,7 @@ impl Operator {
         loop {
             let marker = all.last().map(|last| format!("marker={}", text(&last["id"]))).unwrap_or_default();
             let page = self.call(Method::GET, &format!("{path}?{filter}{marker}"), Value::Null).await?;
-            all.extend_from_slice(items(&page[name]));
+            all.extend_from_slice(items(&page[&name]));
             if !items(&page[format!("{name}_links")]).iter().any(|link| link["rel"] == "next") {
                 return Ok(all);
             }
@@ -174,13 +175,18 @@ impl Operator {
 
     /// The one load balancer of this name, if it is `ACTIVE`.
     pub async fn balancer(&self, name: &str) -> Result<Balancer> {
-        let root = self.named("lbaas/loadbalancers", name).await?;
+        self.tree(self.named("lbaas/loadbalancers", name).await?).await
+    }
+
+    /// This load balancer with its children, if it is `ACTIVE`.
+    pub async fn tree(&self, root: Value) -> Result<Balancer> {
         ensure!(root["provisioning_status"] == "ACTIVE", "it is {}", root["provisioning_status"]);
         let mut pools = BTreeMap::new();
         for listener in self.list("lbaas/listeners", "loadbalancer_id", text(&root["id"])).await? {
             let path =
                 format!("lbaas/pools/{}", listener["default_pool_id"].as_str().context("a pool is missing")?);
             let mut pool = self.call(Method::GET, &path, Value::Null).await?["pool"].take();
+            pool["listener"] = listener.clone();
             pool["members"] = self.list(&format!("{path}/members"), "", "").await?.into();
             if let Some(id) = pool["healthmonitor_id"].as_str() {
                 let path = format!("lbaas/healthmonitors/{id}");
@@ -221,6 +227,6 @@ impl Operator {
     }
 }
 
-fn collection(path: &str) -> &str {
-    path.trim_end_matches("/detail").rsplit('/').next().unwrap_or(path)
+fn collection(path: &str) -> String {
+    path.trim_end_matches("/detail").rsplit('/').next().unwrap_or(path).replace('-', "_")
 }

@@ -24,6 +24,8 @@ pub enum Fault {
     LoseAnswer,
     /// It is never answered, and reaches the cloud only at [`Tap::deliver_late`].
     Delay,
+    /// It reaches the cloud, and is answered, only at [`Tap::release`].
+    Hold,
 }
 
 /// Sees everything that the daemon sends.
@@ -43,6 +45,7 @@ struct Shared {
     faults: Vec<(String, String, Fault, usize)>,
     struck: usize,
     delayed: Vec<reqwest::RequestBuilder>,
+    released: Arc<tokio::sync::Notify>,
 }
 
 impl Tap {
@@ -124,6 +127,11 @@ impl Tap {
         Ok(())
     }
 
+    /// Lets one request that [`Fault::Hold`] has struck go on.
+    pub fn release(&self) {
+        self.shared.lock().released.notify_one();
+    }
+
     async fn pass(
         &self,
         http: &reqwest::Client,
@@ -151,14 +159,19 @@ impl Tap {
         let query = uri.query().map(|query| format!("?{query}")).unwrap_or_default();
         let request =
             http.request(method, format!("{target}/{path}{query}")).headers(passed(&headers)).body(body);
-        let Some(fault) = fault else {
+        if let Some(Fault::Hold) = fault {
+            let released = self.shared.lock().released.clone();
+            self.shared.lock().struck += 1;
+            released.notified().await;
+        }
+        let Some(fault) = fault.filter(|fault| !matches!(fault, Fault::Hold)) else {
             let answer = request.send().await?;
             self.shared.lock().log.push((line, Some(answer.status().as_u16())));
             let (status, headers) = (answer.status(), passed(answer.headers()));
             return Ok((status, headers, self.redirect_catalog(answer.bytes().await?)).into_response());
         };
         match fault {
-            Fault::Gateway(_) => {}
+            Fault::Gateway(_) | Fault::Hold => {}
             Fault::LoseAnswer => drop(request.send().await?.error_for_status()?),
             Fault::Delay => self.shared.lock().delayed.push(request),
         }

@@ -37,6 +37,8 @@ pub struct Site {
     /// How long to leave it in peace between two looks.
     pause: Duration,
     patience: Duration,
+    /// Whether other tests are using it too.
+    pub(super) shared: bool,
 }
 
 impl Site {
@@ -46,6 +48,7 @@ impl Site {
             clouds: simulator.clouds(),
             pause: Duration::from_millis(100),
             patience: Duration::from_secs(90),
+            shared: false,
         }
     }
 
@@ -55,7 +58,12 @@ impl Site {
             env::var_os("OPENSTACK_TESTBED").ok_or(LeftOut("OPENSTACK_TESTBED is not set".into()))?;
         let path = Path::new(&directory).join("clouds.yaml");
         let file = fs::read_to_string(&path).with_context(|| format!("cannot read {}", path.display()))?;
-        Ok(Self { clouds: serde_yaml::from_str(&file)?, pause: Duration::from_secs(1), patience: PATIENCE })
+        Ok(Self {
+            clouds: serde_yaml::from_str(&file)?,
+            pause: Duration::from_secs(1),
+            patience: PATIENCE,
+            shared: true,
+        })
     }
 }
 

@@ -7,8 +7,7 @@ use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
 use super::{
-    ListenerSettings, Member, Method, NewListener, NewMonitor, NewPool, Persistence, Timing, call,
-    since,
+    ListenerSettings, Member, Method, NewListener, NewMonitor, NewPool, Persistence, Timing, call, since,
 };
 use crate::client::{Call, Client, Error, Id, Verb, fields};
 
@@ -110,7 +109,12 @@ impl<'a> Editor<'a> {
     }
 
     /// Also switches it on.
-    pub(crate) async fn update_pool(&self, id: &Id, method: Method, sticky: Option<bool>) -> Result<(), Error> {
+    pub(crate) async fn update_pool(
+        &self,
+        id: &Id,
+        method: Method,
+        sticky: Option<bool>,
+    ) -> Result<(), Error> {
         let mut changes = json!({ "lb_algorithm": method, "admin_state_up": true });
         if let Some(sticky) = sticky {
             changes["session_persistence"] = json!(sticky.then_some(Persistence::SourceIp));
@@ -144,13 +148,15 @@ impl<'a> Editor<'a> {
 
     pub(crate) async fn update_member(&self, pool: &Id, id: &Id, member: &Member) -> Result<(), Error> {
         let Member { weight, admin_state_up, monitor_port, .. } = member;
-        let changes = json!({ "weight": weight, "admin_state_up": admin_state_up, "monitor_port": monitor_port });
+        let changes =
+            json!({ "weight": weight, "admin_state_up": admin_state_up, "monitor_port": monitor_port });
         let update = call("loadbalancer_member_update", Verb::PUT, format!("pools/{pool}/members/{id}"));
         self.write(update.body(json!({ "member": changes }))).await
     }
 
     pub(crate) async fn delete_member(&self, pool: &Id, id: &Id) -> Result<(), Error> {
-        self.write(call("loadbalancer_member_delete", Verb::DELETE, format!("pools/{pool}/members/{id}"))).await
+        self.write(call("loadbalancer_member_delete", Verb::DELETE, format!("pools/{pool}/members/{id}")))
+            .await
     }
 
     pub(crate) async fn create_monitor(&self, pool: &Id, new: &NewMonitor) -> Result<(), Error> {

@@ -130,4 +130,3 @@ impl Client {
         Editor::new(self, load_balancer)
     }
 }
-

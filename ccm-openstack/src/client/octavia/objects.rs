@@ -150,7 +150,7 @@ pub(crate) struct LoadBalancer {
     pub(crate) vip_port_id: Option<Id>,
     pub(crate) vip_subnet_id: Option<Id>,
     #[serde(default)]
-    additional_vips: Vec<AdditionalVip>,
+    pub(crate) additional_vips: Vec<AdditionalVip>,
     #[serde(default)]
     pub(crate) tags: Vec<String>,
     #[serde(default)]
@@ -173,7 +173,7 @@ impl LoadBalancer {
 }
 
 #[derive(Clone, Debug, Deserialize)]
-struct AdditionalVip {
+pub(crate) struct AdditionalVip {
     ip_address: Option<IpAddr>,
 }
 
@@ -342,4 +342,3 @@ pub(crate) struct Timing {
     pub(crate) max_retries: u32,
     pub(crate) max_retries_down: u32,
 }
-

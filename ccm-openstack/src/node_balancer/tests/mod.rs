@@ -326,7 +326,7 @@ proptest! {
             let Step::Port { port, edit: Edit::SetMembers { members: after, .. }, .. } = step else { panic!("{step}") };
             let has = |number| after.iter().filter(|member| member.address == address(number)).count();
             assert!(!after.is_empty() && (1..6).all(|number| has(number) <= 1));
-            if port == 6443 && members.iter().any(|number| has(*number) == 0) {
+            if port.0 == 6443 && members.iter().any(|number| has(*number) == 0) {
                 assert!(nodes.iter().any(|(number, roles, ready)| *roles == MASTER && *ready && has(*number) == 1));
             }
         }

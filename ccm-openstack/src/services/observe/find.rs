@@ -26,15 +26,23 @@ impl Look<'_> {
         let is_named = |root: &LoadBalancer| {
             root.name == id.name || root.name == legacy || (may_be_renamed && id.is_alias(&root.name))
         };
-        let by_id: BTreeSet<_> = id.annotated.iter().chain(id.record.iter().flat_map(Managed::load_balancers)).collect();
-        let mut ids: BTreeSet<_> = inventory.matching(is_named).into_iter().chain(by_id.iter().copied().cloned()).collect();
+        let by_id: BTreeSet<_> =
+            id.annotated.iter().chain(id.record.iter().flat_map(Managed::load_balancers)).collect();
+        let mut ids: BTreeSet<_> =
+            inventory.matching(is_named).into_iter().chain(by_id.iter().copied().cloned()).collect();
         if self.read == Read::Fresh {
-            let (named, old) = tokio::try_join!(client.load_balancers_named(&id.name), client.load_balancers_named(&legacy))?;
+            let (named, old) = tokio::try_join!(
+                client.load_balancers_named(&id.name),
+                client.load_balancers_named(&legacy)
+            )?;
             ids.extend(named.into_iter().chain(old).map(|root| root.id));
         }
         let mut found = Sight { item: Vec::new(), direct: true };
         for candidate in &ids {
-            let Some(Sight { item: held, direct }) = inventory.get(client, candidate, self.read).await? else { continue };
+            let Some(Sight { item: held, direct }) = inventory.get(client, candidate, self.read).await?
+            else {
+                continue;
+            };
             found.direct &= direct;
             let is_marked = Mark::on(&held.tree.root, mark) == Mark::Ours;
             let leading_here = match id.record_of(candidate) {
@@ -62,7 +70,11 @@ impl Look<'_> {
             for member in members.filter(|it| any_port || id.node_ports.contains(&it.protocol_port)) {
                 let nodes = cluster.nodes().filter(|node| addresses(node).any(|it| it == member.address));
                 let Some(node) = nodes.first() else { continue };
-                if is_on_subnet(member, node, &*self.setup.inventory.fleet(Some(cluster.arrival(node))).await?) {
+                if is_on_subnet(
+                    member,
+                    node,
+                    &*self.setup.inventory.fleet(Some(cluster.arrival(node))).await?,
+                ) {
                     leading.insert(listener.id.clone());
                     break;
                 }
@@ -77,18 +89,25 @@ impl Look<'_> {
         if project.is_confirmed() {
             return Ok(false);
         }
-        let served = cluster.services().filter(|it| cluster.serves(it) && !ccm_core::service::published(it).is_empty());
-        let held: Vec<_> = served.iter().map(|it| Identity::of(it, &self.balancers.cluster_name, true)).collect();
+        let served = cluster
+            .services()
+            .filter(|it| cluster.serves(it) && !ccm_core::service::published(it).is_empty());
+        let held: Vec<_> =
+            served.iter().map(|it| Identity::of(it, &self.balancers.cluster_name, true)).collect();
         let is_ours = |root: &LoadBalancer| {
             Mark::on(root, mark) == Mark::Ours
-                || held.iter().any(|it| it.annotated.as_ref() == Some(&root.id) || it.legacy_name() == root.name)
+                || held
+                    .iter()
+                    .any(|it| it.annotated.as_ref() == Some(&root.id) || it.legacy_name() == root.name)
         };
         if !self.balancers.inventory.matching(is_ours).is_empty() {
             project.confirm();
         }
         Ok(match project.standing(cluster).await? {
             Standing::Confirmed => false,
-            Standing::Untested => self.id.has_ingress || self.id.record.as_ref().is_some_and(|record| record.served),
+            Standing::Untested => {
+                self.id.has_ingress || self.id.record.as_ref().is_some_and(|record| record.served)
+            }
             Standing::Doubtful => true,
         })
     }

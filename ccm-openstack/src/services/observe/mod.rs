@@ -99,8 +99,14 @@ struct Look<'a> {
 }
 
 impl Balancers {
-    pub(super) async fn look(&self, id: &Identity, want: Option<&Wanted>, read: Read) -> Result<Actual, Problem> {
-        let (look, settings) = (Look { balancers: self, setup: self.current.get(), id, read }, self.settings()?);
+    pub(super) async fn look(
+        &self,
+        id: &Identity,
+        want: Option<&Wanted>,
+        read: Read,
+    ) -> Result<Actual, Problem> {
+        let (look, settings) =
+            (Look { balancers: self, setup: self.current.get(), id, read }, self.settings()?);
         let (client, mark) = (&*look.setup.client, self.cluster.mark()?);
         self.inventory.load(client).await?;
         let version = client.octavia_version().await?;
@@ -113,7 +119,8 @@ impl Balancers {
         let mut actual = Actual::new(settings, mark, version, found.item);
         actual.adopts = adopts;
         actual.direct = found.direct && (groups.direct || groups.item.is_empty());
-        actual.doubtful = actual.claims.iter().all(|claim| !claim.holds()) && look.is_doubtful(&actual.mark).await?;
+        actual.doubtful =
+            actual.claims.iter().all(|claim| !claim.holds()) && look.is_doubtful(&actual.mark).await?;
         let held = || actual.claims.iter().filter(|claim| claim.role != Role::Namesake);
         actual.history = self.histories.update(
             &id.name,
@@ -132,13 +139,19 @@ impl Look<'_> {
     async fn for_leaving(&self, groups: Vec<SecurityGroup>, actual: &mut Actual) -> Result<(), Problem> {
         let (id, cluster) = (self.id, &self.balancers.cluster);
         let successor = cluster.services().get(Some(&id.namespace), &id.service);
-        actual.succeeded = successor.is_some_and(|it| it.metadata.uid.as_ref() != Some(&id.uid) && cluster.serves(&it));
+        actual.succeeded =
+            successor.is_some_and(|it| it.metadata.uid.as_ref() != Some(&id.uid) && cluster.serves(&it));
         actual.floating_ips = self.floating_ips(plan::former_addresses(id).collect(), &actual.claims).await?;
         actual.groups.surplus = self.with_ports(groups).await?;
         Ok(())
     }
 
-    async fn for_serving(&self, want: &Wanted, groups: Vec<SecurityGroup>, actual: &mut Actual) -> Result<(), Problem> {
+    async fn for_serving(
+        &self,
+        want: &Wanted,
+        groups: Vec<SecurityGroup>,
+        actual: &mut Actual,
+    ) -> Result<(), Problem> {
         let current = match ownership::choose(self.id, &actual.claims) {
             Ok(current) => current.cloned(),
             Err(_) => return Ok(()),
@@ -180,8 +193,14 @@ impl Look<'_> {
     }
 
     /// Those of these addresses that are floating IPs of the project, and not on one of the `claims`.
-    async fn floating_ips(&self, mut addresses: BTreeSet<IpAddr>, claims: &[Claim]) -> Result<Vec<FloatingIp>, Problem> {
-        addresses.retain(|address| address.is_ipv4() && !claims.iter().any(|it| it.held.addresses().any(|it| it == *address)));
+    async fn floating_ips(
+        &self,
+        mut addresses: BTreeSet<IpAddr>,
+        claims: &[Claim],
+    ) -> Result<Vec<FloatingIp>, Problem> {
+        addresses.retain(|address| {
+            address.is_ipv4() && !claims.iter().any(|it| it.held.addresses().any(|it| it == *address))
+        });
         let mut found = Vec::new();
         for address in addresses {
             found.extend(self.setup.client.floating_ip_at(address).await?);
@@ -204,17 +223,22 @@ impl Look<'_> {
     fn fronts_nodes(&self, claim: &Claim) -> bool {
         let root = claim.root();
         let mut sections = self.setup.config.node_balancers.values();
-        crate::node_balancer::is_tagged(root) || sections.any(|it| it.name == root.name || it.id.as_ref() == Some(&root.id))
+        crate::node_balancer::is_tagged(root)
+            || sections.any(|it| it.name == root.name || it.id.as_ref() == Some(&root.id))
     }
 
     async fn check_certificate(&self, want: &Wanted) -> Result<(), Problem> {
         let (Some(stored), Some(reference)) = (&want.stored_as, &want.certificate) else { return Ok(()) };
         let in_context = |problem: Problem| {
-            problem.reworded(|notice| notice.message = format!("{CERTIFICATE} is {reference:?}: {}", notice.message))
+            problem.reworded(|notice| {
+                notice.message = format!("{CERTIFICATE} is {reference:?}: {}", notice.message)
+            })
         };
         match self.setup.client.is_stored(stored).await {
             Ok(true) => Ok(()),
-            Ok(false) => Err(in_context(Problem::fix(reason::INVALID_ANNOTATION, "Barbican does not have it"))),
+            Ok(false) => {
+                Err(in_context(Problem::fix(reason::INVALID_ANNOTATION, "Barbican does not have it")))
+            }
             Err(error) => Err(in_context(error.into())),
         }
     }

@@ -67,7 +67,10 @@ impl Look<'_> {
         for machine in &want.nodes {
             let mut subnets = subnets_at(&ports_at(&fleet, &machine.node, machine.address), machine.address);
             if subnets.len() > 1 {
-                let message = format!("several subnets of the project have a port at {}: set subnet-id", machine.address);
+                let message = format!(
+                    "several subnets of the project have a port at {}: set subnet-id",
+                    machine.address
+                );
                 return Err(Problem::fix("SubnetAmbiguous", message));
             }
             if let Some(subnet) = subnets.pop_first() {
@@ -93,13 +96,17 @@ impl Look<'_> {
             return Ok(Source::Network(network, Vec::new()));
         }
         let subnets = client.subnets_of(&network).await?;
-        let mut chosen: Vec<_> = subnets.iter().filter(|it| !it.is_ipv6() && choice.admits(it)).map(|it| it.id.clone()).collect();
+        let mut chosen: Vec<_> =
+            subnets.iter().filter(|it| !it.is_ipv6() && choice.admits(it)).map(|it| it.id.clone()).collect();
         if subnets.is_empty() {
             // Many clouds hide an external network's subnets, and then only Neutron can judge the ID.
             chosen.extend(choice.id.clone());
         }
         if chosen.is_empty() {
-            return Err(Problem::fix(plan::UNAVAILABLE, format!("no IPv4 subnet of network {network} matches {choice}")));
+            return Err(Problem::fix(
+                plan::UNAVAILABLE,
+                format!("no IPv4 subnet of network {network} matches {choice}"),
+            ));
         }
         Ok(Source::Network(network, chosen))
     }
@@ -124,13 +131,22 @@ impl Look<'_> {
         Ok(all)
     }
 
-    pub(super) async fn groups(&self, want: &Wanted, claim: &Claim, mut named: Vec<SecurityGroup>) -> Result<Groups, Problem> {
+    pub(super) async fn groups(
+        &self,
+        want: &Wanted,
+        claim: &Claim,
+        mut named: Vec<SecurityGroup>,
+    ) -> Result<Groups, Problem> {
         let (inventory, managed) = (&self.balancers.inventory, want.settings.manage_security_groups);
         // A second one is left by a create whose answer was lost.
-        named.sort_by_key(|group| (group.rules.iter().filter(|it| it.rule.is_ingress()).count(), group.id.clone()));
+        named.sort_by_key(|group| {
+            (group.rules.iter().filter(|it| it.rule.is_ingress()).count(), group.id.clone())
+        });
         let kept = named.pop_if(|_| managed);
         let mut groups = Groups { surplus: self.with_ports(named).await?, ..Groups::default() };
-        let Some(subnet) = plan::member_subnet(self.id, want, claim).filter(|_| managed) else { return Ok(groups) };
+        let Some(subnet) = plan::member_subnet(self.id, want, claim).filter(|_| managed) else {
+            return Ok(groups);
+        };
         groups.member_range = inventory.range_of(&self.setup.client, &subnet).await?;
         let Some(kept) = kept else { return Ok(groups) };
 

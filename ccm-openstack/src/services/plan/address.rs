@@ -26,7 +26,8 @@ const ALLOCATED: &str = "Floating IP for ";
 
 /// The floating IP that `spec.loadBalancerIP` calls for. The Go controller ignores it once one is attached.
 pub(in crate::services) fn asked_address(id: &Identity, want: &Wanted, claim: &Claim) -> Option<IpAddr> {
-    let is_inherited = inherited(id, want, claim).load_balancer_ip.is_some() && claim.held.floating_ip.is_some();
+    let is_inherited =
+        inherited(id, want, claim).load_balancer_ip.is_some() && claim.held.floating_ip.is_some();
     want.load_balancer_ip.filter(|address| address.is_ipv4() && !is_inherited)
 }
 
@@ -42,7 +43,8 @@ pub(super) fn may_release(id: &Identity, floating_ip: &FloatingIp, claim: Option
     let ours = format!("Kubernetes external service {}/{} ", id.namespace, id.service);
     let owners = claim.and_then(|claim| claim.root().description.as_deref());
     let owners = owners.filter(|text| text.starts_with("Kubernetes external service "));
-    !id.keeps_floating_ip && purpose.is_some_and(|purpose| purpose.starts_with(&ours) || Some(purpose) == owners)
+    !id.keeps_floating_ip
+        && purpose.is_some_and(|purpose| purpose.starts_with(&ours) || Some(purpose) == owners)
 }
 
 pub(super) fn release(floating_ip: &FloatingIp) -> Step {
@@ -65,7 +67,9 @@ impl Draft<'_> {
                 true
             }
             (Role::Owner, Exposure::External, Some(port)) => self.expose(claim, port),
-            (Role::Owner, Exposure::Internal, _) => attached.is_none_or(|attached| self.withdraw(claim, attached)),
+            (Role::Owner, Exposure::Internal, _) => {
+                attached.is_none_or(|attached| self.withdraw(claim, attached))
+            }
             (Role::Owner, Exposure::Unclear, _) => true,
             _ => self.misfit(claim).is_none_or(|why| {
                 self.refuse(NOT_SHARED, format!("load balancer {} is shared, but {why}", root.id));
@@ -79,7 +83,8 @@ impl Draft<'_> {
             self.release_others(claim);
         }
         let shown = |address| attached.map_or(address, |it| it.address);
-        let mut addresses: Vec<_> = root.vips().map(|vip| if vip.is_ipv4() { shown(vip) } else { vip }).collect();
+        let mut addresses: Vec<_> =
+            root.vips().map(|vip| if vip.is_ipv4() { shown(vip) } else { vip }).collect();
         addresses.truncate(if self.want.dual_stack { 2 } else { 1 });
         self.note_unheeded_address(&addresses);
         if claim.own_listeners(self.id).next().is_some() {
@@ -95,7 +100,9 @@ impl Draft<'_> {
             return true;
         }
         if let Some(sharer) = actual.private_sharer.as_ref().filter(|_| attached.is_none()) {
-            let message = format!("no floating IP is attached, since it would also expose {sharer}, which may be internal");
+            let message = format!(
+                "no floating IP is attached, since it would also expose {sharer}, which may be internal"
+            );
             self.refuse(NOT_SHARED, message);
             return false;
         }
@@ -108,16 +115,25 @@ impl Draft<'_> {
         let stays = attached.map(|it| format!(", so {} stays", it.address)).unwrap_or_default();
         match (existing, attached) {
             (Some(FloatingIp { address, port_id: Some(other), .. }), _) => {
-                self.refuse(UNAVAILABLE, format!("spec.loadBalancerIP {address} is attached to port {other}{stays}"));
+                self.refuse(
+                    UNAVAILABLE,
+                    format!("spec.loadBalancerIP {address} is attached to port {other}{stays}"),
+                );
             }
             // Neutron may refuse the new one for want of a router, and by then the old one would be off.
             (Some(free), Some(old)) if free.floating_network_id != old.floating_network_id => {
-                let message = format!("spec.loadBalancerIP {} is on another network{stays}: detach that to move", free.address);
+                let message = format!(
+                    "spec.loadBalancerIP {} is on another network{stays}: detach that to move",
+                    free.address
+                );
                 self.refuse(UNAVAILABLE, message);
             }
             (Some(free), _) => {
-                let attach = Step::AttachAddress { id: free.id.clone(), address: free.address, port: port.clone() };
-                self.plan.steps.extend(attached.map(detach).into_iter().chain([attach]).map(|it| on(&claim.root().id, it)));
+                let attach =
+                    Step::AttachAddress { id: free.id.clone(), address: free.address, port: port.clone() };
+                self.plan.steps.extend(
+                    attached.map(detach).into_iter().chain([attach]).map(|it| on(&claim.root().id, it)),
+                );
             }
             (None, _) => return self.allocate(claim, port, asked) || attached.is_some(),
         }
@@ -136,19 +152,24 @@ impl Draft<'_> {
                     subnets,
                     floating_ip_address: asked,
                 };
-                let replaces = self.id.record.iter().flat_map(|record| &record.floating_ips).copied();
-                let replaces = replaces.filter(|old| is_first && self.id.published.contains(old)).last();
+                let mut replaces = self.id.record.iter().flat_map(|record| &record.floating_ips).copied();
+                let replaces = replaces.find(|old| is_first && self.id.published.contains(old));
                 self.record.floating_ips.extend(asked);
                 self.plan.steps.push(on(&claim.root().id, Step::AllocateAddress { new, replaces }));
             }
             Some(Ok(Source::NoNetwork)) => {
-                let message = format!("the cloud has no external network, so the VIP is the address: set {INTERNAL}=true");
+                let message = format!(
+                    "the cloud has no external network, so the VIP is the address: set {INTERNAL}=true"
+                );
                 self.notice("LoadBalancerForcedInternal", message);
                 return true;
             }
             Some(Ok(Source::SearchFailed(problem))) => {
-                let message = format!("cannot look for an external network; set floating-network-id: {problem}");
-                self.plan.notices.push(Notice::new("LoadBalancerExternalNetworkSearchFailed", message.clone()));
+                let message =
+                    format!("cannot look for an external network; set floating-network-id: {problem}");
+                self.plan
+                    .notices
+                    .push(Notice::new("LoadBalancerExternalNetworkSearchFailed", message.clone()));
                 block(&mut self.plan, Problem::fix(UNAVAILABLE, message));
             }
             Some(Err(problem)) => block(&mut self.plan, problem),
@@ -160,11 +181,15 @@ impl Draft<'_> {
     /// Returns true if the floating IP stays after all.
     fn withdraw(&mut self, claim: &Claim, attached: &FloatingIp) -> bool {
         if let Some(sharer) = claim.sharers(self.id).next() {
-            let message = format!("floating IP {} stays, and exposes this Service, while {sharer} shares it", attached.address);
+            let message = format!(
+                "floating IP {} stays, and exposes this Service, while {sharer} shares it",
+                attached.address
+            );
             self.refuse(NOT_SHARED, message);
             return true;
         }
-        let step = if may_release(self.id, attached, Some(claim)) { release(attached) } else { detach(attached) };
+        let step =
+            if may_release(self.id, attached, Some(claim)) { release(attached) } else { detach(attached) };
         self.plan.steps.push(on(&claim.root().id, step));
         false
     }
@@ -172,19 +197,27 @@ impl Draft<'_> {
     /// Releases the floating IPs that the attached one has replaced.
     fn release_others(&mut self, claim: &Claim) {
         let attached = claim.held.floating_ip.as_ref().map(|it| it.address);
-        let asked = asked_address(self.id, self.want, claim).filter(|_| self.want.exposure == Exposure::External);
+        let asked =
+            asked_address(self.id, self.want, claim).filter(|_| self.want.exposure == Exposure::External);
         if self.want.exposure == Exposure::Unclear || (asked.is_some() && asked != attached) {
             return;
         }
         self.record.floating_ips = attached.into_iter().collect();
-        for old in self.actual.floating_ips.iter().filter(|it| it.port_id.is_none() && may_release(self.id, it, None)) {
+        for old in self
+            .actual
+            .floating_ips
+            .iter()
+            .filter(|it| it.port_id.is_none() && may_release(self.id, it, None))
+        {
             self.record.floating_ips.insert(old.address);
             self.plan.steps.push(on(&claim.root().id, release(old)));
         }
     }
 
     fn note_unheeded_address(&mut self, addresses: &[IpAddr]) {
-        let Some(asked) = self.want.load_balancer_ip.filter(|asked| !addresses.contains(asked)) else { return };
+        let Some(asked) = self.want.load_balancer_ip.filter(|asked| !addresses.contains(asked)) else {
+            return;
+        };
         if self.plan.steps.is_empty() && self.plan.blocked.is_none() {
             let message = format!(
                 "spec.loadBalancerIP {asked} is not the load balancer's address. A VIP is fixed at creation; a floating \

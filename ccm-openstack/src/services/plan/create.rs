@@ -12,7 +12,9 @@ use crate::{
 /// In the wrong project, "not found" would have the user remove the one thing that finds it again.
 pub(super) fn unless_doubtful(actual: &Actual, problem: Problem) -> Problem {
     match actual.doubtful && actual.claims.is_empty() {
-        true => Problem::Fix(inventory::unconfirmed("the load balancer was not found, and nothing is changed")),
+        true => {
+            Problem::Fix(inventory::unconfirmed("the load balancer was not found, and nothing is changed"))
+        }
         false => problem,
     }
 }
@@ -33,8 +35,10 @@ impl Draft<'_> {
         let provider = Provider { ovn: settings.provider.as_deref() == Some("ovn"), version: actual.version };
         // Members are of the first family, and only a proxy of TCP can lead the second to them.
         let is_proxied = !provider.ovn && want.ports.iter().all(|port| port.socket.1 == Transport::Tcp);
-        let second_subnet = site.second_subnet.filter(|_| is_proxied && actual.version >= since::ADDITIONAL_VIPS);
-        let families: Vec<_> = [want.ipv6].into_iter().chain(second_subnet.iter().map(|_| !want.ipv6)).collect();
+        let second_subnet =
+            site.second_subnet.filter(|_| is_proxied && actual.version >= since::ADDITIONAL_VIPS);
+        let families: Vec<_> =
+            [want.ipv6].into_iter().chain(second_subnet.iter().map(|_| !want.ipv6)).collect();
         let frontends = self.frontends(provider, &families, None, site.member_subnet.clone())?;
         if let Some(problem) = self.plan.blocked.take() {
             return Err(problem);
@@ -44,13 +48,16 @@ impl Draft<'_> {
                            made again, less and less often";
             self.notice(FAILED, message);
             if !delay.is_zero() {
-                let notice = Notice::new("Reconciling", "waiting for the next try to create the load balancer");
+                let notice =
+                    Notice::new("Reconciling", "waiting for the next try to create the load balancer");
                 self.plan.blocked = Some(Problem::Wait(delay, notice));
                 return Ok(());
             }
         }
         // What a provider takes is not known until the cloud has chosen one, and ovn needs each member's subnet.
-        let is_whole = !settings.serial && settings.provider.is_some() && !(provider.ovn && site.member_subnet.is_none());
+        let is_whole = !settings.serial
+            && settings.provider.is_some()
+            && !(provider.ovn && site.member_subnet.is_none());
         // Some releases of ovn leave a monitor that is created with its load balancer pending for good.
         let listeners = frontends.iter().map(|frontend| frontend.populated(!provider.is_fragile()));
         let new = NewLoadBalancer {
@@ -60,7 +67,9 @@ impl Draft<'_> {
             vip_port_id: want.vip_port.clone(),
             vip_subnet_id: site.subnet,
             vip_network_id: want.placement.network.clone().filter(|_| want.vip_port.is_none()),
-            vip_address: want.load_balancer_ip.filter(|it| want.exposure == Exposure::Internal || it.is_ipv6()),
+            vip_address: want
+                .load_balancer_ip
+                .filter(|it| want.exposure == Exposure::Internal || it.is_ipv6()),
             second_subnet,
             provider: settings.provider.clone(),
             flavor_id: want.flavor.clone().filter(|_| provider.lacks(since::FLAVORS).is_none()),

@@ -79,7 +79,10 @@ impl Draft<'_> {
             forwarded_for: want.forwarded_for && self.can(provider, 0, "x-forwarded-for"),
             certificate: want.certificate.clone().filter(|_| self.can(provider, 0, CERTIFICATE)),
             frozen: self.actual.certificate_fault.is_some() && !provider.ovn,
-            settings: ListenerSettings { allowed_cidrs: self.allowed(provider, families)?, ..self.limits(provider) },
+            settings: ListenerSettings {
+                allowed_cidrs: self.allowed(provider, families)?,
+                ..self.limits(provider)
+            },
             subnet,
         };
         if let Some(fault) = self.actual.certificate_fault.clone().filter(|_| common.frozen) {
@@ -89,7 +92,10 @@ impl Draft<'_> {
         let mut frontends = Vec::new();
         for (index, port) in want.ports.iter().enumerate() {
             if port.socket.1 == Transport::Sctp && provider.version < since::SCTP {
-                self.refuse(UNSUPPORTED, format!("port {} needs Octavia's API 2.{}", port.socket, since::SCTP));
+                self.refuse(
+                    UNSUPPORTED,
+                    format!("port {} needs Octavia's API 2.{}", port.socket, since::SCTP),
+                );
                 continue;
             }
             frontends.extend(self.frontend(index, port, &common, claim));
@@ -128,7 +134,10 @@ impl Draft<'_> {
             self.notice("NoNodeSelected", "no Node with an address is selected, so no member is removed");
         }
         for port in want.ports.iter().filter(|port| port.node_port.is_none()) {
-            self.notice("NoNodePort", format!("port {} has no node port, so its pool has no members", port.socket));
+            self.notice(
+                "NoNodePort",
+                format!("port {} has no node port, so its pool has no members", port.socket),
+            );
         }
     }
 
@@ -160,7 +169,8 @@ impl Draft<'_> {
     /// The source ranges of the VIPs' families.
     pub(super) fn ranges(&self, families: &[bool]) -> Vec<IpNet> {
         let everybody = [Ipv4Net::default().into(), Ipv6Net::default().into()];
-        let ranges = if self.want.source_ranges.is_empty() { &everybody } else { &self.want.source_ranges[..] };
+        let ranges =
+            if self.want.source_ranges.is_empty() { &everybody } else { &self.want.source_ranges[..] };
         ranges.iter().filter(|range| families.contains(&range.addr().is_ipv6())).copied().collect()
     }
 
@@ -180,7 +190,10 @@ impl Draft<'_> {
             return Err(Problem::fix(reason::INVALID_SERVICE, message));
         }
         if ranges.len() < asked.len() {
-            self.notice(RANGES_IGNORED, "the source ranges of the other IP family than the load balancer's are ignored");
+            self.notice(
+                RANGES_IGNORED,
+                "the source ranges of the other IP family than the load balancer's are ignored",
+            );
         }
         Ok((!by_group).then_some(ranges))
     }
@@ -191,16 +204,24 @@ impl Draft<'_> {
 
     fn method(&self, provider: Provider, branch: Option<&Branch>) -> Method {
         let usable = |method: &Method| suits(provider, *method);
-        let is_ignored = self.want.method == Some(Err(())) || self.asked_method().is_some_and(|it| !usable(&it));
+        let is_ignored =
+            self.want.method == Some(Err(())) || self.asked_method().is_some_and(|it| !usable(&it));
         (self.asked_method().filter(usable))
             .or(branch.filter(|_| is_ignored).map(|branch| branch.pool.lb_algorithm))
             .or(self.want.settings.tuning.method.filter(usable))
             .unwrap_or(if provider.ovn { Method::SourceIpPort } else { Method::RoundRobin })
     }
 
-    fn frontend(&self, index: usize, port: &WantedPort, common: &Common, claim: Option<&Claim>) -> Option<Frontend> {
+    fn frontend(
+        &self,
+        index: usize,
+        port: &WantedPort,
+        common: &Common,
+        claim: Option<&Claim>,
+    ) -> Option<Frontend> {
         let (want, tree) = (self.want, claim.map(Claim::tree));
-        let (listener, branch) = (tree.and_then(|it| it.listener(port.socket)), tree.and_then(|it| it.branch(port.socket)));
+        let (listener, branch) =
+            (tree.and_then(|it| it.listener(port.socket)), tree.and_then(|it| it.branch(port.socket)));
         let (mut protocol, mut pool, mut settings) = self.protocols(port, common, listener);
         if common.frozen && port.socket.1 == Transport::Tcp {
             (protocol, pool) = (listener?.protocol, branch?.pool.protocol);
@@ -220,7 +241,8 @@ impl Draft<'_> {
         let inherited = branch.filter(|_| self.record.inherited.affinity.is_some());
         Some(Frontend {
             port: port.socket,
-            names: ["listener", "pool", "monitor"].map(|kind| cut(format!("{kind}_{index}_{}", self.id.name))),
+            names: ["listener", "pool", "monitor"]
+                .map(|kind| cut(format!("{kind}_{index}_{}", self.id.name))),
             method: self.method(common.provider, branch),
             probe,
             timing: want.timing,
@@ -240,7 +262,12 @@ impl Draft<'_> {
     }
 
     /// Those of the listener and of the pool, and the listener's settings.
-    fn protocols(&self, port: &WantedPort, common: &Common, listener: Option<&Listener>) -> (Protocol, Protocol, ListenerSettings) {
+    fn protocols(
+        &self,
+        port: &WantedPort,
+        common: &Common,
+        listener: Option<&Listener>,
+    ) -> (Protocol, Protocol, ListenerSettings) {
         let (plain, mut settings) = (port.socket.1.into(), common.settings.clone());
         if plain != Protocol::Tcp {
             return (plain, plain, settings);
@@ -253,7 +280,8 @@ impl Draft<'_> {
             None => return (plain, common.proxy.unwrap_or(plain), settings),
         };
         let staying = listener.filter(|listener| listener.protocol == protocol);
-        let mut headers: BTreeMap<_, _> = staying.and_then(|it| it.settings.insert_headers.clone()).unwrap_or_default();
+        let mut headers: BTreeMap<_, _> =
+            staying.and_then(|it| it.settings.insert_headers.clone()).unwrap_or_default();
         match common.forwarded_for {
             true => headers.insert(HEADER.into(), "true".into()),
             false => headers.remove(HEADER),

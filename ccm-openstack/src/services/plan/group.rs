@@ -29,7 +29,10 @@ impl Draft<'_> {
     fn group_edits(&mut self, provider: Provider, families: &[bool]) -> Vec<GroupEdit> {
         let (want, groups) = (self.want, &self.actual.groups);
         let Some(members) = groups.member_range else {
-            self.refuse(reason::CLOUD_REFUSED, "the security group is left as it is: the members' subnet was not found");
+            self.refuse(
+                reason::CLOUD_REFUSED,
+                "the security group is left as it is: the members' subnet was not found",
+            );
             return Vec::new();
         };
         let Some(kept) = &groups.kept else {
@@ -48,7 +51,11 @@ impl Draft<'_> {
         // That includes a new group's egress rules, which would open the Nodes' ports further than they were.
         let extra = kept.rules.iter().filter(|it| !wanted.iter().any(|rule| rule.equals(&it.rule)));
         let removals = extra.map(|it| GroupEdit::DeleteRule { id: it.id.clone(), rule: it.rule.clone() });
-        let attach = |(port, node): &(_, String)| GroupEdit::Attach { group: kept.id.clone(), port: Clone::clone(port), node: node.clone() };
+        let attach = |(port, node): &(_, String)| GroupEdit::Attach {
+            group: kept.id.clone(),
+            port: Clone::clone(port),
+            node: node.clone(),
+        };
         additions.chain(removals).chain(groups.outside.iter().map(attach)).collect()
     }
 }

@@ -34,7 +34,8 @@ pub(super) fn let_go(id: &Identity, actual: &Actual) -> Result<Planned, Problem>
     plan.steps.extend(detached.map(|it| Change::On(None, release(it))));
     for claim in &actual.claims {
         // Octavia shows one that is being deleted, and it may yet fail to be.
-        let is_going = claim.root().provisioning_status.is_going() && id.record_of(&claim.root().id).is_some();
+        let is_going =
+            claim.root().provisioning_status.is_going() && id.record_of(&claim.root().id).is_some();
         if claim.holds() || is_going {
             leave(id, claim, actual, &mut plan);
         }
@@ -51,11 +52,17 @@ pub(super) fn let_go(id: &Identity, actual: &Actual) -> Result<Planned, Problem>
 pub(super) fn leave(id: &Identity, claim: &Claim, actual: &Actual, plan: &mut Planned) {
     let (tree, root) = (claim.tree(), claim.root());
     if root.provisioning_status.is_pending() {
-        return wait(plan, actual.history, format!("load balancer {} is {}", root.id, root.provisioning_status));
+        return wait(
+            plan,
+            actual.history,
+            format!("load balancer {} is {}", root.id, root.provisioning_status),
+        );
     }
-    let foreign: Vec<_> = tree.listeners.iter().filter(|it| !claim.owns(id, it)).map(|it| it.socket().to_string()).collect();
+    let foreign: Vec<_> =
+        tree.listeners.iter().filter(|it| !claim.owns(id, it)).map(|it| it.socket().to_string()).collect();
     let is_shared = claim.sharers(id).next().is_some();
-    let is_for_services = claim.role == Role::Owner || (root.name.starts_with(PREFIX) && claim.mark != Mark::Foreign);
+    let is_for_services =
+        claim.role == Role::Owner || (root.name.starts_with(PREFIX) && claim.mark != Mark::Foreign);
     let goes = is_for_services && !is_shared && foreign.is_empty();
     let mut steps = Vec::new();
     let own_ports = claim.own_listeners(id).map(Listener::socket);
@@ -64,15 +71,23 @@ pub(super) fn leave(id: &Identity, claim: &Claim, actual: &Actual, plan: &mut Pl
         steps.extend(own_ports.flat_map(|port| load_balancer::removal(tree, port)));
         let idle = tree.branches.iter().filter(|branch| tree.ports_of(branch).next().is_none());
         let idle = idle.filter(|branch| goes || branch.pool.name.ends_with(&id.name));
-        steps.extend(idle.map(|branch| Step::DeleteIdlePool { id: root.id.clone(), pool: branch.pool.id.clone() }));
+        steps.extend(
+            idle.map(|branch| Step::DeleteIdlePool { id: root.id.clone(), pool: branch.pool.id.clone() }),
+        );
     }
     if goes {
         // First, since afterwards nothing would tell whose it was.
-        steps.extend(claim.held.floating_ip.iter().filter(|it| may_release(id, it, Some(claim))).map(release));
+        steps
+            .extend(claim.held.floating_ip.iter().filter(|it| may_release(id, it, Some(claim))).map(release));
         let cascades = actual.settings.cascade_delete || root.provisioning_status == Status::Error;
-        steps.push(if cascades { Step::Delete { id: root.id.clone() } } else { Step::DeleteEmpty { id: root.id.clone() } });
+        steps.push(if cascades {
+            Step::Delete { id: root.id.clone() }
+        } else {
+            Step::DeleteEmpty { id: root.id.clone() }
+        });
     } else {
-        let is_ours = |tag: &str| claim.is_own_tag(id, tag) || (is_mark(tag) && claim.mark == Mark::Ours && !is_shared);
+        let is_ours =
+            |tag: &str| claim.is_own_tag(id, tag) || (is_mark(tag) && claim.mark == Mark::Ours && !is_shared);
         if root.tags.iter().any(|tag| is_ours(tag)) {
             let tags = root.tags.iter().filter(|tag| !is_ours(tag)).cloned().collect();
             steps.push(Step::Record { id: root.id.clone(), tags });

@@ -14,8 +14,8 @@ use ccm_core::{
     Notice, Plan, Problem,
     service::{Record, Report},
 };
-pub(super) use frontends::member_subnet;
 use frontends::Provider;
+pub(super) use frontends::member_subnet;
 
 use super::{
     Actual, Change, Identity, Wanted, annotations,
@@ -64,7 +64,8 @@ struct Draft<'a> {
 }
 
 fn serve(id: &Identity, want: &Wanted, actual: &Actual) -> Result<Planned, Problem> {
-    let current = ownership::choose(id, &actual.claims).map_err(|problem| create::unless_doubtful(actual, problem))?;
+    let current =
+        ownership::choose(id, &actual.claims).map_err(|problem| create::unless_doubtful(actual, problem))?;
     let plan = Plan { notices: want.notices.clone(), ..Plan::default() };
     let mut draft = Draft { id, want, actual, plan, record: record(id, want, actual, current) };
     match current {
@@ -92,7 +93,8 @@ fn record(id: &Identity, want: &Wanted, actual: &Actual, current: Option<&Claim>
         record.load_balancer = Some(root.id.clone());
         record.owner = claim.role == Role::Owner;
         record.served = root.provisioning_status == Status::Active || before.is_some_and(|it| it.served);
-        let untagged = claim.own_listeners(id).filter(|it| !it.tags.iter().any(|tag| claim.is_own_tag(id, tag)));
+        let untagged =
+            claim.own_listeners(id).filter(|it| !it.tags.iter().any(|tag| claim.is_own_tag(id, tag)));
         record.ports = untagged.map(Listener::socket).collect();
         if root.provisioning_status != Status::Active {
             record.ports.extend(before.iter().flat_map(|it| &it.ports));
@@ -103,7 +105,8 @@ fn record(id: &Identity, want: &Wanted, actual: &Actual, current: Option<&Claim>
 }
 
 fn inherited(id: &Identity, want: &Wanted, claim: &Claim) -> Inherited {
-    let is_takeover = (claim.mark != Mark::Ours || claim.role != Role::Owner) && claim.own_listeners(id).next().is_some();
+    let is_takeover =
+        (claim.mark != Mark::Ours || claim.role != Role::Owner) && claim.own_listeners(id).next().is_some();
     match id.record_of(&claim.root().id) {
         Some(record) => record.inherited.unedited(&want.inheritance()),
         None if is_takeover => want.inheritance(),
@@ -114,7 +117,9 @@ fn inherited(id: &Identity, want: &Wanted, claim: &Claim) -> Inherited {
 /// Notes something that keeps the Service from being done. The first fails the pass; the others are Warnings.
 fn block(plan: &mut Planned, problem: Problem) {
     match (&plan.blocked, &problem) {
-        (None, _) | (Some(Problem::Wait(..)), Problem::Fix(_) | Problem::Retry(_)) => plan.blocked = Some(problem),
+        (None, _) | (Some(Problem::Wait(..)), Problem::Fix(_) | Problem::Retry(_)) => {
+            plan.blocked = Some(problem)
+        }
         (_, Problem::Wait(..)) => {}
         _ => plan.notices.push(problem.notice().clone()),
     }
@@ -169,34 +174,46 @@ impl Draft<'_> {
     fn converge(&mut self, claim: &Claim) -> Result<(), Problem> {
         let (id, tree, root) = (self.id, claim.tree(), claim.root());
         if !root.admin_state_up {
-            let message = format!("somebody has disabled load balancer {}, so it carries no traffic", root.id);
+            let message =
+                format!("somebody has disabled load balancer {}, so it carries no traffic", root.id);
             self.notice("LoadBalancerDisabled", message);
         }
         let provider = Provider { ovn: root.is_ovn(), version: self.actual.version };
         let families: Vec<_> = root.vips().map(|vip| vip.is_ipv6()).collect();
-        let mut frontends = self.frontends(provider, &families, Some(claim), member_subnet(id, self.want, claim))?;
+        let mut frontends =
+            self.frontends(provider, &families, Some(claim), member_subnet(id, self.want, claim))?;
         if claim.role == Role::Stranger && self.plan.blocked.is_some() {
             return self.plan.blocked.take().map_or(Ok(()), Err);
         }
         self.tag(claim);
         self.note_dual_stack(families.len());
         frontends.retain(|frontend| self.is_free(claim, frontend.port));
-        let unwanted: Vec<_> = claim.own_listeners(id).map(Listener::socket).filter(|port| !id.ports.contains(port)).collect();
+        let unwanted: Vec<_> =
+            claim.own_listeners(id).map(Listener::socket).filter(|port| !id.ports.contains(port)).collect();
         let children = load_balancer::plan(tree, &frontends, &unwanted, provider.is_fragile(), &|_, _| None);
         self.plan.steps.extend(children.steps.into_iter().map(|step| on(&root.id, step)));
         self.plan.notices.extend(children.notices);
         children.blocked.into_iter().for_each(|problem| block(&mut self.plan, problem));
-        let is_busy = |port| tree.branch(port).is_some_and(|branch| branch.pool.provisioning_status.is_pending());
+        let is_busy =
+            |port| tree.branch(port).is_some_and(|branch| branch.pool.provisioning_status.is_pending());
         if let Some(frontend) = frontends.iter().find(|frontend| is_busy(frontend.port)) {
-            wait(&mut self.plan, self.actual.history, format!("the pool of port {} is pending", frontend.port));
+            wait(
+                &mut self.plan,
+                self.actual.history,
+                format!("the pool of port {} is pending", frontend.port),
+            );
         }
         self.groups(provider, &families);
-        self.address(claim, frontends.iter().any(|it| it.shape.as_ref().is_some_and(|it| it.pool.is_proxy())));
+        self.address(
+            claim,
+            frontends.iter().any(|it| it.shape.as_ref().is_some_and(|it| it.pool.is_proxy())),
+        );
         self.tidy_up(claim);
         // The Go controller takes a load balancer that it finds by this annotation for its own only by name or tag.
         if root.name == id.name || claim.own_listeners(id).all(|it| it.tags.contains(&id.name)) {
             self.plan.report.annotations.extend(
-                (id.annotated.as_ref() != Some(&root.id)).then(|| (annotations::ID, Some(root.id.to_string()))),
+                (id.annotated.as_ref() != Some(&root.id))
+                    .then(|| (annotations::ID, Some(root.id.to_string()))),
             );
         }
         Ok(())
@@ -212,7 +229,9 @@ impl Draft<'_> {
             } else if claim.mark == Mark::Ours && !claim.has_served(self.id) {
                 self.plan.steps.push(on(id, Step::Discard { id: id.clone(), why: "is a duplicate" }));
             } else if claim.role == Role::Owner {
-                let message = format!("load balancer {id} is this Service's too. It is kept until the Service is deleted");
+                let message = format!(
+                    "load balancer {id} is this Service's too. It is kept until the Service is deleted"
+                );
                 self.notice(KEPT, message);
             } else if is_settled {
                 leave::leave(self.id, claim, self.actual, &mut self.plan);

@@ -24,7 +24,9 @@ impl Draft<'_> {
         let why = if self.actual.fronts_nodes {
             "it is that of the edge and master nodes".into()
         } else if root.is_cluster_apis() && !self.actual.adopts {
-            format!("Cluster API made it. To insist, set {ADOPT}=true and run the daemon with --allow-foreign-adoption")
+            format!(
+                "Cluster API made it. To insist, set {ADOPT}=true and run the daemon with --allow-foreign-adoption"
+            )
         } else if claim.sharers(self.id).count() >= most {
             format!("max-shared-lb allows it only {most} Services")
         } else if let Some(port) = taken {
@@ -53,8 +55,13 @@ impl Draft<'_> {
 
     /// Whether the port has no listener, or one of the Service's own.
     pub(super) fn is_free(&mut self, claim: &Claim, port: Socket) -> bool {
-        let Some(other) = claim.tree().listener(port).filter(|it| !claim.owns(self.id, it)) else { return true };
-        self.refuse("PortInUse", format!("port {port} is not served: listener {} is somebody else's", other.id));
+        let Some(other) = claim.tree().listener(port).filter(|it| !claim.owns(self.id, it)) else {
+            return true;
+        };
+        self.refuse(
+            "PortInUse",
+            format!("port {port} is not served: listener {} is somebody else's", other.id),
+        );
         false
     }
 
@@ -73,7 +80,8 @@ impl Draft<'_> {
         }
         let mut steps = Vec::new();
         let mut rename = |part, old: &str, tags| {
-            let name = claim.alias.as_ref().map_or_else(|| old.into(), |alias| cut(old.replace(alias, &id.name)));
+            let name =
+                claim.alias.as_ref().map_or_else(|| old.into(), |alias| cut(old.replace(alias, &id.name)));
             steps.push(Step::Rename { id: root.id.clone(), part, name, tags });
         };
         if let Some(alias) = &claim.alias {
@@ -88,14 +96,22 @@ impl Draft<'_> {
                     }
                 }
                 if listener.name.contains(alias) || listener.tags.contains(alias) {
-                    rename(Part::Listener(listener.id.clone()), &listener.name, Some(renamed(&listener.tags)));
+                    rename(
+                        Part::Listener(listener.id.clone()),
+                        &listener.name,
+                        Some(renamed(&listener.tags)),
+                    );
                 }
             }
         }
-        let lacks_tag = !root.tags.contains(&id.name) && (claim.role != Role::Owner || claim.mark == Mark::Ours);
+        let lacks_tag =
+            !root.tags.contains(&id.name) && (claim.role != Role::Owner || claim.mark == Mark::Ours);
         if claim.alias.as_ref() == Some(&root.name) {
             rename(Part::Root, &root.name, Some(tags));
-        } else if is_adopted || lacks_tag || claim.alias.as_ref().is_some_and(|alias| root.tags.contains(alias)) {
+        } else if is_adopted
+            || lacks_tag
+            || claim.alias.as_ref().is_some_and(|alias| root.tags.contains(alias))
+        {
             steps.push(Step::Record { id: root.id.clone(), tags });
         }
         self.plan.steps.extend(steps.into_iter().map(|step| on(&root.id, step)));

@@ -85,8 +85,12 @@ impl State {
     }
 
     fn describe(&self, status: u16, token: String, project: &str) -> Reply {
-        let services =
-            [("network", "network"), ("compute", "compute/v2.1"), ("load-balancer", "load-balancer")];
+        let services = [
+            ("network", "network"),
+            ("compute", "compute/v2.1"),
+            ("load-balancer", "load-balancer"),
+            ("key-manager", "key-manager"),
+        ];
         let listed =
             services.iter().filter(|(kind, _)| self.knobs.octavia_in_catalog || *kind != "load-balancer");
         let catalog = listed.map(|(kind, path)| {

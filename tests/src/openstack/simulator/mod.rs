@@ -1,15 +1,18 @@
-//! Keystone, Octavia, Neutron and Nova on one loopback port, each below a path prefix.
+//! Keystone, Octavia, Neutron, Nova and Barbican on one loopback port, each below a path prefix.
 //!
 //! It answers as the Zed release does, down to the ways in which the `ovn` provider gets stuck. Its pages hold
 //! two objects, so that every list is paged.
 
+mod groups;
 mod keystone;
 mod neutron;
 mod nova;
 mod octavia;
 mod router;
+mod schema;
 mod store;
 mod traffic;
+mod vips;
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -34,8 +37,14 @@ pub struct Knobs {
     pub token_life: Duration,
     /// How long an `amphora` load balancer stays pending after a change. Creation takes five times as long.
     pub latency: Duration,
+    /// How many objects a page of a list holds.
+    pub page_size: usize,
     /// How many of the next load balancers end in `ERROR`.
     pub failing_creates: u32,
+    /// How many of the next load balancers stay `PENDING_CREATE`.
+    pub stalling_creates: u32,
+    /// Whether a floating IP's address may be chosen, as by an admin.
+    pub choosing_addresses: bool,
     /// How many load balancers the project may have.
     pub load_balancer_quota: usize,
     /// How many floating IPs the project may have.
@@ -86,6 +95,11 @@ impl Simulator {
     /// Changes how the cloud behaves from now on.
     pub fn turn(&self, change: impl FnOnce(&mut Knobs)) {
         change(&mut self.state.lock().knobs);
+    }
+
+    /// Adds what no user of the project can, such as an external subnet or one of Barbican's `containers`.
+    pub fn add(&self, collection: &str, fields: Value) -> Value {
+        self.state.lock().add(collection, store::PROJECT, fields)
     }
 
     /// Sets the `provisioning_status` of every load balancer, as a failing or recovering amphora would.
@@ -164,6 +178,11 @@ impl State {
             ["compute", "v2.1", path @ ..] => {
                 let project = self.project_of(request)?;
                 self.nova(request, path, project)
+            }
+            ["key-manager", "v1", collection @ ("containers" | "secrets"), id] => {
+                let missing = json!({"code": 404, "title": "Not Found", "description": "Not Found. Sorry."});
+                let stored = self.get(collection, self.project_of(request)?, id);
+                Ok(Reply::new(200, stored.ok_or(Reply::new(404, missing))?))
             }
             _ => Err(Reply::unknown_path()),
         }

@@ -26,6 +26,20 @@ impl State {
             ("GET" | "PUT", [collection @ ("ports" | "routers"), id]) => {
                 self.revised(request, collection, id, project)
             }
+            ("GET", ["subnets", id]) => {
+                let missing = refusal(404, "SubnetNotFound", "Subnet could not be found.");
+                Ok(Reply::new(200, json!({"subnet": self.get("subnets", project, id).ok_or(missing)?})))
+            }
+            ("DELETE", ["ports", id, "tags", tag]) => {
+                let mut port = self.get("ports", project, id).ok_or_else(Reply::unknown_path)?;
+                port["tags"].as_array_mut().into_iter().for_each(|tags| tags.retain(|it| it != tag));
+                port["revision_number"] = port["revision_number"].as_u64().map(|it| it + 1).into();
+                self.update("ports", "id", &port["id"], &port);
+                Ok(Reply::new(204, Value::Null))
+            }
+            (_, ["security-groups" | "security-group-rules", ..]) => {
+                self.security_groups(request, path, project)
+            }
             ("POST", [FLOATING_IPS]) => self.allocate(wanted, project),
             ("PUT", [FLOATING_IPS, id]) => {
                 let mut floating_ip = existing(id)?;
@@ -48,7 +62,15 @@ impl State {
         if network.is_none_or(|network| network["router:external"] != true) {
             return Err(refusal(404, "NetworkNotFound", "Network could not be found."));
         }
-        if !wanted["floating_ip_address"].is_null() {
+        if self.get("subnets", project, text(&wanted["subnet_id"])).is_some_and(|it| it["exhausted"] == true)
+        {
+            return Err(refusal(
+                409,
+                "IpAddressGenerationFailure",
+                "No more IP addresses available on network.",
+            ));
+        }
+        if !wanted["floating_ip_address"].is_null() && !self.knobs.choosing_addresses {
             return Err(refusal(
                 403,
                 "PolicyNotAuthorized",

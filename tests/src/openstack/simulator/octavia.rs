@@ -4,71 +4,35 @@ use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 
+use super::schema::{check_pool, check_settings, checked, transport};
 use super::store::{State, merge};
 use super::{Answer, Reply, Request};
 use crate::openstack::{items, text};
 
-const ROOTS: &str = "loadbalancers";
-const LISTENERS: &str = "listeners";
-const POOLS: &str = "pools";
-const MEMBERS: &str = "members";
-const MONITORS: &str = "healthmonitors";
+pub(super) const ROOTS: &str = "loadbalancers";
+pub(super) const LISTENERS: &str = "listeners";
+pub(super) const POOLS: &str = "pools";
+pub(super) const MEMBERS: &str = "members";
+pub(super) const MONITORS: &str = "healthmonitors";
 const PARENT: &str = "loadbalancer_id";
 const STATUS: &str = "provisioning_status";
 
-fn refusal(status: u16, message: impl Into<String>) -> Reply {
+pub(super) fn refusal(status: u16, message: impl Into<String>) -> Reply {
     let code = if status < 500 { "Client" } else { "Server" };
     Reply::new(status, json!({"faultcode": code, "faultstring": message.into(), "debuginfo": null}))
 }
 
-fn ensure(holds: bool, status: u16, message: &str) -> Result<(), Reply> {
+pub(super) fn ensure(holds: bool, status: u16, message: &str) -> Result<(), Reply> {
     if holds { Ok(()) } else { Err(refusal(status, message)) }
 }
 
-/// A collection's defaults, the further fields that a create takes, and those that an update takes too.
-fn schema(collection: &str) -> (Value, &'static str, &'static str) {
+/// The collection above this one, and the field that links to it.
+fn parentage(collection: &str) -> (&'static str, &'static str) {
     match collection {
-        ROOTS => (json!({"provider": "amphora"}), "vip_subnet_id provider flavor_id availability_zone", ""),
-        LISTENERS => {
-            (json!({"default_pool_id": null}), "loadbalancer_id protocol protocol_port", "default_pool_id")
-        }
-        POOLS => (json!({}), "listener_id protocol", "lb_algorithm"),
-        MEMBERS => (
-            json!({"weight": 1, "backup": false}),
-            "address protocol_port subnet_id",
-            "weight backup monitor_address monitor_port",
-        ),
-        _ => (
-            json!({"max_retries_down": 3, "url_path": null}),
-            "pool_id type",
-            "delay timeout max_retries max_retries_down url_path",
-        ),
+        LISTENERS => (ROOTS, PARENT),
+        POOLS => (LISTENERS, "listener_id"),
+        _ => (POOLS, "pool_id"),
     }
-}
-
-/// Checks a request's fields. For a create, the result has the defaults too.
-fn checked(collection: &str, fields: &Value, creating: bool) -> Result<Value, Reply> {
-    let (defaults, fixed, mutable) = schema(collection);
-    let known =
-        format!("name description tags admin_state_up {mutable} {}", if creating { fixed } else { "" });
-    for (key, value) in fields.as_object().ok_or(refusal(400, "Missing argument"))? {
-        ensure(known.split(' ').any(|name| name == key), 400, &format!("Unknown attribute: {key}"))?;
-        let fits = items(value).iter().chain([value]).all(|it| text(it).len() <= 255);
-        ensure(fits, 400, "Value should have a maximum character requirement of 255")?;
-    }
-    let mut object = json!({});
-    if creating {
-        object = json!({"name": "", "description": "", "tags": [], "admin_state_up": true, STATUS: "ACTIVE"});
-        merge(&mut object, &defaults);
-    }
-    merge(&mut object, fields);
-    Ok(object)
-}
-
-fn check_provider(root: &Value, fields: &Value) -> Result<(), Reply> {
-    let lacking = fields["lb_algorithm"].as_str().is_some_and(|method| method != "SOURCE_IP_PORT")
-        || fields["type"].as_str().is_some_and(|kind| kind != "TCP");
-    ensure(root["provider"] != "ovn" || !lacking, 501, "Provider 'ovn' does not support a requested option")
 }
 
 impl State {
@@ -103,7 +67,7 @@ impl State {
             ("PUT", Some(object), _) => {
                 let changes = checked(collection, &request.body[singular], false)?;
                 let root = self.mutable_root(&object, project)?;
-                check_provider(&root, &changes)?;
+                check_settings(&root, &object, &changes)?;
                 self.update(collection, "id", &object["id"], &changes);
                 self.begin(&root, "PENDING_UPDATE");
                 (200, object["id"].clone())
@@ -138,7 +102,7 @@ impl State {
             ROOTS => json!({LISTENERS: ids(LISTENERS, PARENT), POOLS: ids(POOLS, PARENT)}),
             LISTENERS => json!({ROOTS: parents}),
             POOLS => {
-                json!({ROOTS: parents, "healthmonitor_id": ids(MONITORS, "pool_id").first().map(|it| &it["id"])})
+                json!({ROOTS: parents, MEMBERS: ids(MEMBERS, "pool_id"), "healthmonitor_id": ids(MONITORS, "pool_id").first().map(|it| &it["id"])})
             }
             _ => json!({}),
         };
@@ -182,8 +146,10 @@ impl State {
                 [LISTENERS, POOLS, MEMBERS, MONITORS]
                     .iter()
                     .for_each(|children| self.remove(children, PARENT, id));
-                self.update("floatingips", "port_id", &root["vip_port_id"], &json!({"port_id": null}));
-                self.remove("ports", "id", &root["vip_port_id"]);
+                for port in self.having("ports", "device_id", &format!("lb-{}", text(id)).into()) {
+                    self.update("floatingips", "port_id", &port["id"], &json!({"port_id": null}));
+                }
+                self.remove("ports", "device_id", &format!("lb-{}", text(id)).into());
                 self.remove(ROOTS, "id", id);
                 continue;
             }
@@ -194,8 +160,6 @@ impl State {
     }
 
     fn create_root(&mut self, mut new: Value, project: &str) -> Result<Value, Reply> {
-        let subnet = self.get("subnets", project, text(&new["vip_subnet_id"]));
-        let subnet = subnet.ok_or(refusal(400, "Validation failure: Subnet not found."))?;
         let provider = text(&new["provider"]);
         ensure(
             matches!(provider, "amphora" | "octavia" | "ovn"),
@@ -204,12 +168,55 @@ impl State {
         )?;
         let within_quota = self.all(ROOTS).len() < self.knobs.load_balancer_quota;
         ensure(within_quota, 403, "Quota has been met for resources: Load Balancer")?;
-        let address = self.new_address("10.0.0");
-        let port = self.add_port(&subnet, &"octavia".into(), &address);
-        merge(&mut new, &json!({"vip_address": address, "vip_port_id": port["id"]}));
-        let root = self.add(ROOTS, project, new);
+        let listeners = new[LISTENERS].take();
+        let vips = self.choose_vips(&mut new, project)?;
+        let mut root = self.add(ROOTS, project, new);
+        if let Err(refusal) = self.populate(&root, &listeners, project) {
+            [LISTENERS, POOLS, MEMBERS, MONITORS].iter().for_each(|it| self.remove(it, PARENT, &root["id"]));
+            self.remove(ROOTS, "id", &root["id"]);
+            return Err(refusal);
+        }
+        self.plug(&mut root, vips);
         self.begin(&root, "PENDING_CREATE");
+        if self.knobs.stalling_creates > 0 {
+            self.knobs.stalling_creates -= 1;
+            self.work.pop();
+        }
         Ok(root)
+    }
+
+    /// The children of a load balancer that is created whole.
+    fn populate(&mut self, root: &Value, listeners: &Value, project: &str) -> Result<(), Reply> {
+        let mut add = |collection, fields: &Value, link: &str, parent: &Value, below: &[&str]| {
+            let mut fields = fields.clone();
+            below.iter().for_each(|key| drop(fields.as_object_mut().and_then(|it| it.remove(*key))));
+            let mut new = checked(collection, &fields, true)?;
+            new[link] = parent["id"].clone();
+            if collection == MONITORS && root["provider"] == "ovn" {
+                new[STATUS] = "PENDING_CREATE".into();
+            }
+            self.add_child(collection, new, root, parent, project)
+        };
+        for wanted in items(listeners) {
+            let (listener, wanted) =
+                (add(LISTENERS, wanted, PARENT, root, &["default_pool"])?, &wanted["default_pool"]);
+            if wanted.is_null() {
+                continue;
+            }
+            ensure(
+                wanted["name"].is_string(),
+                400,
+                "Pools must be named when creating a fully populated loadbalancer.",
+            )?;
+            let pool = add(POOLS, wanted, "listener_id", &listener, &[MEMBERS, "healthmonitor"])?;
+            for member in items(&wanted[MEMBERS]) {
+                add(MEMBERS, member, "pool_id", &pool, &[])?;
+            }
+            if let Some(monitor) = wanted.get("healthmonitor") {
+                add(MONITORS, monitor, "pool_id", &pool, &[])?;
+            }
+        }
+        Ok(())
     }
 
     fn delete_root(&mut self, root: &Value, request: &Request<'_>) -> Result<(), Reply> {
@@ -227,33 +234,11 @@ impl State {
         Ok(())
     }
 
-    fn create_child(&mut self, collection: &str, mut new: Value, project: &str) -> Result<Value, Reply> {
-        let (above, link, keys, duplicate): (_, _, &[_], _) = match collection {
-            LISTENERS => (
-                ROOTS,
-                PARENT,
-                &["protocol_port"],
-                "Another Listener on this Load Balancer is using this port",
-            ),
-            POOLS => (LISTENERS, "listener_id", &[], "This listener already has a default pool"),
-            MEMBERS => (
-                POOLS,
-                "pool_id",
-                &["address", "protocol_port"],
-                "Another member on this pool is using this ip",
-            ),
-            _ => (POOLS, "pool_id", &[], "This pool already has a health monitor"),
-        };
+    fn create_child(&mut self, collection: &str, new: Value, project: &str) -> Result<Value, Reply> {
+        let (above, link) = parentage(collection);
         let parent = self.existing(above, project, text(&new[link]))?;
         let root = self.mutable_root(&parent, project)?;
-        check_provider(&root, &new)?;
-        let siblings = self.having(collection, link, &parent["id"]);
-        ensure(!siblings.iter().any(|it| keys.iter().all(|key| it[key] == new[key])), 409, duplicate)?;
-        new[PARENT] = root["id"].clone();
-        let child = self.add(collection, project, new);
-        if collection == POOLS {
-            self.update(LISTENERS, "id", &parent["id"], &json!({"default_pool_id": child["id"]}));
-        }
+        let child = self.add_child(collection, new, &root, &parent, project)?;
         self.begin(&root, "PENDING_UPDATE");
         if root["provider"] == "ovn"
             && collection == LISTENERS
@@ -265,10 +250,46 @@ impl State {
         Ok(child)
     }
 
+    fn add_child(
+        &mut self,
+        collection: &str,
+        mut new: Value,
+        root: &Value,
+        parent: &Value,
+        project: &str,
+    ) -> Result<Value, Reply> {
+        check_settings(root, &new, &new)?;
+        let (keys, duplicate): (&[_], _) = match collection {
+            LISTENERS => (&["protocol_port"], "Another Listener on this Load Balancer is using this port"),
+            POOLS => (&[], "This listener already has a default pool"),
+            MEMBERS => (&["address", "protocol_port"], "Another member on this pool is using this ip"),
+            _ => (&[], "This pool already has a health monitor"),
+        };
+        let collides = |it: &Value| {
+            keys.iter().all(|key| it[key] == new[key])
+                && (collection != LISTENERS || transport(it) == transport(&new))
+        };
+        ensure(
+            !self.having(collection, parentage(collection).1, &parent["id"]).iter().any(collides),
+            409,
+            duplicate,
+        )?;
+        if collection == POOLS {
+            check_pool(parent, &new)?;
+        }
+        new[PARENT] = root["id"].clone();
+        let child = self.add(collection, project, new);
+        if collection == POOLS {
+            self.update(LISTENERS, "id", &parent["id"], &json!({"default_pool_id": child["id"]}));
+        }
+        Ok(child)
+    }
+
     fn delete_child(&mut self, collection: &str, child: &Value, project: &str) -> Result<(), Reply> {
         let (root, id) = (self.mutable_root(child, project)?, &child["id"]);
         self.remove(collection, "id", id);
         [MEMBERS, MONITORS].iter().for_each(|below| self.remove(below, "pool_id", id));
+        self.update(POOLS, "listener_id", id, &json!({"listener_id": null}));
         self.update(LISTENERS, "default_pool_id", id, &json!({"default_pool_id": null}));
         if root["provider"] == "ovn"
             && collection == MONITORS
@@ -288,6 +309,7 @@ impl State {
         for fields in items(&request.body[MEMBERS]) {
             let repeated = wanted.iter().any(|(other, _)| key(other) == key(fields));
             ensure(!repeated, 409, "Another member on this pool is using this ip")?;
+            check_settings(&root, fields, fields)?;
             wanted.push((checked(MEMBERS, fields, true)?, fields));
         }
         let additive = request.query.get("additive_only").is_some_and(|value| value == "true");

@@ -11,7 +11,6 @@ use super::{Knobs, Reply, Request};
 use crate::openstack::items;
 
 pub(super) const PROJECT: &str = "11111111111141118111111111111111";
-const PAGE: usize = 2;
 
 pub(super) struct State {
     pub(super) url: String,
@@ -30,16 +29,25 @@ impl State {
             password: "made-up-password".into(),
             token_life: Duration::from_secs(3600),
             latency: Duration::from_millis(100),
+            page_size: 2,
             failing_creates: 0,
+            stalling_creates: 0,
+            choosing_addresses: false,
             load_balancer_quota: 10,
             floating_ip_quota: 50,
             octavia_in_catalog: true,
         };
         let (url, tokens, work, objects) = Default::default();
         let mut state = Self { url, knobs, tokens, work, objects, addresses_used: 0 };
-        state.add("networks", "admin", json!({"name": "public", "router:external": true}));
+        // Its subnet is not one that the project may read.
+        let hidden = [Uuid::new_v4().to_string()];
+        state.add("networks", "admin", json!({"name": "public", "router:external": true, "subnets": hidden}));
         let network = state.add("networks", PROJECT, json!({"name": "nodes", "router:external": false}));
-        let subnet = state.add("subnets", PROJECT, json!({"name": "nodes", "network_id": network["id"]}));
+        let subnet = state.add(
+            "subnets",
+            PROJECT,
+            json!({"name": "nodes", "network_id": network["id"], "cidr": "10.0.0.0/24"}),
+        );
         for number in 1..=3 {
             state.add_server(&format!("node-{number}"), &format!("10.0.0.1{number}"));
         }
@@ -115,12 +123,13 @@ impl State {
         let filters: Vec<_> =
             request.query.iter().filter(|(key, _)| !matches!(key.as_str(), "marker" | "limit")).collect();
         objects.retain(|object| filters.iter().all(|(key, wanted)| passes(object, key, wanted)));
-        objects.truncate(PAGE);
-        let next = objects.get(PAGE - 1).map(|last| {
+        let size = self.knobs.page_size;
+        objects.truncate(size);
+        let next = objects.get(size - 1).map(|last| {
             let kept = filters.iter().filter(|_| request.path[0] != "load-balancer");
             let kept: String = kept.map(|(key, value)| format!("&{key}={value}")).collect();
             let (path, marker) = (request.path.join("/"), crate::openstack::text(&last["id"]));
-            json!({"rel": "next", "href": format!("{}/{path}?limit={PAGE}&marker={marker}{kept}", self.url)})
+            json!({"rel": "next", "href": format!("{}/{path}?limit={size}&marker={marker}{kept}", self.url)})
         });
         Reply::new(200, json!({collection: objects, format!("{collection}_links"): next.as_slice()}))
     }
@@ -129,6 +138,7 @@ impl State {
 fn passes(object: &Value, key: &str, wanted: &str) -> bool {
     match (&object[key], wanted.strip_prefix("ip_address=")) {
         (addresses, Some(address)) => items(addresses).iter().any(|it| it["ip_address"] == address),
+        (Value::Array(values), _) => values.iter().any(|value| value == wanted),
         (Value::Bool(value), _) => wanted.parse() == Ok(*value),
         (value, _) => value == wanted,
     }

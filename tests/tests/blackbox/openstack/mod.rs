@@ -5,6 +5,7 @@ mod faults;
 mod nodes;
 mod routes;
 mod scenarios;
+mod services;
 
 use anyhow::{Result, ensure};
 use ccm_tests::harness::{Sandbox, Suite};
@@ -26,10 +27,17 @@ macro_rules! on_both_clouds {
 use on_both_clouds;
 
 pub(crate) fn suite() -> Suite {
-    [scenarios::suite(), configuration::suite(), faults::suite(), nodes::suite(), routes::suite()]
-        .into_iter()
-        .flatten()
-        .collect()
+    [
+        scenarios::suite(),
+        configuration::suite(),
+        faults::suite(),
+        nodes::suite(),
+        routes::suite(),
+        services::suite(),
+    ]
+    .into_iter()
+    .flatten()
+    .collect()
 }
 
 async fn world(sandbox: &Sandbox, cloud: &str, provider: &'static str) -> Result<World> {

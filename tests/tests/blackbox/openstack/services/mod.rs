@@ -1,0 +1,83 @@
+//! Services of type LoadBalancer. The scenarios run on both clouds; the rest need the simulator.
+
+mod budget;
+mod faults;
+mod features;
+mod ownership;
+mod scenarios;
+mod takeover;
+
+use ccm_tests::harness::{ServiceFixture, Suite, service};
+use ccm_tests::openstack::{Balancer, items, text};
+use k8s_openapi::api::core::v1::Service;
+use kube::ResourceExt;
+
+const ID: &str = "loadbalancer.openstack.org/load-balancer-id";
+const INTERNAL: &str = "service.beta.kubernetes.io/openstack-internal-load-balancer";
+
+pub(super) fn suite() -> Suite {
+    [
+        scenarios::suite(),
+        features::suite(),
+        takeover::suite(),
+        ownership::suite(),
+        budget::suite(),
+        faults::suite(),
+    ]
+    .into_iter()
+    .flatten()
+    .collect()
+}
+
+/// A Service with these annotations, which are named without their usual prefix.
+fn annotated(name: &str, annotations: &[(&str, &str)]) -> ServiceFixture {
+    annotations.iter().fold(service(name), |service, (key, value)| {
+        let prefix = if key.contains('/') { "" } else { "loadbalancer.openstack.org/" };
+        service.annotation(&format!("{prefix}{key}"), value)
+    })
+}
+
+/// A Service that asks to share this load balancer.
+fn guest(name: &str, port: u16, of: &Balancer) -> ServiceFixture {
+    service(name).ports([port]).annotation(ID, of.identity()[0])
+}
+
+fn local(service: ServiceFixture) -> ServiceFixture {
+    service.spec(|spec| spec.external_traffic_policy = Some("Local".into()))
+}
+
+fn health_port(service: &Service) -> Option<i32> {
+    service.spec.as_ref()?.health_check_node_port
+}
+
+fn annotation<'a>(service: &'a Service, key: &str) -> Option<&'a str> {
+    service.annotations().get(key).map(String::as_str)
+}
+
+/// A port's members, each as `name address:port`, in order.
+fn members(balancer: &Balancer, port: u16) -> Vec<String> {
+    let members = balancer.pools.get(&port).into_iter().flat_map(|pool| items(&pool["members"]));
+    let mut lines: Vec<_> = members
+        .map(|it| format!("{} {}:{}", text(&it["name"]), text(&it["address"]), it["protocol_port"]))
+        .collect();
+    lines.sort();
+    lines
+}
+
+/// What [`members`] should be for the first `count` servers.
+fn nodes_at(service: &Service, port: u16, count: u8) -> Vec<String> {
+    let node_port = ccm_tests::harness::ServiceFacts::node_port(service, port).unwrap_or_default();
+    (1..=count).map(|number| format!("node-{number} 10.0.0.1{number}:{node_port}")).collect()
+}
+
+fn ports(balancer: &Balancer) -> Vec<u16> {
+    balancer.pools.keys().copied().collect()
+}
+
+/// The Services' tags on it, in order.
+fn sharers(balancer: &Balancer) -> Vec<&str> {
+    let mut tags: Vec<_> = items(&balancer.root["tags"]).iter().map(text).collect();
+    tags.retain(|tag| tag.starts_with("kube_service_"));
+    tags.sort_unstable();
+    tags
+}

@@ -1,0 +1,145 @@
+//! Other clusters, other tools and other projects.
+
+use anyhow::{Result, ensure};
+use ccm_tests::harness::{Sandbox, ServiceFacts, Suite, service};
+use ccm_tests::openstack::{Site, Tenant, World, master};
+use ccm_tests::suite;
+use serde_json::json;
+
+use super::takeover::{build, claimed, served_by_go};
+use super::{ID, annotation, guest, members, nodes_at, ports, sharers};
+use crate::openstack::says;
+
+pub(super) fn suite() -> Suite {
+    suite![
+        two_clusters_of_one_name_get_a_load_balancer_each,
+        a_namesake_without_a_mark_is_adopted_only_if_it_leads_to_our_nodes,
+        joining_another_clusters_load_balancer_leaves_its_names_alone,
+        no_service_joins_a_node_load_balancer,
+        a_guest_that_moves_leaves_nothing_behind,
+        in_the_wrong_project_nothing_is_made_or_released,
+    ]
+}
+
+async fn two_clusters_of_one_name_get_a_load_balancer_each(sandbox: Sandbox) -> Result<()> {
+    let (one, cloud) = Tenant::simulated(&sandbox, "amphora").await?;
+    let mut two = Tenant::new(World::new(&sandbox, Site::simulated(&cloud), "amphora").await?).await?;
+    two.cluster_name.clone_from(&one.cluster_name);
+    let first = one.daemon().start()?;
+    one.cluster.add_service(service("web")).await?;
+    let (_, ours) = one.served("web").await?;
+    first.terminate().await?;
+    let before = one.holdings().await?;
+
+    let second = two.daemon().start()?;
+    two.cluster.add_service(service("web")).await?;
+    ensure!(two.served("web").await?.1.identity()[0] != ours.identity()[0]);
+    two.delete("web").await?;
+    // As a backup of the first cluster would be restored.
+    claimed(&two, guest("web", 80, &ours).annotation("ccm.internal/adopt", "true")).await?;
+    says(
+        &two.wait_refused("web", "ForeignLoadBalancer").await?,
+        &["another cluster", "--allow-foreign-adoption"],
+    )?;
+    two.delete("web").await?;
+    assert_eq!((one.holdings().await?, one.balancer_with(ours.identity()[0]).await?), (before, ours.clone()));
+    second.terminate().await?;
+
+    let _second = two.daemon().arg("--allow-foreign-adoption").start()?;
+    two.cluster.add_service(guest("web", 80, &ours).annotation("ccm.internal/adopt", "true")).await?;
+    let (web, adopted) = two.served("web").await?;
+    assert_eq!((adopted.identity(), members(&adopted, 80)), (ours.identity(), nodes_at(&web, 80, 2)));
+    says(&one.daemon().run(&["plan"]).await?.with_code(1)?.stdout, &["ForeignLoadBalancer"])
+}
+
+async fn a_namesake_without_a_mark_is_adopted_only_if_it_leads_to_our_nodes(sandbox: Sandbox) -> Result<()> {
+    let (it, _cloud) = Tenant::simulated(&sandbox, "amphora").await?;
+    let (ours, theirs) = (claimed(&it, service("ours")).await?, claimed(&it, service("theirs")).await?);
+    let unfinished = build(&it, &ours, &it.name_of("ours"), |_| {}).await?;
+    // The same addresses and node port, on another network.
+    let elsewhere = build(&it, &theirs, &it.name_of("theirs"), |root| {
+        let members = root["listeners"][0]["default_pool"]["members"].as_array_mut();
+        members.into_iter().flatten().for_each(|member| member["subnet_id"] = "0123".into());
+    })
+    .await?;
+    let _daemon = it.daemon().start()?;
+    assert_eq!(it.served("ours").await?.1.identity(), unfinished.identity());
+    ensure!(it.served("theirs").await?.1.identity()[0] != elsewhere.identity()[0]);
+    it.delete("theirs").await?;
+    assert_eq!(it.balancer_with(elsewhere.identity()[0]).await?, elsewhere);
+    Ok(())
+}
+
+async fn joining_another_clusters_load_balancer_leaves_its_names_alone(sandbox: Sandbox) -> Result<()> {
+    let (it, _cloud) = Tenant::simulated(&sandbox, "amphora").await?;
+    let pattern =
+        it.cluster.add_service(service("pattern").spec(|spec| spec.type_ = Some("NodePort".into()))).await?;
+    let theirs = build(&it, &pattern, "kube_service_other_default_web", |_| {}).await?;
+    let daemon = it.daemon().start()?;
+    it.cluster.add_service(guest("web", 81, &theirs)).await?;
+    let (_, shared) = it.served("web").await?;
+    it.wait_rest(&daemon).await?;
+    assert_eq!(sharers(&shared), [&*it.name_of("web"), "kube_service_other_default_web"]);
+    it.delete("web").await?;
+    assert_eq!(it.balancer_with(theirs.identity()[0]).await?, theirs);
+    Ok(())
+}
+
+async fn no_service_joins_a_node_load_balancer(sandbox: Sandbox) -> Result<()> {
+    let (it, _cloud) = Tenant::simulated(&sandbox, "amphora").await?;
+    it.configure("")?;
+    it.cluster.add_node(master("master-1", 13)).await?;
+    let daemon = it.daemon().start()?;
+    let nodes = it.wait_members(&[13], &[13]).await?;
+    it.wait_idle(&daemon).await?;
+    it.tap.forget();
+    it.cluster.add_service(guest("web", 8080, &nodes)).await?;
+    says(&it.wait_refused("web", "LoadBalancerNotShared").await?, &["edge and master nodes"])?;
+    it.delete("web").await?;
+    assert_eq!(it.tap.writes(), [""; 0]);
+    Ok(())
+}
+
+async fn a_guest_that_moves_leaves_nothing_behind(sandbox: Sandbox) -> Result<()> {
+    let (it, _cloud) = Tenant::simulated(&sandbox, "amphora").await?;
+    let (before, _daemon) = (it.holdings().await?, it.daemon().start()?);
+    it.cluster.add_service(service("host")).await?;
+    let (_, shared) = it.served("host").await?;
+    it.cluster.add_service(guest("web", 81, &shared)).await?;
+    it.served("web").await?;
+
+    it.cluster.annotate_service("web", ID, None).await?;
+    let (_, own) = it.wait_served("web", "one of its own", |now| ports(now) == [81]).await?;
+    it.wait_served("host", "the guest to leave", |now| ports(now) == [80] && sharers(now).len() == 1).await?;
+    it.cluster.annotate_service("web", ID, Some(shared.identity()[0])).await?;
+    says(&it.wait_event("web", "LoadBalancerKept").await?, &[own.identity()[0]])?;
+    it.delete("web").await?;
+    it.delete("host").await?;
+    assert_eq!(it.holdings().await?, before);
+    Ok(())
+}
+
+async fn in_the_wrong_project_nothing_is_made_or_released(sandbox: Sandbox) -> Result<()> {
+    let (it, _cloud) = Tenant::simulated(&sandbox, "amphora").await?;
+    let (_, balancer) = served_by_go(&it, service("web"), |_| {}).await?;
+    served_by_go(&it, service("going"), |_| {}).await?;
+    it.cluster.add_service(service("new")).await?;
+    it.cluster.delete_service("going").await?;
+    it.configure_as(&format!("username = testbed\npassword = {}\ntenant-name = empty", it.password()), "")?;
+    let daemon = it.daemon().arg("--controllers=service").start()?;
+    for name in ["web", "going", "new"] {
+        it.wait_refused(name, "ProjectUnconfirmed").await?;
+    }
+    let web = it.cluster.service("web").await?;
+    assert_eq!(
+        (annotation(&web, ID), web.ingress()),
+        (Some(balancer.identity()[0]), vec![balancer.identity()[2]])
+    );
+    assert_eq!(json!(it.tap.writes()), json!([]));
+    daemon.terminate().await?;
+
+    it.configure_occm("")?;
+    let _daemon = it.daemon().start()?;
+    it.served("new").await?;
+    it.cluster.wait_service_gone("going").await
+}
