@@ -131,7 +131,7 @@ impl Provider for OpenStack {
     }
 
     fn reference() -> ccm_core::Reference {
-        let reference = ccm_core::Reference::default().metrics(&[&*crate::reload::ACCEPTED]);
+        let reference = crate::services::reference().metrics(&[&*crate::reload::ACCEPTED]);
         reference.metrics(&crate::client::metrics()).metrics(&node_balancer::metrics())
     }
 

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, ops::RangeInclusive, str::FromStr};
 
-use ccm_core::{Notice, Problem, reason, text};
+use ccm_core::{Annotation, Notice, Problem, Reference, reason, text};
 use k8s_openapi::api::core::v1::Service;
 
 pub(super) const PREFIX: &str = "loadbalancer.openstack.org/";
@@ -52,23 +52,9 @@ const KUBERNETES: [Annotation; 2] = [
     Annotation::new(SOURCE_RANGES, "CIDRs, with commas", "everybody", "Who may connect, if `spec.loadBalancerSourceRanges` is empty"),
 ];
 
-#[allow(dead_code)]
-struct Annotation {
-    name: &'static str,
-    values: &'static str,
-    default: &'static str,
-    effect: &'static str,
-}
-
-impl Annotation {
-    const fn new(
-        name: &'static str,
-        values: &'static str,
-        default: &'static str,
-        effect: &'static str,
-    ) -> Self {
-        Self { name, values, default, effect }
-    }
+pub(super) fn reference() -> Reference {
+    let ours = format!("These begin with `{PREFIX}`. A key is one of `[LoadBalancer]` in `cloud.conf`.");
+    Reference::default().annotations(&ours, &OURS).annotations("These are written in full.", &KUBERNETES)
 }
 
 /// Names are given without [`PREFIX`], unless they have another.

@@ -30,7 +30,7 @@ fn counters(name: &str, help: &str) -> IntCounterVec {
     register_metric(IntCounterVec::new(Opts::new(name, help), LABELS))
 }
 
-pub(crate) fn all() -> [&'static dyn Collector; 3] {
+pub(super) fn all() -> [&'static dyn Collector; 3] {
     [&*TOTAL, &*ERRORS, &*DURATION]
 }
 

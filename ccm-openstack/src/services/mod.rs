@@ -5,7 +5,7 @@ mod change;
 mod identify;
 mod inventory;
 mod memory;
-pub(crate) mod metrics;
+mod metrics;
 mod observe;
 mod ownership;
 mod parse;
@@ -28,6 +28,11 @@ use observe::Actual;
 use parse::Wanted;
 
 use crate::{config::Services, reload::Current};
+
+/// The annotations and metrics of Services.
+pub(crate) fn reference() -> ccm_core::Reference {
+    annotations::reference().metrics(&metrics::all())
+}
 
 pub(crate) struct Balancers {
     current: Arc<Current>,
