@@ -39,6 +39,7 @@ pub(super) struct Sight<T> {
 #[derive(Default)]
 pub(super) struct Inventory {
     listing: Listing<()>,
+    external_network: Listing<Option<Id>>,
     state: Mutex<State>,
 }
 
@@ -266,6 +267,20 @@ impl Inventory {
         let state = self.state.lock();
         let ports = state.attached.keys().filter(|(_, to)| to == group).map(|(port, _)| port.clone());
         (state.listed, ports.collect())
+    }
+
+    /// The first that has a subnet of IPv4, or one that we may not see.
+    pub(super) async fn external_network(&self, client: &Client) -> Result<Option<Id>, Error> {
+        let search = async {
+            for network in client.external_networks().await? {
+                let subnets = client.subnets_of(&network.id).await?;
+                if subnets.len() < network.subnets.len() || subnets.iter().any(|it| !it.is_ipv6()) {
+                    return Ok(Some(network.id));
+                }
+            }
+            Ok(None)
+        };
+        Ok(Option::clone(&*self.external_network.since(self.listed(), search).await?))
     }
 
     pub(super) async fn range_of(&self, client: &Client, subnet: &Id) -> Result<Option<IpNet>, Error> {

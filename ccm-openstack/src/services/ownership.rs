@@ -187,6 +187,7 @@ impl Claim {
             || self.sharers(id).next().is_some()
             || self.tree().listeners.iter().any(|listener| !self.owns(id, listener))
             || id.record_of(&root.id).is_some_and(|record| record.served)
+            || id.record.as_ref().is_some_and(|record| record.former.contains(&root.id))
             || (id.has_ingress && (self.mark != Mark::Ours || id.annotated.as_ref() == Some(&root.id)))
     }
 

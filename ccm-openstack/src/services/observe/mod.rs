@@ -18,7 +18,7 @@ use super::{
     plan,
 };
 use crate::{
-    client::{FloatingIp, Id, SecurityGroup, Status, since},
+    client::{FloatingIp, Id, SecurityGroup, Status, Transport, since},
     config::Services,
     reload::Setup,
 };
@@ -65,6 +65,8 @@ pub(super) struct Groups {
     pub(super) member_range: Option<IpNet>,
     /// The members' ports that are not in the kept group, each with its Node.
     pub(super) outside: Vec<(Id, String)>,
+    /// What kept all this from being read. It holds up nothing else.
+    pub(super) fault: Option<Problem>,
 }
 
 impl Actual {
@@ -160,7 +162,8 @@ impl Look<'_> {
             let mut listeners = current.iter().flat_map(|claim| &claim.tree().listeners);
             listeners.any(|it| it.settings.default_tls_container_ref.as_ref() == Some(reference))
         };
-        if want.certificate.as_ref().is_some_and(|reference| !is_in_use(reference)) {
+        let has_tcp = want.ports.iter().any(|port| port.socket.1 == Transport::Tcp);
+        if has_tcp && want.certificate.as_ref().is_some_and(|reference| !is_in_use(reference)) {
             actual.certificate_fault = self.check_certificate(want).await.err();
         }
         let Some(claim) = current else {
@@ -174,7 +177,8 @@ impl Look<'_> {
         if claim.role == Role::Owner {
             self.for_address(want, &claim, actual).await?;
         }
-        actual.groups = self.groups(want, &claim, groups).await?;
+        let unread = |fault| Groups { fault: Some(fault), ..Groups::default() };
+        actual.groups = self.groups(want, &claim, groups).await.unwrap_or_else(unread);
         Ok(())
     }
 

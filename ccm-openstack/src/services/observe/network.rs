@@ -86,10 +86,10 @@ impl Look<'_> {
         let (client, choice) = (&self.setup.client, &want.placement.floating_subnet);
         let network = match &want.placement.floating_network {
             Some(network) => network.clone(),
-            None => match self.external_network().await {
+            None => match self.balancers.inventory.external_network(client).await {
                 Ok(Some(network)) => network,
                 Ok(None) => return Ok(Source::NoNetwork),
-                Err(problem) => return Ok(Source::SearchFailed(problem)),
+                Err(error) => return Ok(Source::SearchFailed(error.into())),
             },
         };
         if !choice.is_set() || (want.load_balancer_ip.is_some() && choice.id.is_none()) {
@@ -109,17 +109,6 @@ impl Look<'_> {
             ));
         }
         Ok(Source::Network(network, chosen))
-    }
-
-    /// The first that has a subnet of IPv4, or one that we may not see.
-    async fn external_network(&self) -> Result<Option<Id>, Problem> {
-        for network in self.setup.client.external_networks().await? {
-            let subnets = self.setup.client.subnets_of(&network.id).await?;
-            if subnets.len() < network.subnets.len() || subnets.iter().any(|it| !it.is_ipv6()) {
-                return Ok(Some(network.id));
-            }
-        }
-        Ok(None)
     }
 
     pub(super) async fn with_ports(&self, groups: Vec<SecurityGroup>) -> Result<Vec<(Id, Vec<Id>)>, Problem> {

@@ -24,6 +24,9 @@ pub(in crate::services) const UNAVAILABLE: &str = "FloatingIPUnavailable";
 /// Comes before the load balancer's description, in that of a floating IP that a controller has allocated.
 const ALLOCATED: &str = "Floating IP for ";
 
+/// The tag by which an owner that has gone tells the last guest to keep the floating IP.
+pub(super) const KEEP: &str = "ccm.internal/keep-floating-ip";
+
 /// The floating IP that `spec.loadBalancerIP` calls for. The Go controller ignores it once one is attached.
 pub(in crate::services) fn asked_address(id: &Identity, want: &Wanted, claim: &Claim) -> Option<IpAddr> {
     let is_inherited =
@@ -43,8 +46,9 @@ pub(super) fn may_release(id: &Identity, floating_ip: &FloatingIp, claim: Option
     let ours = format!("Kubernetes external service {}/{} ", id.namespace, id.service);
     let owners = claim.and_then(|claim| claim.root().description.as_deref());
     let owners = owners.filter(|text| text.starts_with("Kubernetes external service "));
-    !id.keeps_floating_ip
-        && purpose.is_some_and(|purpose| purpose.starts_with(&ours) || Some(purpose) == owners)
+    let is_kept = id.keeps_floating_ip
+        || claim.is_some_and(|it| it.role != Role::Owner && it.root().tags.iter().any(|tag| tag == KEEP));
+    !is_kept && purpose.is_some_and(|purpose| purpose.starts_with(&ours) || Some(purpose) == owners)
 }
 
 pub(super) fn release(floating_ip: &FloatingIp) -> Step {

@@ -2,7 +2,7 @@
 
 use ccm_core::reason;
 
-use super::{Draft, Planned, frontends::Provider};
+use super::{Draft, Planned, block, frontends::Provider};
 use crate::{
     client::{Rule, Socket},
     services::{Actual, Change, Identity, change::GroupEdit},
@@ -19,7 +19,9 @@ pub(super) fn remove_surplus(id: &Identity, actual: &Actual, plan: &mut Planned)
 
 impl Draft<'_> {
     pub(super) fn groups(&mut self, provider: Provider, families: &[bool]) {
-        if self.want.settings.manage_security_groups {
+        if let Some(fault) = &self.actual.groups.fault {
+            block(&mut self.plan, fault.clone());
+        } else if self.want.settings.manage_security_groups {
             let edits = self.group_edits(provider, families);
             self.plan.steps.extend(edits.into_iter().map(|edit| Change::Group(self.id.group_name(), edit)));
         }

@@ -4,7 +4,7 @@ use ccm_core::{Notice, Plan, Problem};
 
 use super::{
     FAILED, KEPT, Planned,
-    address::{may_release, release},
+    address::{KEEP, may_release, release},
     block, group, on, wait,
 };
 use crate::{
@@ -89,7 +89,10 @@ pub(super) fn leave(id: &Identity, claim: &Claim, actual: &Actual, plan: &mut Pl
         let is_ours =
             |tag: &str| claim.is_own_tag(id, tag) || (is_mark(tag) && claim.mark == Mark::Ours && !is_shared);
         if root.tags.iter().any(|tag| is_ours(tag)) {
-            let tags = root.tags.iter().filter(|tag| !is_ours(tag)).cloned().collect();
+            let keeps = is_shared && claim.role == Role::Owner && id.keeps_floating_ip;
+            let others =
+                root.tags.iter().filter(|tag| !is_ours(tag) && (*tag != KEEP || claim.role != Role::Owner));
+            let tags = others.cloned().chain(keeps.then(|| KEEP.into())).collect();
             steps.push(Step::Record { id: root.id.clone(), tags });
         }
         if is_for_services && !is_shared {

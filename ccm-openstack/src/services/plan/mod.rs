@@ -80,7 +80,8 @@ fn serve(id: &Identity, want: &Wanted, actual: &Actual) -> Result<Planned, Probl
 /// What is to be remembered, as far as it does not depend on the steps.
 fn record(id: &Identity, want: &Wanted, actual: &Actual, current: Option<&Claim>) -> Managed {
     let is_current = |claim: &Claim| current.is_some_and(|current| current.root().id == claim.root().id);
-    let others = actual.claims.iter().filter(|claim| claim.holds() && !is_current(claim));
+    let others =
+        actual.claims.iter().filter(|claim| claim.holds() && !is_current(claim) && claim.has_served(id));
     let mut record = Managed {
         name: current.and_then(|claim| claim.alias.clone()).unwrap_or_else(|| id.name.clone()),
         floating_ips: id.record.as_ref().map(|record| record.floating_ips.clone()).unwrap_or_default(),

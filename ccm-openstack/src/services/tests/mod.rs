@@ -103,7 +103,7 @@ fn members_are_the_selected_nodes_at_their_first_address_of_the_first_family() {
 
 #[test]
 fn a_new_load_balancer_has_what_its_provider_takes_in_one_request() {
-    let pool = |case: Case| case.fresh().request()["listeners"][0]["default_pool"].take();
+    let pool = |case: Case| case.fresh().request()["listeners"][0]["default_pool"].clone();
     let whole = pool(case().local());
     assert_eq!(
         [&whole["healthmonitor"]["type"], &whole["members"][0]["monitor_port"]],
@@ -260,6 +260,26 @@ fn a_name_or_an_annotation_alone_proves_nothing() {
                 case().unserved().cloud(error()),
                 "delete load balancer a, which went to state ERROR and has never served",
             ),
+        ],
+    );
+}
+
+#[test]
+fn an_owners_wish_to_keep_the_floating_ip_outlasts_it() {
+    let (keep, owner) = ("ccm.internal/keep-floating-ip", "Kubernetes external service a/b from cluster k");
+    let leaving =
+        case().note("keep-floatingip", "true").cloud(json!({"root": {"tags": [NAME, "kube_service_k_a_b"]}}));
+    assert!(leaving.deleted().ends_with(&format!("with kube_service_k_a_b {keep}")));
+    let last_guest = |tags| {
+        let root = json!({"name": "kube_service_k_a_b", "description": owner, "tags": tags});
+        case()
+            .cloud(json!({"root": root, "floating_ip": {"description": format!("Floating IP for {owner}")}}))
+    };
+    check(
+        Case::deleted,
+        [
+            (last_guest(json!([NAME])), "release floating IP 203.0.113.5; delete load balancer a"),
+            (last_guest(json!([NAME, keep])), "delete load balancer a"),
         ],
     );
 }

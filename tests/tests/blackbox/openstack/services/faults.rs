@@ -152,8 +152,8 @@ async fn kill_9_at_any_write_leaves_one_of_everything_and_then_nothing(sandbox: 
     die_at("POST", "/loadbalancers", Fault::LoseAnswer).await?;
     die_at("POST", "/security-groups", Fault::Delay).await?;
     die_at("POST", "/security-groups", Fault::LoseAnswer).await?;
-    die_at("POST", "/floatingips", Fault::LoseAnswer).await?;
     die_at("PUT", text(&port["id"]), Fault::LoseAnswer).await?;
+    die_at("POST", "/floatingips", Fault::LoseAnswer).await?;
     // The first requests land only now, when their successors have made objects of their own.
     it.tap.deliver_late().await?;
 
