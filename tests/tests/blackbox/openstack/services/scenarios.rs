@@ -50,6 +50,7 @@ async fn a_service_is_created_changed_and_deleted(world: World) -> Result<()> {
     }
     assert_eq!(it.tap.writes(), ["POST /v2/lbaas/loadbalancers", "POST /v2.0/floatingips"]);
 
+    it.wait_rest(&daemon).await?;
     it.tap.forget();
     it.join("node-3").await?;
     it.wait_served("web", "node-3", |now| {
@@ -227,7 +228,7 @@ async fn a_service_gets_a_security_group_and_a_monitor(world: World) -> Result<(
     let it = Tenant::new(world).await?;
     it.configure_occm("manage-security-groups = true")?;
     let (before, _daemon) = (it.holdings().await?, it.daemon().start()?);
-    let ranges = [("service.beta.kubernetes.io/load-balancer-source-ranges", " 192.0.2.7/24, ")];
+    let ranges = [("service.beta.kubernetes.io/load-balancer-source-ranges", " 192.0.2.0/24 ")];
     it.cluster.add_service(local(annotated("web", &ranges))).await?;
     let (web, balancer) = it.served("web").await?;
     let monitor = &balancer.pools[&80]["monitor"];
