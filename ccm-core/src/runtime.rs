@@ -48,6 +48,7 @@ pub struct Runtime {
     watches: Vec<Watch>,
     tasks: Vec<BoxFuture<'static, ()>>,
     later_tasks: Vec<BoxFuture<'static, ()>>,
+    catch_ups: Vec<BoxFuture<'static, ()>>,
     pub(crate) recorder: Recorder,
     pub(crate) rights: BTreeSet<Right>,
     pub(crate) controllers: Vec<Arc<dyn Controller>>,
@@ -75,6 +76,7 @@ impl Runtime {
             watches: vec![service_watch, node_watch],
             tasks: vec![writer.boxed(), identity.lost().boxed()],
             later_tasks: Vec::new(),
+            catch_ups: Vec::new(),
             recorder,
             rights: BTreeSet::new(),
             controllers: Vec::new(),
@@ -144,6 +146,12 @@ impl Runtime {
     /// Like [`background`](Self::background), but starts `task` only once every watch has synced.
     pub fn after_sync(&mut self, task: impl Future<Output = ()> + Send + 'static) {
         self.later_tasks.push(task.boxed());
+    }
+
+    /// Runs `task` to its end just before the first pass. A replica may have stood by for weeks since its start, and
+    /// must not act on the files of that time.
+    pub fn catch_up(&mut self, task: impl Future<Output = ()> + Send + 'static) {
+        self.catch_ups.push(task.boxed());
     }
 
     /// Gives Services their load balancers, unless `--controllers` says otherwise.
@@ -247,6 +255,9 @@ impl Runtime {
             {
                 return Err(error.clone());
             }
+        }
+        for task in self.catch_ups.drain(..) {
+            task.await;
         }
         for task in self.later_tasks.drain(..) {
             tasks.spawn(task);

@@ -148,7 +148,15 @@ impl Cloud {
     }
 }
 
-/// Takes up a new token in `HCLOUD_TOKEN_FILE`.
+/// Takes up the token that `HCLOUD_TOKEN_FILE` holds now. If it is rejected, [`follow_token`] says so.
+pub(crate) async fn take_up_token(cloud: Arc<Cloud>) {
+    let changed = cloud.config.token.reread().filter(|token| !same_secret(token, &cloud.client.token.read()));
+    if let Some(token) = changed {
+        let _ = cloud.try_token(&token).await;
+    }
+}
+
+/// Takes up each new token in `HCLOUD_TOKEN_FILE`.
 pub(crate) async fn follow_token(cloud: Arc<Cloud>) {
     let mut rejected: Option<(SecretString, Backoff, Instant)> = None;
     loop {

@@ -109,8 +109,10 @@ impl Provider for OpenStack {
         );
         let controller = Controller::new(current.clone(), machines);
         runtime.controller(node_balancer::NAME, controller, trigger.clone(), schedule);
-        let cluster = runtime.cluster();
-        runtime.background(async move {
+        let (cluster, standby) = (runtime.cluster(), current.clone());
+        // If the files are rejected, `follow` says so.
+        runtime.catch_up(async move { drop(standby.reload().await) });
+        runtime.after_sync(async move {
             let wake = |old: &crate::config::Config| {
                 let new = current.get();
                 if old.router.is_none() && new.config.router.is_some() {

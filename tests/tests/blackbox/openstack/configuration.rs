@@ -19,6 +19,7 @@ pub(super) fn suite() -> Suite {
         a_bad_file_stops_the_start,
         a_wrong_password_is_sent_once_and_a_mended_file_is_taken_up,
         a_changed_file_is_taken_up_unless_it_is_broken_or_for_another_project,
+        a_standby_takes_over_with_the_file_as_it_is_by_then,
         pausing_or_removing_a_section_keeps_its_load_balancer,
         edge_and_api_can_have_an_address_each,
         a_private_authority_and_a_client_certificate_are_used,
@@ -107,6 +108,27 @@ async fn a_changed_file_is_taken_up_unless_it_is_broken_or_for_another_project(
     world.configure("[Global]\npassword = rotated")?;
     world.wait_members(&[11], &[13]).await?;
     daemon.wait_metric("ccm_config_accepted", &[], Some(1.0)).await
+}
+
+async fn a_standby_takes_over_with_the_file_as_it_is_by_then(sandbox: Sandbox) -> Result<()> {
+    const LEASE: &str = "ccm-openstack-node-load-balancer";
+    let (world, _cloud) = World::simulated(&sandbox).await?;
+    world.cluster.add_node(master("master-1", 11)).await?;
+    let replica =
+        world.ccm_with_defaults().args([&format!("--controllers={CONTROLLER}"), "--resync-period=400ms"]);
+    let leader = replica.start()?;
+    world.cluster.wait_leader(LEASE, 0).await?;
+    let standby = replica.start()?;
+    standby.wait_log("logged in to OpenStack").await?;
+
+    world.configure("ingress-ports = 80,443,8080")?;
+    world.wait_balancer("the new port", |it| it.members(8080) == [11]).await?;
+    world.wait_idle(&leader).await?;
+    world.tap.forget();
+    leader.terminate().await?;
+    world.wait_idle(&standby).await?;
+    assert_eq!(world.tap.writes(), [""; 0]);
+    Ok(())
 }
 
 async fn pausing_or_removing_a_section_keeps_its_load_balancer(sandbox: Sandbox) -> Result<()> {
