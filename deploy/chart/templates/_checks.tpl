@@ -1,6 +1,9 @@
 {{/* Mistakes that the schema cannot explain. */}}
 {{- define "ccm.checks" -}}
 {{- $provider := .Values.provider }}
+{{- if hasSuffix "hetznercloud/hcloud-cloud-controller-manager" .Values.image.repository }}
+  {{- fail "image.repository names the Go controller: take `image` out of these values" }}
+{{- end }}
 {{- if and .Values.robot.enabled (ne $provider "hcloud") }}
   {{- fail "robot.enabled is for the provider hcloud" }}
 {{- end }}

@@ -4,6 +4,9 @@
 {{ .Values.nameOverride | default (print "ccm-" .Values.provider) }}{{ if .Values.plan.enabled }}-plan{{ end }}
 {{- end }}
 
+{{/* A copy of hccm's values.yaml calls this in its selectorLabels. */}}
+{{- define "hcloud-cloud-controller-manager.name" }}{{ include "ccm.name" . }}{{ end }}
+
 {{- define "ccm.selectorLabels" -}}
 {{- $labels := dict "app.kubernetes.io/name" (include "ccm.name" .) "app.kubernetes.io/instance" .Release.Name }}
 {{- range $key, $value := .Values.selectorLabels }}

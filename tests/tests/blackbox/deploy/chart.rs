@@ -54,6 +54,7 @@ env:
   ROBOT_USER: {value: 'a: #b', valueFrom: null}
 networking: {enabled: true, clusterCIDR: 10.42.0.0/16, network: {value: 12345678}}
 robot: {enabled: true}
+selectorLabels: {app.kubernetes.io/instance: null, app: '{{ include \"hcloud-cloud-controller-manager.name\" $ }}'}
 additionalTolerations: [{key: mine, operator: Exists}]
 ";
     let rendered = Rendered::from(&sandbox, values).await?;
@@ -79,6 +80,8 @@ additionalTolerations: [{key: mine, operator: Exists}]
     assert_eq!((&pod["hostNetwork"], &pod["serviceAccountName"]), (&json!(true), &json!("hccm")));
     assert_eq!(pod["imagePullSecrets"], json!([{"name": "login"}]));
     assert!(pod["tolerations"].to_string().contains("mine"));
+    let selector = json!({"matchLabels": {"app": "hccm", "app.kubernetes.io/name": "hccm"}});
+    assert_eq!(rendered.kind("Deployment")["spec"]["selector"], selector);
     assert_eq!(rendered.kind("PodDisruptionBudget"), &Value::Null);
     Ok(())
 }
@@ -98,6 +101,7 @@ async fn mistakes_are_named(sandbox: Sandbox) -> Result<()> {
         ("{provider: hcloud, env: {HCLOUD_DEBUG: true}}", "HCLOUD_DEBUG"),
         ("{provider: hcloud, args: {--v: 3}}", "--v"),
         ("{provider: hcloud, args: {leader_elect: 'False'}}", "several replicas"),
+        ("{provider: hcloud, image: {repository: hetznercloud/hcloud-cloud-controller-manager}}", "the Go"),
         ("{provider: microshift, replicaCount: 2}", "several replicas"),
         ("{provider: hcloud, args: {metrics-bind-address: ':9'}}", "monitoring.port"),
         ("{provider: servicelb, monitoring: {host: 127.0.0.1}}", "hostNetwork"),
