@@ -13,9 +13,16 @@ jobs:
     uses: ./.github/workflows/test.yaml
   e2e:
     uses: ./.github/workflows/e2e.yaml
+  crates:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 30
+    steps:
+      - uses: actions/checkout@v5
+      - uses: ./.github/actions/setup
+      - run: cargo package --workspace --exclude ccm-tests --exclude xtask --locked
 
   build:
-    needs: [lint, test, e2e]
+    needs: [lint, test, e2e, crates]
     strategy:
       matrix:
         include:

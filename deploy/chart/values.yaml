@@ -47,8 +47,8 @@ robot:
 # Render a Job that runs `plan` with these values, in place of the daemon.
 plan:
   enabled: false
-  # The ServiceAccount that it borrows. Default: hcloud-cloud-controller-manager; for openstack,
-  # cloud-controller-manager; for the others, one of its own.
+  # The ServiceAccount that it borrows. Default: for hcloud, `nameOverride` or hcloud-cloud-controller-manager;
+  # for openstack, cloud-controller-manager; for the others, one of its own.
   serviceAccount: ""
 
 # Deployment or DaemonSet.
@@ -65,7 +65,7 @@ podDisruptionBudget:
 monitoring:
   # Serve /metrics, /healthz and /readyz, with no authentication. Without them there are no probes.
   enabled: true
-  # Default: every address. On the host's network, 127.0.0.1 keeps the port private and the probes working.
+  # Default: every address. On the host's network, 127.0.0.1 keeps the port private, from Prometheus too.
   host: ""
   # Default: 8233 for hcloud, 8234 for openstack, 8235 for servicelb, 8236 for microshift.
   port: null

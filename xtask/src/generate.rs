@@ -63,8 +63,11 @@ fn manifests() -> Result<Vec<(String, String)>> {
             let text = format!("# Written by `cargo xtask generate` from deploy/chart.\n{text}");
             files.push((format!("deploy/{provider}/{name}"), text));
         };
-        // The rights of every controller, so that the flags can be edited.
-        add("rbac.yaml", &render(provider, "rbac.yaml", &["--set=args.controllers=*"])?);
+        // The rights of every controller and any configuration file, so that the flags can be edited.
+        add(
+            "rbac.yaml",
+            &render(provider, "rbac.yaml", &["--set=args.controllers=*,args.cloud-config=any"])?,
+        );
         add("daemon.yaml", &render(provider, "daemon.yaml", &[])?);
         add("kustomization.yaml", KUSTOMIZATION);
         if BORROWERS.contains(&provider) {

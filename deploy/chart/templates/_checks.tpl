@@ -10,20 +10,30 @@
 {{- if and .Values.networking.enabled (not (has $provider (list "hcloud" "openstack"))) }}
   {{- fail "networking.enabled is for the providers hcloud and openstack" }}
 {{- end }}
-{{- if and .Values.monitoring.prometheusRule.enabled (not .Values.monitoring.enabled) }}
-  {{- fail "monitoring.prometheusRule.enabled needs monitoring.enabled" }}
+{{- with .Values.monitoring }}
+  {{- if and .prometheusRule.enabled (not (and .enabled (or .podMonitor.enabled .prometheusRule.selector))) }}
+    {{- fail "monitoring.prometheusRule needs monitoring.enabled, and the podMonitor or a selector for your own scrape job" }}
+  {{- end }}
+  {{- if and .podMonitor.enabled (or (hasPrefix "127." .host) (eq .host "::1")) }}
+    {{- fail "monitoring.podMonitor cannot reach a monitoring.host on loopback" }}
+  {{- end }}
 {{- end }}
 {{- if not .Values.plan.enabled }}
   {{- $several := or (gt (include "ccm.replicas" . | int) 1) (eq .Values.kind "DaemonSet") }}
   {{- if and $several (not (include "ccm.elects" .)) }}
     {{- fail "several replicas would act at once: set args.leader-elect=true, or run a Deployment with replicaCount=1" }}
   {{- end }}
-  {{- $runs := include "ccm.controllers" . | fromYaml }}
-  {{- if and (eq $provider "hcloud") $runs.service (include "ccm.switch" (list . "serve-classless" true)) }}
-    {{- $other := lookup "apps/v1" "Deployment" .Release.Namespace "hcloud-cloud-controller-manager" }}
-    {{- range dig "spec" "template" "spec" "containers" list $other }}
-      {{- if and $other.spec.replicas (has "--leader-elect=false" (concat (.command | default list) (.args | default list))) }}
-        {{- fail "the Deployment hcloud-cloud-controller-manager runs without a Lease, so both would act at once: scale it to 0 first" }}
+  {{- if and (eq $provider "hcloud") (include "ccm.switch" (list . "serve-classless" true)) }}
+    {{- range $kind := list "Deployment" "DaemonSet" }}
+      {{- range $other := (lookup "apps/v1" $kind $.Release.Namespace "").items }}
+        {{- $runs := or (eq $kind "DaemonSet") $other.spec.replicas }}
+        {{- range $other.spec.template.spec.containers }}
+          {{- $words := concat (.command | default list) (.args | default list) }}
+          {{- $isOurs := and (eq .name "ccm-hcloud") (eq $other.metadata.name (include "ccm.name" $)) }}
+          {{- if and $runs (not $isOurs) (has "--cloud-provider=hcloud" $words) (has "--leader-elect=false" $words) }}
+            {{- fail (printf "the %s %s runs without a Lease, so both would act at once: stop it first" $kind $other.metadata.name) }}
+          {{- end }}
+        {{- end }}
       {{- end }}
     {{- end }}
   {{- end }}

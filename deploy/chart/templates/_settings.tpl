@@ -1,7 +1,8 @@
 {{/* The values, with each provider's defaults filled in. */}}
 
 {{- define "ccm.name" -}}
-{{ .Values.nameOverride | default (print "ccm-" .Values.provider) }}{{ if .Values.plan.enabled }}-plan{{ end }}
+{{- $default := print "ccm-" .Values.provider }}
+{{- ternary (print $default "-plan") (.Values.nameOverride | default $default) .Values.plan.enabled }}
 {{- end }}
 
 {{/* A copy of hccm's values.yaml calls this in its selectorLabels. */}}
@@ -57,7 +58,8 @@ annotations:
 
 {{/* The Go controller's ServiceAccount, if `plan` borrows one. */}}
 {{- define "ccm.borrowedAccount" -}}
-{{- $accounts := dict "hcloud" "hcloud-cloud-controller-manager" "openstack" "cloud-controller-manager" }}
+{{- $hccm := .Values.nameOverride | default "hcloud-cloud-controller-manager" }}
+{{- $accounts := dict "hcloud" $hccm "openstack" "cloud-controller-manager" }}
 {{- if .Values.plan.enabled }}{{ .Values.plan.serviceAccount | default (get $accounts .Values.provider) }}{{ end }}
 {{- end }}
 

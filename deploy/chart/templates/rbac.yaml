@@ -5,10 +5,58 @@ subjects:
     namespace: {{ .Release.Namespace }}
 {{- end }}
 
+{{/* A Role and its binding. Takes the root, their name and namespace, and the rules. */}}
+{{- define "ccm.role" -}}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: {{ index . 1 }}
+  namespace: {{ index . 2 }}
+rules:
+  {{- last . | nindent 2 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: {{ index . 1 }}
+  namespace: {{ index . 2 }}
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: {{ index . 1 }}
+{{ include "ccm.subjects" (first .) }}
+{{- end }}
+
+{{- define "ccm.leaseRules" -}}
+- apiGroups: [coordination.k8s.io]
+  resources: [leases]
+  verbs: [get, create, update]
+{{- end }}
+
+{{- define "ccm.svclbRules" -}}
+- apiGroups: [apps]
+  resources: [daemonsets]
+  verbs: [get, list, watch, create, update, delete]
+- apiGroups: [""]
+  resources: [pods]
+  verbs: [list, watch]
+- apiGroups: [""]
+  resources: [serviceaccounts]
+  verbs: [get, create]
+# Only an Event says why a DaemonSet may create no pods.
+- apiGroups: [""]
+  resources: [events]
+  verbs: [list]
+{{- end }}
+
 {{- if not (include "ccm.borrowedAccount" .) }}
 {{- $name := include "ccm.name" . }}
 {{- $args := include "ccm.args" . | fromYaml }}
 {{- $runs := include "ccm.controllers" . | fromYaml }}
+{{- $svclb := and $runs.service (eq .Values.provider "servicelb") }}
+{{- /* A configuration file may name any namespace. */}}
+{{- $svclbNamespace := get $args "svclb-namespace" | default (ternary "" "kube-system" (hasKey $args "cloud-config")) }}
 apiVersion: v1
 kind: ServiceAccount
 metadata:
@@ -46,23 +94,21 @@ rules:
     resources: [nodes/status]
     verbs: [patch]
   {{- end }}
-  {{- if and $runs.service (eq .Values.provider "servicelb") }}
-  - apiGroups: [""]
-    resources: [pods]
-    verbs: [list, watch]
+  {{- if $svclb }}
   - apiGroups: [discovery.k8s.io]
     resources: [endpointslices]
     verbs: [list, watch]
+  - apiGroups: [""]
+    resources: [namespaces]
+    verbs: [get, create]
+  {{- if $svclbNamespace }}
+  # To notice a Service's DaemonSet in another namespace.
   - apiGroups: [apps]
     resources: [daemonsets]
-    verbs: [get, list, watch, create, update, delete]
-  - apiGroups: [""]
-    resources: [namespaces, serviceaccounts]
-    verbs: [get, create]
-  # Only an Event says why a DaemonSet may create no pods.
-  - apiGroups: [""]
-    resources: [events]
     verbs: [list]
+  {{- else }}
+  {{- include "ccm.svclbRules" . | nindent 2 }}
+  {{- end }}
   {{- end }}
   {{- if ne (get $args "secure-port") "0" }}
   # The secure port asks Kubernetes who may read /metrics.
@@ -84,28 +130,10 @@ roleRef:
   name: {{ $name }}
 {{ include "ccm.subjects" . }}
 {{- if include "ccm.elects" . }}
-{{- $namespace := dig "leader-elect-resource-namespace" "kube-system" $args }}
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: Role
-metadata:
-  name: {{ $name }}
-  namespace: {{ $namespace }}
-rules:
-  - apiGroups: [coordination.k8s.io]
-    resources: [leases]
-    verbs: [get, create, update]
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: RoleBinding
-metadata:
-  name: {{ $name }}
-  namespace: {{ $namespace }}
-roleRef:
-  apiGroup: rbac.authorization.k8s.io
-  kind: Role
-  name: {{ $name }}
-{{ include "ccm.subjects" . }}
+{{ include "ccm.role" (list . $name (dig "leader-elect-resource-namespace" "kube-system" $args) (include "ccm.leaseRules" .)) }}
+{{- end }}
+{{- if and $svclb $svclbNamespace }}
+{{ include "ccm.role" (list . (print $name "-svclb") $svclbNamespace (include "ccm.svclbRules" .)) }}
 {{- end }}
 {{- end }}
 {{- end }}

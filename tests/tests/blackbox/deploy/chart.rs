@@ -102,6 +102,8 @@ async fn mistakes_are_named(sandbox: Sandbox) -> Result<()> {
         ("{provider: hcloud, args: {--v: 3}}", "--v"),
         ("{provider: hcloud, args: {leader_elect: 'False'}}", "several replicas"),
         ("{provider: hcloud, image: {repository: hetznercloud/hcloud-cloud-controller-manager}}", "the Go"),
+        ("{provider: hcloud, monitoring: {prometheusRule: {enabled: true}}}", "selector"),
+        ("{provider: openstack, monitoring: {host: 127.0.0.1, podMonitor: {enabled: true}}}", "loopback"),
         ("{provider: microshift, replicaCount: 2}", "several replicas"),
         ("{provider: hcloud, args: {metrics-bind-address: ':9'}}", "monitoring.port"),
         ("{provider: servicelb, monitoring: {host: 127.0.0.1}}", "hostNetwork"),
@@ -117,31 +119,37 @@ async fn it_does_not_start_beside_an_hccm_that_holds_no_lease(sandbox: Sandbox) 
     let cluster = sandbox.own_cluster().await?;
     let kubeconfig = format!("--kubeconfig={}", cluster.admin_kubeconfig().display());
     let hccm = |replicas: u8| {
-        let container = json!({"name": "hccm", "image": "hccm", "args": ["--leader-elect=false"]});
+        let container = json!({"name": "hccm", "image": "hccm", "args": ["--cloud-provider=hcloud", "--leader-elect=false"]});
         let template = json!({"metadata": {"labels": {"app": "hccm"}}, "spec": {"containers": [container]}});
         json!({
             "apiVersion": "apps/v1",
             "kind": "Deployment",
-            "metadata": {"name": "hcloud-cloud-controller-manager", "namespace": "kube-system"},
+            "metadata": {"name": "hccm", "namespace": "kube-system"},
             "spec": {"replicas": replicas, "selector": {"matchLabels": {"app": "hccm"}}, "template": template},
         })
     };
     let install = async |values| helm(&sandbox, &["upgrade", "--install", &kubeconfig], values).await;
 
     cluster.apply(&hccm(1)).await?;
-    let said = install("provider: hcloud").await?.with_code(1)?.stderr;
-    assert!(said.contains("scale it to 0 first"), "{said}");
+    let said = install("{provider: hcloud, args: {controllers: cloud-node}}").await?.with_code(1)?.stderr;
+    assert!(said.contains("Deployment hccm runs without a Lease"), "{said}");
     let beside = "{provider: hcloud, args: {load-balancer-class: example.com/a, serve-classless: false}}";
     install(beside).await?.with_code(0)?;
 
     cluster.apply(&hccm(0)).await?;
-    install("provider: hcloud").await?.with_code(0)?;
+    // With hccm's flags, the second time it meets itself.
+    for _ in 0..2 {
+        install("{provider: hcloud, replicaCount: 1, args: {cloud-provider: hcloud, leader-elect: false}}")
+            .await?
+            .with_code(0)?;
+    }
     Ok(())
 }
 
 async fn plan_borrows_an_account_and_brings_nothing_else(sandbox: Sandbox) -> Result<()> {
     for (provider, account, secret) in [
         ("hcloud", "hcloud-cloud-controller-manager", r#""name":"hcloud""#),
+        ("hcloud\nnameOverride: hccm", "hccm", r#""name":"hcloud""#),
         ("openstack", "cloud-controller-manager", r#""secretName":"cloud-config""#),
     ] {
         let rendered =

@@ -86,6 +86,16 @@ async fn of_openstack(sandbox: &Sandbox) -> Result<Vec<String>> {
     names
 }
 
+async fn of_openstack_services(sandbox: &Sandbox) -> Result<Vec<String>> {
+    let (tenant, _cloud) = openstack::Tenant::simulated(sandbox, "amphora").await?;
+    let daemon = tenant.daemon().account(&tenant.cluster.account("openstack/rbac.yaml").await?).start()?;
+    tenant.cluster.add_service(service("web")).await?;
+    tenant.served("web").await?;
+    let names = scrape(sandbox, "ccm-openstack", &daemon).await;
+    daemon.terminate().await?;
+    names
+}
+
 async fn of_servicelb(sandbox: &Sandbox) -> Result<Vec<String>> {
     let world = servicelb::World::without_pods(sandbox).await?;
     world.cluster.add_service(service("web")).await?;
@@ -106,6 +116,7 @@ async fn alerts_and_dashboard_name_only_what_is_served(sandbox: Sandbox) -> Resu
     let mut known = BTreeSet::from(NOT_OURS.map(String::from));
     known.extend(of_hcloud(&sandbox).await?);
     known.extend(of_openstack(&sandbox).await?);
+    known.extend(of_openstack_services(&sandbox).await?);
     known.extend(of_servicelb(&sandbox).await?);
     known.extend(of_microshift(&sandbox).await?);
 

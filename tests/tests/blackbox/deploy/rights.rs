@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use anyhow::Result;
 use ccm_tests::harness::{Cluster, Launch, Sandbox, Suite, rules_of};
-use ccm_tests::{hcloud, servicelb};
+use ccm_tests::{hcloud, openstack, servicelb};
 use k8s_openapi::api::rbac::v1::PolicyRule;
 use serde::Deserialize;
 
@@ -13,6 +13,7 @@ use super::Rendered;
 pub(super) fn suite() -> Suite {
     ccm_tests::suite![
         hcloud_gets_what_its_controllers_need,
+        openstack_gets_what_its_controllers_need,
         servicelb_gets_what_its_controllers_need,
         an_image_swap_needs_no_new_right,
     ]
@@ -32,14 +33,19 @@ fn rights(rules: &[PolicyRule]) -> BTreeSet<String> {
     rights
 }
 
-/// `plan` is content with the chart's rights, and without any it misses each one of them.
+/// `plan` is content with the chart's rights, and without any it misses each one, in that very scope.
 async fn check(sandbox: &Sandbox, cluster: &Cluster, daemon: Launch, values: &str) -> Result<()> {
     let rendered = Rendered::from(sandbox, values).await?;
-    let of = |kind| Option::<Vec<PolicyRule>>::deserialize(&rendered.kind(kind)["rules"]);
-    let rules: Vec<_> = [of("ClusterRole")?, of("Role")?].into_iter().flatten().flatten().collect();
+    let (mut rules, mut scoped) = (Vec::new(), Vec::new());
+    for role in rendered.0.iter().filter(|object| object["rules"].is_array()) {
+        let own = Vec::<PolicyRule>::deserialize(&role["rules"])?;
+        let scope = role["metadata"]["namespace"].as_str().map(|it| format!(" in namespace {it}"));
+        scoped.extend(rights(&own).into_iter().map(|right| right + scope.as_deref().unwrap_or_default()));
+        rules.extend(own);
+    }
     let daemon = daemon.args(rendered.args()?);
 
-    let granted = daemon.clone().account(&cluster.account_with(rules.clone()).await?).run(&["plan"]).await?;
+    let granted = daemon.clone().account(&cluster.account_with(rules).await?).run(&["plan"]).await?;
     assert!(matches!(granted.code, Some(0 | 2)), "{values}: {}", granted.output());
 
     for watched in ["nodes", "services", "pods", "daemonsets", "endpointslices"] {
@@ -47,8 +53,9 @@ async fn check(sandbox: &Sandbox, cluster: &Cluster, daemon: Launch, values: &st
     }
     let refused = daemon.account(&cluster.account_with(Vec::new()).await?).run(&["plan"]).await?;
     let said = refused.with_code(1)?.output();
-    for right in rights(&rules) {
-        let is_named = said.match_indices(&right).any(|(at, _)| !said[at + right.len()..].starts_with('/'));
+    for right in scoped {
+        let mut rests = said.split(&right).skip(1);
+        let is_named = rests.any(|rest| !rest.starts_with('/') && !rest.starts_with(" in namespace"));
         assert!(is_named, "{values}: the daemon does not ask to {right}:\n{said}");
     }
     Ok(())
@@ -71,9 +78,19 @@ async fn hcloud_gets_what_its_controllers_need(sandbox: Sandbox) -> Result<()> {
     Ok(())
 }
 
+async fn openstack_gets_what_its_controllers_need(sandbox: Sandbox) -> Result<()> {
+    let (world, _cloud) = openstack::World::simulated(&sandbox).await?;
+    // The world names its own file.
+    for args in ["{cloud-config: null}", "{cloud-config: null, controllers: node-load-balancer}"] {
+        let values = format!("{{provider: openstack, args: {args}}}");
+        check(&sandbox, &world.cluster, world.ccm_with_defaults(), &values).await?;
+    }
+    Ok(())
+}
+
 async fn servicelb_gets_what_its_controllers_need(sandbox: Sandbox) -> Result<()> {
     let world = servicelb::World::without_pods(&sandbox).await?;
-    for args in ["{}", "{controllers: '*'}", "{controllers: cloud-node}"] {
+    for args in ["{}", "{controllers: '*'}", "{controllers: cloud-node}", "{svclb-namespace: lb}"] {
         check(&sandbox, &world.cluster, world.ccm(), &format!("{{provider: servicelb, args: {args}}}"))
             .await?;
     }
