@@ -1,7 +1,8 @@
 //! Runs docker, kind, kubectl, helm and Prometheus against one cluster, and never against the user's.
 
-use std::fs::{self, File};
+use std::fs::{self, DirBuilder, File};
 use std::io::Write;
+use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::time::Duration;
@@ -24,7 +25,9 @@ pub(crate) struct Group(Option<Pid>);
 
 impl Shell {
     pub(crate) fn new(dir: PathBuf) -> Result<Self> {
-        fs::create_dir_all(&dir).with_context(|| format!("cannot create {}", dir.display()))?;
+        // It will hold the administrator's key.
+        let made = DirBuilder::new().recursive(true).mode(0o700).create(&dir);
+        made.with_context(|| format!("cannot create {}", dir.display()))?;
         Ok(Self { dir: dir.canonicalize()? })
     }
 
