@@ -3,9 +3,11 @@
 use anyhow::{Result, ensure};
 use ccm_tests::harness::{NodeFacts, ServiceFixture, node};
 use ccm_tests::hcloud::{NETWORK, located_service};
+use k8s_openapi::api::core::v1::Node;
 use serde_json::{Map, json};
 
 use super::{World, local};
+use crate::kind::Machine;
 use crate::{Provider, step};
 
 const HCCM: &str = "deployment/hcloud-cloud-controller-manager";
@@ -34,7 +36,9 @@ pub(super) async fn play(world: &World<'_>) -> Result<()> {
         variables.iter().map(|(name, value)| (name.to_string(), json!({"value": value}))).collect();
 
     world.add_pod("web", &machines[1], None).await?;
+    step("The Nodes have no pod network, as in a new cluster", set_pod_network(world, false)).await?;
     world.install_and_initialise(&json!({"networking": {"enabled": true}, "env": env}), "hcloud://").await?;
+    step("The pod network comes up", set_pod_network(world, true)).await?;
     let first =
         step("A request reaches a pod through a Service's load balancer", world.serve(service("web"), "web"))
             .await?;
@@ -81,4 +85,21 @@ pub(super) async fn play(world: &World<'_>) -> Result<()> {
         world.serve(service("by-command"), "web").await.map(drop)
     })
     .await
+}
+
+/// Moves the CNI's configuration, sets the condition that routes would, and waits for the taints to follow.
+async fn set_pod_network(world: &World<'_>, up: bool) -> Result<()> {
+    let (from, to) = if up { ("/etc/cni", "/etc/cni/net.d") } else { ("/etc/cni/net.d", "/etc/cni") };
+    let condition = json!({"type": "NetworkUnavailable", "status": if up { "False" } else { "True" }});
+    for Machine { name, .. } in &world.machines {
+        let exec = format!("docker exec {name} sh -c");
+        world.shell.run_with(&exec, &[&format!("mv {from}/*.conflist {to}")]).await?;
+        world.admin.patch_node_status(name, json!({"status": {"conditions": [condition]}})).await?;
+    }
+    let taints = ["node.kubernetes.io/not-ready", "node.kubernetes.io/network-unavailable"];
+    for Machine { name, .. } in &world.machines {
+        let followed = |node: &Node| taints.iter().all(|taint| node.has_taint(taint) != up);
+        world.admin.wait_node(name, "its taints to follow", followed).await?;
+    }
+    Ok(())
 }
