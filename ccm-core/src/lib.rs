@@ -27,6 +27,7 @@ mod engine;
 mod events;
 mod fence;
 mod identity;
+pub mod limits;
 mod logging;
 mod metrics;
 pub mod node;

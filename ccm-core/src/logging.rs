@@ -1,6 +1,6 @@
 //! Text or JSON logs on standard error.
 
-use std::io::{IsTerminal, stderr};
+use std::io::{self, IsTerminal, Write, stderr};
 
 use tracing::Level;
 use tracing_subscriber::{Layer, filter::Targets, fmt, layer::SubscriberExt, util::SubscriberInitExt};
@@ -25,7 +25,7 @@ pub(crate) fn filter_for(verbosity: u8, quiet: bool) -> Targets {
 }
 
 pub(crate) fn start(format: Format, filter: Targets) {
-    let layer = fmt::layer().with_writer(stderr).with_target(false);
+    let layer = fmt::layer().with_writer(|| Entries(stderr())).with_target(false);
     let layer = match format {
         Format::Text => layer.boxed(),
         Format::Json => layer.json().flatten_event(true).with_span_list(false).boxed(),
@@ -34,5 +34,20 @@ pub(crate) fn start(format: Format, filter: Targets) {
     if !stderr().is_terminal() {
         // Keeps a panic's text inside the log's format.
         std::panic::set_hook(Box::new(|panic| tracing::error!("{panic}")));
+    }
+}
+
+/// Indents all but the first line of an entry, so that no text that it quotes can pass for another entry.
+struct Entries<W>(W);
+
+impl<W: Write> Write for Entries<W> {
+    /// The subscriber hands over one whole entry at a time.
+    fn write(&mut self, entry: &[u8]) -> io::Result<usize> {
+        let text = String::from_utf8_lossy(entry).trim_end().replace(['\n', '\r'], "\n  ") + "\n";
+        self.0.write_all(text.as_bytes()).map(|()| entry.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.0.flush()
     }
 }

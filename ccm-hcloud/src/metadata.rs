@@ -14,8 +14,11 @@ struct Attachment {
 
 pub(crate) async fn check_attached(endpoint: &str, network: &Network) -> Result<(), Problem> {
     let ask = async || {
-        let http = client::http().no_proxy().timeout(Duration::from_secs(5)).build()?;
-        http.get(format!("{endpoint}/private-networks")).send().await?.error_for_status()?.text().await
+        let response = async {
+            let http = client::http().no_proxy().timeout(Duration::from_secs(5)).build()?;
+            http.get(format!("{endpoint}/private-networks")).send().await?.error_for_status()
+        };
+        client::body(response.await.map_err(|error| text::root_cause(&error))?).await
     };
     let mut answer = ask().await;
     for _ in 0..2 {
@@ -24,7 +27,7 @@ pub(crate) async fn check_attached(endpoint: &str, network: &Network) -> Result<
             answer = ask().await;
         }
     }
-    let attached = answer.map_err(|error| text::root_cause(&error));
+    let attached = answer.map(|body| String::from_utf8_lossy(&body).into_owned());
     let why = match attached.and_then(|yaml| text::yaml::parse::<Option<Vec<Attachment>>>(&yaml)) {
         Ok(attached) if attached.iter().flatten().any(|attachment| attachment.network_id == network.id) => {
             return Ok(());

@@ -12,7 +12,7 @@ use std::{
     time::Duration,
 };
 
-use ccm_core::{Backoff, Cause, register_metric, service::Cluster, text};
+use ccm_core::{Backoff, Cause, limits, register_metric, service::Cluster, text};
 use prometheus::{IntGauge, IntGaugeVec, Opts};
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -222,6 +222,9 @@ async fn send(stream: &mut (impl AsyncWrite + Unpin), message: Value) -> io::Res
 
 /// Removes the complete messages from `buffer`. They follow each other with no delimiter.
 fn take_messages(buffer: &mut Vec<u8>) -> io::Result<Vec<Message>> {
+    if buffer.len() > limits::REPLY_BYTES {
+        return Err(io::Error::other(limits::reply_too_large()));
+    }
     // Spares parsing the whole table again for each piece of it that arrives.
     if buffer.starts_with(b"{") && !buffer.trim_ascii_end().ends_with(b"}") {
         return Ok(Vec::new());
@@ -319,5 +322,24 @@ mod tests {
             assert_eq!((ids, buffer), (vec![json!(1), json!(2), json!(3)], vec![]), "cut at {cut}");
         }
         assert!(take_messages(&mut b"SSH-2.0".to_vec()).is_err());
+    }
+
+    #[test]
+    fn a_message_that_never_ends_is_given_up() {
+        let error = take_messages(&mut vec![b'{'; limits::REPLY_BYTES + 1]).err().unwrap();
+        assert_eq!(error.to_string(), "the reply is larger than 32 MiB");
+    }
+
+    proptest::proptest! {
+        #[test]
+        fn an_address_is_taken_whole_or_not_at_all(scheme in "tcp|TCP|unix|ssl|", rest in "[a1:,/\\[\\]é]{0,8}") {
+            match format!(" {scheme}:{rest}\n").parse() {
+                Ok(Address::Unix(path)) => proptest::prop_assert!(scheme == "unix" && path == *rest),
+                Ok(Address::Tcp(host)) => {
+                    proptest::prop_assert!(scheme.len() == 3 && scheme != "ssl" && host == rest && host.ends_with('1'));
+                }
+                Err(_) => proptest::prop_assert!(scheme != "unix" || rest.is_empty()),
+            }
+        }
     }
 }

@@ -1,8 +1,8 @@
 //! The flags, and the file that k3s gives its own cloud controller. A flag overrides the file.
 
-use std::{fmt, fs, path::Path};
+use std::{fmt, path::Path};
 
-use ccm_core::{Mistakes, Settings, text};
+use ccm_core::{Mistakes, Settings, limits, text};
 use serde::de::{self, Deserialize, DeserializeSeed, IgnoredAny, MapAccess, Visitor};
 
 use crate::names::Program;
@@ -91,7 +91,7 @@ impl Config {
 }
 
 fn read(path: &Path) -> Result<Config, String> {
-    let config = fs::read_to_string(path).map_err(|error| error.to_string()).and_then(|text| parse(&text));
+    let config = limits::read_file(path).map_err(|error| error.to_string()).and_then(|text| parse(&text));
     config.map_err(|error| format!("--cloud-config {}: {error}", path.display()))
 }
 
@@ -250,6 +250,22 @@ mod tests {
         for (text, expected) in cases {
             let message = parse(text).unwrap_err();
             assert!(message.contains(expected), "{text}: {message}");
+        }
+    }
+
+    proptest::proptest! {
+        #[test]
+        fn a_file_gives_its_values_in_any_case_and_either_syntax(
+            (on, namespace) in (proptest::bool::ANY, "[a-z][a-z0-9]{0,8}"),
+            (json, upper, end) in (proptest::bool::ANY, proptest::bool::ANY, "\r?\n"),
+        ) {
+            let key = |key: &str| if upper { key.to_uppercase() } else { key.into() };
+            let (enabled, place) = (key("lbEnabled"), key("lbNamespace"));
+            let text = match json {
+                true => format!("\u{feff}{{{enabled:?}:{on},{end}{place:?}:{namespace:?}}}"),
+                false => format!("# note{end}{enabled}: {on}{end}{place}: '{namespace}'{end}"),
+            };
+            proptest::prop_assert_eq!(parse(&text), Ok(Config { load_balancers: on, namespace, ..Config::default() }));
         }
     }
 }

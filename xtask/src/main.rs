@@ -51,6 +51,13 @@ enum Task {
         #[arg(long, exclusive = true)]
         list: bool,
     },
+    /// Measure release builds of the daemons, on a real API server and a simulated cloud
+    #[command(disable_help_flag = true)]
+    Bench {
+        /// See --help
+        #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+        args: Vec<String>,
+    },
     /// Build the daemons' container images, with no registry
     #[cfg(target_os = "linux")]
     Image(image::Args),
@@ -66,6 +73,7 @@ fn main() -> ExitCode {
         #[cfg(target_os = "linux")]
         Task::Generate { check } => generate::generate(check),
         Task::Demo { provider, keep, list } => demo(provider, keep, list),
+        Task::Bench { args } => bench(&args),
         #[cfg(target_os = "linux")]
         Task::Image(args) => image::main(&args),
         #[cfg(target_os = "linux")]
@@ -101,6 +109,13 @@ fn demo(provider: Option<String>, keep: bool, list: bool) -> Result<()> {
     ensure!(cfg!(target_os = "linux"), "the demo needs {LINUX_ONLY}");
     let flags = [keep.then_some("--keep"), list.then_some("--list")];
     run(cargo("run --locked --example demo --").args(provider).args(flags.into_iter().flatten()))
+}
+
+fn bench(args: &[String]) -> Result<()> {
+    ensure!(cfg!(target_os = "linux"), "the benchmark needs {LINUX_ONLY}");
+    let is_built = args.iter().any(|arg| arg.starts_with("--ours"));
+    let release = (!is_built).then_some(("CCM_TEST_RELEASE", "1"));
+    run(cargo("run --locked --example bench --").args(args).envs(release))
 }
 
 fn cargo(args: &str) -> Command {

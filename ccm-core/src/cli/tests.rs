@@ -138,3 +138,44 @@ fn every_mistake_is_named_and_no_unknown_flags_value() {
         assert!(mistake.contains(expected) && !mistake.contains("s3cret"), "{mistake}");
     }
 }
+
+const FLAGS: &[(&str, &[&str])] = &[
+    ("cluster-name", &["a", "b_c=d", "plan", "-x"]),
+    ("resync-period", &["0", "90", "1m30s", "soon"]),
+    ("controllers", &["*", "-route", "*,-service", "nodes", ""]),
+    ("cluster-cidr", &["10.0.0.0/8", "10.0.0.0/8,fd00::/48", "10.0.0.0/33"]),
+    ("kube-api-qps", &["0", "0.5", "1e-300", "1e300", "-1", "NaN", "inf"]),
+    ("kube-api-burst", &["0", "10", "4294967295", "-1"]),
+    ("leader-elect-lease-duration", &["0", "1ns", "20s", "87600h"]),
+    ("leader-elect-retry-period", &["0", "1s", "87600h"]),
+    ("concurrent-service-syncs", &["0", "5", "18446744073709551615"]),
+    ("metrics-bind-address", &[":1", "[::1]:1", "0", "host"]),
+    ("secure-port", &["0", "65536"]),
+    ("v", &["0", "9", "256"]),
+    ("no-such-flag", &["s3cret"]),
+];
+
+proptest::proptest! {
+    // A case builds the whole command line parser, so the default is lower than elsewhere.
+    #![proptest_config(proptest::test_runner::Config::with_cases(48))]
+
+    #[test]
+    fn every_spelling_of_flags_gives_the_same_settings_and_mistakes(
+        flags in proptest::collection::vec((proptest::sample::select(FLAGS), 0..99usize, 0..4u8), 0..5),
+    ) {
+        let (mut plain, mut spelt) = (Vec::new(), Vec::new());
+        for ((name, values), choice, spelling) in flags {
+            let value = values[choice % values.len()];
+            plain.push(format!("--{name}={value}"));
+            let name = if spelling % 2 == 0 { name.replace('-', "_") } else { name.into() };
+            spelt.extend(if spelling < 2 { vec![format!("--{name}={value}")] } else { vec![format!("--{name}"), value.into()] });
+        }
+        let [plain, spelt] = [plain, spelt].map(|words| {
+            let mut mistakes = Mistakes::default();
+            let settings = parse::<Cloud>(words, None, &mut mistakes).unwrap().settings;
+            format!("{settings:?} {mistakes}")
+        });
+        proptest::prop_assert!(!plain.contains("s3cret"), "{}", plain);
+        proptest::prop_assert_eq!(plain, spelt);
+    }
+}

@@ -2,6 +2,8 @@
 //!
 //! An error here says what is allowed; the caller adds the setting's name and the value.
 
+#[cfg(test)]
+mod properties;
 mod selector;
 pub mod yaml;
 

@@ -9,7 +9,7 @@ mod resources;
 use std::{sync::Arc, time::Duration};
 
 use actions::{Action, Actions};
-use ccm_core::{Backoff, Fence, text};
+use ccm_core::{Backoff, Fence, limits, text};
 pub(crate) use error::Error;
 use limit::RateLimit;
 pub(crate) use listener::{HealthCheck, HttpCheck, HttpSettings, Listener, Protocol};
@@ -28,7 +28,6 @@ use crate::{config::Config, metrics};
 
 const ATTEMPTS: usize = 4;
 const READ_ATTEMPTS: usize = 2;
-const MOST_PAGES: u32 = 1000;
 
 /// No redirect is followed, so that a credential goes nowhere but to its endpoint.
 pub(crate) fn http() -> reqwest::ClientBuilder {
@@ -37,6 +36,10 @@ pub(crate) fn http() -> reqwest::ClientBuilder {
         .redirect(reqwest::redirect::Policy::none())
         .connect_timeout(Duration::from_secs(5))
         .timeout(Duration::from_secs(15))
+}
+
+pub(crate) async fn body(response: reqwest::Response) -> Result<Vec<u8>, String> {
+    limits::read_reply(reqwest::Body::from(response)).await
 }
 
 pub(crate) struct Client {
@@ -132,8 +135,12 @@ impl Client {
             items.extend(reply.items);
             match reply.meta.pagination.next_page {
                 None => return Ok((items, page)),
-                Some(next) if next > page && next <= MOST_PAGES => page = next,
-                Some(_) => return Err(Error::Unanswered(format!("the pages of {} do not end", T::PATH))),
+                Some(next) if next > page && next as usize <= limits::PAGES => page = next,
+                Some(next) => {
+                    let why =
+                        if next > page { format!("are more than {}", limits::PAGES) } else { "loop".into() };
+                    return Err(Error::Unanswered(format!("the pages of {} {why}", T::PATH)));
+                }
             }
         }
     }
@@ -218,13 +225,14 @@ impl Client {
         let (sent, method_label) = (Instant::now(), method.as_str().to_lowercase());
         metrics::IN_FLIGHT.inc();
         let reply = async {
-            let response = self.http.execute(request).await?;
-            Ok((response.status(), response.headers().clone(), Vec::from(response.bytes().await?)))
+            let response = self.http.execute(request).await.map_err(unanswered)?;
+            let (status, headers) = (response.status(), response.headers().clone());
+            body(response).await.map(|body| (status, headers, body)).map_err(Error::Unanswered)
         };
         let reply = reply.await;
         metrics::IN_FLIGHT.dec();
         metrics::DURATION.with_label_values(&[&method_label]).observe(sent.elapsed().as_secs_f64());
-        let (status, headers, body) = reply.map_err(unanswered)?;
+        let (status, headers, body) = reply?;
         metrics::REQUESTS.with_label_values(&[status.as_str(), &method_label, &without_ids(path)]).inc();
 
         let header = |name| headers.get(name).and_then(|value| value.to_str().ok());

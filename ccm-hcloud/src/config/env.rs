@@ -1,8 +1,8 @@
 //! Reading variables, and noting each one that is wrong.
 
-use std::{fs, path::PathBuf};
+use std::path::PathBuf;
 
-use ccm_core::{Mistakes, text};
+use ccm_core::{Mistakes, limits, text};
 use secrecy::{ExposeSecret, SecretString};
 
 pub(super) struct Env<'a> {
@@ -35,7 +35,7 @@ impl Env<'_> {
         let (secret, file) =
             match ((self.variable)(name), self.get(&file_name, |path| Ok(PathBuf::from(path)))) {
                 (Some(secret), _) => (secret, None),
-                (None, Some(path)) => match fs::read_to_string(&path) {
+                (None, Some(path)) => match limits::read_file(&path) {
                     Ok(secret) => (secret, Some(path)),
                     Err(error) => {
                         self.mistakes.add(format!("{file_name}: cannot read {}: {error}", path.display()));
@@ -61,7 +61,7 @@ impl Credential {
 
     /// What the file holds now. One that is missing or empty is taken to be in the middle of a rewrite.
     pub(crate) fn reread(&self) -> Option<SecretString> {
-        trimmed(&fs::read_to_string(self.file.as_ref()?).ok()?)
+        trimmed(&limits::read_file(self.file.as_ref()?).ok()?)
     }
 }
 

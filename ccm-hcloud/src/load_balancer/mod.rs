@@ -9,6 +9,8 @@ mod listeners;
 mod observe;
 mod parse;
 mod plan;
+#[cfg(test)]
+mod properties;
 mod step;
 #[cfg(test)]
 mod tests;

@@ -81,8 +81,9 @@ pub(super) fn parse(service: &Service, backends: &[Arc<Node>], config: &Config) 
     let read = &mut Annotations::new(service.metadata.annotations.as_ref(), &before);
     let mut notices = Vec::new();
 
-    read.text("name", |name| {
-        (name.chars().count() <= 128).then_some(()).ok_or("must be at most 128 characters".into())
+    read.text("name", |name| match name.chars().count() {
+        ..=128 => one_line(name),
+        _ => Err("must be at most 128 characters".into()),
     });
     let (algorithm, protected) =
         (read.get("algorithm-type", values::algorithm), read.get("delete-protection", text::boolean));
@@ -244,7 +245,7 @@ fn managed_certificate(read: &mut Annotations, uid: &str) -> Option<ManagedCerti
     };
     let mut seen = BTreeSet::new();
     domains.retain(|domain| seen.insert(domain.clone()));
-    let name = read.text("http-managed-certificate-name", |name| Ok(name.to_owned()));
+    let name = read.text("http-managed-certificate-name", one_line);
     let staging =
         read.get("http-managed-certificate-acme-staging", |value| Ok(text::boolean(value) == Ok(true)));
     Some(ManagedCertificate {
@@ -294,6 +295,11 @@ fn select(
     }
     usable.sort_by_key(|(id, _)| matches!(id, ProviderId::Robot(..)));
     usable
+}
+
+fn one_line(name: &str) -> Result<String, String> {
+    let is_plain = !name.contains(|c: char| c.is_control() || matches!(c, '\u{2028}' | '\u{2029}'));
+    is_plain.then(|| name.to_owned()).ok_or_else(|| "must be one line, with no control character".into())
 }
 
 fn dns_name(value: &str) -> Result<String, String> {

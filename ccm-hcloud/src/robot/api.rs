@@ -12,7 +12,7 @@ use secrecy::{ExposeSecret, SecretString};
 use serde::{Deserialize, de::DeserializeOwned};
 use tokio::time::Instant;
 
-use crate::{config::same_secret, metrics};
+use crate::{client, config::same_secret, metrics};
 
 #[derive(Clone)]
 pub(super) struct Login(pub(super) [SecretString; 2]);
@@ -101,10 +101,13 @@ impl Api {
         let response = request.send().await.map_err(unavailable)?;
         let status = response.status();
         metrics::ROBOT_REQUESTS.with_label_values(&[status.as_str(), label]).inc();
+        let body = client::body(response).await;
         if status.is_success() {
-            return response.json().await.map_err(unavailable);
+            let body = body.map_err(Failure::Unavailable)?;
+            return serde_json::from_slice(&body).map_err(|error| Failure::Unavailable(error.to_string()));
         }
-        let code = response.json::<Reply>().await.map(|reply| reply.error.code).unwrap_or_default();
+        let reply = serde_json::from_slice::<Reply>(&body.unwrap_or_default());
+        let code = reply.map(|reply| reply.error.code).unwrap_or_default();
         Err(match (status, code.as_str()) {
             (StatusCode::UNAUTHORIZED, _) => Failure::LoginRefused,
             (StatusCode::FORBIDDEN | StatusCode::TOO_MANY_REQUESTS, _) => Failure::RateLimited,

@@ -10,7 +10,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use ccm_core::{Mistakes, text};
+use ccm_core::{Mistakes, limits, text};
 
 use crate::endpoint::{Family, Port};
 use layer::{Fields, File, Section};
@@ -58,7 +58,7 @@ impl Config {
         }
         let mut merged = File::default();
         for file in files {
-            let content = fs::read_to_string(&file).map_err(|error| error.to_string());
+            let content = limits::read_file(&file).map_err(|error| error.to_string());
             match content.and_then(|content| text::yaml::parse_first::<Option<Section<File>>>(&content)) {
                 Ok(layer) => layer.into_iter().for_each(|Section(layer)| merged.overlay(layer)),
                 Err(error) => mistakes.add(format!("{}: {error}", file.display())),

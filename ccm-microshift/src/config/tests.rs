@@ -128,3 +128,20 @@ fn a_mistake_is_named_with_its_file_and_line() {
 fn a_path_that_leads_nowhere_is_a_mistake() {
     assert!(load(&[]).unwrap_err().contains("no such file"));
 }
+
+proptest::proptest! {
+    #[test]
+    fn any_file_is_read_or_the_place_of_its_mistake_is_named(
+        lines in proptest::collection::vec(
+            "( {2}){0,2}(- )?((node|nodeIP|network|clusterNetwork|ingress|ports|http|status|listenAddress|<<): )?\
+             (|null|0|80|65536|Removed|192\\.0\\.2\\.1|::1|10\\.0\\.0\\.0/8|\\[\\]|\\{\\}|&a|\\*a|\\[)",
+            1..5,
+        ),
+    ) {
+        let read = |end| text::yaml::parse_first::<Option<Section<File>>>(&(lines.join(end) + end))
+            .map(|layer| layer.map(|Section(layer)| format!("{:?}", Config::from(layer))));
+        let (unix, windows) = (read("\n"), read("\r\n"));
+        proptest::prop_assert!(unix.as_ref().err().is_none_or(|error| error.contains("line ")), "{:?}", unix);
+        proptest::prop_assert_eq!(unix, windows);
+    }
+}

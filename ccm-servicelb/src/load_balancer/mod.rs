@@ -9,6 +9,8 @@ mod orphans;
 mod parse;
 mod plan;
 mod pods;
+#[cfg(test)]
+mod properties;
 mod status;
 mod step;
 mod template;

@@ -202,7 +202,7 @@ fn networks<'a>(ranges: impl Iterator<Item = &'a str>) -> Result<BTreeSet<String
 }
 
 fn tolerations(value: &str, key: &str, notices: &mut Vec<Notice>) -> Result<Vec<Toleration>, String> {
-    let items: Option<Vec<BTreeMap<String, Option<String>>>> = text::yaml::parse(value)
+    let items: Option<Vec<BTreeMap<String, Option<String>>>> = text::yaml::parse_annotation(value)
         .map_err(|why| format!("must be a JSON or YAML list of tolerations: {why}"))?;
     let mut tolerations = Vec::new();
     for (item, number) in items.into_iter().flatten().zip(1..) {

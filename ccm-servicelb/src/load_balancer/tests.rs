@@ -20,10 +20,10 @@ use super::{
 };
 use crate::{config::Config, names::Program};
 
-const TOLERATIONS: &str = "svccontroller.k3s.cattle.io/tolerations";
-const PRIORITY: &str = "svccontroller.k3s.cattle.io/priorityclassname";
+pub(super) const TOLERATIONS: &str = "svccontroller.k3s.cattle.io/tolerations";
+pub(super) const PRIORITY: &str = "svccontroller.k3s.cattle.io/priorityclassname";
 const POOL: &str = "svccontroller.k3s.cattle.io/lbpool";
-const RANGES: &str = "service.beta.kubernetes.io/load-balancer-source-ranges";
+pub(super) const RANGES: &str = "service.beta.kubernetes.io/load-balancer-source-ranges";
 const CURRENT: Image = Image("rancher/klipper-lb:v0.4.17");
 
 /// `default/web` with port 80, and these keys in its metadata and spec.
@@ -45,15 +45,15 @@ fn plain() -> Service {
     service(json!({}), json!({}))
 }
 
-fn annotated(key: &str, value: &str) -> Service {
+pub(super) fn annotated(key: &str, value: &str) -> Service {
     service(json!({ "annotations": { key: value } }), json!({}))
 }
 
-fn wanted(service: &Service) -> Wanted {
+pub(super) fn wanted(service: &Service) -> Wanted {
     parse::parse(&Config::default(), service, false, true)
 }
 
-fn forwarder(service: &Service) -> Forwarder {
+pub(super) fn forwarder(service: &Service) -> Forwarder {
     wanted(service).pods.unwrap()
 }
 

@@ -26,6 +26,11 @@ impl Launch {
         Self { sandbox, program, args: Vec::new(), env: BTreeMap::new() }
     }
 
+    /// Runs another program with the same arguments and variables.
+    pub fn program(self, program: &Path) -> Self {
+        Self { program: program.into(), ..self }
+    }
+
     /// Adds an argument. Of a flag given twice, the daemons take the last value.
     pub fn arg(self, arg: impl Into<String>) -> Self {
         self.args([arg])

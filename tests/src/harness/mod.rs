@@ -29,7 +29,7 @@ mod wait;
 
 use std::path::Path;
 
-pub use cluster::{Account, Admin, ApiRequest, Cluster, Hold, Relay, rules_of};
+pub use cluster::{Account, Admin, ApiRequest, Cluster, Hold, Mishap, Relay, rules_of};
 pub use daemon::{Daemon, Launch};
 pub use fixtures::{
     NodeFacts, NodeFixture, SHUTDOWN_TAINT, ServiceFacts, ServiceFixture, UNINITIALIZED_TAINT, node, service,

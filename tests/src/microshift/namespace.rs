@@ -71,7 +71,7 @@ impl Namespace {
     }
 
     /// Makes a loopback address of the test reachable inside, under the same address.
-    pub(super) async fn lead_out(&self, address: SocketAddr) -> Result<()> {
+    pub async fn lead_out(&self, address: SocketAddr) -> Result<()> {
         let socket = self.sandbox.dir().join(format!("{}.sock", address.port()));
         doors::unix_to_tcp(&socket, address)?;
         self.helper(&["out", &address.to_string(), &socket.to_string_lossy()]).await.map(drop)

@@ -44,9 +44,10 @@ pub struct World {
     pub host: Namespace,
     /// What the daemon is given as `--kubeconfig`.
     pub kubeconfig: PathBuf,
+    /// What leads to the daemon's metrics port.
+    pub metrics: SocketAddr,
     sandbox: Sandbox,
     config: PathBuf,
-    metrics: SocketAddr,
 }
 
 impl World {
@@ -99,8 +100,13 @@ impl World {
     }
 
     fn command(&self, args: &[&str]) -> Result<Command> {
+        self.command_for(&programs::built("ccm-microshift")?, args)
+    }
+
+    /// A command line that runs this build of the daemon on the host.
+    pub fn command_for(&self, program: &Path, args: &[&str]) -> Result<Command> {
         let flag = |name, path: &Path| format!("--{name}={}", path.display());
-        let mut command = self.host.command(programs::built("ccm-microshift")?)?;
+        let mut command = self.host.command(program)?;
         command.args(args).args([flag("config", &self.config), flag("kubeconfig", &self.kubeconfig)]);
         Ok(command)
     }

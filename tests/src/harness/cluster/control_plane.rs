@@ -10,7 +10,7 @@ use k8s_openapi::api::core::v1::{Namespace, Service};
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use kube::{Api, Client, Config};
 use parking_lot::Mutex;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::audit;
 use crate::harness::process::scratch_dir;
@@ -119,6 +119,18 @@ impl ControlPlane {
 
     pub(super) fn stop_api_server(&self) {
         self.api_server.lock().take();
+    }
+
+    pub(super) async fn compact_history(&self) -> Result<()> {
+        let http = reqwest::Client::builder().no_proxy().tls_certs_only([]).build()?;
+        let call = async |method: &str, body: Value| {
+            let url = format!("http://{}/v3/kv/{method}", self.etcd_port.address());
+            http.post(url).json(&body).send().await?.error_for_status()?.json::<Value>().await
+        };
+        // A write, so that there is a revision at which nobody has compacted yet.
+        let written = call("put", json!({"key": "dGVzdHM=", "value": ""})).await?;
+        call("compaction", json!({"revision": written["header"]["revision"]})).await?;
+        Ok(())
     }
 
     pub(super) fn is_running(&self) -> bool {

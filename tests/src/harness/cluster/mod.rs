@@ -25,7 +25,7 @@ pub use admin::Admin;
 pub use audit::ApiRequest;
 use audit::AuditLog;
 use control_plane::ControlPlane;
-pub use relay::{Hold, Relay};
+pub use relay::{Hold, Mishap, Relay};
 
 /// A real kube-apiserver and etcd with RBAC on, and nothing else: no kubelet, no controller manager.
 ///
@@ -102,6 +102,11 @@ impl Cluster {
         self.0.plane.start_api_server().await?;
         self.0.restarts.lock().push(begun..Timestamp::now());
         Ok(())
+    }
+
+    /// Makes etcd forget every revision but the newest.
+    pub async fn compact_history(&self) -> Result<()> {
+        self.0.plane.compact_history().await
     }
 }
 

@@ -1,5 +1,6 @@
 //! A slow or broken network between a daemon and the real API server.
 
+use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -18,13 +19,26 @@ use tokio::sync::watch;
 use super::Account;
 use crate::harness::eventually;
 
-/// Passes requests on to the API server under an [`Account`], and can hold some of them up.
+/// Passes requests on to the API server under an [`Account`], and can hold some of them up or fail them.
 pub struct Relay {
+    address: SocketAddr,
     kubeconfig: PathBuf,
     holds: Holds,
+    mishaps: Mishaps,
 }
 
 type Holds = Arc<Mutex<Vec<Hold>>>;
+/// Each waits for one request whose path and query contain its text.
+type Mishaps = Arc<Mutex<Vec<(String, Mishap)>>>;
+
+/// How a request fails. The daemon sees a 502 either way.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Mishap {
+    /// It never reaches the API server.
+    LoseRequest,
+    /// The API server acts on it.
+    LoseReply,
+}
 
 /// Traffic that is being held up.
 #[derive(Clone)]
@@ -37,12 +51,18 @@ impl Relay {
     /// Starts one on loopback. It ends with the test.
     pub async fn start(account: &Account) -> Result<Self> {
         let listener = TcpListener::bind("127.0.0.1:0").await?;
-        let kubeconfig = account.kubeconfig_for(&format!("http://{}", listener.local_addr()?))?;
-        let relay = Self { kubeconfig, holds: Holds::default() };
-        let (client, holds) = (account.client().await?, relay.holds.clone());
-        let router = Router::new().fallback(|parts, body| forward(client, holds, parts, body));
+        let address = listener.local_addr()?;
+        let kubeconfig = account.kubeconfig_for(&format!("http://{address}"))?;
+        let relay = Self { address, kubeconfig, holds: Holds::default(), mishaps: Mishaps::default() };
+        let (client, holds, mishaps) = (account.client().await?, relay.holds.clone(), relay.mishaps.clone());
+        let router = Router::new().fallback(|parts, body| forward(client, holds, mishaps, parts, body));
         tokio::spawn(async { axum::serve(listener, router).await });
         Ok(relay)
+    }
+
+    /// Where it listens.
+    pub fn address(&self) -> SocketAddr {
+        self.address
     }
 
     /// A kubeconfig that leads through the relay.
@@ -57,6 +77,17 @@ impl Relay {
         let hold = Hold { uri_parts, released: watch::Sender::new(false) };
         self.holds.lock().push(hold.clone());
         hold
+    }
+
+    /// Fails the next request whose path and query contain `uri_part`.
+    pub fn fail_next(&self, uri_part: &str, mishap: Mishap) {
+        self.mishaps.lock().push((uri_part.into(), mishap));
+    }
+
+    /// Releases every hold, and calls off the failures that are still to come.
+    pub fn mend(&self) {
+        self.holds.lock().drain(..).for_each(|hold| hold.release());
+        self.mishaps.lock().clear();
     }
 }
 
@@ -79,14 +110,22 @@ impl Hold {
 async fn forward(
     client: Client,
     holds: Holds,
+    mishaps: Mishaps,
     mut parts: Parts,
     body: Bytes,
 ) -> Result<Response, StatusCode> {
     let uri = parts.uri.to_string();
     pass(&holds, &uri).await;
+    let mishap = mishaps.lock().extract_if(.., |(part, _)| uri.contains(&**part)).next().map(|(_, it)| it);
+    if mishap == Some(Mishap::LoseRequest) {
+        return Err(StatusCode::BAD_GATEWAY);
+    }
     parts.headers.remove(header::HOST);
     let request = http::Request::from_parts(parts, body.to_vec().into());
     let response = client.send(request).await.map_err(|_| StatusCode::BAD_GATEWAY)?;
+    if mishap == Some(Mishap::LoseReply) {
+        return Err(StatusCode::BAD_GATEWAY);
+    }
     Ok(response.map(|body| {
         Body::from_stream(Body::new(body).into_data_stream().then(move |chunk| {
             let (holds, uri) = (holds.clone(), uri.clone());

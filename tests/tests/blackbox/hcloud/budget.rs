@@ -24,7 +24,7 @@ async fn twenty_services_a_new_node_and_a_restart_stay_within_their_counts(sandb
     let world = World::new(&sandbox).await?;
     let World { cluster, cloud, .. } = &world;
     cloud.set_rate_limit(3600, 3600);
-    cloud.configure(|it| (it.latency, it.action_time) = (Duration::from_millis(30), Duration::from_secs(1)));
+    cloud.configure(|it| (it.latency, it.action_time) = (Duration::from_millis(20), Duration::from_millis(200)));
     let mut servers = world.add_workers(50).await?;
     let spent = async |on: &str, allowed: usize| {
         world.wait_silence().await?;
@@ -37,28 +37,34 @@ async fn twenty_services_a_new_node_and_a_restart_stay_within_their_counts(sandb
     let daemon = world.ccm_with_defaults().start()?;
     daemon.wait_ok("/readyz").await?;
 
+    // The writes are answered together, so that the number of polls does not depend on this machine's speed.
+    let writes = cloud.inject(Pattern::writes(), Fault::HoldBefore);
     let names: Vec<_> = (0..20).map(|number| format!("web-{number}")).collect();
     for name in &names {
         cluster.add_service(located_service(name, &[("type", "lb21")]).ports([80, 443])).await?;
     }
+    writes.hit(20).await?;
+    writes.clear();
     for name in &names {
         assert_eq!(world.served(name).await?.targets, public(&servers));
     }
-    assert_eq!(spent("a start and 20 new Services", 60).await?, 20);
+    assert_eq!(spent("a start and 20 new Services", 45).await?, 20);
 
     servers.push(world.add_server("joiner").id);
+    let writes = cloud.inject(Pattern::writes(), Fault::HoldBefore);
     cluster.add_node(node("joiner").uninitialized()).await?;
+    writes.hit(20).await?;
+    writes.clear();
     try_join_all(names.iter().map(|name| world.wait_targets(name, public(&servers)))).await?;
-    assert_eq!(spent("a new Node", 30).await?, 20);
+    assert_eq!(spent("a new Node", 26).await?, 20);
 
-    println!("resident memory: {:.1} MiB", daemon.resident_bytes()? as f64 / f64::from(1 << 20));
     daemon.terminate().await?;
     let written = world.account.writes()?.len();
     let daemon = world.ccm_with_defaults().start()?;
     for name in &names {
         daemon.wait_metric("ccm_service_ready", &[("service", name)], Some(1.0)).await?;
     }
-    assert_eq!(spent("a restart", 10).await?, 0);
+    assert_eq!(spent("a restart", 6).await?, 0);
     let mut to_kubernetes = world.account.writes()?.split_off(written);
     to_kubernetes.retain(|write| write.resource != "events");
     assert!(to_kubernetes.is_empty(), "{to_kubernetes:#?}");

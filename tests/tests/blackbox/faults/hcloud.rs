@@ -1,0 +1,348 @@
+//! ccm-hcloud's part: load balancers, managed certificates, Nodes and, with every other seed, routes.
+
+use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::net::Ipv4Addr;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use ccm_tests::harness::{
+    Cluster, NodeFacts, NodeFixture, Process, Relay, Sandbox, ServiceFacts, ServiceFixture, node,
+};
+use ccm_tests::hcloud::{
+    AMPLE_RATE_LIMIT, Fault, Id, Injection, Labels, NETWORK, Pattern, Project, SERVICE_UID_LABEL, Target,
+    World, annotation, located_service, uid,
+};
+use fastrand::Rng;
+use ipnet::Ipv4Net;
+use k8s_openapi::api::core::v1::Service;
+use kube::ResourceExt;
+use serde_json::{Value, json};
+
+use super::edits::EXCLUDED;
+use super::part::{Excused, Part, View, pick, ports};
+
+const DOMAINS: &str = "http-managed-certificate-domains";
+const OTHER_CLUSTERS: &str = "another-clusters";
+const FOREIGN_ROUTE: (Ipv4Net, Ipv4Addr) =
+    (Ipv4Net::new_assert(Ipv4Addr::new(10, 99, 0, 0), 24), Ipv4Addr::new(10, 0, 3, 200));
+const FAULTS: [Fault; 12] = [
+    Fault::Error(503, "unavailable"),
+    Fault::Error(409, "conflict"),
+    Fault::Error(423, "locked"),
+    Fault::Error(429, "rate_limit_exceeded"),
+    Fault::Gateway(502),
+    Fault::Gateway(404),
+    Fault::Disconnect,
+    Fault::LoseReply,
+    Fault::LoseReply,
+    Fault::TimeOutAfter,
+    Fault::Delay(Duration::from_millis(700)),
+    Fault::FailAction("action_failed"),
+];
+
+pub(super) struct Hetzner {
+    world: World,
+    sandbox: Sandbox,
+    routes: bool,
+    /// The project before the run: nothing in it is the daemon's.
+    foreign: Project,
+    /// Each process has a token of its own, in a file of its own.
+    tokens: Vec<String>,
+    wrong_token: String,
+    swapped: bool,
+    faults: Vec<Injection>,
+}
+
+impl Hetzner {
+    fn write_token(&self, process: usize) -> Result<String> {
+        let token = if self.swapped { &self.wrong_token } else { &self.tokens[process] };
+        Ok(self.sandbox.write(&format!("token-{process}"), token)?.display().to_string())
+    }
+
+    fn edit_by_hand(&self, service: &Service, excused: &mut Excused, dice: &mut Rng) -> &'static str {
+        let Some(found) = self.world.cloud.load_balancer_of(uid(service)).filter(|it| it.provisioned) else {
+            return "find no load balancer";
+        };
+        self.world.cloud.edit(|project| {
+            let Some(balancer) = project.load_balancers.get_mut(&found.id) else {
+                return "miss the load balancer";
+            };
+            match dice.u8(..4) {
+                0 => {
+                    balancer.listeners.pop_first();
+                    "delete a listener"
+                }
+                1 => {
+                    balancer.listeners.values_mut().for_each(|listener| listener.destination_port = 1);
+                    "redirect the listeners"
+                }
+                2 => {
+                    balancer.targets.pop_first();
+                    "remove a target"
+                }
+                _ => {
+                    excused.insert(uid(service).into());
+                    project.load_balancers.remove(&found.id);
+                    "delete the load balancer"
+                }
+            }
+        })
+    }
+
+    fn is_served(&self, service: &Service, servers: &BTreeSet<Id>, project: &Project) -> Result<()> {
+        let ready = service.ready_condition();
+        ensure!(ready.is_some_and(|it| it.status == "True"), "it is not ready: {ready:?}");
+        let balancer = self.world.cloud.load_balancer_of(uid(service)).context("it has no load balancer")?;
+        ensure!(
+            service.ingress().first() == Some(&&*balancer.ipv4.to_string()),
+            "it is at {:?}",
+            service.ingress()
+        );
+        let wanted: Vec<_> = ports(service).into_iter().map(|port| (port, service.node_port(port))).collect();
+        let listeners = balancer.listeners.iter().map(|(port, it)| (*port, Some(it.destination_port)));
+        ensure!(listeners.eq(wanted), "its listeners are {:?}", balancer.listeners);
+        let private = service.annotations().get(&annotation("use-private-ip")).is_some_and(|it| it == "true");
+        let target = if private { Target::Private } else { Target::Public };
+        let targets: BTreeSet<_> = servers.iter().copied().map(target).collect();
+        ensure!(balancer.targets == targets, "its targets are {:?}, not {targets:?}", balancer.targets);
+
+        let owned = project.certificates.values().filter(|it| owner(&it.labels) == Some(uid(service)));
+        let owned: Vec<_> =
+            owned.map(|it| (balancer.certificates().contains(&it.id), it.domains.join(","))).collect();
+        let wanted =
+            Vec::from_iter(service.annotations().get(&annotation(DOMAINS)).map(|it| (true, it.clone())));
+        ensure!(owned == wanted, "its certificates are {owned:?}");
+        Ok(())
+    }
+}
+
+fn owner(labels: &Labels) -> Option<&str> {
+    labels.get(SERVICE_UID_LABEL).map(String::as_str)
+}
+
+fn with_pods(node: NodeFixture, number: u8) -> NodeFixture {
+    node.spec(|spec| spec.pod_cidrs = Some(vec![format!("10.244.{number}.0/24")]))
+}
+
+impl Part for Hetzner {
+    const NAME: &str = "hcloud";
+    const LEASE: Option<&str> = Some("cloud-controller-manager");
+    const ANCHOR: &str = "anchor";
+
+    async fn set_up(sandbox: &Sandbox, dice: &mut Rng) -> Result<Self> {
+        let world = World::new(sandbox).await?;
+        world.cluster.add_node(with_pods(world.add_server(Self::ANCHOR).node(), 0)).await?;
+        world.cluster.add_node(node("foreign").provider_id("metal://1").ready(false)).await?;
+        let foreign = world.cloud.edit(|project| {
+            let server = project.add_server("not-a-node").id;
+            project.add_cluster_api_load_balancer("other", &[server]);
+            let theirs = project.add_hccm_load_balancer("their-uid", &[(8080, 30080)], &[server]);
+            theirs.name = OTHER_CLUSTERS.into();
+            theirs.labels.insert("ccm.internal/cluster".into(), "their-mark".into());
+            project.add_certificate("theirs", &["one.example.com"]);
+            project.network(world.network).routes.extend([FOREIGN_ROUTE]);
+            project.clone()
+        });
+        // The same names, so that only IDs tell the projects apart.
+        let wrong_token = world.cloud.add_project(|project| {
+            project.add_network(NETWORK);
+            project.add_server(Self::ANCHOR);
+            for number in 1..20 {
+                project.add_server(&format!("joiner-{number}"));
+            }
+        });
+        world.cloud.set_rate_limit(AMPLE_RATE_LIMIT, AMPLE_RATE_LIMIT);
+        world
+            .cloud
+            .configure(|it| (it.latency, it.issuance_time) = (Duration::from_millis(10), it.action_time));
+        let (sandbox, routes) = (sandbox.clone(), dice.bool());
+        Ok(Self {
+            world,
+            sandbox,
+            routes,
+            foreign,
+            tokens: vec![],
+            wrong_token,
+            swapped: false,
+            faults: vec![],
+        })
+    }
+
+    fn cluster(&self) -> &Cluster {
+        &self.world.cluster
+    }
+
+    async fn spawn(&mut self, relay: &Relay, args: &[&str]) -> Result<Process> {
+        self.tokens.push(self.world.cloud.new_token());
+        let mut launch = (self.world.ccm_with_defaults().kubeconfig(relay.kubeconfig()))
+            .without_env("HCLOUD_TOKEN")
+            .env("HCLOUD_TOKEN_FILE", self.write_token(self.tokens.len() - 1)?)
+            .env("HCLOUD_METRICS_ENABLED", "false")
+            .env("HCLOUD_SERVER_CACHE_MAX_AGE", "1s")
+            .args(["--resync-period=1s", "--node-monitor-period=500ms", "--secure-port=0"]);
+        if self.routes {
+            launch =
+                (launch.env("HCLOUD_NETWORK", NETWORK).env("HCLOUD_NETWORK_DISABLE_ATTACHED_CHECK", "true"))
+                    .args(["--allocate-node-cidrs=true", "--cluster-cidr=10.244.0.0/16"]);
+        }
+        launch.spawn(args)
+    }
+
+    fn new_service(&self, name: &str, dice: &mut Rng) -> ServiceFixture {
+        let https = [("protocol", "https"), ("certificate-type", "managed"), (DOMAINS, "one.example.com")];
+        match dice.u8(..3) {
+            0 => located_service(name, &https),
+            1 => located_service(name, &[("name", &format!("named-{name}"))]),
+            _ => located_service(name, &[]),
+        }
+    }
+
+    fn edit_of(&self, service: &Service, dice: &mut Rng) -> Value {
+        let (name, value) = match dice.u8(..5) {
+            0..3 if service.annotations().contains_key(&annotation(DOMAINS)) => {
+                (DOMAINS, Some(pick(dice, &["one.example.com", "two.example.com", "three.example.com"])))
+            }
+            0 if self.routes => ("use-private-ip", pick(dice, &[Some("true"), Some("true"), None])),
+            0 | 1 => ("type", Some(pick(dice, &["lb11", "lb21"]))),
+            2 | 3 => ("labels", pick(dice, &[Some("team=a"), Some("team=b,tier=edge"), None])),
+            _ => ("algorithm-type", pick(dice, &[Some("least_connections"), None])),
+        };
+        json!({"metadata": {"annotations": {annotation(name): value}}})
+    }
+
+    fn mistake(&self, dice: &mut Rng) -> Option<(Value, Value)> {
+        let (name, value) = pick(dice, &[("name", OTHER_CLUSTERS), ("health-check-retries", "many")]);
+        let set = |value: Option<&str>| json!({"metadata": {"annotations": {annotation(name): value}}});
+        Some((set(Some(value)), set(None)))
+    }
+
+    fn new_node(&mut self, name: &str, number: u8, dice: &mut Rng) -> Option<NodeFixture> {
+        let (server, node) = (self.world.add_server(name), with_pods(node(name).uninitialized(), number));
+        Some(if dice.bool() { node.provider_id(server.provider_id()) } else { node })
+    }
+
+    fn delete_server(&mut self, node: &str) -> bool {
+        self.world.cloud.edit(|project| {
+            let id = project.servers.values().find(|server| server.name == node).map(|server| server.id);
+            id.map(|id| project.delete_server(id)).is_some()
+        })
+    }
+
+    async fn disturb(&mut self, view: &View, excused: &mut Excused, dice: &mut Rng) -> Result<String> {
+        let cloud = &self.world.cloud;
+        Ok(match (dice.u8(..10), dice.choice(view.served())) {
+            (0..3, Some(service)) => {
+                format!(
+                    "by hand, {} of Service {}",
+                    self.edit_by_hand(service, excused, dice),
+                    service.name_any()
+                )
+            }
+            (3, _) if self.routes => {
+                let is_ours = |range: &Ipv4Net| *range != FOREIGN_ROUTE.0;
+                cloud.edit(|it| {
+                    it.network(self.world.network).routes.retain(|to, _| !is_ours(to) || dice.bool())
+                });
+                "by hand, delete some routes".into()
+            }
+            (3 | 4, _) => cloud.edit(|project| {
+                // IDs count up, so this also hides some of what is made next.
+                let known = [project.servers.keys().max(), project.load_balancers.keys().max()];
+                let newest = known.into_iter().flatten().max().copied().unwrap_or_default();
+                project.unlisted = (newest - 30..newest + 10).filter(|_| dice.bool()).collect();
+                project.unlisted.remove(&self.world.network);
+                format!("lists leave out {:?}", project.unlisted)
+            }),
+            _ => {
+                let (fault, times) = (pick(dice, &FAULTS), dice.usize(1..=3));
+                let patterns = [
+                    ("writes", Pattern::writes()),
+                    ("writes", Pattern::writes()),
+                    ("creates", Pattern::writes().and(|it| it.path.matches('/').count() == 1)),
+                    ("reads", Pattern::reads()),
+                    ("reads of servers", Pattern::reads().mentioning("/servers")),
+                ];
+                let (what, pattern) = pick(dice, &patterns);
+                self.faults.push(cloud.inject_at(0..times, pattern, fault));
+                format!("{fault:?} for the next {times} {what}")
+            }
+        })
+    }
+
+    fn swap_credential(&mut self, wrong: bool) -> Result<()> {
+        self.swapped = wrong;
+        (0..self.tokens.len()).try_for_each(|process| self.write_token(process).map(drop))
+    }
+
+    async fn calm(&mut self) -> Result<()> {
+        self.faults.iter().for_each(Injection::clear);
+        self.world.cloud.edit(|project| project.unlisted.clear());
+        Ok(())
+    }
+
+    async fn attend(&mut self, view: &View, _: &Excused) -> Result<()> {
+        let (project, foreign) = (self.world.cloud.project(), &self.foreign);
+        let mut seen = HashSet::new();
+        let balancers = project.load_balancers.values().map(|it| (owner(&it.labels), None));
+        let certificates = project.certificates.values().map(|it| (owner(&it.labels), Some(&it.domains)));
+        for (owner, domains) in balancers.chain(certificates).filter(|(owner, _)| owner.is_some()) {
+            ensure!(
+                seen.insert((owner, domains)),
+                "{owner:?} has a load balancer or certificate twice: {domains:?}"
+            );
+        }
+        ensure!(
+            foreign.load_balancers.iter().all(|(id, it)| project.load_balancers.get(id) == Some(it))
+                && foreign.certificates.iter().all(|(id, it)| project.certificates.get(id) == Some(it))
+                && project.networks[&self.world.network].routes.contains_key(&FOREIGN_ROUTE.0)
+                && view.nodes.get("foreign").is_some_and(|node| node.taint_keys().is_empty()),
+            "something foreign was touched:\n{}",
+            self.world.cloud.requests().writes()
+        );
+        let token = self.wrong_token.clone();
+        let astray = Pattern::writes().and(move |request| request.token.as_ref() == Some(&token));
+        let astray = self.world.cloud.requests().matching(&astray);
+        ensure!(astray.is_empty(), "the other project was written to:\n{astray}");
+        Ok(())
+    }
+
+    async fn converged(&self, view: &View) -> Result<()> {
+        let project = self.world.cloud.project();
+        let (mut targets, mut routes) = (BTreeSet::new(), BTreeMap::from([FOREIGN_ROUTE]));
+        for (name, node) in view.nodes.iter().filter(|(name, _)| *name != "foreign") {
+            let server =
+                project.servers.values().find(|it| it.name == *name).context("a Node has no server")?;
+            let is_initialised =
+                node.provider_id() == Some(&server.provider_id()) && node.taint_keys().is_empty();
+            ensure!(is_initialised, "Node {name} is not initialised as {}", server.id);
+            targets.extend(node.label(EXCLUDED).is_none().then_some(server.id));
+            for range in node.spec.iter().flat_map(|spec| &spec.pod_cidrs).flatten().filter(|_| self.routes) {
+                routes.insert(range.parse()?, server.private_ips[&self.world.network]);
+            }
+        }
+        let found = &project.networks[&self.world.network].routes;
+        ensure!(*found == routes, "the routes are {found:?}, not {routes:?}");
+        for service in view.served() {
+            self.is_served(service, &targets, &project)
+                .with_context(|| format!("Service {}", service.name_any()))?;
+        }
+        for balancer in project.load_balancers.values() {
+            let is_wanted = view.served().iter().any(|service| owner(&balancer.labels) == Some(uid(service)));
+            ensure!(
+                is_wanted || self.foreign.load_balancers.contains_key(&balancer.id),
+                "leaked: {balancer:?}"
+            );
+        }
+        Ok(())
+    }
+
+    fn cloud_writes(&self, process: usize) -> Vec<(Instant, String)> {
+        let writes = self.world.cloud.requests().writes();
+        let own = writes.iter().filter(|write| write.token.as_ref() == Some(&self.tokens[process]));
+        own.map(|write| match write.path.split('/').collect::<Vec<_>>()[..] {
+            [_, collection, id, ..] => (write.at, format!("{collection} {id}")),
+            _ => (write.at, format!("{} {}", write.path, write.body)),
+        })
+        .collect()
+    }
+}

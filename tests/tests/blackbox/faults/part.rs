@@ -1,0 +1,117 @@
+//! What a fault run needs to know of one daemon and its cloud.
+
+use std::collections::{BTreeMap, HashSet};
+use std::time::Instant;
+
+use anyhow::Result;
+use ccm_tests::harness::{Cluster, NodeFixture, Process, Relay, Sandbox, ServiceFixture};
+use fastrand::Rng;
+use k8s_openapi::api::core::v1::{Node, Service};
+use kube::ResourceExt;
+use serde_json::Value;
+
+/// One daemon's part in a run. Methods that make a move return it in words.
+pub(super) trait Part: Sized {
+    /// As in the tests' names and below `deploy/`.
+    const NAME: &str;
+    /// The Lease of two replicas, or `None` for a daemon that runs alone.
+    const LEASE: Option<&str>;
+    /// A Node that is there from the start, and whose server stays.
+    const ANCHOR: &str;
+
+    /// Makes the world, with the anchor and with things that are somebody else's.
+    async fn set_up(sandbox: &Sandbox, dice: &mut Rng) -> Result<Self>;
+
+    fn cluster(&self) -> &Cluster;
+
+    /// Starts the daemon. Processes are numbered from 0, in the order of these calls.
+    async fn spawn(&mut self, relay: &Relay, args: &[&str]) -> Result<Process>;
+
+    fn new_service(&self, name: &str, dice: &mut Rng) -> ServiceFixture;
+
+    /// A merge patch of the settings that are this daemon's own.
+    fn edit_of(&self, service: &Service, dice: &mut Rng) -> Value;
+
+    /// A merge patch with which the daemon cannot serve a Service, and one that takes it back.
+    fn mistake(&self, dice: &mut Rng) -> Option<(Value, Value)>;
+
+    /// Makes a server, and returns its Node as a kubelet registers it.
+    fn new_node(&mut self, name: &str, number: u8, dice: &mut Rng) -> Option<NodeFixture>;
+
+    /// Deletes a Node's server. False if the daemon knows no servers.
+    fn delete_server(&mut self, _node: &str) -> bool {
+        false
+    }
+
+    /// Makes the cloud fail, lag or change by hand.
+    async fn disturb(&mut self, view: &View, excused: &mut Excused, dice: &mut Rng) -> Result<String>;
+
+    /// Gives every process, present and future, the credential of another project or the right one.
+    fn swap_credential(&mut self, _wrong: bool) -> Result<()> {
+        Ok(())
+    }
+
+    /// Ends every fault of the cloud.
+    async fn calm(&mut self) -> Result<()>;
+
+    /// Does the work of whoever else runs in such a cluster, and checks what must hold at every moment.
+    async fn attend(&mut self, view: &View, excused: &Excused) -> Result<()>;
+
+    /// Whether all is as the Services and Nodes ask, and nothing is left over.
+    async fn converged(&self, view: &View) -> Result<()>;
+
+    /// Whether a change of the published addresses loses none that is served.
+    fn keeps_address(old: &[&str], new: &[&str]) -> bool {
+        old.iter().all(|address| new.contains(address))
+    }
+
+    /// Whether a Service may lose its address through an edit of its ports.
+    const EDITS_COST_ADDRESSES: bool = false;
+
+    /// The writes that a process has sent to the cloud: when each arrived, and which object it was about.
+    fn cloud_writes(&self, _process: usize) -> Vec<(Instant, String)> {
+        Vec::new()
+    }
+}
+
+/// The UIDs of the Services that the run itself has given a reason to change their address.
+pub(super) type Excused = HashSet<String>;
+
+/// The cluster at one moment, by name.
+pub(super) struct View {
+    /// Those that the run has made.
+    pub(super) services: BTreeMap<String, Service>,
+    pub(super) nodes: BTreeMap<String, Node>,
+}
+
+impl View {
+    pub(super) async fn of(cluster: &Cluster) -> Result<Self> {
+        let all = Default::default();
+        let services = cluster.services("default").list(&all).await?.into_iter();
+        let services = services.map(|it| (it.name_any(), it)).filter(|(name, _)| name != "kubernetes");
+        let nodes = cluster.nodes().list(&all).await?.into_iter().map(|it| (it.name_any(), it));
+        Ok(Self { services: services.collect(), nodes: nodes.collect() })
+    }
+
+    /// The Services of type LoadBalancer that are not being deleted.
+    pub(super) fn served(&self) -> Vec<&Service> {
+        let stays = |service: &&Service| service.metadata.deletion_timestamp.is_none();
+        self.services.values().filter(stays).filter(|service| is_load_balancer(service)).collect()
+    }
+}
+
+pub(super) fn is_load_balancer(service: &Service) -> bool {
+    service.spec.as_ref().is_some_and(|spec| spec.type_.as_deref() == Some("LoadBalancer"))
+}
+
+pub(super) fn ports(service: &Service) -> Vec<u16> {
+    let ports = service.spec.iter().flat_map(|spec| &spec.ports).flatten();
+    let mut ports: Vec<_> = ports.filter_map(|port| port.port.try_into().ok()).collect();
+    ports.sort_unstable();
+    ports
+}
+
+/// One of `items`, which must not be empty.
+pub(super) fn pick<T: Clone>(dice: &mut Rng, items: &[T]) -> T {
+    items[dice.usize(..items.len())].clone()
+}
