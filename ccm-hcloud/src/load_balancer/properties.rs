@@ -53,7 +53,10 @@ const VALUES: &[&str] = &[
 ];
 
 fn annotations() -> impl Strategy<Value = Vec<(String, String)>> {
-    let name = (select(Vec::from_iter(WHOLE.iter().chain(PER_PORT).map(|it| it.name))), select(&["", "", "", ".80", ".443", ".1"][..]));
+    let name = (
+        select(Vec::from_iter(WHOLE.iter().chain(PER_PORT).map(|it| it.name))),
+        select(&["", "", "", ".80", ".443", ".1"][..]),
+    );
     let value = vec(select(VALUES), 1..3).prop_map(|items| items.join(","));
     vec((name.prop_map(|(name, port)| format!("{PREFIX}{name}{port}")), value), 1..5)
 }

@@ -13,7 +13,7 @@ mod security_group;
 use std::{collections::HashMap, fmt, str::FromStr, sync::LazyLock};
 
 pub(crate) use barbican::Stored;
-use ccm_core::{Fence, register_metric, text};
+use ccm_core::{Fence, limits, register_metric, text};
 pub(crate) use error::Error;
 use keystone::Sessions;
 pub(crate) use neutron::{FloatingIp, Network, NewFloatingIp, Subnet};
@@ -213,6 +213,10 @@ impl Client {
                 links.into_iter().flatten().find(|link| link.rel == "next").filter(|_| !page.is_empty());
             items.extend(page);
             let Some(next) = next else { return Ok(items) };
+            if markers.len() + 1 >= limits::PAGES {
+                let why = format!("its list has more than {} pages", limits::PAGES);
+                return Err(Error::unreadable(call.service, &why));
+            }
             // Only the position is taken from the link: Octavia's drops the filters, and behind a proxy its
             // host is often wrong.
             let query = next.href.parse::<Url>().map(|url| url.query_pairs().into_owned().collect());
@@ -263,7 +267,8 @@ async fn exchange(service: Service, label: &'static str, request: RequestBuilder
         let response = request.header("Accept", "application/json").send().await.map_err(unreachable)?;
         let (status, headers) = (response.status(), response.headers().clone());
         tracing::trace!(request = label, %status, path = response.url().path(), "OpenStack answered");
-        let body = response.bytes().await.map_err(unreachable)?;
+        let body = limits::read_reply(reqwest::Body::from(response)).await;
+        let body = body.map_err(|why| Error::unreadable(service, &why))?;
         if !status.is_success() {
             return Err(Error::answered(service, status, &body));
         }

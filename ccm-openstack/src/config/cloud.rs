@@ -1,7 +1,8 @@
 //! `[Global]`: where the cloud is, and who we are to it.
 
-use std::{fs, time::Duration};
+use std::time::Duration;
 
+use ccm_core::limits;
 use reqwest::{Certificate, Url};
 use secrecy::{ExposeSecret, SecretString};
 
@@ -189,7 +190,7 @@ fn login(global: &Section) -> Result<Login, (&'static str, &'static str)> {
 }
 
 fn tls(global: &Section, remarks: &mut Remarks) -> Tls {
-    let read = |path: &str| fs::read_to_string(path).map_err(|error| format!("cannot read {path}: {error}"));
+    let read = |path: &str| limits::read_file(path).map_err(|error| format!("cannot read {path}: {error}"));
     let certificates = |path: &str| {
         let pem = read(path)?.trim_start_matches('\u{feff}').to_owned();
         let holds_any = Certificate::from_pem_bundle(pem.as_bytes()).is_ok_and(|found| !found.is_empty());

@@ -5,6 +5,8 @@ mod clouds_yaml;
 mod document;
 mod networking;
 mod node_balancer;
+#[cfg(test)]
+mod properties;
 mod services;
 mod subnet_choice;
 mod syntax;
@@ -13,7 +15,7 @@ pub(crate) mod tests;
 
 use std::{
     collections::BTreeMap,
-    env, fs,
+    env,
     path::{Path, PathBuf},
     sync::Arc,
 };
@@ -101,7 +103,7 @@ impl Source {
 }
 
 fn read(path: &Path) -> Result<String, String> {
-    fs::read_to_string(path).map_err(|error| format!("cannot read {}: {error}", path.display()))
+    ccm_core::limits::read_file(path).map_err(|error| format!("cannot read {}: {error}", path.display()))
 }
 
 /// What there is to say about a file. It names lines and keys, and never a value from `[Global]`.

@@ -3,7 +3,7 @@
 use std::{fmt, str::FromStr};
 
 use ccm_core::text;
-use regex_lite::Regex;
+use regex_lite::{Regex, RegexBuilder};
 
 use crate::client::{Id, Subnet};
 
@@ -71,7 +71,11 @@ impl FromStr for NamePattern {
             (true, expression) => expression.to_owned(),
             (false, glob) => regex_lite::escape(glob).replace(r"\*", ".*").replace(r"\?", "."),
         };
-        let regex = Regex::new(&format!("^(?:{expression})$"));
+        // Anybody who may create a Service can write one, and it is compiled at each pass.
+        if pattern.len() > 1 << 10 {
+            return Err("is longer than 1 KiB".into());
+        }
+        let regex = RegexBuilder::new(&format!("^(?:{expression})$")).size_limit(256 << 10).build();
         Ok(Self { negated, regex: regex.map_err(|error| format!("is no regular expression: {error}"))? })
     }
 }
@@ -124,6 +128,8 @@ mod tests {
             let names: Vec<_> = subnets.iter().filter(|it| choice.admits(it)).map(|it| &*it.name).collect();
             assert_eq!(names.join(" "), expected, "{choice:?}");
         }
-        assert!("~(".parse::<NamePattern>().is_err());
+        for refused in ["~(", "~(a{100}){1000}", &"a".repeat(1025)] {
+            assert!(refused.parse::<NamePattern>().is_err(), "{refused}");
+        }
     }
 }

@@ -1,6 +1,6 @@
 //! The samples, and files as people mistype them.
 
-use std::time::Duration;
+use std::{fs, time::Duration};
 
 use super::{
     cloud::Named,

@@ -47,3 +47,23 @@ impl fmt::Display for ProviderId {
 pub(crate) fn system_uuid(node: &Node) -> Option<Id> {
     node.status.as_ref()?.node_info.as_ref()?.system_uuid.parse().ok()
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    proptest::proptest! {
+        /// A Node is deleted when its server is not found, so an ID must never be guessed.
+        #[test]
+        fn the_server_is_all_that_follows_the_region(
+            scheme in "(openstack://|aws://)?",
+            region in "[A-Za-z]{0,3}",
+            server in "[0-9a-f-]{1,8}|[a/?.x]{0,4}",
+        ) {
+            let is_id = !server.is_empty() && !server.contains(['/', '?', '.', 'x']);
+            let expected = (is_id && scheme != "aws://").then(|| format!("openstack://{region}/{server}"));
+            let read = format!("{scheme}{region}/{server}").parse::<ProviderId>();
+            proptest::prop_assert_eq!(read.ok().map(|id| id.to_string()), expected);
+        }
+    }
+}

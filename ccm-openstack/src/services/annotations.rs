@@ -14,7 +14,7 @@ pub(super) const SOURCE_RANGES: &str = "service.beta.kubernetes.io/load-balancer
 const AS_KEY: &str = "the key of that name";
 
 #[rustfmt::skip]
-const OURS: [Annotation; 29] = [
+pub(super) const OURS: [Annotation; 29] = [
     Annotation::new("class", "a name", "", "Takes networks and subnets from that `[LoadBalancerClass]`"),
     Annotation::new("subnet-id", "ID", "the class, the key, or a Node's subnet", "Where the VIP is. Read at creation. The class beats it unless the Service is internal"),
     Annotation::new("network-id", "ID", "the class, or the key", "Likewise, by network"),

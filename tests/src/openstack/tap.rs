@@ -2,6 +2,7 @@
 
 use std::future::pending;
 use std::sync::Arc;
+use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
 use axum::body::Bytes;
@@ -22,6 +23,10 @@ pub enum Fault {
     Gateway(u16),
     /// The cloud acts on it, and the answer never arrives.
     LoseAnswer,
+    /// The cloud acts on it, and a gateway answers 504.
+    TimeOutAfter,
+    /// A page of a list with no filter lacks its first object.
+    LeaveOut,
     /// It is never answered, and reaches the cloud only at [`Tap::deliver_late`].
     Delay,
     /// It reaches the cloud, and is answered, only at [`Tap::release`].
@@ -41,6 +46,7 @@ struct Shared {
     targets: Vec<String>,
     /// Each as `METHOD /path`, with its status if the cloud answered.
     log: Vec<(String, Option<u16>)>,
+    arrivals: Vec<(Instant, String)>,
     token: String,
     faults: Vec<(String, String, Fault, usize)>,
     struck: usize,
@@ -86,6 +92,16 @@ impl Tap {
             .into_iter()
             .filter(|it| !it.starts_with("GET") && !it.ends_with("/auth/tokens"))
             .collect()
+    }
+
+    /// When each write arrived, with its path and, for a create, its body.
+    pub fn arrivals(&self) -> Vec<(Instant, String)> {
+        self.shared.lock().arrivals.clone()
+    }
+
+    /// Calls off the faults that have yet to strike.
+    pub fn mend(&self) {
+        self.shared.lock().faults.clear();
     }
 
     /// How many requests had this method and a path with this ending.
@@ -147,6 +163,12 @@ impl Tap {
             if let Some(token) = headers.get("x-auth-token") {
                 shared.token = token.to_str()?.into();
             }
+            if method != Method::GET && !path.ends_with("/auth/tokens") {
+                let created = if method == Method::POST { &body[..] } else { &[] };
+                shared
+                    .arrivals
+                    .push((Instant::now(), format!("{path} {}", String::from_utf8_lossy(created))));
+            }
             let mut faults = shared.faults.iter_mut();
             let due = faults
                 .find(|(verb, ending, _, left)| method == **verb && line.ends_with(ending) && *left > 0);
@@ -164,14 +186,23 @@ impl Tap {
             self.shared.lock().struck += 1;
             released.notified().await;
         }
-        let Some(fault) = fault.filter(|fault| !matches!(fault, Fault::Hold)) else {
+        let Some(fault) = fault.filter(|fault| !matches!(fault, Fault::Hold | Fault::LeaveOut)) else {
             let answer = request.send().await?;
             self.shared.lock().log.push((line, Some(answer.status().as_u16())));
             let (status, headers) = (answer.status(), passed(answer.headers()));
-            return Ok((status, headers, self.redirect_catalog(answer.bytes().await?)).into_response());
+            let mut body = self.redirect_catalog(answer.bytes().await?);
+            let is_whole = query.split(['?', '&']).all(|pair| {
+                pair.is_empty()
+                    || ["marker=", "limit=", "project_id="].iter().any(|key| pair.starts_with(key))
+            });
+            if matches!(fault, Some(Fault::LeaveOut)) && is_whole {
+                body = without_first_object(&body);
+            }
+            return Ok((status, headers, body).into_response());
         };
         match fault {
-            Fault::Gateway(_) | Fault::Hold => {}
+            Fault::Gateway(_) | Fault::Hold | Fault::LeaveOut => {}
+            Fault::TimeOutAfter => drop(request.send().await?),
             Fault::LoseAnswer => drop(request.send().await?.error_for_status()?),
             Fault::Delay => self.shared.lock().delayed.push(request),
         }
@@ -180,7 +211,11 @@ impl Tap {
             shared.log.push((line, None));
             shared.struck += 1;
         }
-        let Fault::Gateway(status) = fault else { return pending().await };
+        let status = match fault {
+            Fault::Gateway(status) => status,
+            Fault::TimeOutAfter => 504,
+            _ => return pending().await,
+        };
         Ok((StatusCode::from_u16(status)?, "<html>gateway</html>").into_response())
     }
 
@@ -200,6 +235,16 @@ impl Tap {
         }
         answer.to_string().into()
     }
+}
+
+fn without_first_object(page: &[u8]) -> Bytes {
+    let mut page: Value = serde_json::from_slice(page).unwrap_or_default();
+    for (key, list) in page.as_object_mut().into_iter().flatten() {
+        if let Some(list) = list.as_array_mut().filter(|list| !list.is_empty() && !key.ends_with("_links")) {
+            list.remove(0);
+        }
+    }
+    page.to_string().into()
 }
 
 fn passed(headers: &HeaderMap) -> HeaderMap {

@@ -1,6 +1,7 @@
 //! Tables of what is read and what is planned.
 
 mod fixture;
+mod properties;
 
 use fixture::{Case, NAME, case};
 use serde_json::json;

@@ -75,7 +75,7 @@ impl Edits {
         let cluster = part.cluster().clone();
         let (choice, other) = (dice.u8(..8), dice.choice(&self.living).cloned());
         match (choice, other) {
-            (0, Some(name)) if part.delete_server(&name) => {
+            (0, Some(name)) if part.delete_server(&name).await? => {
                 self.living.remove(&name);
                 cluster.set_node_ready(&name, false).await?;
                 self.dead.insert(name.clone());

@@ -221,11 +221,11 @@ impl Part for Hetzner {
         Some(if dice.bool() { node.provider_id(server.provider_id()) } else { node })
     }
 
-    fn delete_server(&mut self, node: &str) -> bool {
-        self.world.cloud.edit(|project| {
+    async fn delete_server(&mut self, node: &str) -> Result<bool> {
+        Ok(self.world.cloud.edit(|project| {
             let id = project.servers.values().find(|server| server.name == node).map(|server| server.id);
             id.map(|id| project.delete_server(id)).is_some()
-        })
+        }))
     }
 
     async fn disturb(&mut self, view: &View, excused: &mut Excused, dice: &mut Rng) -> Result<String> {

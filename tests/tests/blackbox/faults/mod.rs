@@ -6,6 +6,7 @@ mod edits;
 mod hcloud;
 mod history;
 mod microshift;
+mod openstack;
 mod part;
 mod replicas;
 mod run;
@@ -28,6 +29,7 @@ pub(crate) fn suite() -> Suite {
     let runs = |seed| {
         [
             run_of::<hcloud::Hetzner>(seed),
+            run_of::<openstack::OpenStack>(seed),
             run_of::<servicelb::ServiceLb>(seed),
             run_of::<microshift::MicroShift>(seed),
         ]

@@ -18,6 +18,10 @@ pub(super) trait Part: Sized {
     const LEASE: Option<&str>;
     /// A Node that is there from the start, and whose server stays.
     const ANCHOR: &str;
+    /// Whether a Service may lose its address through an edit of its ports.
+    const EDITS_COST_ADDRESSES: bool = false;
+    /// Whether a process that started in the wrong project needs a restart to take the right credential.
+    const KEEPS_ITS_FIRST_PROJECT: bool = false;
 
     /// Makes the world, with the anchor and with things that are somebody else's.
     async fn set_up(sandbox: &Sandbox, dice: &mut Rng) -> Result<Self>;
@@ -39,8 +43,8 @@ pub(super) trait Part: Sized {
     fn new_node(&mut self, name: &str, number: u8, dice: &mut Rng) -> Option<NodeFixture>;
 
     /// Deletes a Node's server. False if the daemon knows no servers.
-    fn delete_server(&mut self, _node: &str) -> bool {
-        false
+    async fn delete_server(&mut self, _node: &str) -> Result<bool> {
+        Ok(false)
     }
 
     /// Makes the cloud fail, lag or change by hand.
@@ -64,9 +68,6 @@ pub(super) trait Part: Sized {
     fn keeps_address(old: &[&str], new: &[&str]) -> bool {
         old.iter().all(|address| new.contains(address))
     }
-
-    /// Whether a Service may lose its address through an edit of its ports.
-    const EDITS_COST_ADDRESSES: bool = false;
 
     /// The writes that a process has sent to the cloud: when each arrived, and which object it was about.
     fn cloud_writes(&self, _process: usize) -> Vec<(Instant, String)> {

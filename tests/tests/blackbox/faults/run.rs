@@ -104,13 +104,8 @@ impl<P: Part> Run<P> {
                 self.replicas.all[leader].thawed = Some(Timestamp::now());
                 process.thaw().or_else(|error| if process.is_running() { Err(error) } else { Ok(()) })
             }
-            Upheaval::SwapCredential => self.with_wrong_credential(&[]).await,
-            Upheaval::StartWithWrongCredential => {
-                let mut running: Vec<_> =
-                    (0..self.replicas.all.len()).filter(|it| !self.replicas.all[*it].ended).collect();
-                running.sort_by_key(|number| *number == leader);
-                self.with_wrong_credential(&running).await
-            }
+            Upheaval::SwapCredential => self.with_wrong_credential(false).await,
+            Upheaval::StartWithWrongCredential => self.with_wrong_credential(true).await,
             Upheaval::RestartApiServer => {
                 let cluster = self.part.cluster();
                 cluster.stop_api_server();
@@ -120,10 +115,10 @@ impl<P: Part> Run<P> {
         }
     }
 
-    async fn with_wrong_credential(&mut self, restart: &[usize]) -> Result<()> {
+    async fn with_wrong_credential(&mut self, restart: bool) -> Result<()> {
         self.part.swap_credential(true)?;
-        for number in restart {
-            self.terminate(*number).await?;
+        if restart {
+            self.terminate_all().await?;
         }
         self.leader().await?;
         // Long enough for the daemons to read their files again.
@@ -131,7 +126,20 @@ impl<P: Part> Run<P> {
         self.small_moves(4).await?;
         tokio::time::sleep_until(read.into()).await;
         self.note("the right credential is back");
-        self.part.swap_credential(false)
+        self.part.swap_credential(false)?;
+        if P::KEEPS_ITS_FIRST_PROJECT {
+            self.terminate_all().await?;
+        }
+        Ok(())
+    }
+
+    async fn terminate_all(&mut self) -> Result<()> {
+        for number in (0..self.replicas.all.len()).rev() {
+            if !self.replicas.all[number].ended {
+                self.terminate(number).await?;
+            }
+        }
+        Ok(())
     }
 
     async fn terminate(&mut self, number: usize) -> Result<()> {

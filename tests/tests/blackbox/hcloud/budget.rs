@@ -24,7 +24,9 @@ async fn twenty_services_a_new_node_and_a_restart_stay_within_their_counts(sandb
     let world = World::new(&sandbox).await?;
     let World { cluster, cloud, .. } = &world;
     cloud.set_rate_limit(3600, 3600);
-    cloud.configure(|it| (it.latency, it.action_time) = (Duration::from_millis(20), Duration::from_millis(200)));
+    cloud.configure(|it| {
+        (it.latency, it.action_time) = (Duration::from_millis(20), Duration::from_millis(200))
+    });
     let mut servers = world.add_workers(50).await?;
     let spent = async |on: &str, allowed: usize| {
         world.wait_silence().await?;

@@ -4,7 +4,7 @@ mod impostor;
 
 use anyhow::{Context, Result, ensure};
 use ccm_tests::harness::{Exit, Sandbox, Suite, service};
-use ccm_tests::{hcloud, servicelb, suite};
+use ccm_tests::{hcloud, openstack, servicelb, suite};
 use futures::future::try_join_all;
 
 use impostor::{Impostor, Trick};
@@ -15,6 +15,7 @@ pub(crate) fn suite() -> Suite {
     suite![
         an_oversized_file_stops_the_start_of_each_daemon,
         hetzners_replies_and_pages_are_bounded_and_lead_nowhere_else,
+        openstacks_replies_and_pages_are_bounded_and_lead_nowhere_else,
         robot_and_the_metadata_service_cannot_flood,
         yaml_bombs_in_an_annotation_hold_up_no_other_service,
     ]
@@ -32,6 +33,7 @@ async fn an_oversized_file_stops_the_start_of_each_daemon(sandbox: Sandbox) -> R
     let launches = [
         hetzner.ccm().without_env("HCLOUD_TOKEN").env("HCLOUD_TOKEN_FILE", &file),
         k3s.arg(format!("--cloud-config={file}")),
+        sandbox.launch("ccm-openstack")?.arg(format!("--cloud-config={file}")),
         sandbox.launch("ccm-microshift")?.arg(format!("--config={file}")),
     ];
     for launch in launches {
@@ -56,6 +58,28 @@ async fn hetzners_replies_and_pages_are_bounded_and_lead_nowhere_else(sandbox: S
         verdict.with_context(|| format!("{trick:?}"))
     };
     try_join_all(cases.map(play)).await.map(drop)
+}
+
+async fn openstacks_replies_and_pages_are_bounded_and_lead_nowhere_else(sandbox: Sandbox) -> Result<()> {
+    let (world, _cloud) = openstack::World::simulated(&sandbox).await?;
+    world.serve().await?.0.terminate().await?;
+    let cases = [
+        (Trick::Flood, TOO_LARGE),
+        (Trick::Drip, "timed out"),
+        (Trick::Redirect, "307 Temporary Redirect"),
+        (Trick::LoopingPages, "its next page does not advance"),
+        (Trick::EndlessPages, "more than 1000 pages"),
+    ];
+    for (trick, words) in cases {
+        let impostor = Impostor::start(&world.tap.auth_url(), "/loadbalancers", trick).await?;
+        let (url, timeout) =
+            (impostor.instead(&world.tap.auth_url()), if trick == Trick::Drip { 5 } else { 60 });
+        world.configure(&format!("[Global]\nauth-url = {url}\n[Metadata]\nrequest-timeout = {timeout}s"))?;
+        let verdict =
+            refused(world.ccm().run(&["plan"]).await?, words).and_then(|()| impostor.led_nobody_astray());
+        verdict.with_context(|| format!("{trick:?}"))?;
+    }
+    Ok(())
 }
 
 async fn robot_and_the_metadata_service_cannot_flood(sandbox: Sandbox) -> Result<()> {
