@@ -9,8 +9,8 @@ use ccm_tests::harness::{
     Cluster, NodeFacts, NodeFixture, Process, Relay, Sandbox, ServiceFacts, ServiceFixture, node,
 };
 use ccm_tests::hcloud::{
-    AMPLE_RATE_LIMIT, Fault, Id, Injection, Labels, NETWORK, Pattern, Project, SERVICE_UID_LABEL, Target,
-    World, annotation, located_service, uid,
+    AMPLE_RATE_LIMIT, Certificate, Fault, Id, Injection, Issuance, Labels, NETWORK, Pattern, Project,
+    SERVICE_UID_LABEL, Target, World, annotation, located_service, uid,
 };
 use fastrand::Rng;
 use ipnet::Ipv4Net;
@@ -281,6 +281,10 @@ impl Part for Hetzner {
     }
 
     async fn attend(&mut self, view: &View, _: &Excused) -> Result<()> {
+        // The daemon would wait half an hour, for the authority's limits. This is the cure that its Warning names.
+        let has_failed = |it: &Certificate| matches!(it.issuance, Some(Issuance::Failed(_)));
+        self.world.cloud.edit(|project| project.certificates.retain(|_, it| !has_failed(it)));
+
         let (project, foreign) = (self.world.cloud.project(), &self.foreign);
         let mut seen = HashSet::new();
         let balancers = project.load_balancers.values().map(|it| (owner(&it.labels), None));

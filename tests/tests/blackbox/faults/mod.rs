@@ -49,7 +49,7 @@ fn seeds(text: &str) -> Result<RangeInclusive<u64>> {
 fn run_of<P: Part>(seed: u64) -> libtest_mimic::Trial {
     let name = P::NAME;
     trial(&format!("{}::{name}::seed_{seed}", module_path!()), async move |sandbox| {
-        let again = format!("seed {seed} failed. Again: {SEEDS}={seed} cargo xtask test faults::{name}::");
+        let again = format!("seed {seed} (`{SEEDS}={seed} cargo xtask test {name}::seed`)");
         run::play::<P>(&sandbox, seed).await.context(again)
     })
 }
