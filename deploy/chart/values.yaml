@@ -1,4 +1,5 @@
 # Where hcloud-cloud-controller-manager's chart has a value of the same name, it means the same here.
+# Helm drops the default of a key that you leave empty, and may then call it missing: leave the key out instead.
 
 # Required: hcloud, openstack, servicelb or microshift.
 provider: ""
@@ -17,7 +18,7 @@ image:
   # Such as [{name: registry-login}].
   pullSecrets: []
 
-# The daemon's flags, without their dashes: {cluster-name: prod, leader-elect: true}. "" passes a flag with no value.
+# The daemon's flags, without their dashes: {cluster-name: prod, leader-elect: true}. "" passes a switch with no value.
 # Rights follow the flags: a controller that `controllers` leaves out gets none.
 # Defaults: `secure-port: 0`, and for servicelb `controllers: service`.
 args: {}

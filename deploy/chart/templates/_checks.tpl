@@ -1,7 +1,7 @@
 {{/* Mistakes that the schema cannot explain. */}}
 {{- define "ccm.checks" -}}
 {{- $provider := .Values.provider }}
-{{- if hasSuffix "hetznercloud/hcloud-cloud-controller-manager" .Values.image.repository }}
+{{- if hasSuffix "hetznercloud/hcloud-cloud-controller-manager" (.Values.image.repository | default "") }}
   {{- fail "image.repository names the Go controller: take `image` out of these values" }}
 {{- end }}
 {{- if and .Values.robot.enabled (ne $provider "hcloud") }}
@@ -14,7 +14,7 @@
   {{- if and .prometheusRule.enabled (not (and .enabled (or .podMonitor.enabled .prometheusRule.selector))) }}
     {{- fail "monitoring.prometheusRule needs monitoring.enabled, and the podMonitor or a selector for your own scrape job" }}
   {{- end }}
-  {{- if and .podMonitor.enabled (or (hasPrefix "127." .host) (eq .host "::1")) }}
+  {{- if and .podMonitor.enabled .host (or (hasPrefix "127." .host) (eq .host "::1")) }}
     {{- fail "monitoring.podMonitor cannot reach a monitoring.host on loopback" }}
   {{- end }}
 {{- end }}

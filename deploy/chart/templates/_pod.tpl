@@ -16,13 +16,13 @@
 {{- end -}}
 metadata:
   labels:
-    {{- merge (include "ccm.selectorLabels" . | fromYaml) .Values.podLabels | toYaml | nindent 4 }}
+    {{- merge (include "ccm.selectorLabels" . | fromYaml) (.Values.podLabels | default dict) | toYaml | nindent 4 }}
   {{- with .Values.podAnnotations }}
   annotations:
     {{- toYaml . | nindent 4 }}
   {{- end }}
 spec:
-  serviceAccountName: {{ include "ccm.borrowedAccount" . | default (include "ccm.name" .) }}
+  serviceAccountName: {{ include "ccm.borrowedAccount" . | default (include "ccm.name" .) | toYaml }}
   {{- if .Values.plan.enabled }}
   restartPolicy: Never
   {{- end }}
@@ -33,7 +33,7 @@ spec:
   {{- $optional := dict "dnsConfig" .Values.dnsConfig "priorityClassName" .Values.priorityClassName }}
   {{- $_ := set $optional "imagePullSecrets" .Values.image.pullSecrets }}
   {{- $_ := set $optional "securityContext" .Values.podSecurityContext }}
-  {{- $_ := set $optional "nodeSelector" (merge (dict) .Values.nodeSelector (dict "kubernetes.io/os" "linux")) }}
+  {{- $_ := set $optional "nodeSelector" (merge (dict) (.Values.nodeSelector | default dict) (dict "kubernetes.io/os" "linux")) }}
   {{- $_ := set $optional "affinity" (.Values.affinity | default (include "ccm.affinity" . | fromYaml)) }}
   {{- $_ := set $optional "volumes" $volumes }}
   {{- range $key, $value := $optional }}

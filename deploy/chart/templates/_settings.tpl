@@ -21,8 +21,8 @@
 {{- define "ccm.metadata" -}}
 {{- $root := first . }}
 {{- $own := last . -}}
-name: {{ include "ccm.name" $root }}
-namespace: {{ $own.namespace | default $root.Release.Namespace }}
+name: {{ include "ccm.name" $root | toYaml }}
+namespace: {{ $own.namespace | default $root.Release.Namespace | toYaml }}
 labels:
   {{- merge (dict) ($own.labels | default dict) (include "ccm.selectorLabels" $root | fromYaml) | toYaml | nindent 2 }}
 {{- with $own.annotations }}
@@ -38,8 +38,8 @@ annotations:
 
 {{- define "ccm.image" -}}
 {{- $image := .Values.image }}
-{{- $default := list (trimSuffix "/" $image.registry) (print "ccm-" .Values.provider) | compact | join "/" }}
-{{- $image.repository | default $default }}:{{ tpl $image.tag . | default .Chart.AppVersion }}
+{{- $default := list ($image.registry | default "" | trimSuffix "/") (print "ccm-" .Values.provider) | compact | join "/" }}
+{{- $image.repository | default $default }}:{{ tpl ($image.tag | default "") . | default .Chart.AppVersion }}
 {{- end }}
 
 {{- define "ccm.secret" -}}
@@ -77,17 +77,29 @@ annotations:
 {{- range $key, $value := .Values.args }}
   {{- $flag := replace "_" "-" $key }}
   {{- $_ := unset $args $flag }}
+  {{- /* With no value, any other flag would take the next one for its value. */}}
+  {{- if and (eq (toString $value) "") (not (has $flag (include "ccm.switches" $ | fromYamlArray))) }}
+    {{- fail (printf "args.%s is \"\", but the flag needs a value: give it one, or leave it out" $key) }}
+  {{- end }}
   {{- if not (kindIs "invalid" $value) }}{{ $_ := set $args $flag (include "ccm.text" $value) }}{{ end }}
 {{- end }}
 {{- if hasKey $args "metrics-bind-address" }}
   {{- fail "args.metrics-bind-address: set monitoring.host and monitoring.port, so that the probes follow" }}
 {{- end }}
-{{- $host := .Values.monitoring.host }}
+{{- $host := .Values.monitoring.host | default "" }}
 {{- $address := print (contains ":" $host | ternary (print "[" $host "]") $host) ":" (include "ccm.port" .) }}
 {{- if not .Values.plan.enabled }}
   {{- $_ := set $args "metrics-bind-address" (ternary $address "0" .Values.monitoring.enabled) }}
 {{- end }}
 {{- toYaml $args }}
+{{- end }}
+
+{{/* The flags that may stand alone: ours, and then those of the Go controllers that the daemons ignore. */}}
+{{- define "ccm.switches" -}}
+[allow-foreign-adoption, configure-cloud-routes, delete-unmatched-nodes, leader-elect, serve-classless,
+ allocate-node-cidrs, allow-untagged-cloud, alsologtostderr, authentication-skip-lookup,
+ authentication-tolerate-lookup-failure, contention-profiling, disable-http2-serving, enable-leader-migration,
+ logtostderr, permit-address-sharing, permit-port-sharing, profiling]
 {{- end }}
 
 {{/* Takes the root, a flag and its default. Gives "true" or nothing. */}}
@@ -122,7 +134,7 @@ annotations:
 
 {{/* The variables, as a list. A part of an entry, such as another Secret's name, is laid over its default. */}}
 {{- define "ccm.env" -}}
-{{- $given := deepCopy .Values.env }}
+{{- $given := .Values.env | default dict | deepCopy }}
 {{- $env := dict }}
 {{- if eq .Values.provider "hcloud" }}
   {{- $keys := dict "HCLOUD_TOKEN" "token" "ROBOT_USER" "robot-user" "ROBOT_PASSWORD" "robot-password" }}

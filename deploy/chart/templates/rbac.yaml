@@ -1,8 +1,8 @@
 {{- define "ccm.subjects" -}}
 subjects:
   - kind: ServiceAccount
-    name: {{ include "ccm.name" . }}
-    namespace: {{ .Release.Namespace }}
+    name: {{ include "ccm.name" . | toYaml }}
+    namespace: {{ toYaml .Release.Namespace }}
 {{- end }}
 
 {{/* A Role and its binding. Takes the root, their name and namespace, and the rules. */}}
@@ -11,20 +11,20 @@ subjects:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
-  name: {{ index . 1 }}
-  namespace: {{ index . 2 }}
+  name: {{ index . 1 | toYaml }}
+  namespace: {{ index . 2 | toYaml }}
 rules:
   {{- last . | nindent 2 }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
 metadata:
-  name: {{ index . 1 }}
-  namespace: {{ index . 2 }}
+  name: {{ index . 1 | toYaml }}
+  namespace: {{ index . 2 | toYaml }}
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: Role
-  name: {{ index . 1 }}
+  name: {{ index . 1 | toYaml }}
 {{ include "ccm.subjects" (first .) }}
 {{- end }}
 
@@ -66,7 +66,7 @@ metadata:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
-  name: {{ $name }}
+  name: {{ toYaml $name }}
 rules:
   - apiGroups: [""]
     resources: [nodes]
@@ -123,11 +123,11 @@ rules:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
 metadata:
-  name: {{ $name }}
+  name: {{ toYaml $name }}
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: ClusterRole
-  name: {{ $name }}
+  name: {{ toYaml $name }}
 {{ include "ccm.subjects" . }}
 {{- if include "ccm.elects" . }}
 {{ include "ccm.role" (list . $name (dig "leader-elect-resource-namespace" "kube-system" $args) (include "ccm.leaseRules" .)) }}
