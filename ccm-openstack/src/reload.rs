@@ -15,6 +15,7 @@ use crate::{
     client::{Client, Id},
     config::{Config, Source},
     inventory::Inventory,
+    services,
 };
 
 /// The kubelet replaces a mounted Secret through a symbolic link, which reading it again is sure to notice.
@@ -29,17 +30,29 @@ pub(crate) struct Setup {
     pub(crate) config: Config,
     pub(crate) client: Arc<Client>,
     pub(crate) inventory: Arc<Inventory>,
+    /// What one credential has shown says nothing for the next, so this goes with the client too.
+    pub(crate) balancers: Arc<services::Inventory>,
 }
 
 impl Setup {
     fn new(config: Config, agents: &[String], fence: &Fence) -> Result<Self, String> {
         let client = Arc::new(Client::new(&config.cloud, agents, fence.clone())?);
-        Ok(Self { config, inventory: Arc::new(Inventory::new(client.clone())), client })
+        Ok(Self {
+            config,
+            inventory: Arc::new(Inventory::new(client.clone())),
+            balancers: Arc::default(),
+            client,
+        })
     }
 
     /// For a configuration with the same cloud and credential.
     fn with(&self, config: Config) -> Self {
-        Self { config, client: self.client.clone(), inventory: self.inventory.clone() }
+        Self {
+            config,
+            client: self.client.clone(),
+            inventory: self.inventory.clone(),
+            balancers: self.balancers.clone(),
+        }
     }
 }
 
@@ -155,6 +168,9 @@ impl Current {
         }
         if !old.inventory.is_seen_by(inventory).await.map_err(failed)? {
             return Err("none of the cluster's servers is found with it; restart to move".into());
+        }
+        if !inventory.is_confirmed() && !old.balancers.is_seen_by(client).await.map_err(failed)? {
+            return Err("none of the Services' load balancers is found with it; restart to move".into());
         }
         let Some(id) = self.seen.lock().values().min().cloned() else { return Ok(()) };
         let found = client.load_balancer(&id).await.map_err(failed)?;

@@ -64,6 +64,10 @@ impl Error {
         self.status == Some(StatusCode::UNAUTHORIZED)
     }
 
+    pub(super) fn is_forbidden(&self) -> bool {
+        self.status == Some(StatusCode::FORBIDDEN)
+    }
+
     pub(super) fn is_not_found(&self) -> bool {
         self.status == Some(StatusCode::NOT_FOUND)
     }

@@ -1,6 +1,6 @@
 //! The writes for a Service, as values, and making them.
 
-use std::fmt;
+use std::{fmt, net::IpAddr};
 
 use ccm_core::{Effect, Event, Notice, Problem};
 
@@ -8,6 +8,7 @@ use super::Balancers;
 use crate::{
     client::{Client, Error, Id, NewLoadBalancer, Part, Rule},
     load_balancer::Step,
+    reload::Setup,
 };
 
 #[derive(Clone, Debug, PartialEq)]
@@ -20,6 +21,19 @@ pub(crate) enum Change {
     },
     /// A write to this load balancer or to its floating IP. One that is on no load balancer has no ID.
     On(Option<Id>, Step),
+    /// Puts one floating IP in another's place. It is one step so that a refusal holds back the detaching too.
+    Swap {
+        id: Id,
+        port: Id,
+        old: (Id, IpAddr),
+        new: (Id, IpAddr),
+    },
+    /// Takes a guest's tag off a load balancer that then stays with no Service on it. No later plan could say so.
+    Desert {
+        id: Id,
+        tags: Vec<String>,
+        why: Notice,
+    },
     /// A write to the security group of this name.
     Group(String, GroupEdit),
 }
@@ -44,7 +58,7 @@ impl Change {
                 step.needs_confirming() || matches!(step, Step::Record { .. } | Step::Rename { .. })
             }
             Self::Group(_, edit) => matches!(edit, GroupEdit::Create { .. } | GroupEdit::Delete { .. }),
-            Self::Create(_) | Self::Abandon { .. } => true,
+            Self::Create(_) | Self::Abandon { .. } | Self::Swap { .. } | Self::Desert { .. } => true,
         }
     }
 }
@@ -55,6 +69,7 @@ impl ccm_core::Step for Change {
             // The Go controller reads these tags, so they are more than our own record.
             Self::On(_, Step::Record { .. }) => Effect::Change,
             Self::On(_, step) => step.effect(),
+            Self::Swap { .. } => Effect::ChangesAddress,
             Self::Group(_, GroupEdit::Detach { .. }) => Effect::InterruptsTraffic,
             Self::Group(_, GroupEdit::DeleteRule { rule, .. }) if rule.is_ingress() => {
                 Effect::InterruptsTraffic
@@ -70,6 +85,7 @@ impl ccm_core::Step for Change {
                 Self::On(a, Step::Record { .. } | Step::Delete { .. } | Step::DeleteEmpty { .. }),
                 Self::On(b, _),
             ) => a == b,
+            (Self::Desert { id, .. }, Self::On(other, _)) => Some(id) == other.as_ref(),
             (Self::On(_, Step::ReleaseAddress { .. }), Self::On(_, Step::AttachAddress { .. })) => true,
             (Self::On(a, step), Self::On(b, refused)) => a == b && step.waits_for(refused),
             (Self::Group(_, GroupEdit::Attach { .. }), Self::Group(_, GroupEdit::Attach { .. })) => false,
@@ -81,15 +97,21 @@ impl ccm_core::Step for Change {
     fn repairs(&self) -> bool {
         match self {
             Self::On(_, step) => step.repairs(),
-            Self::Abandon { .. } => false,
-            Self::Create(_) | Self::Group(..) => true,
+            Self::Abandon { .. } | Self::Desert { .. } => false,
+            Self::Create(_) | Self::Swap { .. } | Self::Group(..) => true,
         }
     }
 
     fn event(&self) -> Option<Event> {
-        let Self::On(_, Step::Rename { id, part: Part::Root, name, .. }) = self else { return None };
-        let message = format!("load balancer {id} was named for another --cluster-name, and is now {name}");
-        Some(Event::Warning(Notice::new("LoadBalancerRename", message)))
+        match self {
+            Self::On(_, Step::Rename { id, part: Part::Root, name, .. }) => {
+                let message =
+                    format!("load balancer {id} was named for another --cluster-name, and is now {name}");
+                Some(Event::Warning(Notice::new("LoadBalancerRename", message)))
+            }
+            Self::Desert { why, .. } => Some(Event::Warning(why.clone())),
+            _ => None,
+        }
     }
 }
 
@@ -99,6 +121,10 @@ impl fmt::Display for Change {
             Self::Create(new) => Step::Create(new.clone()).fmt(f),
             Self::Abandon { id, .. } => Step::Discard { id: id.clone(), why: "went to state ERROR" }.fmt(f),
             Self::On(_, step) => step.fmt(f),
+            Self::Swap { old: (_, old), new: (_, new), .. } => {
+                write!(f, "attach floating IP {new} in place of {old}")
+            }
+            Self::Desert { id, tags, .. } => Step::Record { id: id.clone(), tags: tags.clone() }.fmt(f),
             Self::Group(name, edit) => match edit {
                 GroupEdit::Create { .. } => write!(f, "create security group {name}"),
                 GroupEdit::AddRule { rule, .. } => write!(f, "add security group rule {rule}"),
@@ -115,24 +141,35 @@ impl fmt::Display for Change {
 
 impl Balancers {
     pub(super) async fn write(&self, change: &Change) -> Result<(), Problem> {
-        let client = &*self.current.get().client.clone();
+        let setup = self.current.get();
+        let (client, inventory) = (&*setup.client, &setup.balancers);
         match change {
-            Change::Create(new) => self.inventory.created(client.create_load_balancer(new).await?),
+            Change::Create(new) => inventory.created(client.create_load_balancer(new).await?),
             Change::Abandon { id, name } => {
                 let outcome = client.edit(id).delete(true).await;
-                self.inventory.doubt(id);
+                inventory.doubt(id);
                 outcome?;
                 self.histories.failed(name);
             }
             Change::On(id, step) => {
                 let outcome = step.apply(client).await;
-                id.iter().for_each(|id| self.inventory.doubt(id));
+                id.iter().for_each(|id| inventory.doubt(id));
+                outcome?;
+            }
+            Change::Swap { id, port, old: (old, _), new: (new, _) } => {
+                let outcome = swap(client, port, old, new).await;
+                inventory.doubt(id);
+                outcome?;
+            }
+            Change::Desert { id, tags, .. } => {
+                let outcome = client.edit(id).set_tags(tags).await;
+                inventory.doubt(id);
                 outcome?;
             }
             Change::Group(name, edit) => {
-                let outcome = self.write_group(client, name, edit).await;
+                let outcome = self.write_group(&setup, name, edit).await;
                 if outcome.is_err() || !matches!(edit, GroupEdit::Attach { .. }) {
-                    self.inventory.doubt_groups(name);
+                    inventory.doubt_groups(name);
                 }
                 outcome?;
             }
@@ -140,7 +177,8 @@ impl Balancers {
         Ok(())
     }
 
-    async fn write_group(&self, client: &Client, name: &str, edit: &GroupEdit) -> Result<(), Error> {
+    async fn write_group(&self, setup: &Setup, name: &str, edit: &GroupEdit) -> Result<(), Error> {
+        let client = &setup.client;
         match edit {
             GroupEdit::Create { description } => client.create_security_group(name, description).await,
             GroupEdit::AddRule { group, rule } => client.create_rule(group, rule).await,
@@ -148,7 +186,7 @@ impl Balancers {
             GroupEdit::Attach { group, port, .. } => {
                 let _turn = self.port_turns.take(port).await;
                 client.set_membership(port, group, true).await?;
-                self.inventory.attached(port, group);
+                setup.balancers.attached(port, group);
                 Ok(())
             }
             GroupEdit::Detach { group, port } => {
@@ -158,4 +196,16 @@ impl Balancers {
             GroupEdit::Delete { group } => client.delete_security_group(group).await,
         }
     }
+}
+
+/// A port takes one floating IP, so the old one has to come off first. It goes back if the new one is refused.
+async fn swap(client: &Client, port: &Id, old: &Id, new: &Id) -> Result<(), Problem> {
+    client.bind_floating_ip(old, None).await?;
+    let Err(refusal) = client.bind_floating_ip(new, Some(port)).await else { return Ok(()) };
+    client.bind_floating_ip(old, Some(port)).await?;
+    // Each try interrupts traffic, so it is not repeated at once.
+    Err(match refusal.into() {
+        Problem::Stale(notice) => Problem::Fix(notice),
+        other => other,
+    })
 }

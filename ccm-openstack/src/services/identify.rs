@@ -11,6 +11,8 @@ use crate::client::{Id, Socket, Transport};
 
 /// Begins the names and tags that openstack-cloud-controller-manager gives. Rollback depends on them.
 pub(super) const PREFIX: &str = "kube_service_";
+/// Begins the description of a load balancer that any of the controllers has made.
+pub(super) const PURPOSE: &str = "Kubernetes external service ";
 pub(super) const GROUP_PREFIX: &str = "lb-sg-";
 const LONGEST: usize = 255;
 
@@ -44,6 +46,9 @@ pub(super) struct Managed {
     /// The Service's tag on it, which changes with `--cluster-name`.
     pub(super) name: String,
     pub(super) owner: bool,
+    /// Whether the Service is a guest that was found by its tag, and has yet to get the annotation back.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub(super) unannotated: bool,
     /// Whether it has been seen `ACTIVE`.
     pub(super) served: bool,
     /// The listeners that are ours to remove even if they have no tag.
@@ -74,6 +79,12 @@ pub(super) struct Inherited {
     pub(super) affinity: Option<bool>,
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub(super) https_ports: BTreeSet<u16>,
+    /// The Service is internal, and had a floating IP all the same.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub(super) exposed: bool,
+    /// Its security group may have the egress rules that older releases left there.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub(super) egress: bool,
 }
 
 impl Inherited {
@@ -88,6 +99,8 @@ impl Inherited {
             load_balancer_ip: self.load_balancer_ip.filter(|it| Some(*it) == now.load_balancer_ip),
             affinity: self.affinity.filter(|it| Some(*it) == now.affinity),
             https_ports: &self.https_ports & &now.https_ports,
+            exposed: self.exposed && now.exposed,
+            egress: self.egress && now.egress,
         }
     }
 }
@@ -102,6 +115,11 @@ impl Managed {
 pub(super) fn cut(mut name: String) -> String {
     name.truncate(name.floor_char_boundary(LONGEST));
     name
+}
+
+/// Whether the in-tree provider would call some Service's load balancer so.
+pub(super) fn is_legacy_name(name: &str) -> bool {
+    name.len() == 32 && name.starts_with('a') && name.chars().all(|c| c.is_ascii_hexdigit())
 }
 
 pub(super) fn ports(service: &Service) -> impl Iterator<Item = (Socket, &ServicePort)> {
@@ -166,11 +184,13 @@ impl Identity {
         self.record.as_ref().filter(|record| record.load_balancer.as_ref() == Some(load_balancer))
     }
 
+    /// Whether the record says that the Service is, or was until lately, on this load balancer.
+    pub(super) fn recalls(&self, load_balancer: &Id) -> bool {
+        self.record.iter().flat_map(Managed::load_balancers).any(|it| it == load_balancer)
+    }
+
     pub(super) fn description(&self) -> String {
-        cut(format!(
-            "Kubernetes external service {}/{} from cluster {}",
-            self.namespace, self.service, self.cluster
-        ))
+        cut(format!("{PURPOSE}{}/{} from cluster {}", self.namespace, self.service, self.cluster))
     }
 
     pub(super) fn group_name(&self) -> String {

@@ -37,7 +37,7 @@ pub(super) struct Sight<T> {
 }
 
 #[derive(Default)]
-pub(super) struct Inventory {
+pub(crate) struct Inventory {
     listing: Listing<()>,
     external_network: Listing<Option<Id>>,
     state: Mutex<State>,
@@ -48,6 +48,8 @@ struct State {
     /// When the last whole list began.
     listed: Option<Instant>,
     entries: HashMap<Id, Entry>,
+    /// The entries that have shown this to be the cluster's project.
+    witnesses: HashSet<Id>,
     /// By name. `None` is in doubt.
     groups: HashMap<String, (Instant, Option<Vec<SecurityGroup>>)>,
     /// When each port was put into each group, until a list of ports is sure to show it.
@@ -70,6 +72,10 @@ impl Entry {
     fn new(held: Held, at: Instant) -> Self {
         let members_at = held.tree.branches.iter().map(|branch| (branch.pool.id.clone(), at)).collect();
         Self { held: Arc::new(held), at, in_doubt: false, members_at }
+    }
+
+    fn has_members(&self) -> bool {
+        self.members_at.len() == self.held.tree.branches.len()
     }
 
     /// Takes over the members that an older entry knew, of each pool that still has the same ones.
@@ -144,6 +150,7 @@ impl Inventory {
             let held = Held { tree: Tree { root, listeners, branches }, floating_ip };
             state.entries.entry(id).or_insert_with_key(|id| Entry::listed(held, began, old.get(id)));
         }
+        state.witnesses.retain(|id| state.entries.contains_key(id));
         state.rotate();
 
         state.groups.retain(|_, (at, _)| *at > began);
@@ -167,7 +174,18 @@ impl Inventory {
             .collect()
     }
 
-    /// `None` only if Octavia has just said that there is no such load balancer.
+    pub(super) fn witness(&self, id: &Id) {
+        self.state.lock().witnesses.insert(id.clone());
+    }
+
+    /// Whether `successor` sees any of the cluster's load balancers, if we have.
+    pub(crate) async fn is_seen_by(&self, successor: &Client) -> Result<bool, Error> {
+        let witnesses = self.state.lock().witnesses.clone();
+        Ok(witnesses.is_empty()
+            || successor.load_balancers().await?.iter().any(|it| witnesses.contains(&it.id)))
+    }
+
+    /// `None` only if Octavia has just said that the project has no such load balancer.
     pub(super) async fn get(
         &self,
         client: &Client,
@@ -183,10 +201,12 @@ impl Inventory {
         }
         let began = Instant::now();
         let Some(root) = client.load_balancer(id).await? else {
-            self.state.lock().entries.remove(id);
+            let mut state = self.state.lock();
+            state.entries.remove(id);
+            state.witnesses.remove(id);
             return Ok(None);
         };
-        let entry = match known {
+        let entry = match known.filter(Entry::has_members) {
             _ if root.provisioning_status.is_going() => Self::bare(root, began),
             // Nothing is planned until it settles, so one request will do for each look.
             Some(Entry { held, .. }) if root.provisioning_status.is_pending() => {
@@ -208,7 +228,7 @@ impl Inventory {
     }
 
     async fn with_members(&self, client: &Client, mut entry: Entry) -> Result<Arc<Held>, Error> {
-        if entry.members_at.len() == entry.held.tree.branches.len() {
+        if entry.has_members() {
             return Ok(entry.held);
         }
         for branch in &mut Arc::make_mut(&mut entry.held).tree.branches {

@@ -59,6 +59,25 @@ impl Histories {
     }
 }
 
+/// By a Service's UID, the load balancers that have been shown to be its, and what it was called on each. What
+/// showed it can go, as members do when all their Nodes are replaced.
+#[derive(Default)]
+pub(super) struct Proofs(Mutex<HashMap<String, HashMap<Id, String>>>);
+
+impl Proofs {
+    pub(super) fn name_on(&self, uid: &str, load_balancer: &Id) -> Option<String> {
+        self.0.lock().get(uid)?.get(load_balancer).cloned()
+    }
+
+    pub(super) fn keep(&self, uid: &str, load_balancer: &Id, name: &str) {
+        self.0.lock().entry(uid.into()).or_default().insert(load_balancer.clone(), name.into());
+    }
+
+    pub(super) fn forget(&self, uid: &str) {
+        self.0.lock().remove(uid);
+    }
+}
+
 /// Every Service writes to a new Node's port at once, and all but one would have to read it again.
 #[derive(Default)]
 pub(super) struct Turns(Mutex<HashMap<Id, Weak<tokio::sync::Mutex<()>>>>);

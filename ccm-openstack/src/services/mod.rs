@@ -21,9 +21,9 @@ use ccm_core::{
 };
 use change::Change;
 use identify::Identity;
-use inventory::Inventory;
+pub(crate) use inventory::Inventory;
 use k8s_openapi::api::core::v1::{Node, Service};
-use memory::{Histories, Turns};
+use memory::{Histories, Proofs, Turns};
 use observe::Actual;
 use parse::Wanted;
 
@@ -39,8 +39,8 @@ pub(crate) struct Balancers {
     cluster: Cluster,
     cluster_name: String,
     allow_foreign_adoption: bool,
-    inventory: Inventory,
     histories: Histories,
+    proofs: Proofs,
     port_turns: Turns,
 }
 
@@ -51,8 +51,8 @@ impl Balancers {
             cluster,
             cluster_name: flags.cluster_name.clone(),
             allow_foreign_adoption: flags.allow_foreign_adoption,
-            inventory: Inventory::default(),
             histories: Histories::default(),
+            proofs: Proofs::default(),
             port_turns: Turns::default(),
         }
     }
@@ -87,7 +87,8 @@ impl LoadBalancers for Balancers {
 
     async fn refresh(&self) -> Result<(), Problem> {
         if self.settings().is_ok() {
-            self.inventory.refresh(&self.current.get().client).await?;
+            let setup = self.current.get();
+            setup.balancers.refresh(&setup.client).await?;
         }
         Ok(())
     }
@@ -115,5 +116,6 @@ impl LoadBalancers for Balancers {
 
     fn forget(&self, id: &Identity) {
         self.histories.forget(&id.name);
+        self.proofs.forget(&id.uid);
     }
 }

@@ -70,6 +70,8 @@ pub(super) struct Evidence<'a> {
     pub(super) mark: &'a str,
     /// Its listeners whose members are our Nodes.
     pub(super) leading_here: &'a BTreeSet<Id>,
+    /// What the Service was called on it, when this process last saw proof.
+    pub(super) proven_as: Option<&'a str>,
     /// Whether the user has asked for it, whoever's it is.
     pub(super) adopt: bool,
 }
@@ -101,6 +103,22 @@ impl Held {
             if tags.peek().is_none() { self.tree.root.name == name } else { tags.any(|tag| tag == name) }
         })
     }
+
+    /// Whether the Service that is called so is on it with no member, as between two steps of a change.
+    pub(super) fn is_idle_for(&self, name: &str) -> bool {
+        let mut tags = service_tags(&self.tree.root.tags).peekable();
+        (tags.peek().is_none() || tags.any(|tag| tag == name))
+            && self.listeners_of(name).all(|it| self.tree.members(it.socket()).is_empty())
+    }
+
+    /// Whether it was made for a Service of this name, which has left it to its guests.
+    pub(super) fn is_left_by(&self, id: &Identity) -> bool {
+        let tags = &self.tree.root.tags;
+        self.tree.root.name == id.name
+            && service_tags(tags).next().is_some()
+            && !tags.contains(&id.name)
+            && self.listeners_of(&id.name).next().is_none()
+    }
 }
 
 impl Claim {
@@ -110,21 +128,28 @@ impl Claim {
             |name: &str| held.listeners_of(name).any(|it| evidence.leading_here.contains(&it.id));
         let is_named = held.names().any(|name| *name == id.name);
         let record = id.record_of(&root.id);
+        // Whoever may edit the Service can write the record, so the cloud has to bear it out.
+        let is_borne_out =
+            |name: &str| leads_here(name) || evidence.proven_as == Some(name) || held.is_idle_for(name);
+        let is_published = held.is_published_by(id);
         // A Service of the same namespace and name in another cluster leaves the same traces.
         let was_ours = |name: &&String| match (**name == root.name, mark) {
             (true, Mark::Foreign) => false,
             (true, Mark::Ours) => true,
-            _ if record.is_some() => record.is_some_and(|record| record.name == **name),
-            (made_for_it, _) => leads_here(name) || (made_for_it && !is_named && held.is_published_by(id)),
+            _ if record.is_some_and(|record| record.name != **name) => false,
+            _ if record.is_some() && is_borne_out(name) => true,
+            (made_for_it, _) => leads_here(name) || (made_for_it && !is_named && is_published),
         };
         let alias = held.names().filter(|name| id.is_alias(name)).find(was_ours).cloned();
+        let (is_annotated, is_recalled) = (id.annotated.as_ref() == Some(&root.id), id.recalls(&root.id));
         let is_proven = evidence.adopt
             || alias.is_some()
-            || mark == Mark::Ours
-            || id.record.as_ref().is_some_and(|record| record.load_balancers().any(|it| *it == root.id))
-            || held.is_published_by(id)
+            || (mark == Mark::Ours && (root.name == id.name || is_annotated || is_recalled))
+            || (is_recalled && is_borne_out(&id.name))
+            || is_published
+            || (held.is_left_by(id) && service_tags(&root.tags).all(|guest| leads_here(guest)))
             || leads_here(&id.name)
-            || (id.annotated.as_ref() == Some(&root.id) && held.tree.listeners.is_empty());
+            || (is_annotated && held.tree.listeners.is_empty());
         let is_anothers = (mark == Mark::Foreign && !evidence.adopt) || !is_proven;
         let role = match &root.name {
             name if *name == id.legacy_name() || Some(name) == alias.as_ref() => Role::Owner,
@@ -148,6 +173,11 @@ impl Claim {
     /// Whether the Service has anything on it.
     pub(super) fn holds(&self) -> bool {
         matches!(self.role, Role::Owner | Role::Guest)
+    }
+
+    /// Whether knowing where its listeners lead could change the role or the alias.
+    pub(super) fn is_open(&self, id: &Identity) -> bool {
+        self.role == Role::Namesake || (self.alias.is_none() && self.held.names().any(|it| id.is_alias(it)))
     }
 
     pub(super) fn is_own_tag(&self, id: &Identity, tag: &str) -> bool {
@@ -244,6 +274,14 @@ pub(super) fn choose<'a>(id: &Identity, claims: &'a [Claim]) -> Result<Option<&'
             &root.id,
         )
     });
+    // A guest that loses the annotation alone wants to leave. One that loses the record with it has not said so.
+    let stays = id.annotated.is_none() && id.record.as_ref().is_none_or(|record| record.unannotated);
+    let mut joined = living().filter(|claim| stays && claim.role == Role::Guest);
+    if let Some(claim) =
+        joined.clone().find(|it| it.held.is_published_by(id)).or(joined.find(|_| own.is_empty()))
+    {
+        return Ok(Some(claim));
+    }
     match own[..] {
         [] => living()
             .find(|claim| claim.role == Role::Namesake && claim.held.is_published_by(id))

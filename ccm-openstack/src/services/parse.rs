@@ -104,6 +104,8 @@ impl Wanted {
             load_balancer_ip: self.load_balancer_ip,
             affinity: Some(self.sticky),
             https_ports: https.map(|port| port.socket.0).collect(),
+            exposed: self.exposure == Exposure::Internal,
+            egress: self.settings.manage_security_groups,
         }
     }
 }

@@ -28,6 +28,8 @@ pub(crate) mod since {
     pub(crate) const PROXY_V2: u32 = 22;
     pub(crate) const SCTP: u32 = 23;
     pub(crate) const ADDITIONAL_VIPS: u32 = 26;
+    /// Before the 2023.2 release, `allowed_cidrs` may be held to the family of the first VIP.
+    pub(crate) const CIDRS_OF_ANY_VIP: u32 = 27;
     /// The 2023.2 release, whose `ovn` provider reports back on all that a monitor's change makes pending.
     pub(crate) const SOUND_OVN_MONITORS: u32 = 27;
 }
@@ -75,6 +77,13 @@ impl Client {
         Ok(found)
     }
 
+    pub(crate) async fn load_balancers_tagged(&self, tag: &str) -> Result<Vec<LoadBalancer>, Error> {
+        let list = self.in_project("loadbalancer_list", "loadbalancers").await?.query("tags", tag);
+        let mut found = self.undeleted(list).await?;
+        found.retain(|one| one.tags.iter().any(|it| it == tag));
+        Ok(found)
+    }
+
     /// The listeners, pools and monitors of every load balancer.
     pub(crate) async fn children(&self) -> Result<(Vec<Listener>, Vec<Pool>, Vec<Monitor>), Error> {
         let listeners = self.in_project("loadbalancer_listener_list", "listeners").await?;
@@ -87,10 +96,27 @@ impl Client {
         )
     }
 
+    /// `None` for another project's too, which an admin is shown and anybody else is forbidden.
     pub(crate) async fn load_balancer(&self, id: &Id) -> Result<Option<LoadBalancer>, Error> {
+        #[derive(Deserialize)]
+        struct Owned {
+            project_id: Id,
+            #[serde(flatten)]
+            root: LoadBalancer,
+        }
         let get = call("loadbalancer_get", Verb::GET, format!("loadbalancers/{id}"));
-        let found: Option<LoadBalancer> = self.find(get, "loadbalancer").await?;
-        Ok(found.filter(|one| one.provisioning_status != Status::Deleted))
+        let found: Option<Owned> = match self.find(get, "loadbalancer").await {
+            // A credential that has lost its role is forbidden our own too, and then so is the list.
+            Err(error) if error.is_forbidden() => {
+                let list = self.in_project("loadbalancer_list", "loadbalancers").await?.query("id", id);
+                let is_ours = self.undeleted(list).await?.iter().any(|one| one.id == *id);
+                return if is_ours { Err(error) } else { Ok(None) };
+            }
+            other => other?,
+        };
+        let project = self.project().await?;
+        let ours = found.filter(|one| one.project_id == project).map(|one| one.root);
+        Ok(ours.filter(|one| one.provisioning_status != Status::Deleted))
     }
 
     pub(crate) async fn listeners(&self, of: &Id) -> Result<Vec<Listener>, Error> {

@@ -1,13 +1,13 @@
 //! Finding the load balancers that may be a Service's, and what speaks for each.
 
-use std::{collections::BTreeSet, net::IpAddr};
+use std::{collections::BTreeSet, net::IpAddr, sync::Arc};
 
 use ccm_core::{Problem, Read, node};
 use k8s_openapi::api::core::v1::Node;
 
 use super::Look;
 use crate::{
-    client::{Id, LoadBalancer, Member, Port},
+    client::{Id, LoadBalancer, Member, Port, Status},
     inventory::{Fleet, Standing},
     nodes::ProviderId,
     services::{
@@ -19,12 +19,13 @@ use crate::{
 
 impl Look<'_> {
     pub(super) async fn claims(&self, mark: &str, adopts: bool) -> Result<Sight<Vec<Claim>>, Problem> {
-        let (id, client, inventory) = (self.id, &*self.setup.client, &self.balancers.inventory);
+        let (id, client, inventory) = (self.id, &*self.setup.client, &self.setup.balancers);
         let legacy = id.legacy_name();
         // With nothing else to go by, `--cluster-name` may have changed since the address was published.
         let may_be_renamed = id.has_ingress && id.annotated.is_none();
         let is_named = |root: &LoadBalancer| {
-            root.name == id.name || root.name == legacy || (may_be_renamed && id.is_alias(&root.name))
+            let mut names = root.tags.iter().chain([&root.name]);
+            root.name == legacy || names.any(|name| *name == id.name || (may_be_renamed && id.is_alias(name)))
         };
         let by_id: BTreeSet<_> =
             id.annotated.iter().chain(id.record.iter().flat_map(Managed::load_balancers)).collect();
@@ -36,6 +37,9 @@ impl Look<'_> {
                 client.load_balancers_named(&legacy)
             )?;
             ids.extend(named.into_iter().chain(old).map(|root| root.id));
+            if id.was_served && by_id.is_empty() {
+                ids.extend(client.load_balancers_tagged(&id.name).await?.into_iter().map(|root| root.id));
+            }
         }
         let mut found = Sight { item: Vec::new(), direct: true };
         for candidate in &ids {
@@ -44,43 +48,82 @@ impl Look<'_> {
                 continue;
             };
             found.direct &= direct;
-            let is_marked = Mark::on(&held.tree.root, mark) == Mark::Ours;
-            let leading_here = match id.record_of(candidate) {
-                Some(_) => BTreeSet::new(),
-                None => self.leading_here(&held).await?,
-            };
-            let adopt = adopts && id.annotated.as_ref() == Some(candidate);
-            let claim = Claim::new(id, held, &Evidence { mark, leading_here: &leading_here, adopt });
-            if is_marked || claim.root().name == legacy || (claim.holds() && by_id.contains(candidate)) {
-                self.setup.inventory.confirm();
+            let claim = self.claim(held, mark, adopts).await?;
+            if claim.mark == Mark::Ours
+                || claim.root().name == legacy
+                || (claim.holds() && by_id.contains(candidate))
+            {
+                self.confirm_by(candidate);
             }
             found.item.push(claim);
         }
         Ok(found)
     }
 
-    /// The listeners with a member that is one of our Nodes at one of the Service's node ports. A Service that
-    /// has changed its type has none, and then the annotation stands in for them.
-    async fn leading_here(&self, Held { tree, .. }: &Held) -> Result<BTreeSet<Id>, Problem> {
-        let (id, cluster) = (self.id, &self.balancers.cluster);
-        let any_port = id.node_ports.is_empty() && id.annotated.as_ref() == Some(&tree.root.id);
+    fn confirm_by(&self, load_balancer: &Id) {
+        self.setup.balancers.witness(load_balancer);
+        self.setup.inventory.confirm();
+    }
+
+    async fn claim(&self, held: Arc<Held>, mark: &str, adopts: bool) -> Result<Claim, Problem> {
+        let (id, root, proofs) = (self.id, &held.tree.root, &self.balancers.proofs);
+        let proven_as = proofs.name_on(&id.uid, &root.id);
+        let adopt = adopts && id.annotated.as_ref() == Some(&root.id);
+        let judge = |leading_here: &BTreeSet<Id>| {
+            Claim::new(
+                id,
+                held.clone(),
+                &Evidence { mark, leading_here, proven_as: proven_as.as_deref(), adopt },
+            )
+        };
+        let mut claim = judge(&BTreeSet::new());
+        if claim.is_open(id) {
+            claim = judge(&self.leading_here(&held).await?);
+        }
+        let name = claim.alias.as_ref().unwrap_or(&id.name);
+        // A list that lacks a child makes anybody's load balancer look idle for a moment.
+        let is_sure = root.provisioning_status == Status::Active && !held.is_idle_for(name);
+        if claim.holds() && claim.mark != Mark::Ours && is_sure {
+            proofs.keep(&id.uid, &root.id, name);
+        }
+        Ok(claim)
+    }
+
+    /// The listeners with a member that is one of our Nodes at one of the Service's node ports. Any port will do
+    /// where those may have changed or gone, and where the listeners are its former guests'.
+    async fn leading_here(&self, held: &Held) -> Result<BTreeSet<Id>, Problem> {
+        let (id, cluster, tree) = (self.id, &self.balancers.cluster, &held.tree);
+        let any_port = id.recalls(&tree.root.id)
+            || held.is_left_by(id)
+            || (id.node_ports.is_empty() && id.annotated.as_ref() == Some(&tree.root.id));
         let mut leading = BTreeSet::new();
         for listener in &tree.listeners {
             let members = tree.members(listener.socket()).iter();
             for member in members.filter(|it| any_port || id.node_ports.contains(&it.protocol_port)) {
                 let nodes = cluster.nodes().filter(|node| addresses(node).any(|it| it == member.address));
                 let Some(node) = nodes.first() else { continue };
-                if is_on_subnet(
-                    member,
-                    node,
-                    &*self.setup.inventory.fleet(Some(cluster.arrival(node))).await?,
-                ) {
+                if self.is_node(member, &tree.root, node).await? {
                     leading.insert(listener.id.clone());
                     break;
                 }
             }
         }
         Ok(leading)
+    }
+
+    /// Whether a member at the Node's address is that Node. Clusters on separate networks often have the same
+    /// private addresses.
+    async fn is_node(&self, member: &Member, root: &LoadBalancer, node: &Node) -> Result<bool, Problem> {
+        let Some(subnet) = member.subnet_id.as_ref().or(root.vip_subnet_id.as_ref()) else { return Ok(true) };
+        let fleet = self.setup.inventory.fleet(Some(self.balancers.cluster.arrival(node))).await?;
+        if subnets_at(&ports_at(&fleet, node, member.address), member.address).iter().all(|it| it == subnet) {
+            return Ok(true);
+        }
+        // The Go controller gives members the VIP's subnet even if a router lies between them.
+        let range = self.setup.balancers.range_of(&self.setup.client, subnet).await?;
+        let ports = fleet.servers.keys().flat_map(|server| fleet.ports_of(server));
+        let holders = ports.filter(|port| port.addresses().any(|it| it == member.address)).count();
+        Ok(range.is_some_and(|range| !range.contains(&member.address)) && holders == 1)
     }
 
     /// Whether finding no load balancer may only mean that the credential is for another project.
@@ -100,9 +143,7 @@ impl Look<'_> {
                     .iter()
                     .any(|it| it.annotated.as_ref() == Some(&root.id) || it.legacy_name() == root.name)
         };
-        if !self.balancers.inventory.matching(is_ours).is_empty() {
-            project.confirm();
-        }
+        self.setup.balancers.matching(is_ours).iter().for_each(|id| self.confirm_by(id));
         Ok(match project.standing(cluster).await? {
             Standing::Confirmed => false,
             Standing::Untested => {
@@ -129,10 +170,4 @@ pub(super) fn ports_at<'a>(fleet: &'a Fleet, node: &Node, address: IpAddr) -> Ve
 pub(super) fn subnets_at(ports: &[&Port], address: IpAddr) -> BTreeSet<Id> {
     let fixed = ports.iter().flat_map(|port| &port.fixed_ips).filter(|ip| ip.ip_address == address);
     fixed.map(|ip| ip.subnet_id.clone()).collect()
-}
-
-/// Clusters on separate networks often have the same private addresses.
-fn is_on_subnet(member: &Member, node: &Node, fleet: &Fleet) -> bool {
-    let subnets = subnets_at(&ports_at(fleet, node, member.address), member.address);
-    member.subnet_id.as_ref().is_none_or(|subnet| subnets.iter().all(|it| it == subnet))
 }

@@ -65,6 +65,8 @@ pub(super) struct Groups {
     pub(super) member_range: Option<IpNet>,
     /// The members' ports that are not in the kept group, each with its Node.
     pub(super) outside: Vec<(Id, String)>,
+    /// Whether the kept group has egress rules, and a port that may depend on them.
+    pub(super) lets_out: bool,
     /// What kept all this from being read. It holds up nothing else.
     pub(super) fault: Option<Problem>,
 }
@@ -110,14 +112,14 @@ impl Balancers {
         let (look, settings) =
             (Look { balancers: self, setup: self.current.get(), id, read }, self.settings()?);
         let (client, mark) = (&*look.setup.client, self.cluster.mark()?);
-        self.inventory.load(client).await?;
+        look.setup.balancers.load(client).await?;
         let version = client.octavia_version().await?;
         if version < since::TAGS {
             return Err(Problem::fix("OctaviaTooOld", "Octavia lacks tags, which came with its API 2.5"));
         }
         let adopts = self.allow_foreign_adoption && want.is_some_and(|want| want.adopt);
         let found = look.claims(&mark, adopts).await?;
-        let groups = self.inventory.groups(client, &id.group_name(), read).await?;
+        let groups = look.setup.balancers.groups(client, &id.group_name(), read).await?;
         let mut actual = Actual::new(settings, mark, version, found.item);
         actual.adopts = adopts;
         actual.direct = found.direct && (groups.direct || groups.item.is_empty());

@@ -63,7 +63,7 @@ impl Look<'_> {
     /// The subnet of the first Node that has a port in the project.
     async fn nodes_subnet(&self, want: &Wanted) -> Result<Id, Problem> {
         let newest = want.nodes.iter().map(|it| self.balancers.cluster.arrival(&it.node)).max();
-        let fleet = self.setup.inventory.fleet(newest.max(self.balancers.inventory.listed())).await?;
+        let fleet = self.setup.inventory.fleet(newest.max(self.setup.balancers.listed())).await?;
         for machine in &want.nodes {
             let mut subnets = subnets_at(&ports_at(&fleet, &machine.node, machine.address), machine.address);
             if subnets.len() > 1 {
@@ -86,7 +86,7 @@ impl Look<'_> {
         let (client, choice) = (&self.setup.client, &want.placement.floating_subnet);
         let network = match &want.placement.floating_network {
             Some(network) => network.clone(),
-            None => match self.balancers.inventory.external_network(client).await {
+            None => match self.setup.balancers.external_network(client).await {
                 Ok(Some(network)) => network,
                 Ok(None) => return Ok(Source::NoNetwork),
                 Err(error) => return Ok(Source::SearchFailed(error.into())),
@@ -126,7 +126,7 @@ impl Look<'_> {
         claim: &Claim,
         mut named: Vec<SecurityGroup>,
     ) -> Result<Groups, Problem> {
-        let (inventory, managed) = (&self.balancers.inventory, want.settings.manage_security_groups);
+        let (inventory, managed) = (&self.setup.balancers, want.settings.manage_security_groups);
         // A second one is left by a create whose answer was lost.
         named.sort_by_key(|group| {
             (group.rules.iter().filter(|it| it.rule.is_ingress()).count(), group.id.clone())
@@ -151,6 +151,11 @@ impl Look<'_> {
                     && !attached.contains(&port.id)
             });
             groups.outside.extend(ports.iter().map(|port| (port.id.clone(), machine.name().to_owned())));
+        }
+        if kept.rules.iter().any(|it| !it.rule.is_ingress()) {
+            let mut ports = fleet.servers.keys().flat_map(|server| fleet.ports_of(server));
+            groups.lets_out = ports.any(|port| port.security_groups.contains(&kept.id))
+                || !self.setup.client.ports_in(&kept.id).await?.is_empty();
         }
         groups.outside.sort();
         groups.outside.dedup_by(|a, b| a.0 == b.0);

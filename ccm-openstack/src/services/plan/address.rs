@@ -11,9 +11,9 @@ use crate::{
     client::{FloatingIp, Id, NewFloatingIp},
     load_balancer::Step,
     services::{
-        Identity, Wanted,
+        Change, Identity, Wanted,
         annotations::{ADDRESS, INTERNAL},
-        identify::cut,
+        identify::{PURPOSE, cut},
         observe::Source,
         ownership::{Claim, Role},
         parse::Exposure,
@@ -30,7 +30,7 @@ pub(super) const KEEP: &str = "ccm.internal/keep-floating-ip";
 /// The floating IP that `spec.loadBalancerIP` calls for. The Go controller ignores it once one is attached.
 pub(in crate::services) fn asked_address(id: &Identity, want: &Wanted, claim: &Claim) -> Option<IpAddr> {
     let is_inherited =
-        inherited(id, want, claim).load_balancer_ip.is_some() && claim.held.floating_ip.is_some();
+        inherited(id, want, Some(claim)).load_balancer_ip.is_some() && claim.held.floating_ip.is_some();
     want.load_balancer_ip.filter(|address| address.is_ipv4() && !is_inherited)
 }
 
@@ -43,12 +43,26 @@ pub(in crate::services) fn former_addresses(id: &Identity) -> impl Iterator<Item
 /// Service left behind, and that the user then asked for by address, is the user's.
 pub(super) fn may_release(id: &Identity, floating_ip: &FloatingIp, claim: Option<&Claim>) -> bool {
     let purpose = floating_ip.description.as_deref().and_then(|text| text.strip_prefix(ALLOCATED));
-    let ours = format!("Kubernetes external service {}/{} ", id.namespace, id.service);
+    let ours = format!("{PURPOSE}{}/{} ", id.namespace, id.service);
     let owners = claim.and_then(|claim| claim.root().description.as_deref());
-    let owners = owners.filter(|text| text.starts_with("Kubernetes external service "));
+    let owners = owners.filter(|text| text.starts_with(PURPOSE));
     let is_kept = id.keeps_floating_ip
         || claim.is_some_and(|it| it.role != Role::Owner && it.root().tags.iter().any(|tag| tag == KEEP));
     !is_kept && purpose.is_some_and(|purpose| purpose.starts_with(&ours) || Some(purpose) == owners)
+}
+
+/// [`may_release`], for one that is on no load balancer. The record may be all that ties it to the Service, and a
+/// Service of the same name in another cluster may have kept it. `own` is the Service's load balancer.
+pub(super) fn is_left_over(id: &Identity, floating_ip: &FloatingIp, own: Option<&Claim>) -> bool {
+    let purpose = floating_ip.description.as_deref().and_then(|text| text.strip_prefix(ALLOCATED));
+    let is_from_here = id.published.contains(&floating_ip.address)
+        || floating_ip.description == Some(description(id))
+        || own.is_some_and(|claim| claim.root().description.as_deref() == purpose);
+    floating_ip.port_id.is_none() && is_from_here && may_release(id, floating_ip, None)
+}
+
+fn description(id: &Identity) -> String {
+    cut(format!("{ALLOCATED}{}", id.description()))
 }
 
 pub(super) fn release(floating_ip: &FloatingIp) -> Step {
@@ -64,6 +78,7 @@ impl Draft<'_> {
     pub(super) fn address(&mut self, claim: &Claim, proxied: bool) {
         let (root, attached) = (claim.root(), claim.held.floating_ip.as_ref());
         let port = root.vip_port_id.as_ref().filter(|_| root.vips().any(|vip| vip.is_ipv4()));
+        let is_tolerated = claim.role == Role::Owner && self.record.inherited.exposed;
         let is_settled = match (claim.role, self.want.exposure, port) {
             (_, Exposure::External, None) => {
                 let message = "an IPv6 load balancer gets no floating IP, so its VIP is the address";
@@ -71,6 +86,16 @@ impl Draft<'_> {
                 true
             }
             (Role::Owner, Exposure::External, Some(port)) => self.expose(claim, port),
+            (Role::Owner, Exposure::Internal, _) if is_tolerated => {
+                if let Some(FloatingIp { address, .. }) = attached {
+                    let message = format!(
+                        "the Service is internal, but floating IP {address} exposes it, as it did before we took over. \
+                         To end that, detach the floating IP"
+                    );
+                    self.notice("FloatingIPKept", message);
+                }
+                true
+            }
             (Role::Owner, Exposure::Internal, _) => {
                 attached.is_none_or(|attached| self.withdraw(claim, attached))
             }
@@ -86,7 +111,7 @@ impl Draft<'_> {
         if claim.role == Role::Owner {
             self.release_others(claim);
         }
-        let shown = |address| attached.map_or(address, |it| it.address);
+        let shown = |address| attached.filter(|_| !is_tolerated).map_or(address, |it| it.address);
         let mut addresses: Vec<_> =
             root.vips().map(|vip| if vip.is_ipv4() { shown(vip) } else { vip }).collect();
         addresses.truncate(if self.want.dual_stack { 2 } else { 1 });
@@ -111,9 +136,19 @@ impl Draft<'_> {
             return false;
         }
         let find = |address| actual.floating_ips.iter().find(|it| it.address == address);
-        let existing = match asked {
-            Some(address) => find(address),
-            None => former_addresses(id).filter_map(find).find(|it| it.port_id.is_none()),
+        let former = former_addresses(id).filter_map(find).find(|it| it.port_id.is_none());
+        let former = former.filter(|_| attached.is_none());
+        let existing = asked.and_then(find);
+        // Clients hold the former one, so it comes back first. Detaching it is also how one moves to another network.
+        let is_moving = |old: &FloatingIp| {
+            self.record.inherited.load_balancer_ip.is_none()
+                && existing.is_some_and(|it| {
+                    it.port_id.is_none() && it.floating_network_id != old.floating_network_id
+                })
+        };
+        let (existing, replaced) = match former {
+            Some(old) if !is_moving(old) => (Some(old), None),
+            _ => (existing, attached.or(former)),
         };
         self.record.floating_ips.extend(attached.map(|it| it.address));
         let stays = attached.map(|it| format!(", so {} stays", it.address)).unwrap_or_default();
@@ -124,7 +159,7 @@ impl Draft<'_> {
                     format!("spec.loadBalancerIP {address} is attached to port {other}{stays}"),
                 );
             }
-            // Neutron may refuse the new one for want of a router, and by then the old one would be off.
+            // Neutron may refuse the new one for want of a router, and each try would interrupt traffic.
             (Some(free), Some(old)) if free.floating_network_id != old.floating_network_id => {
                 let message = format!(
                     "spec.loadBalancerIP {} is on another network{stays}: detach that to move",
@@ -133,11 +168,16 @@ impl Draft<'_> {
                 self.refuse(UNAVAILABLE, message);
             }
             (Some(free), _) => {
-                let attach =
-                    Step::AttachAddress { id: free.id.clone(), address: free.address, port: port.clone() };
-                self.plan.steps.extend(
-                    attached.map(detach).into_iter().chain([attach]).map(|it| on(&claim.root().id, it)),
-                );
+                let (balancer, port) = (&claim.root().id, port.clone());
+                let named = |it: &FloatingIp| (it.id.clone(), it.address);
+                self.plan.steps.push(match replaced {
+                    Some(old) => {
+                        Change::Swap { id: balancer.clone(), port, old: named(old), new: named(free) }
+                    }
+                    None => {
+                        on(balancer, Step::AttachAddress { id: free.id.clone(), address: free.address, port })
+                    }
+                });
             }
             (None, _) => return self.allocate(claim, port, asked) || attached.is_some(),
         }
@@ -152,7 +192,7 @@ impl Draft<'_> {
                 let new = NewFloatingIp {
                     floating_network_id,
                     port_id: is_first.then(|| port.clone()),
-                    description: cut(format!("{ALLOCATED}{}", self.id.description())),
+                    description: description(self.id),
                     subnets,
                     floating_ip_address: asked,
                 };
@@ -207,12 +247,7 @@ impl Draft<'_> {
             return;
         }
         self.record.floating_ips = attached.into_iter().collect();
-        for old in self
-            .actual
-            .floating_ips
-            .iter()
-            .filter(|it| it.port_id.is_none() && may_release(self.id, it, None))
-        {
+        for old in self.actual.floating_ips.iter().filter(|it| is_left_over(self.id, it, Some(claim))) {
             self.record.floating_ips.insert(old.address);
             self.plan.steps.push(on(&claim.root().id, release(old)));
         }

@@ -35,8 +35,8 @@ impl Draft<'_> {
         let provider = Provider { ovn: settings.provider.as_deref() == Some("ovn"), version: actual.version };
         // Members are of the first family, and only a proxy of TCP can lead the second to them.
         let is_proxied = !provider.ovn && want.ports.iter().all(|port| port.socket.1 == Transport::Tcp);
-        let second_subnet =
-            site.second_subnet.filter(|_| is_proxied && actual.version >= since::ADDITIONAL_VIPS);
+        let needed = if self.admits_all() { since::ADDITIONAL_VIPS } else { since::CIDRS_OF_ANY_VIP };
+        let second_subnet = site.second_subnet.filter(|_| is_proxied && actual.version >= needed);
         let families: Vec<_> =
             [want.ipv6].into_iter().chain(second_subnet.iter().map(|_| !want.ipv6)).collect();
         let frontends = self.frontends(provider, &families, None, site.member_subnet.clone())?;
@@ -83,7 +83,8 @@ impl Draft<'_> {
     pub(super) fn note_dual_stack(&mut self, vips: usize) {
         if self.want.dual_stack && vips < 2 {
             let message = "only the first IP family is served. A load balancer gets the second when it is made, and only \
-                           with Octavia's API 2.26, a subnet of each family, TCP ports and a provider other than ovn";
+                           with Octavia's API 2.26 (2.27 for source ranges), a subnet of each family, TCP ports and a \
+                           provider other than ovn";
             self.notice("LoadBalancerSingleStack", message);
         }
     }

@@ -174,9 +174,17 @@ impl Draft<'_> {
         ranges.iter().filter(|range| families.contains(&range.addr().is_ipv6())).copied().collect()
     }
 
+    /// Whether everybody may connect, to a VIP of either family.
+    pub(super) fn admits_all(&self) -> bool {
+        self.ranges(&[false, true]).iter().filter(|range| range.prefix_len() == 0).count() == 2
+    }
+
     /// A listener's `allowed_cidrs`, if it can have any.
     fn allowed(&mut self, provider: Provider, families: &[bool]) -> Result<Option<Vec<IpNet>>, Problem> {
-        let (asked, ranges) = (&self.want.source_ranges, self.ranges(families));
+        let is_dual = families.contains(&true) && families.contains(&false);
+        let is_narrowed = is_dual && provider.version < since::CIDRS_OF_ANY_VIP;
+        let (asked, ranges) =
+            (&self.want.source_ranges, self.ranges(if is_narrowed { &families[..1] } else { families }));
         let by_group = provider.ovn && self.want.settings.manage_security_groups;
         if let Some(lack) = provider.lacks(since::ALLOWED_CIDRS).filter(|_| !by_group) {
             if asked.iter().any(|range| range.prefix_len() > 0) {
@@ -185,11 +193,21 @@ impl Draft<'_> {
             }
             return Ok(None);
         }
+        if is_dual && self.admits_all() {
+            return Ok((!by_group).then(Vec::new));
+        }
         if ranges.is_empty() {
             let message = "none of the source ranges is of the load balancer's IP family";
             return Err(Problem::fix(reason::INVALID_SERVICE, message));
         }
-        if ranges.len() < asked.len() {
+        if is_narrowed {
+            let message = format!(
+                "before its API 2.{}, Octavia takes source ranges only of the first IP family, so the second \
+                 address admits nobody",
+                since::CIDRS_OF_ANY_VIP
+            );
+            self.notice(RANGES_IGNORED, message);
+        } else if ranges.len() < asked.len() {
             self.notice(
                 RANGES_IGNORED,
                 "the source ranges of the other IP family than the load balancer's are ignored",

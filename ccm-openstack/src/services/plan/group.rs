@@ -50,8 +50,11 @@ impl Draft<'_> {
 
         let missing = wanted.iter().filter(|rule| !kept.rules.iter().any(|it| it.rule.equals(rule)));
         let additions = missing.map(|rule| GroupEdit::AddRule { group: kept.id.clone(), rule: rule.clone() });
-        // That includes a new group's egress rules, which would open the Nodes' ports further than they were.
+        // A new group's egress rules would open the Nodes' ports further than they were. Those of a group that we
+        // took over may be all that lets the Nodes out.
+        let keeps_egress = self.record.inherited.egress && groups.lets_out;
         let extra = kept.rules.iter().filter(|it| !wanted.iter().any(|rule| rule.equals(&it.rule)));
+        let extra = extra.filter(|it| it.rule.is_ingress() || !keeps_egress);
         let removals = extra.map(|it| GroupEdit::DeleteRule { id: it.id.clone(), rule: it.rule.clone() });
         let attach = |(port, node): &(_, String)| GroupEdit::Attach {
             group: kept.id.clone(),

@@ -4,7 +4,7 @@ use ccm_core::{Notice, Plan, Problem};
 
 use super::{
     FAILED, KEPT, Planned,
-    address::{KEEP, may_release, release},
+    address::{KEEP, is_left_over, may_release, release},
     block, group, on, wait,
 };
 use crate::{
@@ -14,7 +14,7 @@ use crate::{
     services::{
         Actual, Change, Identity,
         annotations::{ADDRESS, ID},
-        identify::PREFIX,
+        identify::{PREFIX, PURPOSE, is_legacy_name},
         ownership::{Claim, Mark, Role, is_mark},
     },
 };
@@ -30,7 +30,8 @@ pub(super) fn let_go(id: &Identity, actual: &Actual) -> Result<Planned, Problem>
     if actual.succeeded {
         return Ok(plan);
     }
-    let detached = actual.floating_ips.iter().filter(|it| it.port_id.is_none() && may_release(id, it, None));
+    let own = actual.claims.iter().find(|claim| claim.role == Role::Owner);
+    let detached = actual.floating_ips.iter().filter(|it| is_left_over(id, it, own));
     plan.steps.extend(detached.map(|it| Change::On(None, release(it))));
     for claim in &actual.claims {
         // Octavia shows one that is being deleted, and it may yet fail to be.
@@ -38,6 +39,11 @@ pub(super) fn let_go(id: &Identity, actual: &Actual) -> Result<Planned, Problem>
             claim.root().provisioning_status.is_going() && id.record_of(&claim.root().id).is_some();
         if claim.holds() || is_going {
             leave(id, claim, actual, &mut plan);
+        } else if claim.role == Role::Namesake
+            && claim.mark == Mark::None
+            && id.annotated.as_ref() == Some(&claim.root().id)
+        {
+            plan.notices.push(kept(claim, "nothing shows that it serves this cluster"));
         }
     }
     plan.report.annotations.push((ADDRESS, None));
@@ -46,6 +52,10 @@ pub(super) fn let_go(id: &Identity, actual: &Actual) -> Result<Planned, Problem>
         plan.report.annotations.push((ID, None));
     }
     Ok(plan)
+}
+
+fn kept(claim: &Claim, why: &str) -> Notice {
+    Notice::new(KEPT, format!("load balancer {} is not deleted, since {why}", claim.root().id))
 }
 
 /// Takes the Service off a load balancer, and deletes that if nobody else has a use for it.
@@ -61,10 +71,22 @@ pub(super) fn leave(id: &Identity, claim: &Claim, actual: &Actual, plan: &mut Pl
     let foreign: Vec<_> =
         tree.listeners.iter().filter(|it| !claim.owns(id, it)).map(|it| it.socket().to_string()).collect();
     let is_shared = claim.sharers(id).next().is_some();
-    let is_for_services =
-        claim.role == Role::Owner || (root.name.starts_with(PREFIX) && claim.mark != Mark::Foreign);
-    let goes = is_for_services && !is_shared && foreign.is_empty();
-    let mut steps = Vec::new();
+    let is_described = root.description.as_ref().is_some_and(|text| text.starts_with(PURPOSE));
+    let is_named = claim.role == Role::Owner
+        || root.name.starts_with(PREFIX)
+        || (is_described && is_legacy_name(&root.name));
+    // One that others still use, or that the user made, is expected to stay.
+    let is_due = !is_shared && (is_named || is_described || claim.mark != Mark::None);
+    let obstacle = if claim.role != Role::Owner && claim.mark == Mark::Foreign {
+        Some("another cluster made it".into())
+    } else if !is_named {
+        Some(format!("somebody has renamed it to {:?}", root.name))
+    } else {
+        (!foreign.is_empty())
+            .then(|| format!("it has listeners that the Service never declared: {}", foreign.join(", ")))
+    };
+    let goes = is_due && obstacle.is_none();
+    let (mut steps, mut last) = (Vec::new(), None);
     let own_ports = claim.own_listeners(id).map(Listener::socket);
     // In ERROR its children take no change, so only a cascade can delete them.
     if !goes || !(actual.settings.cascade_delete || root.provisioning_status == Status::Error) {
@@ -88,22 +110,19 @@ pub(super) fn leave(id: &Identity, claim: &Claim, actual: &Actual, plan: &mut Pl
     } else {
         let is_ours =
             |tag: &str| claim.is_own_tag(id, tag) || (is_mark(tag) && claim.mark == Mark::Ours && !is_shared);
-        if root.tags.iter().any(|tag| is_ours(tag)) {
-            let keeps = is_shared && claim.role == Role::Owner && id.keeps_floating_ip;
+        let keeps = is_shared && claim.role == Role::Owner && id.keeps_floating_ip;
+        let mut why = obstacle.filter(|_| is_due).map(|why| kept(claim, &why));
+        if root.tags.iter().any(|tag| is_ours(tag)) || (keeps && !root.tags.iter().any(|tag| tag == KEEP)) {
             let others =
                 root.tags.iter().filter(|tag| !is_ours(tag) && (*tag != KEEP || claim.role != Role::Owner));
             let tags = others.cloned().chain(keeps.then(|| KEEP.into())).collect();
-            steps.push(Step::Record { id: root.id.clone(), tags });
+            last = Some(match why.take_if(|_| claim.role == Role::Guest) {
+                Some(why) => Change::Desert { id: root.id.clone(), tags, why },
+                None => on(&root.id, Step::Record { id: root.id.clone(), tags }),
+            });
         }
-        if is_for_services && !is_shared {
-            let message = format!(
-                "load balancer {} is not deleted, since it has listeners that the Service never declared: {}",
-                root.id,
-                foreign.join(", ")
-            );
-            plan.notices.push(Notice::new(KEPT, message));
-        }
-        if root.provisioning_status == Status::Error && !steps.is_empty() {
+        plan.notices.extend(why);
+        if root.provisioning_status == Status::Error && (!steps.is_empty() || last.is_some()) {
             let message = format!(
                 "load balancer {} is in state ERROR and others use it, so the Service's listeners cannot be removed: ask \
                  the cloud's operator for a failover",
@@ -112,5 +131,5 @@ pub(super) fn leave(id: &Identity, claim: &Claim, actual: &Actual, plan: &mut Pl
             return block(plan, Problem::fix(FAILED, message));
         }
     }
-    plan.steps.extend(steps.into_iter().map(|step| on(&root.id, step)));
+    plan.steps.extend(steps.into_iter().map(|step| on(&root.id, step)).chain(last));
 }

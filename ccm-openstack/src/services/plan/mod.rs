@@ -87,12 +87,14 @@ fn record(id: &Identity, want: &Wanted, actual: &Actual, current: Option<&Claim>
         floating_ips: id.record.as_ref().map(|record| record.floating_ips.clone()).unwrap_or_default(),
         former: others.map(|claim| claim.root().id.clone()).collect(),
         gone: id.annotated.clone().filter(|_| ownership::is_gone(id, &actual.claims)),
+        inherited: inherited(id, want, current),
         ..Managed::default()
     };
     if let Some(claim) = current {
         let (root, before) = (claim.root(), id.record_of(&claim.root().id));
         record.load_balancer = Some(root.id.clone());
         record.owner = claim.role == Role::Owner;
+        record.unannotated = claim.role == Role::Guest && id.annotated.is_none();
         record.served = root.provisioning_status == Status::Active || before.is_some_and(|it| it.served);
         let untagged =
             claim.own_listeners(id).filter(|it| !it.tags.iter().any(|tag| claim.is_own_tag(id, tag)));
@@ -100,18 +102,30 @@ fn record(id: &Identity, want: &Wanted, actual: &Actual, current: Option<&Claim>
         if root.provisioning_status != Status::Active {
             record.ports.extend(before.iter().flat_map(|it| &it.ports));
         }
-        record.inherited = inherited(id, want, claim);
     }
     record
 }
 
-fn inherited(id: &Identity, want: &Wanted, claim: &Claim) -> Inherited {
-    let is_takeover =
-        (claim.mark != Mark::Ours || claim.role != Role::Owner) && claim.own_listeners(id).next().is_some();
-    match id.record_of(&claim.root().id) {
-        Some(record) => record.inherited.unedited(&want.inheritance()),
-        None if is_takeover => want.inheritance(),
-        None => Inherited::default(),
+fn inherited(id: &Identity, want: &Wanted, current: Option<&Claim>) -> Inherited {
+    let now = want.inheritance();
+    let unedited = id.record.as_ref().map(|record| record.inherited.unedited(&now)).unwrap_or_default();
+    let is_takeover = |claim: &Claim| {
+        (claim.mark != Mark::Ours || claim.role != Role::Owner) && claim.own_listeners(id).next().is_some()
+    };
+    match current {
+        Some(claim) if id.record_of(&claim.root().id).is_some() => unedited,
+        Some(claim) if is_takeover(claim) => {
+            // One that is in the status is from before the Service turned internal, and is due to go.
+            let is_extra =
+                claim.held.floating_ip.as_ref().is_some_and(|it| !id.published.contains(&it.address));
+            Inherited { exposed: now.exposed && is_extra, ..now }
+        }
+        // The floating IP and the security group outlast a load balancer that is made again.
+        _ => Inherited {
+            load_balancer_ip: unedited.load_balancer_ip,
+            egress: unedited.egress,
+            ..Inherited::default()
+        },
     }
 }
 
@@ -154,6 +168,9 @@ impl Draft<'_> {
         let (root, id) = (claim.root(), &claim.root().id);
         if claim.role == Role::Stranger {
             self.admit(claim)?;
+        }
+        if claim.held.is_left_by(self.id) {
+            self.readmit(claim)?;
         }
         match root.provisioning_status {
             Status::Active => self.converge(claim)?,

@@ -39,6 +39,22 @@ impl Draft<'_> {
         Err(Problem::fix(NOT_SHARED, format!("{ID}: load balancer {} is not joined, since {why}", root.id)))
     }
 
+    /// Refuses an internal Service the load balancer of its name, while guests keep a floating IP on that.
+    pub(super) fn readmit(&self, claim: &Claim) -> Result<(), Problem> {
+        let Some(floating_ip) =
+            claim.held.floating_ip.as_ref().filter(|_| self.want.exposure != Exposure::External)
+        else {
+            return Ok(());
+        };
+        let message = format!(
+            "load balancer {} bears this Service's name, and its floating IP {} would expose the Service. Give the \
+             Service another name, or move those that share it",
+            claim.root().id,
+            floating_ip.address
+        );
+        Err(Problem::fix(NOT_SHARED, message))
+    }
+
     /// Why a guest would be more or less exposed than it asks to be. Only the owner attaches a floating IP.
     pub(super) fn misfit(&self, claim: &Claim) -> Option<String> {
         let could_have_one = claim.root().vips().any(|vip| vip.is_ipv4());
@@ -104,8 +120,8 @@ impl Draft<'_> {
                 }
             }
         }
-        let lacks_tag =
-            !root.tags.contains(&id.name) && (claim.role != Role::Owner || claim.mark == Mark::Ours);
+        let lacks_tag = !root.tags.contains(&id.name)
+            && (claim.role != Role::Owner || claim.mark == Mark::Ours || claim.held.is_left_by(id));
         if claim.alias.as_ref() == Some(&root.name) {
             rename(Part::Root, &root.name, Some(tags));
         } else if is_adopted

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, sync::Arc};
 
-use ccm_core::Problem;
+use ccm_core::{Event, Problem, Step};
 use k8s_openapi::api::core::v1::{Node, Service};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
@@ -42,6 +42,9 @@ pub(super) struct Case {
     version: u32,
     /// With `root`, `listener`, `pool`, `member`, `monitor` and `floating_ip`.
     cloud: Value,
+    spares: Vec<Value>,
+    /// Whether the member has been found to be our Node.
+    leads_here: bool,
 }
 
 pub(super) fn case() -> Case {
@@ -54,6 +57,8 @@ pub(super) fn case() -> Case {
         }),
         keys: String::new(),
         version: 26,
+        spares: Vec::new(),
+        leads_here: false,
         cloud: json!({
             "root": {
                 "id": "a", "name": NAME, "provider": "amphora", "provisioning_status": "ACTIVE", "admin_state_up": true,
@@ -92,6 +97,27 @@ impl Case {
         self
     }
 
+    /// With this content in `ccm.internal/managed`.
+    pub(super) fn record(self, mut content: Value) -> Self {
+        merge(&mut content, json!({"version": 1, "uid": "0123-4567"}));
+        self.note("ccm.internal/managed", &content.to_string())
+    }
+
+    /// With another floating IP in the project, by the last number of its address.
+    pub(super) fn spare(mut self, number: u8, patch: Value) -> Self {
+        let mut spare = json!({
+            "id": number.to_string(), "floating_ip_address": format!("203.0.113.{number}"), "floating_network_id": "public",
+        });
+        merge(&mut spare, patch);
+        self.spares.push(spare);
+        self
+    }
+
+    pub(super) fn publishing(mut self, entry: Value) -> Self {
+        self.service["status"]["loadBalancer"]["ingress"] = json!([entry]);
+        self
+    }
+
     pub(super) fn local(self) -> Self {
         self.spec(json!({"externalTrafficPolicy": "Local", "healthCheckNodePort": 31000}))
     }
@@ -111,6 +137,10 @@ impl Case {
 
     pub(super) fn unmarked(self) -> Self {
         self.cloud(json!({"root": {"tags": [NAME]}}))
+    }
+
+    pub(super) fn leading_here(self) -> Self {
+        Self { leads_here: true, ..self }
     }
 
     pub(super) fn ovn(self) -> Self {
@@ -150,6 +180,7 @@ impl Case {
 
     fn observed(&self) -> (Identity, Actual) {
         let (id, cloud) = (Identity::of(&typed::<Service>(self.service.clone()), "k", true), &self.cloud);
+        let leading = BTreeSet::from_iter(self.leads_here.then(|| typed(cloud["listener"]["id"].clone())));
         let claim = |root| {
             let branch = Branch {
                 pool: typed(cloud["pool"].clone()),
@@ -159,13 +190,18 @@ impl Case {
             let tree =
                 Tree { root, listeners: vec![typed(cloud["listener"].clone())], branches: vec![branch] };
             let held = Arc::new(Held { tree, floating_ip: typed(cloud["floating_ip"].clone()) });
-            Claim::new(&id, held, &Evidence { mark: "us", leading_here: &BTreeSet::new(), adopt: false })
+            Claim::new(
+                &id,
+                held,
+                &Evidence { mark: "us", leading_here: &leading, proven_as: None, adopt: false },
+            )
         };
         let claims = typed::<Option<_>>(cloud["root"].clone()).map(claim).into_iter().collect();
         let mut actual = Actual::new(services(&self.keys), "us".into(), self.version, claims);
         let [subnet, second] = ["b", "c"].map(|id| id.parse().ok());
         let second_subnet = second.filter(|_| self.wanted().is_ok_and(|want| want.dual_stack));
         actual.site = Some(Ok(Site { subnet: subnet.clone(), member_subnet: subnet, second_subnet }));
+        actual.floating_ips = typed(json!(self.spares));
         actual.source = Some(Ok(Source::Network(typed(json!("public")), Vec::new())));
         (id, actual)
     }
@@ -206,6 +242,8 @@ impl Case {
             text.split(", every").next().unwrap_or_default().to_owned()
         });
         let notices = plan.notices.iter().chain(plan.blocked.as_ref().map(Problem::notice));
+        let events: Vec<_> = plan.steps.iter().filter_map(Step::event).collect();
+        let notices = notices.chain(events.iter().map(|(Event::Normal(it) | Event::Warning(it))| it));
         steps.chain(notices.map(|notice| format!("!{}", notice.reason))).collect::<Vec<_>>().join("; ")
     }
 }

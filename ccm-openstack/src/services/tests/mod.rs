@@ -1,6 +1,8 @@
 //! Tables of what is read and what is planned.
 
+mod addresses;
 mod fixture;
+mod ownership;
 mod properties;
 
 use fixture::{Case, NAME, case};
@@ -129,11 +131,35 @@ fn a_dual_stack_service_gets_both_families_where_it_can() {
     let dual = || case().spec(json!({"ipFamilies": ["IPv4", "IPv6"]}));
     let request = dual().fresh().request();
     assert_eq!(request["additional_vips"], json!([{"subnet_id": "c"}]));
-    assert_eq!(request["listeners"][0]["allowed_cidrs"], json!(["0.0.0.0/0", "::/0"]));
+    assert_eq!(request["listeners"][0]["allowed_cidrs"], json!([]));
+    let ranges = || json!({"loadBalancerSourceRanges": ["10.0.0.0/8", "fd00::/8"]});
+    for (version, vips, allowed) in [
+        (26, json!(null), json!(["10.0.0.0/8"])),
+        (27, json!([{"subnet_id": "c"}]), json!(["10.0.0.0/8", "fd00::/8"])),
+    ] {
+        let request = dual().spec(ranges()).version(version).fresh().request();
+        assert_eq!(
+            [&request["additional_vips"], &request["listeners"][0]["allowed_cidrs"]],
+            [&vips, &allowed]
+        );
+    }
     assert_eq!(dual().version(25).fresh().request()["additional_vips"], json!(null));
     assert_eq!(dual().served(), "!LoadBalancerSingleStack");
     let both = dual().cloud(json!({"root": {"additional_vips": [{"ip_address": "fd00::64"}]}}));
-    assert_eq!(both.served(), "");
+    check(
+        Case::served,
+        [
+            (both.clone(), ""),
+            (
+                both.clone().spec(ranges()),
+                r#"set the listener of port 80 to allowed_cidrs=["10.0.0.0/8"]; !LoadBalancerSourceRangesIgnored"#,
+            ),
+            (
+                both.clone().cloud(json!({"listener": {"allowed_cidrs": ["10.0.0.0/8"]}})),
+                "set the listener of port 80 to allowed_cidrs=[]",
+            ),
+        ],
+    );
     assert_eq!(
         both.ingress(),
         json!([{"ip": "203.0.113.5", "ipMode": "VIP"}, {"ip": "fd00::64", "ipMode": "VIP"}])

@@ -49,6 +49,10 @@ pub struct Knobs {
     pub load_balancer_quota: usize,
     /// How many floating IPs the project may have.
     pub floating_ip_quota: usize,
+    /// Whether Octavia shows another project's object to whoever asks by ID, as it does to an admin.
+    pub octavia_admin: bool,
+    /// Whether Octavia forbids everything, as it does to a user who has lost the role.
+    pub octavia_forbidden: bool,
     /// Whether the catalog lists Octavia.
     pub octavia_in_catalog: bool,
 }

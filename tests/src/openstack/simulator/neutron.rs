@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::store::{State, merge};
 use super::{Answer, Reply, Request};
-use crate::openstack::text;
+use crate::openstack::{items, text};
 
 const FLOATING_IPS: &str = "floatingips";
 
@@ -44,6 +44,13 @@ impl State {
             ("PUT", [FLOATING_IPS, id]) => {
                 let mut floating_ip = existing(id)?;
                 self.check_port(&wanted["port_id"], project)?;
+                if !wanted["port_id"].is_null() && !items(&floating_ip["port_forwardings"]).is_empty() {
+                    return Err(refusal(
+                        409,
+                        "FipInUseByPortForwarding",
+                        "Floating IP in use by Port Forwarding resources.",
+                    ));
+                }
                 self.update(FLOATING_IPS, "id", &floating_ip["id"], wanted);
                 merge(&mut floating_ip, wanted);
                 Ok(Reply::new(200, json!({ "floatingip": floating_ip })))

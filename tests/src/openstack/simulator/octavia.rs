@@ -16,6 +16,7 @@ pub(super) const MEMBERS: &str = "members";
 pub(super) const MONITORS: &str = "healthmonitors";
 const PARENT: &str = "loadbalancer_id";
 const STATUS: &str = "provisioning_status";
+const FORBIDDEN: &str = "Policy does not allow this request to be performed.";
 
 pub(super) fn refusal(status: u16, message: impl Into<String>) -> Reply {
     let code = if status < 500 { "Client" } else { "Server" };
@@ -37,6 +38,7 @@ fn parentage(collection: &str) -> (&'static str, &'static str) {
 
 impl State {
     pub(super) fn octavia(&mut self, request: &Request<'_>, path: &[&str], project: &str) -> Answer {
+        ensure(!self.knobs.octavia_forbidden, 403, FORBIDDEN)?;
         let (collection, id, pool) = match path {
             [POOLS, pool, MEMBERS, id @ ..] => {
                 (MEMBERS, id.first(), Some(self.existing(POOLS, project, pool)?))
@@ -86,7 +88,10 @@ impl State {
     }
 
     fn existing(&self, collection: &str, project: &str, id: &str) -> Result<Value, Reply> {
-        self.get(collection, project, id).ok_or_else(|| refusal(404, format!("{collection} {id} not found.")))
+        let found = self.having(collection, "id", &id.into()).pop();
+        let object = found.ok_or_else(|| refusal(404, format!("{collection} {id} not found.")))?;
+        ensure(object["project_id"] == project || self.knobs.octavia_admin, 403, FORBIDDEN)?;
+        Ok(object)
     }
 
     /// With its references to other objects.

@@ -63,11 +63,10 @@ pub(super) fn checked(collection: &str, fields: &Value, creating: bool) -> Resul
 
 /// Checks the `fields` that a child of `root` is to get.
 pub(super) fn check_settings(root: &Value, child: &Value, fields: &Value) -> Result<(), Reply> {
-    let vips =
-        || items(&root["additional_vips"]).iter().map(|it| &it["ip_address"]).chain([&root["vip_address"]]);
+    // Additional VIPs do not count.
     for range in items(&fields["allowed_cidrs"]) {
-        let fits = vips().any(|vip| text(vip).contains(':') == text(range).contains(':'));
-        ensure(fits, 400, "CIDR IP version incompatible with all VIPs")?;
+        let fits = text(&root["vip_address"]).contains(':') == text(range).contains(':');
+        ensure(fits, 400, "CIDR IP version incompatible with VIP IP version")?;
     }
     let has_headers = fields["insert_headers"].as_object().is_some_and(|headers| !headers.is_empty());
     let speaks_http = matches!(text(&child["protocol"]), "HTTP" | "TERMINATED_HTTPS");

@@ -35,6 +35,8 @@ impl State {
             choosing_addresses: false,
             load_balancer_quota: 10,
             floating_ip_quota: 50,
+            octavia_admin: false,
+            octavia_forbidden: false,
             octavia_in_catalog: true,
         };
         let (url, tokens, work, objects) = Default::default();

@@ -14,6 +14,7 @@ pub(super) fn suite() -> Suite {
         a_stuck_load_balancer_and_a_spent_quota_hold_up_no_other_service,
         one_that_never_served_is_made_again_and_one_that_has_is_kept,
         what_is_changed_by_hand_comes_back,
+        the_old_address_comes_back_when_the_new_one_is_refused,
         failing_reads_change_nothing,
         kill_9_at_any_write_leaves_one_of_everything_and_then_nothing,
         a_change_of_a_ports_groups_between_our_read_and_our_write_survives,
@@ -111,6 +112,44 @@ async fn what_is_changed_by_hand_comes_back(sandbox: Sandbox) -> Result<()> {
     assert_eq!(web.ingress(), [third.identity()[2]]);
     it.delete("web").await?;
     assert_eq!(it.holdings().await?, before);
+    Ok(())
+}
+
+async fn the_old_address_comes_back_when_the_new_one_is_refused(sandbox: Sandbox) -> Result<()> {
+    let (it, cloud) = Tenant::simulated(&sandbox, "amphora").await?;
+    let public = it.operator.named("networks", "public").await?;
+    let new = it.operator.create("floatingips", json!({"floating_network_id": public["id"]})).await?;
+    cloud.edit("floatingips", "id", text(&new["id"]), json!({"port_forwardings": [{"external_port": 22}]}));
+    let daemon = it.daemon().start()?;
+    it.cluster.add_service(service("web")).await?;
+    let (_, first) = it.served("web").await?;
+    let holds_the_old_one = async || {
+        says(&it.wait_refused("web", "CloudRefused").await?, &["in place of", "Port Forwarding"])?;
+        it.until("the old address", async || {
+            ensure!(it.balancer_with(first.identity()[0]).await?.identity() == first.identity());
+            Ok(())
+        })
+        .await?;
+        assert_eq!(it.cluster.service("web").await?.ingress(), [first.identity()[2]]);
+        anyhow::Ok(())
+    };
+    it.edit("web", json!({}), json!({"loadBalancerIP": new["floating_ip_address"]})).await?;
+    holds_the_old_one().await?;
+    daemon.terminate().await?;
+
+    // The daemon dies with neither attached.
+    it.tap.inject("PUT", text(&first.floating_ip["id"]), Fault::LoseAnswer, 1);
+    let daemon = it.daemon().start()?;
+    it.tap.wait_struck(1).await?;
+    daemon.kill();
+    let daemon = it.daemon().start()?;
+    holds_the_old_one().await?;
+    daemon.terminate().await?;
+
+    cloud.edit("floatingips", "id", text(&new["id"]), json!({"port_forwardings": []}));
+    let _daemon = it.daemon().start()?;
+    it.wait_served("web", "the new address", |now| now.floating_ip["id"] == new["id"]).await?;
+    assert_eq!(it.operator.list("floatingips", "", "").await?.len(), 1);
     Ok(())
 }
 

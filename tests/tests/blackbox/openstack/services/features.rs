@@ -14,6 +14,7 @@ pub(super) fn suite() -> Suite {
         a_class_places_the_vip_and_tries_floating_subnets_in_turn,
         tls_ends_at_the_listener_once_barbican_has_the_certificate,
         a_vip_goes_on_a_given_port_or_address,
+        a_dual_stack_service_gets_an_address_of_each_family,
         an_admin_may_choose_the_floating_ip,
         internal_services_share_and_keep_the_owner_from_exposing_them,
         bad_annotations_are_named_and_hold_up_only_what_they_must,
@@ -116,6 +117,28 @@ async fn a_vip_goes_on_a_given_port_or_address(sandbox: Sandbox) -> Result<()> {
     it.delete("on-port").await?;
     it.delete("inner").await?;
     assert_eq!(it.holdings().await?, before);
+    Ok(())
+}
+
+async fn a_dual_stack_service_gets_an_address_of_each_family(sandbox: Sandbox) -> Result<()> {
+    let (it, cloud) = Tenant::simulated(&sandbox, "amphora").await?;
+    let network = it.operator.named("networks", "nodes").await?;
+    cloud.add("subnets", json!({"name": "six", "network_id": network["id"], "cidr": "fd00::/64"}));
+    let _daemon = it.daemon().start()?;
+    let dual = |name| service(name).spec(|spec| spec.ip_family_policy = Some("RequireDualStack".into()));
+    let ranges = vec!["192.0.2.0/24".into(), "2001:db8::/32".into()];
+    it.cluster.add_service(dual("open")).await?;
+    it.cluster
+        .add_service(dual("closed").spec(|spec| spec.load_balancer_source_ranges = Some(ranges)))
+        .await?;
+
+    let (open, both) = it.served("open").await?;
+    assert_eq!(open.ingress(), [both.identity()[2], text(&both.root["additional_vips"][0]["ip_address"])]);
+    let (closed, one) = it.served("closed").await?;
+    assert_eq!(closed.ingress(), [one.identity()[2]]);
+    assert_eq!(one.pools[&80]["listener"]["allowed_cidrs"], json!(["192.0.2.0/24"]));
+    it.wait_event("closed", "LoadBalancerSingleStack").await?;
+    assert_eq!(it.tap.answered(400), 0);
     Ok(())
 }
 

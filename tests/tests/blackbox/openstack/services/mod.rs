@@ -5,6 +5,7 @@ mod faults;
 mod features;
 mod ownership;
 mod scenarios;
+mod sharing;
 mod takeover;
 
 use ccm_tests::harness::{ServiceFixture, Suite, service};
@@ -21,6 +22,7 @@ pub(super) fn suite() -> Suite {
         features::suite(),
         takeover::suite(),
         ownership::suite(),
+        sharing::suite(),
         budget::suite(),
         faults::suite(),
     ]

@@ -2,8 +2,9 @@
 
 use anyhow::{Result, ensure};
 use ccm_tests::harness::{Sandbox, ServiceFacts, Suite, service};
-use ccm_tests::openstack::{Site, Tenant, World, master};
+use ccm_tests::openstack::{Simulator, Site, Tenant, World, master, text};
 use ccm_tests::suite;
+use kube::ResourceExt;
 use serde_json::json;
 
 use super::takeover::{build, claimed, served_by_go};
@@ -18,6 +19,10 @@ pub(super) fn suite() -> Suite {
         no_service_joins_a_node_load_balancer,
         a_guest_that_moves_leaves_nothing_behind,
         in_the_wrong_project_nothing_is_made_or_released,
+        a_record_that_was_written_by_hand_takes_no_load_balancer_of_another_cluster,
+        another_projects_load_balancer_is_not_found_and_holds_up_no_deletion,
+        a_credential_that_has_lost_its_role_releases_nothing,
+        a_changed_file_is_taken_up_only_if_it_shows_the_services_load_balancers,
     ]
 }
 
@@ -142,4 +147,95 @@ async fn in_the_wrong_project_nothing_is_made_or_released(sandbox: Sandbox) -> R
     let _daemon = it.daemon().start()?;
     it.served("new").await?;
     it.cluster.wait_service_gone("going").await
+}
+
+async fn a_record_that_was_written_by_hand_takes_no_load_balancer_of_another_cluster(
+    sandbox: Sandbox,
+) -> Result<()> {
+    let (it, cloud) = Tenant::simulated(&sandbox, "amphora").await?;
+    let twin = cloud.add("subnets", json!({"name": "twin", "network_id": "a", "cidr": "10.0.0.0/24"}));
+    let mut theirs = Vec::new();
+    // The first has our Nodes' addresses on another network, and the second a server that is no Node of ours.
+    for (name, balancer, field, value) in [
+        ("web", it.name_of("web"), "subnet_id", twin["id"].clone()),
+        ("api", "kube_service_other_default_api".into(), "address", json!("10.0.0.13")),
+    ] {
+        let service = claimed(&it, service(name)).await?;
+        let built = build(&it, &service, &balancer, |root| {
+            let members = &mut root["listeners"][0]["default_pool"]["members"];
+            *members = json!([members[0]]);
+            members[0][field] = value;
+        })
+        .await?;
+        let id = built.identity()[0];
+        let record =
+            json!({"version": 1, "uid": service.uid(), "loadBalancer": id, "name": balancer, "owner": true});
+        it.edit(name, json!({ID: id, "ccm.internal/managed": record.to_string()}), json!({})).await?;
+        theirs.push(built);
+    }
+    let _daemon = it.daemon().start()?;
+    it.wait_refused("web", "ForeignLoadBalancer").await?;
+    it.wait_refused("api", "LoadBalancerNotShared").await?;
+    it.delete("web").await?;
+    it.delete("api").await?;
+    says(&it.wait_event("web", "LoadBalancerKept").await?, &[theirs[0].identity()[0]])?;
+    assert_eq!(it.tap.writes(), [""; 0]);
+    Ok(())
+}
+
+async fn another_projects_load_balancer_is_not_found_and_holds_up_no_deletion(
+    sandbox: Sandbox,
+) -> Result<()> {
+    let (it, cloud) = Tenant::simulated(&sandbox, "amphora").await?;
+    let pattern =
+        it.cluster.add_service(service("pattern").spec(|spec| spec.type_ = Some("NodePort".into()))).await?;
+    let theirs = build(&it, &pattern, "kube_service_other_default_pattern", |_| {}).await?;
+    cloud.edit("loadbalancers", "id", theirs.identity()[0], json!({"project_id": "0123"}));
+    let _daemon = it.daemon().start()?;
+    for (name, admin) in [("member", false), ("admin", true)] {
+        cloud.turn(|knobs| knobs.octavia_admin = admin);
+        claimed(&it, guest(name, 81, &theirs)).await?;
+        it.wait_refused(name, "LoadBalancerNotFound").await?;
+        it.delete(name).await?;
+    }
+    ensure!(it.tap.answered(403) > 0);
+    assert_eq!(it.tap.writes(), [""; 0]);
+    Ok(())
+}
+
+async fn a_credential_that_has_lost_its_role_releases_nothing(sandbox: Sandbox) -> Result<()> {
+    let (it, cloud) = Tenant::simulated(&sandbox, "amphora").await?;
+    let _daemon = it.daemon().start()?;
+    it.cluster.add_service(service("web")).await?;
+    it.served("web").await?;
+    cloud.turn(|knobs| knobs.octavia_forbidden = true);
+    it.tap.forget();
+    it.cluster.delete_service("web").await?;
+    says(&it.wait_refused("web", "CloudRefused").await?, &["403"])?;
+    assert_eq!(it.tap.writes(), [""; 0]);
+    Ok(())
+}
+
+async fn a_changed_file_is_taken_up_only_if_it_shows_the_services_load_balancers(
+    sandbox: Sandbox,
+) -> Result<()> {
+    let (it, cloud) = Tenant::simulated(&sandbox, "amphora").await?;
+    let (_, first) = served_by_go(&it, service("web"), |_| {}).await?;
+    let daemon = it.daemon().arg("--controllers=service").start()?;
+    it.served("web").await?;
+
+    // Like another region, it has a project of the same ID and nothing of ours.
+    let elsewhere = Simulator::start().await?.clouds();
+    let url = text(&elsewhere["clouds"]["testbed"]["auth"]["auth_url"]);
+    it.configure_occm(&format!("[Global]\nauth-url = {url}"))?;
+    daemon.wait_log("none of the Services' load balancers is found").await?;
+    it.wait_rest(&daemon).await?;
+
+    cloud.turn(|knobs| knobs.password = "rotated".into());
+    it.configure_occm("[Global]\npassword = rotated")?;
+    daemon.wait_log("took up the changed configuration").await?;
+    it.wait_rest(&daemon).await?;
+    assert_eq!((it.served("web").await?.1, it.tap.writes()), (first, vec![]));
+    assert_eq!(it.warnings_of("web").await?, [""; 0]);
+    Ok(())
 }

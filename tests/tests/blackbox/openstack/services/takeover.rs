@@ -16,6 +16,9 @@ pub(super) fn suite() -> Suite {
         nothing_is_written_and_later_all_of_it_is_deleted,
         an_improvement_applies_once_its_setting_is_edited,
         a_listener_that_was_added_by_hand_stays_and_so_does_its_load_balancer,
+        one_that_is_published_by_name_and_reaches_the_nodes_through_a_router_stays_ours,
+        the_published_floating_ip_comes_back_and_not_the_one_that_was_ignored,
+        a_group_that_is_made_after_the_takeover_has_no_egress_rule,
     ]
 }
 
@@ -24,7 +27,7 @@ pub(super) async fn claimed(it: &Tenant, fixture: ServiceFixture) -> Result<Serv
 }
 
 /// The listeners of a Service that is called `name`, each with its pool, as the Go controller asks for them.
-async fn listeners(it: &Tenant, service: &Service, name: &str) -> Result<Vec<Value>> {
+pub(super) async fn listeners(it: &Tenant, service: &Service, name: &str) -> Result<Vec<Value>> {
     let subnet = it.operator.named("subnets", "nodes").await?;
     let ports = service.spec.iter().flat_map(|spec| spec.ports.iter().flatten());
     let listeners = ports.enumerate().map(|(index, port)| {
@@ -67,7 +70,7 @@ pub(super) async fn build(
     it.until("it to be built", async || it.balancer_with(text(&root["id"])).await).await
 }
 
-async fn publish(it: &Tenant, name: &str, balancer: &Balancer, with_id: bool) -> Result<()> {
+pub(super) async fn publish(it: &Tenant, name: &str, balancer: &Balancer, with_id: bool) -> Result<()> {
     let [id, _, address] = balancer.identity();
     it.cluster
         .patch_service_status(name, json!({"status": {"loadBalancer": {"ingress": [{"ip": address}]}}}))
@@ -89,17 +92,15 @@ pub(super) async fn served_by_go(
     Ok((service, balancer))
 }
 
-fn each_listener(root: &mut Value, change: impl FnMut(&mut Value)) {
+pub(super) fn each_listener(root: &mut Value, change: impl FnMut(&mut Value)) {
     root["listeners"].as_array_mut().into_iter().flatten().for_each(change);
 }
 
-/// The Service's security group, on the ports of both Nodes, which an old release also tagged with it.
+/// The Service's security group, on the ports of both Nodes, which an old release also tagged with it. It has the
+/// egress rules that Neutron gives a new group.
 async fn add_group(it: &Tenant, cloud: &ccm_tests::openstack::Simulator, service: &Service) -> Result<()> {
     let name = format!("lb-sg-{}-default-{}", service.uid().unwrap_or_default(), service.name_any());
     let group = it.operator.create("security-groups", json!({ "name": name })).await?;
-    for egress in items(&group["security_group_rules"]) {
-        it.operator.delete("security-group-rules", egress).await?;
-    }
     let node_ports =
         service.spec.iter().flat_map(|spec| spec.ports.iter().flatten()).map(|port| port.node_port);
     for port in node_ports.chain([health_port(service)]).flatten() {
@@ -253,5 +254,77 @@ async fn a_listener_that_was_added_by_hand_stays_and_so_does_its_load_balancer(
         it.operator.call(Method::GET, "lbaas/pools", Value::Null).await?["pools"].as_array().map(Vec::len),
         Some(1)
     );
+    Ok(())
+}
+
+async fn one_that_is_published_by_name_and_reaches_the_nodes_through_a_router_stays_ours(
+    sandbox: Sandbox,
+) -> Result<()> {
+    let (it, cloud) = Tenant::simulated(&sandbox, "amphora").await?;
+    let vips = cloud.add("subnets", json!({"name": "vips", "network_id": "a", "cidr": "10.9.0.0/24"}));
+    let before = it.holdings().await?;
+    let (_, first) = served_by_go(&it, annotated("web", &[("hostname", "web.example.com")]), |root| {
+        root["vip_subnet_id"] = vips["id"].clone();
+        let members = root["listeners"][0]["default_pool"]["members"].as_array_mut();
+        members.into_iter().flatten().for_each(|member| member["subnet_id"] = vips["id"].clone());
+    })
+    .await?;
+    let status = json!({"status": {"loadBalancer": {"ingress": [{"hostname": "web.example.com"}]}}});
+    it.cluster.patch_service_status("web", status).await?;
+    let daemon = it.daemon().start()?;
+    assert_eq!((it.served("web").await?.1, it.tap.writes()), (first.clone(), vec![]));
+    daemon.terminate().await?;
+
+    // Neither a new node port nor a new set of Nodes leaves a member as the Service would have it.
+    it.edit("web", json!({}), json!({"ports": [{"name": "other", "port": 81}]})).await?;
+    let _daemon = it.daemon().start()?;
+    it.wait_served("web", "the new port", |now| ports(now) == [81]).await?;
+    it.cluster
+        .label_node("node-2", "node.kubernetes.io/exclude-from-external-load-balancers", Some(""))
+        .await?;
+    it.wait_served("web", "one member", |now| members(now, 81).len() == 1).await?;
+    it.cluster.delete_node("node-1").await?;
+    it.wait_event("web", "NoNodeSelected").await?;
+    it.join("node-3").await?;
+    let is_replaced = |now: &Balancer| matches!(&members(now, 81)[..], [only] if only.starts_with("node-3"));
+    assert_eq!(it.wait_served("web", "node-3", is_replaced).await?.1.identity(), first.identity());
+    it.delete("web").await?;
+    assert_eq!(it.holdings().await?, before);
+    Ok(())
+}
+
+async fn the_published_floating_ip_comes_back_and_not_the_one_that_was_ignored(
+    sandbox: Sandbox,
+) -> Result<()> {
+    let (it, _cloud) = Tenant::simulated(&sandbox, "amphora").await?;
+    let public = it.operator.named("networks", "public").await?;
+    let ignored = it.operator.create("floatingips", json!({"floating_network_id": public["id"]})).await?;
+    let web = service("web")
+        .spec(|spec| spec.load_balancer_ip = Some(text(&ignored["floating_ip_address"]).into()));
+    let (_, first) = served_by_go(&it, web, |_| {}).await?;
+    let daemon = it.daemon().start()?;
+    it.served("web").await?;
+
+    it.operator.update("floatingips", &first.floating_ip, json!({"port_id": null})).await?;
+    it.wait_served("web", "its address", |now| now.identity() == first.identity()).await?;
+    it.operator.delete("lbaas/loadbalancers", &first.root).await?;
+    it.wait_served("web", "a successor", |now| now.root["id"] != first.root["id"]).await?;
+    it.wait_rest(&daemon).await?;
+    assert_eq!(it.served("web").await?.0.ingress(), [first.identity()[2]]);
+    assert_eq!(it.tap.count("PUT", text(&ignored["id"])), 0);
+    Ok(())
+}
+
+async fn a_group_that_is_made_after_the_takeover_has_no_egress_rule(sandbox: Sandbox) -> Result<()> {
+    let (it, _cloud) = Tenant::simulated(&sandbox, "amphora").await?;
+    it.configure_occm("manage-security-groups = true")?;
+    served_by_go(&it, service("web"), |_| {}).await?;
+    let _daemon = it.daemon().start()?;
+    it.served("web").await?;
+    let group = it.operator.list("security-groups", "", "").await?.remove(0);
+    let directions: Vec<_> =
+        items(&group["security_group_rules"]).iter().map(|it| text(&it["direction"])).collect();
+    assert_eq!(directions, ["ingress"]);
+    assert_eq!(it.port_of("node-1").await?["security_groups"], json!([group["id"]]));
     Ok(())
 }

@@ -1,0 +1,93 @@
+//! What a record proves, and what becomes of a load balancer that Services share.
+
+use serde_json::json;
+
+use super::{
+    INTERNAL, check,
+    fixture::{Case, NAME, case},
+};
+
+const GUEST: &str = "kube_service_k_a_b";
+const LEGACY: &str = "a0123456789abcdef0123456789abcde";
+const LEAVE: &str = "delete the pool of port 80; stop listening on port 80";
+
+#[test]
+fn a_record_alone_proves_nothing() {
+    let forged = |name: &str| {
+        let cloud = json!({"root": {"name": name, "tags": [name]}, "listener": {"tags": [name]}});
+        let record = json!({"loadBalancer": "a", "name": name, "owner": true, "served": true});
+        case().unserved().note("load-balancer-id", "a").record(record).cloud(cloud)
+    };
+    let other = "kube_service_other_default_web";
+    check(Case::served, [(forged(NAME), "!ForeignLoadBalancer"), (forged(other), "!LoadBalancerNotShared")]);
+    let former = forged(NAME).unserved().record(json!({"former": ["a"]}));
+    check(Case::deleted, [(forged(NAME), "!LoadBalancerKept"), (forged(other), ""), (former, "")]);
+
+    assert_eq!(forged(NAME).leading_here().served(), "");
+
+    // A crash between two steps can leave a listener with no pool, and so with nothing that leads to our Nodes.
+    let midway = forged(NAME).cloud(json!({"listener": {"default_pool_id": null}}));
+    assert_eq!(midway.served(), "create the pool of port 80, ROUND_ROBIN");
+}
+
+#[test]
+fn a_guest_leaves_when_it_loses_the_annotation_but_not_when_it_loses_the_record_too() {
+    let tags = json!([GUEST, NAME, "ccm.internal/cluster=us"]);
+    let lost = || case().note("load-balancer-id", "").cloud(json!({"root": {"name": GUEST, "tags": tags}}));
+    let create = "create load balancer N on subnet b, provider amphora, TCP port 80";
+    check(
+        Case::served,
+        [
+            (lost(), ""),
+            (lost().record(json!({"loadBalancer": "a", "unannotated": true})), ""),
+            (lost().record(json!({"loadBalancer": "a"})), create),
+            // The tag may be that of a guest from another cluster of our name.
+            (lost().unserved(), create),
+        ],
+    );
+    assert_eq!(lost().unserved().deleted(), "");
+}
+
+#[test]
+fn the_last_guest_deletes_what_a_controller_made_or_says_why_not() {
+    let purpose = "Kubernetes external service a/b from cluster k";
+    let last = |name: &str, tags| {
+        let root = json!({"name": name, "description": purpose, "tags": tags});
+        case().cloud(
+            json!({"root": root, "floating_ip": {"description": format!("Floating IP for {purpose}")}}),
+        )
+    };
+    let (untag, foreign) =
+        ("take our tags off load balancer a; !LoadBalancerKept", "ccm.internal/cluster=them");
+    check(
+        Case::deleted,
+        [
+            (last(LEGACY, json!([NAME])), "release floating IP 203.0.113.5; delete load balancer a"),
+            (last(LEGACY, json!([NAME])).cloud(json!({"listener": {"tags": []}})), untag),
+            (last("production", json!([NAME])), &format!("{LEAVE}; {untag}")),
+            (last("production", json!([NAME, "ccm.internal/cluster=us"])), &format!("{LEAVE}; {untag}")),
+            (
+                last(GUEST, json!([NAME, foreign])),
+                &format!("{LEAVE}; tag load balancer a with {foreign}; !LoadBalancerKept"),
+            ),
+        ],
+    );
+}
+
+#[test]
+fn an_in_tree_owner_passes_on_its_wish_to_keep_the_floating_ip() {
+    let cloud = json!({"root": {"name": "a01234567", "tags": [GUEST]}, "listener": {"tags": []}});
+    assert_eq!(
+        case().note("keep-floatingip", "true").cloud(cloud).deleted(),
+        format!("{LEAVE}; tag load balancer a with {GUEST} ccm.internal/keep-floating-ip")
+    );
+}
+
+#[test]
+fn an_owner_that_returns_as_an_internal_service_is_not_exposed() {
+    let root = json!({"tags": [GUEST, "ccm.internal/cluster=us"]});
+    let back =
+        case().unserved().cloud(json!({"root": root, "listener": {"tags": [GUEST], "protocol_port": 81}}));
+    assert!(back.served().ends_with("listen on port 80"), "{}", back.served());
+    assert_eq!(back.note(INTERNAL, "true").served(), "!LoadBalancerNotShared");
+}
