@@ -31,7 +31,7 @@ struct Args {
     scale: Option<Vec<scale::Subject>>,
     /// The sizes for --scale. There is a Service for every five Nodes
     #[arg(long, value_name = "N", value_delimiter = ',', default_value = "500,5000", requires = "scale")]
-    #[arg(value_parser = clap::value_parser!(u16).range(25..))]
+    #[arg(value_parser = clap::value_parser!(u16).range(25..=50_000))]
     nodes: Vec<u16>,
     #[arg(long, value_enum, default_value = "table")]
     output: Output,

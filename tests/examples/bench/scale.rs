@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use ccm_tests::harness::{Account, Cluster, Daemon, NodeFixture, Sandbox, eventually_within, node, service};
-use ccm_tests::{hcloud, microshift, servicelb};
+use ccm_tests::{hcloud, microshift, openstack, servicelb};
 use futures::{StreamExt, TryStreamExt, stream};
 use k8s_openapi::api::core::v1::{Node, Pod, Service};
 use kube::api::PostParams;
@@ -28,6 +28,7 @@ const FLAGS: [&str; 3] = ["--leader-elect=false", "--resync-period=0", "--node-s
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 pub(crate) enum Subject {
     Hcloud,
+    Openstack,
     Servicelb,
     Microshift,
 }
@@ -36,6 +37,7 @@ impl Subject {
     pub(crate) fn program(self) -> &'static str {
         match self {
             Self::Hcloud => "ccm-hcloud",
+            Self::Openstack => "ccm-openstack",
             Self::Servicelb => "ccm-servicelb",
             Self::Microshift => "ccm-microshift",
         }
@@ -60,6 +62,7 @@ pub(crate) async fn measure(
     let size = Size { nodes, services: nodes / 5 };
     let Stage { cluster, account, start, cloud_requests } = match subject {
         Subject::Hcloud => on_hetzner(sandbox, program, size).await?,
+        Subject::Openstack => on_openstack(sandbox, program, size).await?,
         Subject::Servicelb => on_k3s(sandbox, program, size).await?,
         Subject::Microshift => on_microshift(sandbox, program, size).await?,
     };
@@ -218,6 +221,35 @@ async fn on_hetzner(sandbox: &Sandbox, program: &Path, size: Size) -> Result<Sta
     let hcloud::World { cluster, account, cloud, .. } = world;
     let (start, cloud_requests) =
         (Box::new(move || launch.start()), Box::new(move || cloud.requests().len()));
+    Ok(Stage { cluster, account, start, cloud_requests })
+}
+
+/// The load balancers are internal and name their address, since the simulator has few to give out.
+async fn on_openstack(sandbox: &Sandbox, program: &Path, size: Size) -> Result<Stage> {
+    let (world, cloud) = openstack::World::simulated(sandbox).await?;
+    cloud.turn(|knobs| {
+        (knobs.page_size, knobs.load_balancer_quota) = (1000, size.services.into());
+        knobs.latency = Duration::from_millis(40);
+    });
+    let subnet = world.operator.named("subnets", "nodes").await?;
+    world.configure_occm(&format!("internal-lb = true\nsubnet-id = {}", subnet["id"]))?;
+    for_each(size.nodes, async |number| {
+        let id = cloud.add_server(&name(number), &address(number));
+        let worker = node(&name(number)).provider_id(format!("openstack:///{id}"));
+        let worker = worker.address("InternalIP", address(number));
+        world.cluster.add_node(full_size(worker, number, "pool")?).await
+    })
+    .await?;
+    for_each(size.services, async |number| {
+        let web = service(&format!("web-{number}"))
+            .annotation("loadbalancer.openstack.org/node-selector", &format!("pool={}", size.pool_of(number)))
+            .spec(|spec| spec.load_balancer_ip = Some(address(size.nodes + number)));
+        world.cluster.add_service(web).await
+    })
+    .await?;
+    let launch = world.ccm_with_defaults().program(program).args(FLAGS);
+    let openstack::World { cluster, account, tap, .. } = world;
+    let (start, cloud_requests) = (Box::new(move || launch.start()), Box::new(move || tap.requests().len()));
     Ok(Stage { cluster, account, start, cloud_requests })
 }
 

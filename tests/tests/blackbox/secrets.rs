@@ -16,6 +16,7 @@ pub(crate) fn suite() -> Suite {
         servicelb_shows_no_secret,
         microshift_shows_no_secret,
         a_name_stays_text_in_queries_bodies_logs_and_metrics,
+        a_name_stays_text_in_openstacks_filters,
     ]
 }
 
@@ -146,5 +147,27 @@ async fn a_name_stays_text_in_queries_bodies_logs_and_metrics(sandbox: Sandbox) 
     assert!(log.contains("forged") && !log.contains("\nERROR forged") && !log.contains('\u{1b}'), "{log}");
     let metrics = daemon.metrics().await?.to_string();
     assert!(!metrics.contains("forged") && !metrics.contains("label_selector"), "{metrics}");
+    Ok(())
+}
+
+async fn a_name_stays_text_in_openstacks_filters(sandbox: Sandbox) -> Result<()> {
+    const NAME: &str = "a&marker=b#/../pools?%41+c";
+    let (mut world, _cloud) = openstack::World::simulated(&sandbox).await?;
+    world.name = NAME.into();
+    world.configure("")?;
+    let subnet = world.operator.named("subnets", "nodes").await?;
+    let create = async |name| {
+        let fields = json!({"name": name, "vip_subnet_id": subnet["id"]});
+        world.operator.create("lbaas/loadbalancers", fields).await
+    };
+    let (_decoy, named) = (create("a").await?, create(NAME).await?);
+    let decoy = world.until("the decoy", async || world.operator.balancer("a").await).await?;
+
+    // With no cluster to ask, `bootstrap` has only the name to go by.
+    world.bootstrap(&["--master=node-1"]).await?.with_code(0)?;
+    let listeners =
+        world.operator.list("lbaas/listeners", "loadbalancer_id", openstack::text(&named["id"])).await?;
+    assert_eq!((listeners.len(), world.tap.count("POST", "/loadbalancers")), (3, 0));
+    assert_eq!(world.operator.balancer("a").await?, decoy);
     Ok(())
 }

@@ -39,21 +39,22 @@ impl Edits {
         if service.metadata.deletion_timestamp.is_some() {
             return Ok(format!("Service {name} is still being deleted"));
         }
-        let uid = service.uid().unwrap_or_default();
         let patch = match dice.u8(..10) {
             _ if !is_load_balancer(service) => json!({"spec": {"type": "LoadBalancer"}}),
             0 | 1 => {
-                self.excused.insert(uid);
+                self.excused.grant(service);
                 self.mistakes.remove(name);
                 cluster.delete_service(name).await?;
                 return Ok(format!("delete Service {name}"));
             }
             2 => {
-                self.excused.insert(uid);
+                self.excused.grant(service);
                 json!({"spec": {"type": "NodePort"}})
             }
             3..=5 => {
-                self.excused.extend(P::EDITS_COST_ADDRESSES.then_some(uid));
+                if P::EDITS_COST_ADDRESSES {
+                    self.excused.grant(service);
+                }
                 let port = |port| json!({"name": format!("tcp-{port}"), "port": port});
                 json!({"spec": {"ports": ports.iter().map(port).collect::<Value>()}})
             }

@@ -56,7 +56,10 @@ pub(super) struct Hetzner {
 impl Hetzner {
     fn write_token(&self, process: usize) -> Result<String> {
         let token = if self.swapped { &self.wrong_token } else { &self.tokens[process] };
-        Ok(self.sandbox.write(&format!("token-{process}"), token)?.display().to_string())
+        let next = self.sandbox.write("next", token)?;
+        let path = next.with_file_name(format!("token-{process}"));
+        std::fs::rename(next, &path)?;
+        Ok(path.display().to_string())
     }
 
     fn edit_by_hand(&self, service: &Service, excused: &mut Excused, dice: &mut Rng) -> &'static str {
@@ -81,7 +84,7 @@ impl Hetzner {
                     "remove a target"
                 }
                 _ => {
-                    excused.insert(uid(service).into());
+                    excused.grant(service);
                     project.load_balancers.remove(&found.id);
                     "delete the load balancer"
                 }
@@ -311,6 +314,9 @@ impl Part for Hetzner {
     }
 
     async fn converged(&self, view: &View) -> Result<()> {
+        let is_astray = |token: &Option<String>| token.as_ref() == Some(&self.wrong_token);
+        let tried = self.world.cloud.requests().iter().any(|request| is_astray(&request.token));
+        ensure!(tried, "the other project's token was never used");
         let project = self.world.cloud.project();
         let (mut targets, mut routes) = (BTreeSet::new(), BTreeMap::from([FOREIGN_ROUTE]));
         for (name, node) in view.nodes.iter().filter(|(name, _)| *name != "foreign") {

@@ -12,7 +12,7 @@ use kube::ResourceExt;
 use kube_runtime::{WatchStreamExt, watcher};
 use parking_lot::Mutex;
 
-use super::part::{Excused, Part};
+use super::part::{Excused, Part, View};
 
 pub(super) struct History {
     unread: Arc<Mutex<Vec<Service>>>,
@@ -36,14 +36,30 @@ impl History {
         history
     }
 
-    pub(super) fn no_address_is_lost<P: Part>(&mut self, excused: &Excused) -> Result<()> {
+    pub(super) fn no_address_is_lost<P: Part>(&mut self, excused: &mut Excused) -> Result<()> {
         for new in std::mem::take(&mut *self.unread.lock()) {
             let uid = new.uid().unwrap_or_default();
-            if let Some(old) = self.last.get(&uid).filter(|_| !excused.contains(&uid)) {
-                let (name, old, new) = (new.name_any(), old.ingress(), new.ingress());
-                ensure!(P::keeps_address(&old, &new), "Service {name} went from {old:?} to {new:?}");
+            if let Some(old) = self.last.get(&uid) {
+                let (name, from, to) = (new.name_any(), old.ingress(), new.ingress());
+                ensure!(
+                    P::keeps_address(&from, &to) || excused.spend(&new),
+                    "Service {name} went from {from:?} to {to:?}: {:?}",
+                    new.ready_condition()
+                );
             }
             self.last.insert(uid, new);
+        }
+        Ok(())
+    }
+
+    /// A watch that has fallen behind would find no fault with anything.
+    pub(super) fn has_seen(&self, view: &View) -> Result<()> {
+        for (name, service) in &view.services {
+            let last = service.uid().and_then(|uid| self.last.get(&uid));
+            ensure!(
+                last.map(Service::resource_version) == Some(service.resource_version()),
+                "the last version of Service {name} has not been checked"
+            );
         }
         Ok(())
     }

@@ -110,7 +110,7 @@ impl Part for MicroShift {
         ensure!(self.world.cluster.service(FOREIGN).await? == self.foreign, "{FOREIGN} was touched");
         // One that is edited onto a held port has it too, until the daemon has seen that.
         let mut services = view.served();
-        services.retain(|service| !excused.contains(&service.uid().unwrap_or_default()));
+        services.retain(|service| !excused.ever(service));
         services.push(&self.foreign);
         let clash = clash(&services).map(|(a, b)| (a.name_any(), b.name_any()));
         ensure!(clash.is_none(), "{clash:?} were given the same port");

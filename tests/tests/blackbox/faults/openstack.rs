@@ -74,8 +74,9 @@ impl OpenStack {
         let (operator, choice) = (&self.world.operator, dice.u8(..5));
         let found = operator.balancer(&name_of(service)).await?;
         let (port, pool) = found.pools.first_key_value().context("it has no listener")?;
-        // Even a floating IP that is kept may be off its port for a while, and so not the address.
-        excused.extend(service.uid().filter(|_| choice >= 3));
+        if choice >= 3 {
+            excused.grant(service);
+        }
         match choice {
             0 => {
                 let members = format!("{}/members", found.pool_path(*port));

@@ -1,6 +1,6 @@
 //! What a fault run needs to know of one daemon and its cloud.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, HashMap};
 use std::time::Instant;
 
 use anyhow::Result;
@@ -75,8 +75,28 @@ pub(super) trait Part: Sized {
     }
 }
 
-/// The UIDs of the Services that the run itself has given a reason to change their address.
-pub(super) type Excused = HashSet<String>;
+/// The reasons that the run itself has given Services to change their address. Each is good for one change.
+#[derive(Default)]
+pub(super) struct Excused {
+    /// By UID.
+    unspent: HashMap<Option<String>, usize>,
+}
+
+impl Excused {
+    pub(super) fn grant(&mut self, service: &Service) {
+        *self.unspent.entry(service.uid()).or_default() += 1;
+    }
+
+    /// False if the Service has none left.
+    pub(super) fn spend(&mut self, service: &Service) -> bool {
+        let left = self.unspent.get_mut(&service.uid()).filter(|left| **left > 0);
+        left.map(|left| *left -= 1).is_some()
+    }
+
+    pub(super) fn ever(&self, service: &Service) -> bool {
+        self.unspent.contains_key(&service.uid())
+    }
+}
 
 /// The cluster at one moment, by name.
 pub(super) struct View {

@@ -196,7 +196,7 @@ impl<P: Part> Run<P> {
         self.replicas.revive(&mut self.part).await?;
         let view = View::of(self.part.cluster()).await?;
         self.edits.no_node_is_lost::<P>(&view)?;
-        self.history.no_address_is_lost::<P>(&self.edits.excused)?;
+        self.history.no_address_is_lost::<P>(&mut self.edits.excused)?;
         self.part.attend(&view, &self.edits.excused).await?;
         Ok(view)
     }
@@ -212,6 +212,7 @@ impl<P: Part> Run<P> {
         }
         self.edits.all_that_left_is_gone(&view)?;
         self.part.converged(&view).await?;
+        self.history.has_seen(&view)?;
         let plan = self.replicas.plan(&mut self.part).await?.with_code(0);
         if plan.is_err() {
             sleep(Duration::from_secs(3)).await;

@@ -126,7 +126,7 @@ impl Part for ServiceLb {
         let name = daemon_set_name(service);
         Ok(match choice {
             0 => {
-                excused.extend(service.uid());
+                excused.grant(service);
                 api.delete_opt(&name, &DeleteParams::background()).await?;
                 format!("by hand, delete DaemonSet {name}")
             }

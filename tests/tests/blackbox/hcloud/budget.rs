@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use ccm_tests::harness::{Sandbox, Suite, eventually, node};
-use ccm_tests::hcloud::{Fault, Pattern, World, located_service};
+use ccm_tests::hcloud::{AMPLE_RATE_LIMIT, Fault, Pattern, World, located_service};
 use ccm_tests::suite;
 use futures::future::try_join_all;
 
@@ -70,6 +70,23 @@ async fn twenty_services_a_new_node_and_a_restart_stay_within_their_counts(sandb
     let mut to_kubernetes = world.account.writes()?.split_off(written);
     to_kubernetes.retain(|write| write.resource != "events");
     assert!(to_kubernetes.is_empty(), "{to_kubernetes:#?}");
+
+    // One resync stands for a minute at rest.
+    daemon.terminate().await?;
+    cloud.set_rate_limit(AMPLE_RATE_LIMIT, AMPLE_RATE_LIMIT);
+    let periods = ["--resync-period=500ms", "--node-status-update-frequency=2500ms"];
+    let daemon = world.ccm_with_defaults().args(periods).start()?;
+    daemon.wait_resyncs("service", 1).await?;
+    let resyncs =
+        async || anyhow::Ok(daemon.metrics().await?.count("ccm_resyncs_total", &[("controller", "service")]));
+    let first = resyncs().await?;
+    cloud.forget_requests();
+    daemon.wait_resyncs("service", 6).await?;
+    let (requests, minutes) = (cloud.requests(), usize::try_from(resyncs().await? - first)?);
+    assert!(
+        (minutes / 2..=4 * minutes).contains(&requests.len()) && requests.writes().is_empty(),
+        "{requests}"
+    );
     Ok(())
 }
 

@@ -14,6 +14,7 @@ const TOO_LARGE: &str = "the reply is larger than 32 MiB";
 pub(crate) fn suite() -> Suite {
     suite![
         an_oversized_file_stops_the_start_of_each_daemon,
+        a_file_that_outgrows_the_limit_leaves_the_old_one_in_force,
         hetzners_replies_and_pages_are_bounded_and_lead_nowhere_else,
         openstacks_replies_and_pages_are_bounded_and_lead_nowhere_else,
         robot_and_the_metadata_service_cannot_flood,
@@ -40,6 +41,15 @@ async fn an_oversized_file_stops_the_start_of_each_daemon(sandbox: Sandbox) -> R
         refused(launch.account(&hetzner.account).run(&["plan"]).await?, "huge: it is larger than 4 MiB")?;
     }
     Ok(())
+}
+
+async fn a_file_that_outgrows_the_limit_leaves_the_old_one_in_force(sandbox: Sandbox) -> Result<()> {
+    let (world, _cloud) = openstack::World::simulated(&sandbox).await?;
+    let (daemon, _) = world.serve().await?;
+    world.configure(&format!("api-ports = 9345\n;{}", "-".repeat(4 << 20)))?;
+    daemon.wait_log("it is larger than 4 MiB").await?;
+    world.cluster.add_node(openstack::master("master-2", 12)).await?;
+    world.wait_members(&[11, 12], &[11, 12]).await.map(drop)
 }
 
 async fn hetzners_replies_and_pages_are_bounded_and_lead_nowhere_else(sandbox: Sandbox) -> Result<()> {
