@@ -151,23 +151,19 @@ async fn a_name_stays_text_in_queries_bodies_logs_and_metrics(sandbox: Sandbox) 
 }
 
 async fn a_name_stays_text_in_openstacks_filters(sandbox: Sandbox) -> Result<()> {
-    const NAME: &str = "a&marker=b#/../pools?%41+c";
-    let (mut world, _cloud) = openstack::World::simulated(&sandbox).await?;
-    world.name = NAME.into();
-    world.configure("")?;
-    let subnet = world.operator.named("subnets", "nodes").await?;
-    let create = async |name| {
-        let fields = json!({"name": name, "vip_subnet_id": subnet["id"]});
-        world.operator.create("lbaas/loadbalancers", fields).await
-    };
-    let (_decoy, named) = (create("a").await?, create(NAME).await?);
-    let decoy = world.until("the decoy", async || world.operator.balancer("a").await).await?;
+    let (mut it, _cloud) = openstack::Tenant::simulated(&sandbox, "amphora").await?;
+    it.cluster_name = "a&marker=b#/../pools?%41+c".into();
+    let daemon = it.daemon().start()?;
+    it.cluster.add_service(service("web")).await?;
+    let (_, first) = it.served("web").await?;
+    assert_eq!(first.root["name"], it.name_of("web"));
+    daemon.terminate().await?;
 
-    // With no cluster to ask, `bootstrap` has only the name to go by.
-    world.bootstrap(&["--master=node-1"]).await?.with_code(0)?;
-    let listeners =
-        world.operator.list("lbaas/listeners", "loadbalancer_id", openstack::text(&named["id"])).await?;
-    assert_eq!((listeners.len(), world.tap.count("POST", "/loadbalancers")), (3, 0));
-    assert_eq!(world.operator.balancer("a").await?, decoy);
+    // Now only a search by name can find it.
+    it.edit("web", json!({"load-balancer-id": null, "ccm.internal/managed": null}), json!({})).await?;
+    it.tap.inject("GET", "/loadbalancers", openstack::Fault::LeaveOut, usize::MAX);
+    it.daemon().start()?;
+    assert_eq!(it.served("web").await?.1.identity(), first.identity());
+    assert_eq!(it.tap.count("POST", "/loadbalancers"), 1);
     Ok(())
 }
