@@ -1,7 +1,7 @@
 //! ccm-openstack's part: Services, Nodes and a node load balancer; by the seed, either provider, security groups
 //! and routes.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
@@ -90,6 +90,12 @@ impl OpenStack {
             3 => operator.delete("floatingips", &found.floating_ip).await.map(|()| "delete the floating IP"),
             _ => operator.delete(BALANCERS, &found.root).await.map(|()| "delete the load balancer"),
         }
+    }
+
+    async fn stays(&self, collection: &str, object: &Value) -> bool {
+        let path = format!("{collection}/{}", text(&object["id"]));
+        let now = self.world.operator.call(http::Method::GET, &path, Value::Null).await;
+        now.is_ok_and(|now| now["loadbalancer"]["provisioning_status"] != "PENDING_DELETE")
     }
 
     async fn is_served(&self, service: &Service, addresses: &BTreeSet<&str>) -> Result<()> {
@@ -248,10 +254,17 @@ impl Part for OpenStack {
         for (collection, field) in [(BALANCERS, "name"), ("floatingips", "description")] {
             let astray = self.stranger.list(collection, "", "").await?;
             ensure!(astray.is_empty(), "the other project has {astray:?}");
-            let (all, mut seen) = (self.world.operator.list(collection, "", "").await?, HashSet::new());
-            let mut staying = all.iter().filter(|it| it["provisioning_status"] != "PENDING_DELETE");
-            let twice = staying.find(|it| !seen.insert(text(&it[field])));
-            ensure!(twice.is_none(), "there are two such as {twice:?}");
+            let all = self.world.operator.list(collection, "", "").await?;
+            let staying = || all.iter().filter(|it| it["provisioning_status"] != "PENDING_DELETE");
+            // Pages are read one by one, so a list can hold an object twice, or one and its successor.
+            for one in staying() {
+                if let Some(other) = staying().find(|it| it[field] == one[field] && it["id"] != one["id"]) {
+                    ensure!(
+                        !self.stays(collection, one).await || !self.stays(collection, other).await,
+                        "there are two: {one} and {other}"
+                    );
+                }
+            }
             let theirs = if collection == BALANCERS { &self.foreign.root } else { &self.foreign.floating_ip };
             ensure!(all.contains(theirs), "{theirs} was touched");
             if let Some(now) =
