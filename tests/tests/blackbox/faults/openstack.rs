@@ -185,9 +185,11 @@ impl Part for OpenStack {
     }
 
     fn edit_of(&self, _: &Service, dice: &mut Rng) -> Value {
+        // With a monitor, a load balancer of `ovn` is refused any new port for good.
+        let monitor = Some(if self.world.provider == "ovn" { "false" } else { "true" });
         let edits = [
-            ("enable-health-monitor", Some("true")),
-            ("enable-health-monitor", Some("true")),
+            ("enable-health-monitor", monitor),
+            ("enable-health-monitor", monitor),
             ("enable-health-monitor", None),
             ("health-monitor-delay", Some("9")),
         ];

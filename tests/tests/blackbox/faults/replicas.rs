@@ -5,7 +5,7 @@ use std::marker::PhantomData;
 use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
-use ccm_tests::harness::{Account, Exit, Process, Relay};
+use ccm_tests::harness::{Account, ApiRequest, Exit, Process, Relay};
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
 
 use super::part::Part;
@@ -100,11 +100,14 @@ impl<P: Part> Replicas<P> {
         if P::LEASE.is_none() {
             return Ok(());
         }
-        let mut claims = Vec::new();
+        let (mut claims, mut writes) = (Vec::new(), Vec::new());
         for (number, replica) in self.all.iter().enumerate() {
-            let accepted = replica.account.requests()?.into_iter().filter(|request| request.code < 300);
-            let writes = accepted.filter(|request| request.resource == "leases" && request.is_write());
-            claims.extend(writes.map(|request| (request.received, number)));
+            let all = replica.account.requests()?.into_iter().filter(ApiRequest::is_write);
+            let (to_lease, others): (Vec<_>, Vec<_>) = all.partition(|write| write.resource == "leases");
+            claims.extend(
+                to_lease.iter().filter(|write| write.code < 300).map(|write| (write.received, number)),
+            );
+            writes.push(others);
         }
         claims.sort();
         claims.dedup_by_key(|(_, number)| *number);
@@ -114,7 +117,7 @@ impl<P: Part> Replicas<P> {
         for (number, replica) in self.all.iter().enumerate() {
             let to_cloud =
                 part.cloud_writes(number).into_iter().map(|(at, object)| (wall - (now - at), object));
-            let to_kubernetes = replica.account.writes()?.into_iter();
+            let to_kubernetes = writes[number].iter();
             let to_kubernetes = to_kubernetes.map(|it| (it.received, format!("{} {}", it.resource, it.name)));
             let mut in_flight = HashSet::new();
             for (at, object) in to_cloud.chain(to_kubernetes) {

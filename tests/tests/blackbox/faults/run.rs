@@ -14,7 +14,7 @@ use super::part::{Part, View, pick};
 use super::replicas::Replicas;
 
 /// Well above the backoffs that a run can build up; only a failure waits this long.
-const PATIENCE: Duration = Duration::from_secs(240);
+const PATIENCE: Duration = Duration::from_secs(150);
 
 #[derive(Clone, Copy, Debug)]
 enum Upheaval {
@@ -68,6 +68,7 @@ impl<P: Part> Run<P> {
         self.edits.take_back_mistakes(&self.part).await?;
         self.until("convergence", Self::converged).await?;
         self.look().await?;
+        self.replicas.running().for_each(|replica| replica.process.kill());
         self.replicas.none_has_panicked()?;
         self.replicas.only_leaders_wrote(&self.part)
     }
