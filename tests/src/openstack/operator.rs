@@ -182,15 +182,20 @@ impl Operator {
     pub async fn tree(&self, root: Value) -> Result<Balancer> {
         ensure!(root["provisioning_status"] == "ACTIVE", "it is {}", root["provisioning_status"]);
         let mut pools = BTreeMap::new();
+        // Lists cost Octavia far less than reading objects by their IDs.
+        let all = self.list("lbaas/pools", "loadbalancer_id", text(&root["id"])).await?;
         for listener in self.list("lbaas/listeners", "loadbalancer_id", text(&root["id"])).await? {
-            let path =
-                format!("lbaas/pools/{}", listener["default_pool_id"].as_str().context("a pool is missing")?);
-            let mut pool = self.call(Method::GET, &path, Value::Null).await?["pool"].take();
+            let pool = all.iter().find(|pool| pool["id"] == listener["default_pool_id"]);
+            let mut pool = pool.context("a pool is missing")?.clone();
             pool["listener"] = listener.clone();
-            pool["members"] = self.list(&format!("{path}/members"), "", "").await?.into();
+            pool["members"] =
+                self.list(&format!("lbaas/pools/{}/members", text(&pool["id"])), "", "").await?.into();
             if let Some(id) = pool["healthmonitor_id"].as_str() {
-                let path = format!("lbaas/healthmonitors/{id}");
-                pool["monitor"] = self.call(Method::GET, &path, Value::Null).await?["healthmonitor"].take();
+                pool["monitor"] = self
+                    .list("lbaas/healthmonitors", "id", id)
+                    .await?
+                    .pop()
+                    .context("a monitor is missing")?;
             }
             pools.insert(serde_json::from_value(listener["protocol_port"].clone())?, pool);
         }

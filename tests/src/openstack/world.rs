@@ -36,6 +36,8 @@ pub struct Site {
     pub clouds: Value,
     /// How long to leave it in peace between two looks.
     pause: Duration,
+    /// The daemon's period. Each resync costs a real Octavia most of a second of its one core.
+    resync: Duration,
     patience: Duration,
     /// Whether other tests are using it too.
     pub(super) shared: bool,
@@ -47,6 +49,7 @@ impl Site {
         Self {
             clouds: simulator.clouds(),
             pause: Duration::from_millis(100),
+            resync: Duration::from_millis(400),
             patience: Duration::from_secs(90),
             shared: false,
         }
@@ -61,6 +64,7 @@ impl Site {
         Ok(Self {
             clouds: serde_yaml::from_str(&file)?,
             pause: Duration::from_secs(1),
+            resync: Duration::from_secs(15),
             patience: PATIENCE,
             shared: true,
         })
@@ -161,8 +165,8 @@ impl World {
 
     /// The daemon in the Go controller's place, as most tests want it: no election, and short periods.
     pub fn occm(&self) -> Launch {
-        let period = (self.site.pause * 4).as_millis();
-        let periods = ["resync-period", "node-monitor-period"].map(|flag| format!("--{flag}={period}ms"));
+        let periods = [("resync", self.site.resync), ("node-monitor", self.site.pause * 4)]
+            .map(|(flag, period)| format!("--{flag}-period={}ms", period.as_millis()));
         self.ccm_with_defaults().arg("--leader-elect=false").args(periods)
     }
 

@@ -51,8 +51,7 @@ impl<'a> Editor<'a> {
         while started.elapsed() < SETTLE_LIMIT {
             sleep((started.elapsed() / 3).clamp(Duration::from_millis(200), Duration::from_secs(3))).await;
             // The write was accepted, so a failure to watch it is for the next observation to report.
-            let now = self.client.load_balancer(self.load_balancer).await.ok().flatten();
-            if now.is_none_or(|now| !now.provisioning_status.is_pending()) {
+            if !self.client.is_pending(self.load_balancer).await.unwrap_or(false) {
                 break;
             }
         }

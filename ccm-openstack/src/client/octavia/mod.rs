@@ -119,6 +119,13 @@ impl Client {
         Ok(ours.filter(|one| one.provisioning_status != Status::Deleted))
     }
 
+    /// Asks for a list of one, as [`Self::monitor`] does.
+    async fn is_pending(&self, id: &Id) -> Result<bool, Error> {
+        let found =
+            self.undeleted(call("loadbalancer_list", Verb::GET, "loadbalancers").query("id", id)).await?;
+        Ok(found.iter().any(|one| one.id == *id && one.provisioning_status.is_pending()))
+    }
+
     pub(crate) async fn listeners(&self, of: &Id) -> Result<Vec<Listener>, Error> {
         let all = call("loadbalancer_listener_list", Verb::GET, "listeners").query("loadbalancer_id", of);
         let mut found: Vec<Listener> = self.list(all, "listeners").await?;
@@ -140,9 +147,11 @@ impl Client {
         Ok(found)
     }
 
+    /// A list of one: to answer a `GET` by ID, Octavia 11 loads the whole load balancer, at six times the cost.
     pub(crate) async fn monitor(&self, id: &Id) -> Result<Option<Monitor>, Error> {
-        let get = call("loadbalancer_healthmonitor_get", Verb::GET, format!("healthmonitors/{id}"));
-        self.find(get, "healthmonitor").await
+        let one = call("loadbalancer_healthmonitor_list", Verb::GET, "healthmonitors").query("id", id);
+        let found: Vec<Monitor> = self.list(one, "healthmonitors").await?;
+        Ok(found.into_iter().find(|monitor| monitor.id == *id))
     }
 
     /// Returns while it is still being built, which can take minutes.

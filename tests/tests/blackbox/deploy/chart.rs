@@ -14,6 +14,7 @@ pub(super) fn suite() -> Suite {
         the_values_of_hccms_chart_keep_their_meaning,
         a_credential_in_a_file_replaces_the_variable,
         mistakes_are_named,
+        empty_values_count_as_none_and_names_stay_text,
         it_does_not_start_beside_an_hccm_that_holds_no_lease,
         plan_borrows_an_account_and_brings_nothing_else,
         the_alerts_look_at_the_releases_own_pods,
@@ -108,10 +109,31 @@ async fn mistakes_are_named(sandbox: Sandbox) -> Result<()> {
         ("{provider: hcloud, args: {metrics-bind-address: ':9'}}", "monitoring.port"),
         ("{provider: servicelb, monitoring: {host: 127.0.0.1}}", "hostNetwork"),
         ("{provider: servicelb, networking: {enabled: true}}", "networking.enabled"),
+        ("{provider: openstack, args: {cluster-name: ''}}", "needs a value"),
+        ("{provider: openstack, args: {cluster-name: 1.10}}", "cluster-name"),
+        ("{provider: hcloud, rbac: {create: null}}", "create"),
+        ("{provider: hcloud, networking: {enabled: true, clusterCIDR: null}}", "clusterCIDR"),
     ] {
         let said = helm(&sandbox, &["template"], values).await?.with_code(1)?.stderr;
         assert!(said.contains(named), "{values}: {said}");
     }
+    Ok(())
+}
+
+async fn empty_values_count_as_none_and_names_stay_text(sandbox: Sandbox) -> Result<()> {
+    let values = "
+provider: hcloud
+nameOverride: '2024'
+env:
+podLabels:
+nodeSelector:
+image:
+  tag:
+";
+    let rendered = Rendered::from(&sandbox, values).await?;
+    assert_eq!(rendered.pod()["containers"][0]["image"], concat!("ccm-hcloud:", env!("CARGO_PKG_VERSION")));
+    assert_eq!(rendered.pod()["serviceAccountName"], "2024");
+    assert_eq!(rendered.kind("ClusterRoleBinding")["subjects"][0]["name"], "2024");
     Ok(())
 }
 
