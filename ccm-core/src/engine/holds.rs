@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::Step;
+use super::{Cause, Step};
 use crate::{Backoff, Notice};
 
 pub(crate) const DRIFT_RECURRING: &str = "DriftRecurring";
@@ -17,7 +17,7 @@ const FREE_REPAIRS: u32 = 3;
 pub(super) struct Holds<S> {
     refused: Vec<Hold<S>>,
     repaired: Vec<Hold<S>>,
-    /// The steps that the last pass could not apply.
+    /// The steps that a change in the cluster called for, and that the last pass could not apply.
     left_over: Vec<S>,
 }
 
@@ -72,9 +72,11 @@ impl<S: Step> Holds<S> {
     }
 
     /// Forgets refusals of steps that are no longer needed, and repairs that have lasted.
-    pub(super) fn keep_for(&mut self, needed: Vec<S>) {
+    pub(super) fn keep_for(&mut self, mut needed: Vec<S>, cause: Cause) {
         self.refused.retain(|hold| needed.contains(&hold.step));
         self.repaired.retain(|hold| hold.until + HOUR > Instant::now());
+        // A repair that has to wait is still a repair.
+        needed.retain(|step| cause > Cause::Drift || self.left_over.contains(step));
         self.left_over = needed;
     }
 }

@@ -228,7 +228,7 @@ impl<'a, R: Reconciler> Pass<'a, R> {
                 notices.push(notice.clone());
             }
         }
-        self.holds.keep_for(steps);
+        self.holds.keep_for(steps, self.passed.outcome.cause);
         self.passed.repairs.iter().for_each(|step| self.holds.repair(step));
         // A pass that is blocked by a passing fault may not have seen what the Warnings are about.
         self.passed.notices = (!matches!(blocked, Some(Problem::Retry(_)))).then_some(notices);

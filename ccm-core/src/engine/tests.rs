@@ -154,6 +154,22 @@ async fn a_repair_that_keeps_coming_back_backs_off_to_an_hour() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_repair_that_meets_a_busy_cloud_is_still_a_repair() {
+    let (world, _) = start(World::default());
+    let busy = Problem::Wait(Duration::from_secs(5), Notice::new("Busy", "busy"));
+    let mut repairs = 0;
+    minutes(0).await;
+    for _ in 0..60 {
+        repairs += usize::from(world.lock().present.remove(&1));
+        world.lock().answer_to_one = Some(Err(busy.clone()));
+        minutes(1).await;
+        world.lock().answer_to_one = None;
+        minutes(1).await;
+    }
+    assert!((4..=15).contains(&repairs), "{repairs} repairs in two hours");
+}
+
+#[tokio::test(start_paused = true)]
 async fn resyncs_do_not_cut_a_retry_short_but_an_edit_does() {
     let (world, trigger) =
         start(World { answer_to_one: Some(Err(Problem::retry("Down", "down"))), ..Default::default() });
