@@ -57,6 +57,7 @@ async fn a_service_is_created_changed_and_deleted(world: World) -> Result<()> {
         [80, 53].iter().all(|port| members(now, *port) == nodes_at(&web, *port, 3))
     })
     .await?;
+    it.wait_event("web", "UpdatedLoadBalancer").await?;
     assert_eq!((it.tap.writes().len(), it.tap.count("PUT", "/members")), (2, 2));
 
     let spec = json!({"ports": [{"name": "tcp-80", "port": 80}, {"name": "tls", "port": 443}]});
