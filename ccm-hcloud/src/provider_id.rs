@@ -112,11 +112,11 @@ mod tests {
         /// A Node is deleted when its number is not found, so a number must never be guessed.
         #[test]
         fn an_id_is_read_only_if_all_after_its_prefix_is_one_number(
-            prefix in proptest::sample::select(&["hcloud://", "hrobot://", "hcloud://bm-", "HCLOUD://", "hcloud:/", ""][..]),
+            prefix in proptest::sample::select(&["hcloud://", "hrobot://", "hcloud://bm-", "HCLOUD://", "hcloud//", ""][..]),
             rest in "[0-9]{1,21}|[0-9+ x/.\u{661}-]{0,4}",
         ) {
             let number = rest.parse::<u128>().ok().filter(|number| (1..1 << 63).contains(number));
-            let is_ours = prefix.starts_with('h') && prefix.contains("//");
+            let is_ours = prefix.starts_with('h') && prefix.contains("://");
             let expected = number.filter(|_| is_ours).map(|number| format!("{prefix}{number}"));
             let read = ProviderId::parse(&format!("{prefix}{rest}"));
             proptest::prop_assert_eq!(read.ok().map(|id| id.to_string()), expected);

@@ -92,10 +92,9 @@ impl OpenStack {
         }
     }
 
-    async fn stays(&self, collection: &str, object: &Value) -> bool {
-        let path = format!("{collection}/{}", text(&object["id"]));
-        let now = self.world.operator.call(http::Method::GET, &path, Value::Null).await;
-        now.is_ok_and(|now| now["loadbalancer"]["provisioning_status"] != "PENDING_DELETE")
+    async fn stays(&self, collection: &str, object: &Value) -> Result<bool> {
+        let now = self.world.operator.list(collection, "id", text(&object["id"])).await?;
+        Ok(now.iter().any(|it| it["provisioning_status"] != "PENDING_DELETE"))
     }
 
     async fn is_served(&self, service: &Service, addresses: &BTreeSet<&str>) -> Result<()> {
@@ -262,7 +261,7 @@ impl Part for OpenStack {
             for one in staying() {
                 if let Some(other) = staying().find(|it| it[field] == one[field] && it["id"] != one["id"]) {
                     ensure!(
-                        !self.stays(collection, one).await || !self.stays(collection, other).await,
+                        !self.stays(collection, one).await? || !self.stays(collection, other).await?,
                         "there are two: {one} and {other}"
                     );
                 }
