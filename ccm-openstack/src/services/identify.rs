@@ -184,9 +184,25 @@ impl Identity {
         self.record.as_ref().filter(|record| record.load_balancer.as_ref() == Some(load_balancer))
     }
 
+    /// Whether the annotation or the record names this load balancer.
+    pub(super) fn points_at(&self, load_balancer: &Id) -> bool {
+        self.annotated.as_ref() == Some(load_balancer) || self.recalls(load_balancer)
+    }
+
+    /// Whether its status alone says where it has been served.
+    pub(super) fn has_only_status(&self) -> bool {
+        self.has_ingress && self.annotated.is_none() && self.record.is_none()
+    }
+
     /// Whether the record says that the Service is, or was until lately, on this load balancer.
     pub(super) fn recalls(&self, load_balancer: &Id) -> bool {
         self.record.iter().flat_map(Managed::load_balancers).any(|it| it == load_balancer)
+    }
+
+    /// Services that share a load balancer all rewrite its tags, and Octavia takes one write at a time.
+    pub(super) fn lane(&self) -> Option<&Id> {
+        // The owner of an in-tree load balancer is never given the annotation.
+        self.annotated.as_ref().or_else(|| self.record.as_ref()?.load_balancer.as_ref())
     }
 
     pub(super) fn description(&self) -> String {

@@ -164,14 +164,9 @@ impl Inventory {
     }
 
     /// The IDs of the known load balancers that pass `test`.
-    pub(super) fn matching(&self, test: impl Fn(&LoadBalancer) -> bool) -> Vec<Id> {
+    pub(super) fn matching(&self, test: impl Fn(&Held) -> bool) -> Vec<Id> {
         let state = self.state.lock();
-        state
-            .entries
-            .iter()
-            .filter(|(_, entry)| test(&entry.held.tree.root))
-            .map(|(id, _)| id.clone())
-            .collect()
+        state.entries.iter().filter(|(_, entry)| test(&entry.held)).map(|(id, _)| id.clone()).collect()
     }
 
     pub(super) fn witness(&self, id: &Id) {

@@ -76,9 +76,8 @@ impl LoadBalancers for Balancers {
         Identity::of(service, &self.cluster_name, self.cluster.was_served(service))
     }
 
-    /// Services that share a load balancer all rewrite its tags, and Octavia takes one write at a time.
     fn lane(&self, id: &Identity) -> Option<String> {
-        id.annotated.as_ref().map(ToString::to_string)
+        id.lane().map(ToString::to_string)
     }
 
     fn parse(&self, service: &Service, backends: &[Arc<Node>]) -> Result<Wanted, Problem> {

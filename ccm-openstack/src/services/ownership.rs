@@ -63,6 +63,8 @@ pub(super) struct Claim {
     pub(super) role: Role,
     /// What the Service is called on it, if that was under another `--cluster-name`.
     pub(super) alias: Option<String>,
+    /// Whether it seems to have been made for the Service, and now bears another name.
+    pub(super) is_misnamed: bool,
 }
 
 /// What the cluster can say for a load balancer.
@@ -88,6 +90,12 @@ impl Held {
 
     pub(super) fn is_published_by(&self, id: &Identity) -> bool {
         self.addresses().any(|address| id.published.contains(&address))
+    }
+
+    /// Whether the status singles it out. Another network can have a VIP of the same address.
+    fn is_identified_by(&self, id: &Identity) -> bool {
+        self.floating_ip.iter().any(|it| id.published.contains(&it.address))
+            || (self.is_published_by(id) && id.points_at(&self.tree.root.id))
     }
 
     /// The Services' names on it and on its listeners.
@@ -131,22 +139,22 @@ impl Claim {
         // Whoever may edit the Service can write the record, so the cloud has to bear it out.
         let is_borne_out =
             |name: &str| leads_here(name) || evidence.proven_as == Some(name) || held.is_idle_for(name);
-        let is_published = held.is_published_by(id);
+        let is_identified = held.is_identified_by(id);
         // A Service of the same namespace and name in another cluster leaves the same traces.
         let was_ours = |name: &&String| match (**name == root.name, mark) {
             (true, Mark::Foreign) => false,
             (true, Mark::Ours) => true,
             _ if record.is_some_and(|record| record.name != **name) => false,
             _ if record.is_some() && is_borne_out(name) => true,
-            (made_for_it, _) => leads_here(name) || (made_for_it && !is_named && is_published),
+            (made_for_it, _) => leads_here(name) || (made_for_it && !is_named && is_identified),
         };
         let alias = held.names().filter(|name| id.is_alias(name)).find(was_ours).cloned();
         let (is_annotated, is_recalled) = (id.annotated.as_ref() == Some(&root.id), id.recalls(&root.id));
         let is_proven = evidence.adopt
             || alias.is_some()
-            || (mark == Mark::Ours && (root.name == id.name || is_annotated || is_recalled))
+            || (mark == Mark::Ours && (root.name == id.name || id.points_at(&root.id)))
             || (is_recalled && is_borne_out(&id.name))
-            || is_published
+            || is_identified
             || (held.is_left_by(id) && service_tags(&root.tags).all(|guest| leads_here(guest)))
             || leads_here(&id.name)
             || (is_annotated && held.tree.listeners.is_empty());
@@ -159,7 +167,16 @@ impl Claim {
             _ if is_named || alias.is_some() => Role::Guest,
             _ => Role::Stranger,
         };
-        Self { held, mark, role, alias }
+        let was_owned = record.is_some_and(|record| record.owner);
+        let seems_to_serve = id.has_only_status()
+            && held.is_published_by(id)
+            && (is_identified || !evidence.leading_here.is_empty() || id.is_alias(&root.name));
+        let is_misnamed = match role {
+            Role::Owner | Role::Namesake => false,
+            Role::Guest => was_owned,
+            Role::Stranger => was_owned || seems_to_serve,
+        };
+        Self { held, mark, role, alias, is_misnamed }
     }
 
     pub(super) fn tree(&self) -> &Tree {
@@ -175,9 +192,19 @@ impl Claim {
         matches!(self.role, Role::Owner | Role::Guest)
     }
 
-    /// Whether knowing where its listeners lead could change the role or the alias.
+    /// Whether knowing where its listeners lead could change the verdict.
     pub(super) fn is_open(&self, id: &Identity) -> bool {
-        self.role == Role::Namesake || (self.alias.is_none() && self.held.names().any(|it| id.is_alias(it)))
+        self.role == Role::Namesake
+            || (self.role == Role::Stranger && id.has_only_status())
+            || (self.alias.is_none() && self.held.names().any(|it| id.is_alias(it)))
+    }
+
+    /// Whether the Service may have been served by it, though nothing proves that it is this cluster's.
+    pub(super) fn is_unproven(&self, id: &Identity) -> bool {
+        self.role == Role::Namesake
+            && self.mark == Mark::None
+            && !self.root().provisioning_status.is_going()
+            && id.points_at(&self.root().id)
     }
 
     pub(super) fn is_own_tag(&self, id: &Identity, tag: &str) -> bool {
@@ -234,6 +261,17 @@ impl Claim {
         );
         Problem::fix(FOREIGN, message)
     }
+
+    fn refuse_to_double(&self, id: &Identity) -> Problem {
+        let LoadBalancer { id: balancer, name, .. } = self.root();
+        let message = format!(
+            "load balancer {balancer} seems to serve this Service, but is named {name:?}, so it is left alone and no \
+             other is made. If it is the Service's, run `openstack loadbalancer set --name {} {balancer}`. For a new \
+             one, remove the address in the status, and then any annotation ccm.internal/managed",
+            id.name
+        );
+        Problem::fix(FOREIGN, message)
+    }
 }
 
 /// Whether the annotation names the Service's own load balancer, and that has been deleted.
@@ -283,9 +321,11 @@ pub(super) fn choose<'a>(id: &Identity, claims: &'a [Claim]) -> Result<Option<&'
         return Ok(Some(claim));
     }
     match own[..] {
-        [] => living()
-            .find(|claim| claim.role == Role::Namesake && claim.held.is_published_by(id))
-            .map_or(Ok(None), |claim| Err(claim.refuse())),
+        [] => {
+            let namesake = living().find(|it| it.role == Role::Namesake && it.held.is_published_by(id));
+            let misnamed = || living().find(|it| it.is_misnamed).map(|it| it.refuse_to_double(id));
+            namesake.map(Claim::refuse).or_else(misnamed).map_or(Ok(None), Err)
+        }
         [first, second, ..] if second.has_served(id) && !first.held.is_published_by(id) => {
             let ids = [first, second].map(|claim| claim.root().id.to_string()).join(" or ");
             Err(Problem::fix(

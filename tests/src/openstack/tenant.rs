@@ -43,6 +43,14 @@ pub fn go_controllers_rules() -> Vec<PolicyRule> {
     ]
 }
 
+impl World {
+    /// With the daemon under [`go_controllers_rules`], as when only the image has been swapped.
+    pub async fn with_go_controllers_rights(mut self) -> Result<Self> {
+        self.account = self.cluster.account_with(go_controllers_rules()).await?;
+        Ok(self)
+    }
+}
+
 /// A [`World`] with the Nodes `node-1` and `node-2`, and no section of ours in `cloud.conf`.
 pub struct Tenant {
     world: World,
@@ -68,8 +76,8 @@ impl Tenant {
     }
 
     /// In this world.
-    pub async fn new(mut world: World) -> Result<Self> {
-        world.account = world.cluster.account_with(go_controllers_rules()).await?;
+    pub async fn new(world: World) -> Result<Self> {
+        let world = world.with_go_controllers_rights().await?;
         world.configure_occm("")?;
         let cluster_name = format!("c{:.8}", uuid::Uuid::new_v4().to_string());
         let tenant = Self { marks: Mutex::new(vec![cluster_name.clone()]), cluster_name, world };

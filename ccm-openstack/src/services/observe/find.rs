@@ -2,10 +2,13 @@
 
 use std::{collections::BTreeSet, net::IpAddr, sync::Arc};
 
-use ccm_core::{Problem, Read, node};
-use k8s_openapi::api::core::v1::Node;
+use ccm_core::{
+    Problem, Read, node,
+    service::{PAUSED, switch},
+};
+use k8s_openapi::api::core::v1::{Node, Service};
 
-use super::Look;
+use super::{Leaver, Look};
 use crate::{
     client::{Id, LoadBalancer, Member, Port, Status},
     inventory::{Fleet, Standing},
@@ -27,10 +30,13 @@ impl Look<'_> {
             let mut names = root.tags.iter().chain([&root.name]);
             root.name == legacy || names.any(|name| *name == id.name || (may_be_renamed && id.is_alias(name)))
         };
+        // Its address is all that leads to one that has no tag and was renamed by hand.
+        let is_candidate =
+            |held: &Held| is_named(&held.tree.root) || (id.has_only_status() && held.is_published_by(id));
         let by_id: BTreeSet<_> =
             id.annotated.iter().chain(id.record.iter().flat_map(Managed::load_balancers)).collect();
         let mut ids: BTreeSet<_> =
-            inventory.matching(is_named).into_iter().chain(by_id.iter().copied().cloned()).collect();
+            inventory.matching(is_candidate).into_iter().chain(by_id.iter().copied().cloned()).collect();
         if self.read == Read::Fresh {
             let (named, old) = tokio::try_join!(
                 client.load_balancers_named(&id.name),
@@ -58,6 +64,31 @@ impl Look<'_> {
             found.item.push(claim);
         }
         Ok(found)
+    }
+
+    /// The other Services that wait to leave those of the `claims` that are in `ERROR`.
+    pub(super) async fn leavers(&self, claims: &[Claim], mark: &str) -> Result<Vec<Leaver>, Problem> {
+        let cluster = &self.balancers.cluster;
+        let is_leaving = |it: &Service| {
+            (it.metadata.deletion_timestamp.is_some() || !cluster.serves(it))
+                && cluster.was_served(it)
+                && matches!(switch(it, PAUSED), Ok(false))
+        };
+        let mut leavers = Vec::new();
+        for failed in claims.iter().filter(|it| it.holds() && it.root().provisioning_status == Status::Error)
+        {
+            for service in cluster.services().filter(|it| is_leaving(it)) {
+                let id = Identity::of(&service, &self.balancers.cluster_name, true);
+                if !failed.sharers(self.id).any(|tag| *tag == id.name) {
+                    continue;
+                }
+                // The tag may be that of its namesake in another cluster.
+                let look = Look { id: &id, setup: self.setup.clone(), ..*self };
+                let claim = look.claim(failed.held.clone(), mark, false).await?;
+                leavers.extend(claim.holds().then_some(Leaver { id, claim }));
+            }
+        }
+        Ok(leavers)
     }
 
     fn confirm_by(&self, load_balancer: &Id) {
@@ -143,7 +174,11 @@ impl Look<'_> {
                     .iter()
                     .any(|it| it.annotated.as_ref() == Some(&root.id) || it.legacy_name() == root.name)
         };
-        self.setup.balancers.matching(is_ours).iter().for_each(|id| self.confirm_by(id));
+        self.setup
+            .balancers
+            .matching(|held| is_ours(&held.tree.root))
+            .iter()
+            .for_each(|id| self.confirm_by(id));
         Ok(match project.standing(cluster).await? {
             Standing::Confirmed => false,
             Standing::Untested => {

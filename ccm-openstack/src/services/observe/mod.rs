@@ -40,6 +40,7 @@ pub(crate) struct Actual {
     pub(super) history: History,
     /// Every load balancer that may concern the Service.
     pub(super) claims: Vec<Claim>,
+    pub(super) leavers: Vec<Leaver>,
     /// Whether the annotation names the load balancer of a `[NodeLoadBalancer]` section.
     pub(super) fronts_nodes: bool,
     /// A Service on the load balancer that is not known to want a floating IP, by its tag.
@@ -53,6 +54,13 @@ pub(crate) struct Actual {
     /// Where a new floating IP would come from, if one may be needed.
     pub(super) source: Option<Result<Source, Problem>>,
     pub(super) groups: Groups,
+}
+
+/// Another Service on a load balancer in `ERROR`, which waits to leave it and cannot.
+#[derive(Debug)]
+pub(super) struct Leaver {
+    pub(super) id: Identity,
+    pub(super) claim: Claim,
 }
 
 /// The security groups of the Service's name.
@@ -83,6 +91,7 @@ impl Actual {
             succeeded: false,
             history: History::default(),
             claims,
+            leavers: Vec::new(),
             fronts_nodes: false,
             private_sharer: None,
             site: None,
@@ -122,6 +131,7 @@ impl Balancers {
         let groups = look.setup.balancers.groups(client, &id.group_name(), read).await?;
         let mut actual = Actual::new(settings, mark, version, found.item);
         actual.adopts = adopts;
+        actual.leavers = look.leavers(&actual.claims, &actual.mark).await?;
         actual.direct = found.direct && (groups.direct || groups.item.is_empty());
         actual.doubtful =
             actual.claims.iter().all(|claim| !claim.holds()) && look.is_doubtful(&actual.mark).await?;

@@ -111,7 +111,12 @@ impl Draft<'_> {
         if claim.role == Role::Owner {
             self.release_others(claim);
         }
-        let shown = |address| attached.filter(|_| !is_tolerated).map_or(address, |it| it.address);
+        // One that somebody has attached by hand must not draw an internal Service's clients away from the VIP.
+        let is_shown = |it: &&FloatingIp| {
+            self.want.exposure == Exposure::External
+                || (!is_tolerated && self.id.published.contains(&it.address))
+        };
+        let shown = |address| attached.filter(is_shown).map_or(address, |it| it.address);
         let mut addresses: Vec<_> =
             root.vips().map(|vip| if vip.is_ipv4() { shown(vip) } else { vip }).collect();
         addresses.truncate(if self.want.dual_stack { 2 } else { 1 });

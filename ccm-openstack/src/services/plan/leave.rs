@@ -39,11 +39,8 @@ pub(super) fn let_go(id: &Identity, actual: &Actual) -> Result<Planned, Problem>
             claim.root().provisioning_status.is_going() && id.record_of(&claim.root().id).is_some();
         if claim.holds() || is_going {
             leave(id, claim, actual, &mut plan);
-        } else if claim.role == Role::Namesake
-            && claim.mark == Mark::None
-            && id.annotated.as_ref() == Some(&claim.root().id)
-        {
-            plan.notices.push(kept(claim, "nothing shows that it serves this cluster"));
+        } else {
+            plan.notices.extend(why_untouched(id, claim).map(|why| kept(claim, &why)));
         }
     }
     plan.report.annotations.push((ADDRESS, None));
@@ -52,6 +49,25 @@ pub(super) fn let_go(id: &Identity, actual: &Actual) -> Result<Planned, Problem>
         plan.report.annotations.push((ID, None));
     }
     Ok(plan)
+}
+
+/// What to say of a load balancer that is left as it is, if it may have been the Service's.
+fn why_untouched(id: &Identity, claim: &Claim) -> Option<String> {
+    let is_only_published = claim.role == Role::Namesake
+        && claim.mark == Mark::None
+        && id.has_only_status()
+        && claim.held.is_published_by(id);
+    // One that the Service has just left has no such listener.
+    let listens = |it: &Listener| it.tags.is_empty() && id.ports.contains(&it.socket());
+    if claim.is_unproven(id) || is_only_published {
+        Some("nothing shows that it serves this cluster".into())
+    } else {
+        (claim.is_misnamed && claim.tree().listeners.iter().any(listens)).then(|| renamed(claim))
+    }
+}
+
+fn renamed(claim: &Claim) -> String {
+    format!("somebody has renamed it to {:?}", claim.root().name)
 }
 
 fn kept(claim: &Claim, why: &str) -> Notice {
@@ -68,9 +84,14 @@ pub(super) fn leave(id: &Identity, claim: &Claim, actual: &Actual, plan: &mut Pl
             format!("load balancer {} is {}", root.id, root.provisioning_status),
         );
     }
+    // In ERROR no Service can leave before another, so those that want to go together.
+    let leavers = || actual.leavers.iter().filter(|it| it.claim.root().id == root.id);
+    let is_foreign = |listener: &&Listener| {
+        !claim.owns(id, listener) && !leavers().any(|it| it.claim.owns(&it.id, listener))
+    };
     let foreign: Vec<_> =
-        tree.listeners.iter().filter(|it| !claim.owns(id, it)).map(|it| it.socket().to_string()).collect();
-    let is_shared = claim.sharers(id).next().is_some();
+        tree.listeners.iter().filter(is_foreign).map(|it| it.socket().to_string()).collect();
+    let is_shared = claim.sharers(id).any(|tag| leavers().all(|it| it.id.name != *tag));
     let is_described = root.description.as_ref().is_some_and(|text| text.starts_with(PURPOSE));
     let is_named = claim.role == Role::Owner
         || root.name.starts_with(PREFIX)
@@ -80,7 +101,7 @@ pub(super) fn leave(id: &Identity, claim: &Claim, actual: &Actual, plan: &mut Pl
     let obstacle = if claim.role != Role::Owner && claim.mark == Mark::Foreign {
         Some("another cluster made it".into())
     } else if !is_named {
-        Some(format!("somebody has renamed it to {:?}", root.name))
+        Some(renamed(claim))
     } else {
         (!foreign.is_empty())
             .then(|| format!("it has listeners that the Service never declared: {}", foreign.join(", ")))
@@ -99,8 +120,9 @@ pub(super) fn leave(id: &Identity, claim: &Claim, actual: &Actual, plan: &mut Pl
     }
     if goes {
         // First, since afterwards nothing would tell whose it was.
-        steps
-            .extend(claim.held.floating_ip.iter().filter(|it| may_release(id, it, Some(claim))).map(release));
+        let floating_ip =
+            claim.held.floating_ip.iter().filter(|_| leavers().all(|it| !it.id.keeps_floating_ip));
+        steps.extend(floating_ip.filter(|it| may_release(id, it, Some(claim))).map(release));
         let cascades = actual.settings.cascade_delete || root.provisioning_status == Status::Error;
         steps.push(if cascades {
             Step::Delete { id: root.id.clone() }

@@ -80,8 +80,8 @@ fn serve(id: &Identity, want: &Wanted, actual: &Actual) -> Result<Planned, Probl
 /// What is to be remembered, as far as it does not depend on the steps.
 fn record(id: &Identity, want: &Wanted, actual: &Actual, current: Option<&Claim>) -> Managed {
     let is_current = |claim: &Claim| current.is_some_and(|current| current.root().id == claim.root().id);
-    let others =
-        actual.claims.iter().filter(|claim| claim.holds() && !is_current(claim) && claim.has_served(id));
+    let is_former = |claim: &Claim| (claim.holds() && claim.has_served(id)) || claim.is_unproven(id);
+    let others = actual.claims.iter().filter(|claim| !is_current(claim) && is_former(claim));
     let mut record = Managed {
         name: current.and_then(|claim| claim.alias.clone()).unwrap_or_else(|| id.name.clone()),
         floating_ips: id.record.as_ref().map(|record| record.floating_ips.clone()).unwrap_or_default(),
@@ -240,6 +240,14 @@ impl Draft<'_> {
     /// Deals with the Service's other load balancers, once `current` serves.
     fn tidy_up(&mut self, current: &Claim) {
         let is_settled = self.plan.steps.is_empty() && self.plan.blocked.is_none();
+        for claim in self.actual.claims.iter().filter(|it| it.is_unproven(self.id)) {
+            let message = format!(
+                "the Service has moved away from load balancer {}. Nothing shows that it serves this cluster, so it \
+                 is left as it is, even when the Service is deleted",
+                claim.root().id
+            );
+            self.notice(KEPT, message);
+        }
         for claim in self.actual.claims.iter().filter(|it| it.holds() && it.root().id != current.root().id) {
             let (root, id) = (claim.root(), &claim.root().id);
             if root.provisioning_status.is_pending() {

@@ -4,7 +4,7 @@ use serde_json::json;
 
 use super::{
     INTERNAL, check,
-    fixture::{Case, case},
+    fixture::{Case, NAME, case},
 };
 
 fn asking() -> Case {
@@ -84,4 +84,18 @@ fn a_record_releases_no_floating_ip_of_another_cluster() {
     let release = "release floating IP 203.0.113.6";
     check(Case::served, [(left("k"), release), (left("other"), "")]);
     check(Case::deleted, [(left("k").fresh(), release), (left("other").fresh(), "")]);
+}
+
+#[test]
+fn a_floating_ip_that_was_attached_by_hand_stays_out_of_an_internal_services_status() {
+    let (other, mark) = ("kube_service_k_a_b", "ccm.internal/cluster=us");
+    let shared = |name| {
+        case().note(INTERNAL, "true").cloud(json!({"root": {"name": name, "tags": [NAME, other, mark]}}))
+    };
+    for case in [shared(NAME), shared(other), case().note(INTERNAL, "True")] {
+        for address in ["10.0.0.100", "203.0.113.5"] {
+            let ingress = case.clone().publishing(json!({ "ip": address })).ingress();
+            assert_eq!(ingress, json!([{"ip": address, "ipMode": "VIP"}]));
+        }
+    }
 }

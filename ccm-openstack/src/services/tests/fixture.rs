@@ -206,6 +206,10 @@ impl Case {
         (id, actual)
     }
 
+    pub(super) fn lane(&self) -> String {
+        self.observed().0.lane().map(ToString::to_string).unwrap_or_default()
+    }
+
     /// The request that creates the load balancer.
     pub(super) fn request(&self) -> Value {
         let (id, actual) = self.observed();

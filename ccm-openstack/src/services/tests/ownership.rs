@@ -9,6 +9,7 @@ use super::{
 
 const GUEST: &str = "kube_service_k_a_b";
 const LEGACY: &str = "a0123456789abcdef0123456789abcde";
+const CREATE: &str = "create load balancer N on subnet b, provider amphora, TCP port 80";
 const LEAVE: &str = "delete the pool of port 80; stop listening on port 80";
 
 #[test]
@@ -21,7 +22,8 @@ fn a_record_alone_proves_nothing() {
     let other = "kube_service_other_default_web";
     check(Case::served, [(forged(NAME), "!ForeignLoadBalancer"), (forged(other), "!LoadBalancerNotShared")]);
     let former = forged(NAME).unserved().record(json!({"former": ["a"]}));
-    check(Case::deleted, [(forged(NAME), "!LoadBalancerKept"), (forged(other), ""), (former, "")]);
+    let kept = "!LoadBalancerKept";
+    check(Case::deleted, [(forged(NAME), kept), (forged(other), ""), (former, kept)]);
 
     assert_eq!(forged(NAME).leading_here().served(), "");
 
@@ -34,15 +36,14 @@ fn a_record_alone_proves_nothing() {
 fn a_guest_leaves_when_it_loses_the_annotation_but_not_when_it_loses_the_record_too() {
     let tags = json!([GUEST, NAME, "ccm.internal/cluster=us"]);
     let lost = || case().note("load-balancer-id", "").cloud(json!({"root": {"name": GUEST, "tags": tags}}));
-    let create = "create load balancer N on subnet b, provider amphora, TCP port 80";
     check(
         Case::served,
         [
             (lost(), ""),
             (lost().record(json!({"loadBalancer": "a", "unannotated": true})), ""),
-            (lost().record(json!({"loadBalancer": "a"})), create),
+            (lost().record(json!({"loadBalancer": "a"})), CREATE),
             // The tag may be that of a guest from another cluster of our name.
-            (lost().unserved(), create),
+            (lost().unserved(), CREATE),
         ],
     );
     assert_eq!(lost().unserved().deleted(), "");
@@ -90,4 +91,70 @@ fn an_owner_that_returns_as_an_internal_service_is_not_exposed() {
         case().unserved().cloud(json!({"root": root, "listener": {"tags": [GUEST], "protocol_port": 81}}));
     assert!(back.served().ends_with("listen on port 80"), "{}", back.served());
     assert_eq!(back.note(INTERNAL, "true").served(), "!LoadBalancerNotShared");
+}
+
+#[test]
+fn a_vip_in_the_status_proves_nothing_by_itself() {
+    let named = |name: &str| {
+        let cloud = json!({"root": {"name": name, "tags": [name]}, "listener": {"tags": [name]}, "floating_ip": null});
+        let internal = case().note(INTERNAL, "true").note("load-balancer-id", "");
+        internal.publishing(json!({"ip": "10.0.0.100"})).cloud(cloud)
+    };
+    let (other, delete) = ("kube_service_other_default_web", "delete load balancer a");
+    check(
+        Case::served,
+        [
+            (named(NAME), "!ForeignLoadBalancer"),
+            (named(other), "!ForeignLoadBalancer"),
+            (named(NAME).leading_here(), ""),
+            (named(NAME).note("load-balancer-id", "a"), ""),
+            (named(NAME).record(json!({"loadBalancer": "a"})), ""),
+            (case().unmarked().note("load-balancer-id", ""), ""),
+        ],
+    );
+    check(
+        Case::deleted,
+        [
+            (named(NAME), "!LoadBalancerKept"),
+            (named(other), ""),
+            (named(NAME).leading_here(), delete),
+            (named(other).leading_here(), delete),
+        ],
+    );
+}
+
+#[test]
+fn one_that_has_lost_its_name_is_not_doubled() {
+    let renamed = || {
+        let cloud = json!({"root": {"name": "production", "tags": []}, "listener": {"tags": []}});
+        case().note("load-balancer-id", "").cloud(cloud)
+    };
+    let recorded = || renamed().unserved().record(json!({"loadBalancer": "a", "owner": true}));
+    let internal = || renamed().publishing(json!({"ip": "10.0.0.100"}));
+    let (refused, kept) = ("!ForeignLoadBalancer", "!LoadBalancerKept");
+    check(
+        Case::served,
+        [
+            (renamed(), refused),
+            (recorded(), refused),
+            // A port was added after the takeover, so its listener has a tag.
+            (recorded().cloud(json!({"listener": {"tags": [NAME]}})).leading_here(), refused),
+            (internal().leading_here(), refused),
+            // The same VIP on another network.
+            (internal(), CREATE),
+            // It was only ever a guest there.
+            (renamed().record(json!({"loadBalancer": "a"})), CREATE),
+            (recorded().cloud(json!({"root": {"provisioning_status": "PENDING_DELETE"}})), CREATE),
+        ],
+    );
+    check(Case::deleted, [(renamed(), kept), (recorded(), kept), (internal(), "")]);
+}
+
+#[test]
+fn a_service_without_the_annotation_takes_turns_on_the_load_balancer_in_its_record() {
+    let record = || json!({"loadBalancer": "b"});
+    check(
+        Case::lane,
+        [(case().record(record()), "a"), (case().unserved().record(record()), "b"), (case().unserved(), "")],
+    );
 }

@@ -40,6 +40,7 @@ pub(super) async fn initialised(world: &World, server: &str) -> Result<NodeFixtu
 }
 
 async fn a_node_is_initialised_tainted_when_off_and_deleted_when_gone(world: World) -> Result<()> {
+    let world = world.with_go_controllers_rights().await?;
     let (cluster, operator, name) = (&world.cluster, &world.operator, &world.name);
     world.configure_occm("[Global]\nregion = RegionOne")?;
     let (model, network) = (operator.server("node-1").await?, operator.named("networks", "nodes").await?);
@@ -261,6 +262,7 @@ async fn sub_ports_and_networking_rules_are_taken_up(sandbox: Sandbox) -> Result
 
 async fn many_nodes_cost_list_pages_and_a_takeover_no_write(sandbox: Sandbox) -> Result<()> {
     let (world, cloud) = World::simulated(&sandbox).await?;
+    let world = world.with_go_controllers_rights().await?;
     world.configure_occm("")?;
     for number in 20..40 {
         let name = format!("worker-{number}");

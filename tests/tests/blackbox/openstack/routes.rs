@@ -81,6 +81,7 @@ async fn wait_idle(world: &World, daemon: &Daemon) -> Result<()> {
 }
 
 async fn routes_follow_the_nodes_and_other_peoples_stay(world: World) -> Result<()> {
+    let world = world.with_go_controllers_rights().await?;
     let ((router, ccm), cluster, operator) = (routing(&world).await?, &world.cluster, &world.operator);
     set_pairs(&world, "node-1", &["10.0.0.200"]).await?;
     cluster.add_node(with_range(initialised(&world, "node-1").await?, 1)).await?;
@@ -128,6 +129,7 @@ async fn routes_follow_the_nodes_and_other_peoples_stay(world: World) -> Result<
 
 async fn a_takeover_writes_nothing(sandbox: Sandbox) -> Result<()> {
     let (world, cloud) = World::simulated(&sandbox).await?;
+    let world = world.with_go_controllers_rights().await?;
     let ((router, ccm), cluster) = (routing(&world).await?, &world.cluster);
     let routes: Vec<_> = (1..=4).map(|number| route(&format!("10.244.{number}.0/24"), 10 + number)).collect();
     world.operator.update("routers", &router, json!({ "routes": routes })).await?;

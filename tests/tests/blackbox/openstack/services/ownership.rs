@@ -5,16 +5,19 @@ use ccm_tests::harness::{Sandbox, ServiceFacts, Suite, service};
 use ccm_tests::openstack::{Simulator, Site, Tenant, World, master, text};
 use ccm_tests::suite;
 use kube::ResourceExt;
-use serde_json::json;
+use serde_json::{Value, json};
 
-use super::takeover::{build, claimed, served_by_go};
-use super::{ID, annotation, guest, members, nodes_at, ports, sharers};
+use super::takeover::{build, claimed, each_listener, publish, served_by_go};
+use super::{ID, INTERNAL, annotation, guest, members, nodes_at, ports, sharers};
 use crate::openstack::says;
 
 pub(super) fn suite() -> Suite {
     suite![
         two_clusters_of_one_name_get_a_load_balancer_each,
         a_namesake_without_a_mark_is_adopted_only_if_it_leads_to_our_nodes,
+        an_internal_service_leaves_a_namesake_with_its_vip_on_another_network_alone,
+        an_in_tree_load_balancer_that_was_renamed_by_hand_is_not_doubled,
+        one_that_the_service_has_moved_away_from_is_not_forgotten,
         joining_another_clusters_load_balancer_leaves_its_names_alone,
         no_service_joins_a_node_load_balancer,
         a_guest_that_moves_leaves_nothing_behind,
@@ -72,6 +75,87 @@ async fn a_namesake_without_a_mark_is_adopted_only_if_it_leads_to_our_nodes(sand
     ensure!(it.served("theirs").await?.1.identity()[0] != elsewhere.identity()[0]);
     it.delete("theirs").await?;
     assert_eq!(it.balancer_with(elsewhere.identity()[0]).await?, elsewhere);
+    Ok(())
+}
+
+async fn an_internal_service_leaves_a_namesake_with_its_vip_on_another_network_alone(
+    sandbox: Sandbox,
+) -> Result<()> {
+    let (it, cloud) = Tenant::simulated(&sandbox, "amphora").await?;
+    let twin = cloud.add("subnets", json!({"name": "twin", "network_id": "a", "cidr": "10.0.0.0/24"}));
+    let web = claimed(&it, service("web").annotation(INTERNAL, "true")).await?;
+    let internal = async |subnet: Value| {
+        let built = build(&it, &web, &it.name_of("web"), |root| {
+            (root["vip_subnet_id"], root["vip_address"]) = (subnet.clone(), "10.0.0.60".into());
+            let members = root["listeners"][0]["default_pool"]["members"].as_array_mut();
+            members.into_iter().flatten().for_each(|member| member["subnet_id"] = subnet.clone());
+        })
+        .await?;
+        it.operator.delete("floatingips", &built.floating_ip).await?;
+        it.balancer_with(built.identity()[0]).await
+    };
+    internal(twin["id"].clone()).await?;
+    let before = it.holdings().await?;
+    let ours = internal(it.operator.named("subnets", "nodes").await?["id"].take()).await?;
+    let status = json!({"status": {"loadBalancer": {"ingress": [{"ip": "10.0.0.60"}]}}});
+    it.cluster.patch_service_status("web", status).await?;
+    let _daemon = it.daemon().start()?;
+    assert_eq!((it.served("web").await?.1, it.tap.writes()), (ours, vec![]));
+    it.delete("web").await?;
+    assert_eq!(it.holdings().await?, before);
+    Ok(())
+}
+
+async fn an_in_tree_load_balancer_that_was_renamed_by_hand_is_not_doubled(sandbox: Sandbox) -> Result<()> {
+    let (it, _cloud) = Tenant::simulated(&sandbox, "amphora").await?;
+    let before = it.holdings().await?;
+    let web = claimed(&it, service("web")).await?;
+    let renamed = build(&it, &web, "production", |root| {
+        root["tags"] = json!([]);
+        each_listener(root, |it| it["tags"] = json!([]));
+    })
+    .await?;
+    publish(&it, "web", &renamed, false).await?;
+    let _daemon = it.daemon().start()?;
+    let cure = format!("--name {} {}", it.name_of("web"), renamed.identity()[0]);
+    says(&it.wait_refused("web", "ForeignLoadBalancer").await?, &["production", &cure])?;
+    says(&it.wait_event("web", "SyncLoadBalancerFailed").await?, &[&cure])?;
+    assert_eq!(it.tap.writes(), [""; 0]);
+
+    it.operator.update("lbaas/loadbalancers", &renamed.root, json!({"name": it.name_of("web")})).await?;
+    assert_eq!(it.served("web").await?.1.identity(), renamed.identity());
+    it.delete("web").await?;
+    assert_eq!(it.holdings().await?, before);
+    Ok(())
+}
+
+async fn one_that_the_service_has_moved_away_from_is_not_forgotten(sandbox: Sandbox) -> Result<()> {
+    let (it, _cloud) = Tenant::simulated(&sandbox, "amphora").await?;
+    let (_, old) = served_by_go(&it, service("web").ports([81]), |_| {}).await?;
+    let (_, shared) = served_by_go(&it, service("host"), |_| {}).await?;
+    let daemon = it.daemon().start()?;
+    it.served("web").await?;
+    it.cluster.annotate_service("web", ID, Some(shared.identity()[0])).await?;
+    it.wait_service("web", "the new address", |now| now.ingress() == [shared.identity()[2]]).await?;
+    daemon.terminate().await?;
+
+    // Its members are not kept up, so nothing leads from it to the new Nodes.
+    it.join("node-3").await?;
+    for name in ["node-1", "node-2"] {
+        it.cluster.delete_node(name).await?;
+    }
+    let daemon = it.daemon().start()?;
+    it.wait_served("web", "node-3", |now| members(now, 81).len() == 1).await?;
+    it.wait_rest(&daemon).await?;
+    let id = old.identity()[0];
+    says(annotation(&it.cluster.service("web").await?, "ccm.internal/managed").unwrap_or_default(), &[id])?;
+    let wait_warning = async |what: String| {
+        it.until(&what, async || says(&it.warnings_of("web").await?.join("\n"), &[&what])).await
+    };
+    wait_warning(format!("LoadBalancerKept: the Service has moved away from load balancer {id}")).await?;
+    it.delete("web").await?;
+    wait_warning(format!("LoadBalancerKept: load balancer {id} is not deleted")).await?;
+    assert_eq!(it.balancer_with(id).await?, old);
     Ok(())
 }
 

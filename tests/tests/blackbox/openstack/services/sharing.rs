@@ -1,6 +1,6 @@
 //! Shared load balancers whose Services come, go and lose their annotations.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use ccm_tests::harness::{Sandbox, ServiceFacts, Suite, service};
 use ccm_tests::openstack::{Balancer, Tenant, items};
 use ccm_tests::suite;
@@ -17,6 +17,8 @@ pub(super) fn suite() -> Suite {
         an_owner_that_is_made_again_returns_to_what_the_go_controller_built,
         the_last_guest_deletes_an_in_tree_load_balancer,
         one_that_was_renamed_by_hand_is_kept_with_a_warning,
+        one_in_error_goes_once_all_its_services_are_deleted,
+        one_in_error_stays_for_a_paused_service_and_its_floating_ip_for_the_owner,
     ]
 }
 
@@ -109,5 +111,53 @@ async fn one_that_was_renamed_by_hand_is_kept_with_a_warning(sandbox: Sandbox) -
     says(&it.wait_event("web", "LoadBalancerKept").await?, &[first.identity()[0], "renamed", "production"])?;
     let left = it.balancer_with(first.identity()[0]).await?;
     assert_eq!((left.identity(), ports(&left)), (first.identity(), vec![]));
+    Ok(())
+}
+
+async fn one_in_error_goes_once_all_its_services_are_deleted(sandbox: Sandbox) -> Result<()> {
+    let (it, cloud) = Tenant::simulated(&sandbox, "amphora").await?;
+    let before = it.holdings().await?;
+    for (in_tree, first, last) in
+        [(false, "host", "guest"), (false, "guest", "host"), (true, "host", "guest")]
+    {
+        let shared = shared_by_go(&it, in_tree).await?;
+        cloud.set_status("ERROR");
+        it.cluster.delete_service(first).await?;
+        let daemon = it.daemon().start()?;
+        says(&it.wait_refused(first, "LoadBalancerInError").await?, &["others use it"])?;
+        assert_eq!(it.operator.list("lbaas/loadbalancers", "id", shared.identity()[0]).await?.len(), 1);
+        it.delete(last).await?;
+        it.cluster.wait_service_gone(first).await?;
+        assert_eq!(it.holdings().await?, before);
+        daemon.terminate().await?;
+    }
+    Ok(())
+}
+
+async fn one_in_error_stays_for_a_paused_service_and_its_floating_ip_for_the_owner(
+    sandbox: Sandbox,
+) -> Result<()> {
+    let (it, cloud) = Tenant::simulated(&sandbox, "amphora").await?;
+    let shared = shared_by_go(&it, false).await?;
+    cloud.set_status("ERROR");
+    it.edit("host", json!({"keep-floatingip": "true", "ccm.internal/paused": "true"}), json!({})).await?;
+    for name in ["host", "guest"] {
+        it.cluster.delete_service(name).await?;
+    }
+    let daemon = it.daemon().start()?;
+    it.wait_refused("guest", "LoadBalancerInError").await?;
+    assert_eq!(it.tap.writes(), [""; 0]);
+    daemon.terminate().await?;
+
+    it.edit("host", json!({"ccm.internal/paused": null}), json!({})).await?;
+    let plan = it.daemon().run(&["plan", "--service=default/guest"]).await?.output();
+    says(&plan, &["delete load balancer"])?;
+    ensure!(!plan.contains("release floating IP"), "{plan}");
+    let _daemon = it.daemon().start()?;
+    for name in ["host", "guest"] {
+        it.cluster.wait_service_gone(name).await?;
+    }
+    ensure!(it.operator.list("lbaas/loadbalancers", "", "").await?.is_empty());
+    assert_eq!(it.operator.list("floatingips", "", "").await?[0]["id"], shared.floating_ip["id"]);
     Ok(())
 }

@@ -163,7 +163,7 @@ async fn nothing_is_written_and_later_all_of_it_is_deleted(sandbox: Sandbox) -> 
         add_group(&it, &cloud, service).await?;
     }
 
-    it.daemon().arg("--controllers=service").run(&["plan"]).await?.with_code(0)?;
+    it.daemon().run(&["plan"]).await?.with_code(0)?;
     for _ in 0..2 {
         let daemon = it.daemon().start()?;
         for service in &services {
