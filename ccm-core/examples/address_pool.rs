@@ -80,7 +80,7 @@ impl Step for Change {
 
 impl LoadBalancers for Pool {
     /// The Service's UID.
-    type Id = String;
+    type Identity = String;
     type Wanted = ();
     /// Each address in use, with the UID of its holder.
     type Actual = BTreeMap<IpAddr, String>;

@@ -39,7 +39,8 @@ pub(crate) struct Candidate {
 
 impl Candidate {
     pub(crate) fn new(client: Client, terms: Terms) -> Self {
-        let identity = format!("{}_{}", gethostname::gethostname().to_string_lossy(), uuid::Uuid::new_v4());
+        let identity =
+            format!("{}_{}", hostname::get().unwrap_or_default().to_string_lossy(), uuid::Uuid::new_v4());
         Self {
             api: Api::namespaced(client, &terms.namespace),
             terms,

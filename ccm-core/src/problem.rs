@@ -6,6 +6,8 @@ use k8s_openapi::{Metadata, apimachinery::pkg::apis::meta::v1::ObjectMeta};
 
 /// Reasons that mean the same for every cloud. They appear in conditions and Events.
 pub mod reason {
+    /// The work goes on, and nothing is wrong.
+    pub const RECONCILING: &str = "Reconciling";
     /// An annotation cannot be read or honoured.
     pub const INVALID_ANNOTATION: &str = "InvalidAnnotation";
     /// The Service's spec asks for something that cannot be served.
@@ -45,11 +47,6 @@ impl Subject {
             name: meta.name.clone().unwrap_or_default(),
             uid: meta.uid.clone().unwrap_or_default(),
         }
-    }
-
-    /// The object's name.
-    pub fn name(&self) -> &str {
-        &self.name
     }
 }
 
@@ -102,6 +99,11 @@ pub enum Problem {
 }
 
 impl Problem {
+    /// Shorthand for [`Problem::Wait`], with the reason [`RECONCILING`](reason::RECONCILING).
+    pub fn wait(delay: Duration, message: impl Into<String>) -> Self {
+        Self::Wait(delay, Notice::new(reason::RECONCILING, message))
+    }
+
     /// Shorthand for [`Problem::Retry`].
     pub fn retry(reason: &'static str, message: impl Into<String>) -> Self {
         Self::Retry(Notice::new(reason, message))

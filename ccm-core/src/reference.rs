@@ -1,12 +1,7 @@
-//! The reference pages, which the hidden command `reference` prints as Markdown.
+//! Flags, annotations and metrics as the tables of a reference page.
 
-use clap::{Arg, Args, Command};
+use clap::{Arg, Command};
 use prometheus::core::Collector;
-
-use crate::{
-    Provider, cli, metrics,
-    service::{ADOPT, PAUSED, RECORD},
-};
 
 /// An annotation of Services, as the reference describes it. All but the name are Markdown.
 #[derive(Clone, Copy, Debug)]
@@ -32,22 +27,6 @@ impl Annotation {
         Self { name, values, default, effect }
     }
 }
-
-const COMMON: [Annotation; 3] = [
-    Annotation::new(
-        PAUSED,
-        "boolean",
-        "false",
-        "Stops every cloud write for the Service, deletion included. A value that is no boolean does too",
-    ),
-    Annotation::new(
-        ADOPT,
-        "boolean",
-        "false",
-        "Takes another cluster's or tool's load balancer, if the daemon has `--allow-foreign-adoption`",
-    ),
-    Annotation::new(RECORD, "JSON", "", "The daemon's record of what it manages. Do not edit it"),
-];
 
 /// A provider's annotations and metrics. Its flags are known without being listed.
 #[derive(Debug, Default)]
@@ -83,7 +62,7 @@ impl Reference {
         self
     }
 
-    fn page(mut self, head: String, command: &Command) -> String {
+    pub(crate) fn page(mut self, head: String, command: &Command) -> String {
         self.metrics.sort();
         let metrics = table(["Metric", "Type", "Labels", "Meaning"], self.metrics.iter().cloned());
         let sections = [
@@ -97,37 +76,17 @@ impl Reference {
     }
 }
 
-/// The page that the command line asks for, if it does.
-pub(crate) fn page<P: Provider>(words: &[String]) -> Option<String> {
-    match words {
-        [command] if command == "reference" => Some(own::<P>()),
-        [command, page] if command == "reference" && page == "common" => Some(common()),
-        _ => None,
-    }
-}
-
-fn common() -> String {
-    let head = "# Every daemon\n\nA provider's page has its own flags, annotations and metrics. Each daemon also \
-                serves Prometheus' `process_*` metrics.\n";
-    let reference = Reference::default().annotations("On a Service:", &COMMON).metrics(&metrics::all());
-    reference.page(head.into(), &cli::with_common(Command::new("ccm")))
-}
-
-fn own<P: Provider>() -> String {
-    let head = format!("# {}\n\nBeside [what every daemon has](common.md).\n", P::NAME);
-    P::reference().page(head, &P::Flags::augment_args(Command::new(P::NAME)).subcommands(P::commands()))
-}
-
 fn subcommand(command: &Command) -> String {
     let about = prose(&command.get_about().map(ToString::to_string).unwrap_or_default());
     format!("### `{}`\n\n{about}.\n\n{}", command.get_name(), flags(command))
 }
 
 /// A table for each heading of `--help`.
-fn flags(command: &Command) -> String {
+pub(super) fn flags(command: &Command) -> String {
     let shown: Vec<_> = command.get_arguments().filter(|arg| !arg.is_hide_set()).collect();
     let group = |args: &[&Arg]| {
-        let heading = args[0].get_help_heading().unwrap_or("Flag");
+        let heading =
+            args[0].get_help_heading().unwrap_or(if args[0].is_positional() { "Argument" } else { "Flag" });
         table([heading, "Default", "Meaning"], args.iter().map(|arg| flag(arg)))
     };
     shown
@@ -141,8 +100,9 @@ fn flag(arg: &Arg) -> [String; 3] {
     let choices: Vec<_> = arg.get_possible_values().iter().map(|value| value.get_name().to_owned()).collect();
     let placeholder = arg.get_value_names().and_then(<[_]>::first).map(ToString::to_string);
     let value = if choices.is_empty() { placeholder } else { Some(choices.join("|")) };
-    let value = value.filter(|_| arg.get_action().takes_values()).map(|value| format!("={value}"));
-    let usage = format!("--{}{}", arg.get_long().unwrap_or_default(), value.unwrap_or_default());
+    let value = value.filter(|_| arg.get_action().takes_values());
+    let parts = arg.get_long().map(|long| format!("--{long}")).into_iter().chain(value);
+    let usage = parts.collect::<Vec<_>>().join("=");
 
     // A default that depends on other settings is told in words, at the end of the help.
     let help = arg.get_help().map(ToString::to_string).unwrap_or_default();

@@ -13,7 +13,7 @@ use tokio::task::JoinSet;
 use crate::{
     Fence, Profile, Reconciler, Schedule, Settings, Store, Trigger, Watched,
     api::Right,
-    cli::controllers,
+    config::{Purpose, controllers},
     engine::{Controller, Driver},
     events::Recorder,
     identity::Identity,
@@ -22,20 +22,6 @@ use crate::{
     service::{self, Cluster, LoadBalancers},
     watch::{Progress, Watch},
 };
-
-/// What the process was started for.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Purpose {
-    Serve,
-    Plan,
-    Uninstall { delete: bool },
-}
-
-impl Purpose {
-    pub(crate) fn is_uninstall(self) -> bool {
-        matches!(self, Self::Uninstall { .. })
-    }
-}
 
 /// Collects a daemon's parts. Registering does no I/O, and nothing runs until every watch has synced.
 pub struct Runtime {

@@ -15,7 +15,7 @@ use parking_lot::RwLock;
 use serde::de::DeserializeOwned;
 use tokio::sync::{Notify, watch};
 
-use crate::{Problem, metrics};
+use crate::{Problem, Subject, metrics};
 
 /// Small pages keep the untrimmed objects of a relist from raising the peak of memory.
 const PAGE: u32 = 200;
@@ -116,6 +116,17 @@ impl<K: Watched> Store<K> {
     /// The object of this name; `namespace` is `None` for a kind without namespaces.
     pub fn get(&self, namespace: Option<&str>, name: &str) -> Option<Arc<K>> {
         self.0.cache.read().objects.get(&(namespace.map(String::from), name.to_owned())).cloned()
+    }
+
+    /// The very object that `subject` names, and no successor of that name.
+    pub fn find(&self, subject: &Subject) -> Option<Arc<K>> {
+        let found = self.get(subject.namespace.as_deref(), &subject.name);
+        found.filter(|object| object.meta().uid.as_ref() == Some(&subject.uid))
+    }
+
+    /// Names every object, as the keys of a controller over them.
+    pub fn subjects(&self) -> Vec<Subject> {
+        self.0.cache.read().objects.values().map(|object| Subject::of(&**object)).collect()
     }
 
     /// Every object, by namespace and name.

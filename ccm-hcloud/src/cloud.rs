@@ -7,7 +7,6 @@ use std::{
 };
 
 use ccm_core::{Problem, reason, service::Cluster};
-use k8s_openapi::api::core::v1::Node;
 use parking_lot::Mutex;
 use tokio::time::{Instant, timeout};
 
@@ -124,8 +123,4 @@ impl Cloud {
         self.certificates.clear().await;
         *self.network_id.lock() = None;
     }
-}
-
-pub(crate) fn name(node: &Node) -> &str {
-    node.metadata.name.as_deref().unwrap_or_default()
 }

@@ -107,12 +107,12 @@ impl<T: Listed> Inventory<T> {
     pub(crate) async fn refresh(&self, max_age: Duration) -> Result<(), Error> {
         self.load().await?;
         self.list_if(|state| {
-            let pace = self.client.limit.refill() * state.pages * self.one_in;
+            let pace = self.client.limit().refill() * state.pages * self.one_in;
             let due = match &state.failed_list {
                 Some(failure) => failure.began.elapsed() >= pace && state.retry_at <= Instant::now(),
                 None => state.listed.is_none_or(|listed| listed.elapsed() >= max_age.max(pace)),
             };
-            due && self.client.limit.has_spare()
+            due && self.client.limit().has_spare()
         })
         .await;
         self.state.lock().failed_list.as_ref().map_or(Ok(()), |failure| Err(failure.error.clone()))

@@ -6,7 +6,7 @@ use std::{
 };
 
 use ccm_core::{
-    Notice, Problem, Read, Subject,
+    Notice, Problem, Read, Standing, Subject,
     node::{self, Instance, Instances, Lookup},
     reason,
 };
@@ -15,10 +15,9 @@ use tokio::time::Instant;
 
 use crate::{
     client::Server,
-    cloud::{self, Cloud},
+    cloud::Cloud,
     config::{Config, Families, RobotConfig},
-    metrics,
-    project::{self, Standing},
+    metrics, project,
     provider_id::ProviderId,
     robot::{Fleet, Machine, Robot},
 };
@@ -103,7 +102,7 @@ impl Servers {
     }
 
     async fn by_name(&self, node: &Node, read: Read) -> Result<Lookup, Problem> {
-        let (cloud, name) = (&self.cloud, cloud::name(node));
+        let (cloud, name) = (&self.cloud, node::name(node));
         let named = |server: &Server| server.name == name;
         let mut server = match read {
             Read::Fresh => cloud.servers.search("name", name, named).await?.pop(),
@@ -162,7 +161,7 @@ impl Servers {
         number: u64,
         read: Read,
     ) -> Result<Lookup, Problem> {
-        let name = cloud::name(node);
+        let name = node::name(node);
         let fleet = self
             .fleet_with(robot, node, read, |fleet| fleet.numbered(number).is_some_and(|it| it.name == name))
             .await?;
@@ -270,7 +269,7 @@ fn robot_instance(node: &Node, machine: &Machine, families: Families, config: &R
 
     // No API knows a vSwitch address, so the kubelet's are kept.
     let mut notices = Vec::new();
-    for ip in internal_ips(node).filter(|_| config.forward_internal_ips) {
+    for ip in node::internal_ips(node).filter(|_| config.forward_internal_ips) {
         let why = if external.contains(&ip) {
             "it is the server's ExternalIP"
         } else if if ip.is_ipv4() { families.ipv4 } else { families.ipv6 } {
@@ -310,11 +309,4 @@ fn robot_instance(node: &Node, machine: &Machine, families: Families, config: &R
         shut_down: false,
         notices,
     }
-}
-
-pub(crate) fn internal_ips(node: &Node) -> impl Iterator<Item = IpAddr> {
-    node::addresses(node)
-        .iter()
-        .filter(|address| address.type_ == "InternalIP")
-        .filter_map(|address| address.address.parse().ok())
 }

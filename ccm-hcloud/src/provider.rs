@@ -6,7 +6,7 @@ use ccm_core::{Mistakes, NoFlags, Problem, Profile, Provider, Reference, Runtime
 
 use crate::{
     client::Client, cloud::Cloud, config::Config, load_balancer::Balancers, metadata, metrics,
-    nodes::Servers, project, robot::Robot, routes::NetworkRoutes,
+    nodes::Servers, reload, robot::Robot, routes::NetworkRoutes,
 };
 
 pub(crate) struct Hetzner {
@@ -44,16 +44,22 @@ impl Provider for Hetzner {
     async fn start(&self, runtime: &mut Runtime) -> Result<(), Problem> {
         let config = &self.config;
         metrics::register_all();
-        let client = Client::new(self.http.clone(), config, config.token.value(), runtime.fence());
-        let cloud = Arc::new(Cloud::connect(client, config.clone(), runtime.cluster()).await?);
+        let client = Client::new(
+            self.http.clone(),
+            &config.endpoint,
+            config.debug,
+            config.token.value(),
+            runtime.fence(),
+        );
+        let cloud = Arc::new(Cloud::connect(Arc::new(client), config.clone(), runtime.cluster()).await?);
         // `plan` and `uninstall` may run on the operator's own machine.
         if let Some(network) = cloud.network().await?.filter(|_| config.check_attached && runtime.is_daemon())
         {
             metadata::check_attached(&config.metadata_endpoint, &network).await?;
         }
 
-        runtime.catch_up(project::take_up_token(cloud.clone()));
-        runtime.after_sync(project::follow_token(cloud.clone()));
+        runtime.catch_up(reload::take_up_token(cloud.clone()));
+        runtime.after_sync(reload::follow_token(cloud.clone()));
         let robot =
             config.robot.as_ref().and_then(|robot| Robot::new(self.http.clone(), robot, runtime.cluster()));
         let servers = Arc::new(Servers { cloud: cloud.clone(), robot: robot.clone() });

@@ -3,7 +3,7 @@
 use std::{net::IpAddr, sync::Arc, time::Duration};
 
 use ccm_core::{
-    Problem, Read, node,
+    Problem, Read, Standing, node,
     route::{Gateway, Route, Routes, Table},
 };
 use ipnet::IpNet;
@@ -11,12 +11,7 @@ use k8s_openapi::api::core::v1::Node;
 use reqwest::Method;
 use serde_json::json;
 
-use crate::{
-    cloud::{self, Cloud},
-    metrics, nodes,
-    project::{self, Standing},
-    provider_id::ProviderId,
-};
+use crate::{cloud::Cloud, metrics, project, provider_id::ProviderId};
 
 pub(crate) struct NetworkRoutes(pub(crate) Arc<Cloud>);
 
@@ -67,11 +62,11 @@ impl Routes for NetworkRoutes {
             Ok(Some(ProviderId::Cloud(id))) => {
                 servers.counted(&metrics::SERVER_CACHE, "routes", servers.get(id, None)).await?
             }
-            Ok(None) => servers.named(cloud::name(node), self.0.cluster.arrival(node)).await?,
+            Ok(None) => servers.named(node::name(node), self.0.cluster.arrival(node)).await?,
         };
         let Some(server) = server else { return Ok(Gateway::Unknown(None)) };
         Ok(match server.ip_in(self.network_id().await?).map(IpAddr::V4) {
-            Some(ip) if nodes::internal_ips(node).any(|internal| internal == ip) => Gateway::Via(ip),
+            Some(ip) if node::internal_ips(node).any(|internal| internal == ip) => Gateway::Via(ip),
             Some(ip) => Gateway::Unknown(Some(format!(
                 "the server's address in the network, {ip}, is not an InternalIP of the Node"
             ))),

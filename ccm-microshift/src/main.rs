@@ -5,6 +5,8 @@ mod config;
 mod endpoint;
 mod host;
 mod load_balancer;
+mod metrics;
+mod name;
 mod ovn;
 mod provider;
 

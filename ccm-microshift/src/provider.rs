@@ -1,29 +1,16 @@
-//! The flags, the defaults of a host service, and the wiring.
+//! The defaults of a host service, and the wiring.
 
-use std::{net::Ipv4Addr, path::PathBuf, sync::Arc};
+use std::{net::Ipv4Addr, sync::Arc};
 
 use ccm_core::{Mistakes, Problem, Profile, Provider, Reference, Runtime, Settings};
 
 use crate::{
-    config::{self, Config},
-    load_balancer::{HostPorts, Mode, PORTS_ERROR},
-    ovn,
+    config::{Config, Flags, Mode},
+    load_balancer::{Balancers, PORTS_ERROR},
+    metrics, ovn,
 };
 
 const KUBECONFIG: &str = "/var/lib/microshift/resources/kubeadmin/kubeconfig";
-
-#[derive(clap::Args)]
-pub(crate) struct MicroShiftFlags {
-    /// MicroShift's configuration; the directory config.d beside it is read too
-    #[arg(long, value_name = "FILE", default_value = config::DEFAULT_PATH, help_heading = "MicroShift")]
-    config: PathBuf,
-    /// Whether MicroShift's own load balancer controller runs too
-    #[arg(long, value_enum, default_value = "alongside", ignore_case = true, help_heading = "MicroShift")]
-    mode: Mode,
-    /// Call a Service ready only once OVN's northbound database forwards it: unix:PATH or tcp:HOST:PORT
-    #[arg(long, value_name = "ADDRESS", help_heading = "MicroShift")]
-    ovn_nb: Option<ovn::Address>,
-}
 
 pub(crate) struct MicroShift {
     config: Arc<Config>,
@@ -32,12 +19,12 @@ pub(crate) struct MicroShift {
 }
 
 impl Provider for MicroShift {
-    const NAME: &str = "ccm-microshift";
+    const NAME: &str = env!("CARGO_PKG_NAME");
     const VERSION: &str = env!("CARGO_PKG_VERSION");
     const ABOUT: &str = "Gives MicroShift's Services of type LoadBalancer the host's addresses";
-    type Flags = MicroShiftFlags;
+    type Flags = Flags;
 
-    fn configure(flags: MicroShiftFlags, settings: &Settings, mistakes: &mut Mistakes) -> Option<Self> {
+    fn configure(flags: Flags, settings: &Settings, mistakes: &mut Mistakes) -> Option<Self> {
         if settings.cloud_config.is_some() {
             mistakes.add("--cloud-config is not read: name MicroShift's configuration with --config");
         }
@@ -64,7 +51,7 @@ impl Provider for MicroShift {
     }
 
     fn reference() -> Reference {
-        Reference::default().metrics(&[&*ovn::CONNECTED, &*ovn::MISSING])
+        Reference::default().metrics(&metrics::all())
     }
 
     async fn start(&self, runtime: &mut Runtime) -> Result<(), Problem> {
@@ -73,7 +60,7 @@ impl Provider for MicroShift {
             runtime.background(task);
             northbound
         });
-        let ports = HostPorts::start(runtime, self.config.clone(), self.mode, northbound).await?;
+        let ports = Balancers::start(runtime, self.config.clone(), self.mode, northbound).await?;
         runtime.services(ports);
         Ok(())
     }

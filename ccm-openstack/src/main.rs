@@ -5,12 +5,14 @@ mod client;
 mod config;
 mod inventory;
 mod load_balancer;
+mod metrics;
 mod node_balancer;
 mod nodes;
 mod provider;
+mod provider_id;
 mod reload;
 mod routes;
-mod services;
+mod tree;
 
 fn main() -> std::process::ExitCode {
     ccm_core::main::<provider::OpenStack>()

@@ -10,11 +10,12 @@ use clap::{CommandFactory, FromArgMatches};
 use crate::{
     bootstrap::Bootstrap,
     config::Source,
+    load_balancer::{self, Balancers},
+    metrics,
     node_balancer::{self, Controller, Key, Machines},
     nodes::Servers,
     reload::Current,
     routes::RouterRoutes,
-    services::Balancers,
 };
 
 /// For a daemon that only keeps node load balancers, beside the one that holds the usual Lease.
@@ -133,8 +134,7 @@ impl Provider for OpenStack {
     }
 
     fn reference() -> ccm_core::Reference {
-        let reference = crate::services::reference().metrics(&[&*crate::reload::ACCEPTED]);
-        reference.metrics(&crate::client::metrics()).metrics(&node_balancer::metrics())
+        load_balancer::reference().metrics(&metrics::all())
     }
 
     fn commands() -> Vec<clap::Command> {

@@ -1,29 +1,20 @@
 //! The configuration in force, and taking up a changed one with no restart.
 
-use std::{
-    collections::HashMap,
-    sync::{Arc, LazyLock},
-    time::Duration,
-};
+use std::{collections::HashMap, sync::Arc, time::Duration};
 
-use ccm_core::{Backoff, Fence, register_metric};
+use ccm_core::{Backoff, Fence};
 use parking_lot::Mutex;
-use prometheus::IntGauge;
 use tokio::time::sleep;
 
 use crate::{
     client::{Client, Id},
     config::{Config, Source},
-    inventory::Inventory,
-    services,
+    inventory::{Inventory, balancers},
+    metrics::ACCEPTED,
 };
 
 /// The kubelet replaces a mounted Secret through a symbolic link, which reading it again is sure to notice.
 const POLL: Duration = Duration::from_secs(2);
-
-pub(crate) static ACCEPTED: LazyLock<IntGauge> = LazyLock::new(|| {
-    register_metric(IntGauge::new("ccm_config_accepted", "Whether the files on disk are the ones in force."))
-});
 
 /// A configuration, and the client that goes with it.
 pub(crate) struct Setup {
@@ -31,7 +22,7 @@ pub(crate) struct Setup {
     pub(crate) client: Arc<Client>,
     pub(crate) inventory: Arc<Inventory>,
     /// What one credential has shown says nothing for the next, so this goes with the client too.
-    pub(crate) balancers: Arc<services::Inventory>,
+    pub(crate) balancers: Arc<balancers::Inventory>,
 }
 
 impl Setup {

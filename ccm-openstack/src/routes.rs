@@ -7,7 +7,7 @@ use std::{
 };
 
 use ccm_core::{
-    Notice, Problem, Read, node,
+    Notice, Problem, Read, Standing, node,
     route::{Gateway, Route, Routes, Table},
     service::Cluster,
 };
@@ -19,7 +19,7 @@ use serde_json::json;
 
 use crate::{
     client::{AddressPair, Client, ExtraRoute, Id, Port, Router},
-    inventory::{Standing, unconfirmed},
+    inventory::unconfirmed,
     nodes,
     reload::Current,
 };
@@ -63,7 +63,7 @@ impl Routes for RouterRoutes {
         };
         let standing = setup.inventory.standing(&self.cluster).await.map_err(Problem::from);
         // In the right project, `router-id` may still name another cluster's router.
-        let is_behind = |node: &Node| node_ips(node).any(|ip| view.ports.contains_key(&ip));
+        let is_behind = |node: &Node| node::ips(node).any(|ip| view.ports.contains_key(&ip));
         let doubt = match standing {
             // Routes can be added while Nova is away.
             Err(problem) => {
@@ -133,10 +133,9 @@ impl View {
     fn gateway(&self, node: &Node, range: IpNet) -> Gateway {
         let leads_there = |ip: &IpAddr| self.routes.contains(&Route { destination: range, gateway: *ip });
         let is_v4 = range.addr().is_ipv4();
-        let internal = node::addresses(node).iter().filter(|address| address.type_ == "InternalIP");
-        let mut internal = internal.filter_map(|address| address.address.parse::<IpAddr>().ok());
+        let mut internal = node::internal_ips(node);
         // A route to any of the Node's addresses will do, so that a change of their order moves no traffic.
-        let found = node_ips(node).find(leads_there);
+        let found = node::ips(node).find(leads_there);
         match found.or_else(|| internal.find(|ip| ip.is_ipv4() == is_v4 && self.ports.contains_key(ip))) {
             Some(ip) => Gateway::Via(ip),
             None => Gateway::Unknown(Some(format!(
@@ -208,10 +207,6 @@ async fn read_router(client: &Client, id: &Id) -> Result<(Router, Vec<ExtraRoute
     let mut router = client.router(id).await?.ok_or_else(|| unusable("the project has no such router"))?;
     let routes = router.routes.take().ok_or_else(|| unusable("Neutron lacks the extraroute extension"))?;
     Ok((router, routes))
-}
-
-fn node_ips(node: &Node) -> impl Iterator<Item = IpAddr> {
-    node::addresses(node).iter().filter_map(|address| address.address.parse().ok())
 }
 
 fn pairs(port: &Port) -> &[AddressPair] {

@@ -2,7 +2,7 @@
 
 use std::{fmt, path::Path};
 
-use ccm_core::{Mistakes, Settings, limits, text};
+use ccm_core::{Mistakes, Settings, controllers, limits, text};
 use serde::de::{self, Deserialize, DeserializeSeed, IgnoredAny, MapAccess, Visitor};
 
 use crate::names::Program;
@@ -68,8 +68,8 @@ impl Config {
         let file = file.map_err(|mistake| mistakes.add(mistake)).ok()?;
         let config = Self {
             program: flags.program,
-            load_balancers: file.load_balancers && settings.runs("service"),
-            nodes: file.nodes && settings.runs("cloud-node"),
+            load_balancers: file.load_balancers && settings.runs(controllers::SERVICE),
+            nodes: file.nodes && settings.runs(controllers::NODE),
             namespace: flags.svclb_namespace.filter(|name| !name.is_empty()).unwrap_or(file.namespace),
             image: flags.svclb_image.filter(|image| !image.is_empty()).or(file.image),
             ip_mode: flags.svclb_ip_mode,

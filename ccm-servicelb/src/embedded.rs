@@ -34,12 +34,6 @@ struct Check {
     nodes: Store<Node>,
 }
 
-impl Check {
-    fn node(&self, key: &Subject) -> Option<Arc<Node>> {
-        self.nodes.get(None, key.name()).filter(|node| Subject::of(&**node) == *key)
-    }
-}
-
 impl Reconciler for Check {
     type Key = Subject;
     type Actual = Option<Arc<Node>>;
@@ -47,11 +41,11 @@ impl Reconciler for Check {
     type Report = ();
 
     fn keys(&self) -> Vec<Subject> {
-        self.nodes.all().iter().map(|node| Subject::of(&**node)).collect()
+        self.nodes.subjects()
     }
 
     fn knows(&self, key: &Subject) -> bool {
-        self.node(key).is_some()
+        self.nodes.find(key).is_some()
     }
 
     fn subject(&self, key: &Subject) -> Option<Subject> {
@@ -59,7 +53,7 @@ impl Reconciler for Check {
     }
 
     async fn observe(&self, key: &Subject, _: Read) -> Result<Self::Actual, Problem> {
-        Ok(self.node(key))
+        Ok(self.nodes.find(key))
     }
 
     fn plan(&self, node: &Self::Actual, _: Cause) -> Result<Plan<Infallible>, Problem> {

@@ -4,7 +4,7 @@ use std::net::IpAddr;
 
 use ccm_core::{
     Notice, Problem, Read,
-    node::{Instance, Instances, Lookup},
+    node::{self, Instance, Instances, Lookup},
     reason, text,
 };
 use k8s_openapi::api::core::v1::{Node, NodeAddress};
@@ -59,14 +59,13 @@ fn describe(program: Program, node: &Node) -> Result<Lookup, Problem> {
         }
     }
     let label = |key: &str| node.labels().get(key).filter(|value| !value.is_empty()).cloned();
-    let instance_type =
-        label("node.kubernetes.io/instance-type").or(label("beta.kubernetes.io/instance-type"));
+    let instance_type = node::INSTANCE_TYPES.into_iter().find_map(label);
     Ok(Lookup::Found(Instance {
         provider_id: format!("{program}://{}", node.name_any()),
         addresses,
         instance_type: Some(instance_type.unwrap_or_else(|| program.to_string())),
-        region: label("topology.kubernetes.io/region"),
-        zone: label("topology.kubernetes.io/zone"),
+        region: label(node::REGION),
+        zone: label(node::ZONE),
         notices,
         ..Instance::default()
     }))

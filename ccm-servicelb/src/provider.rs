@@ -13,7 +13,7 @@ use crate::{
 pub(crate) struct ServiceLb(Arc<Config>);
 
 impl Provider for ServiceLb {
-    const NAME: &str = "ccm-servicelb";
+    const NAME: &str = env!("CARGO_PKG_NAME");
     const VERSION: &str = env!("CARGO_PKG_VERSION");
     const ABOUT: &str =
         "Serves Services of type LoadBalancer on the Nodes' own addresses, as k3s and RKE2 do";
@@ -34,8 +34,7 @@ impl Provider for ServiceLb {
     }
 
     fn reference() -> Reference {
-        let introduction = "With `--program=rke2`, read `rke2` for `k3s`. [Labels](../servicelb.md#services) choose the Nodes.";
-        Reference::default().annotations(introduction, &load_balancer::ANNOTATIONS)
+        load_balancer::reference()
     }
 
     async fn start(&self, runtime: &mut Runtime) -> Result<(), Problem> {

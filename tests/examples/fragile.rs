@@ -54,7 +54,7 @@ impl fmt::Display for Bug {
 }
 
 impl LoadBalancers for Fragile {
-    type Id = Bug;
+    type Identity = Bug;
     type Wanted = ();
     type Actual = ();
     type Step = Bug;

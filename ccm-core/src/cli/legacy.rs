@@ -2,8 +2,7 @@
 
 use clap::{Arg, ArgMatches};
 
-use super::Mistakes;
-use crate::text;
+use crate::{config::Mistakes, text};
 
 const IGNORED_SWITCHES: &[&str] = &[
     "allocate-node-cidrs",

@@ -2,7 +2,7 @@
 
 use clap::{ArgMatches, Command};
 
-use super::Mistakes;
+use crate::config::Mistakes;
 
 pub(super) fn matches(
     mut command: Command,

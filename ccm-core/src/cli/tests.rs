@@ -1,7 +1,9 @@
 use std::time::Duration;
 
-use super::*;
-use crate::{NoFlags, Problem, Profile, Runtime};
+use clap::Command;
+
+use super::{Action, Output, line::Invocation, own_command, parse};
+use crate::{Mistakes, NoFlags, Problem, Profile, Provider, Runtime, Settings};
 
 struct Cloud;
 

@@ -1,17 +1,20 @@
-//! The three things that a daemon's binary can do.
+//! What a daemon's binary can do.
 
+mod daemon;
+mod findings;
 mod plan;
 mod run;
 mod uninstall;
 
-use std::{process::ExitCode, sync::Arc};
+use std::{io::Write, process::ExitCode, sync::Arc};
+
+use daemon::Daemon;
 
 use crate::{
-    Fence, Mistakes, Profile, Provider, Runtime, Settings, Standalone,
+    Fence, Mistakes, Provider, Standalone,
     api::Clients,
-    cli::{self, Action},
-    logging, reference,
-    runtime::Purpose,
+    cli::{self, Action, completions, reference},
+    logging,
 };
 
 /// A daemon's whole `main`: reads the command line, and runs the controllers, `plan` or `uninstall`.
@@ -36,28 +39,9 @@ pub fn main<P: Provider>() -> ExitCode {
     })
 }
 
-/// A provider with its configuration checked.
-struct Daemon<P> {
-    provider: P,
-    profile: Profile,
-    settings: Arc<Settings>,
-    fence: Fence,
-}
-
-impl<P> Daemon<P> {
-    async fn connect(&self) -> Result<Clients, String> {
-        Clients::new(self.settings.source(Some(&self.profile)), self.settings.pace, self.fence.clone()).await
-    }
-
-    fn runtime(&self, clients: &Clients, purpose: Purpose) -> Runtime {
-        Runtime::new(
-            self.settings.clone(),
-            &self.profile,
-            purpose,
-            clients.fenced.clone(),
-            self.fence.clone(),
-        )
-    }
+fn print(text: &[u8]) -> Result<ExitCode, String> {
+    let printed = std::io::stdout().write_all(text);
+    printed.map(|()| ExitCode::SUCCESS).map_err(|error| format!("cannot print: {error}"))
 }
 
 fn help_or_error(error: &clap::Error) -> Result<ExitCode, String> {
@@ -71,12 +55,12 @@ async fn dispatch<P: Provider>() -> Result<ExitCode, String> {
     let mut mistakes = Mistakes::default();
     let words: Vec<_> = std::env::args_os().skip(1).map(|word| word.to_string_lossy().into_owned()).collect();
     if let Some(page) = reference::page::<P>(&words) {
-        print!("{page}");
-        return Ok(ExitCode::SUCCESS);
+        return print(page.as_bytes());
     }
     match cli::own_command::<P>(&words) {
         None => {}
         Some(Err(error)) => return help_or_error(&error),
+        Some(Ok(flags)) if words[0] == completions::NAME => return print(&completions::script::<P>(&flags)),
         Some(Ok(flags)) => {
             logging::start(logging::Format::Text, logging::filter_for(0, false));
             return P::run_command(&words[0], &flags, &Standalone::new()).await.map(|()| ExitCode::SUCCESS);

@@ -8,13 +8,13 @@ use tokio::{
     time::{sleep, timeout},
 };
 
-use super::Daemon;
+use super::daemon::Daemon;
 use crate::{
     Backoff, Problem, Provider, Runtime,
     api::Clients,
+    config::Purpose,
     election::Candidate,
     metrics,
-    runtime::Purpose,
     serve::{Readiness, serve_plain, serve_secure},
 };
 

@@ -5,12 +5,12 @@ use std::{convert::Infallible, sync::Arc, time::Duration};
 use k8s_openapi::api::core::v1::{Node, Service};
 use tokio::{task::JoinSet, time::Instant};
 
-use super::{Daemon, plan::Findings};
+use super::{daemon::Daemon, findings::Findings};
 use crate::{
     Plan, Problem, Provider, Read, Subject,
+    config::Purpose,
     election::Candidate,
     engine::Controller,
-    runtime::Purpose,
     service::{LoadBalancers, Report},
 };
 
@@ -131,7 +131,7 @@ async fn release_all(controller: &dyn Controller) -> Result<(), String> {
 struct NoCloud;
 
 impl LoadBalancers for NoCloud {
-    type Id = ();
+    type Identity = ();
     type Wanted = ();
     type Actual = ();
     type Step = Infallible;

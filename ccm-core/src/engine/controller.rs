@@ -1,14 +1,12 @@
 //! Runs a [`Reconciler`]'s passes: when they are due, one at a time per key and lane, with retries.
 
-use std::{
-    collections::HashMap,
-    pin::pin,
-    sync::{Arc, Weak},
-    time::Duration,
-};
+use std::{collections::HashMap, pin::pin, sync::Arc, time::Duration};
 
-use futures::{FutureExt, StreamExt, future::BoxFuture, stream};
-use parking_lot::Mutex;
+use futures::{
+    FutureExt, StreamExt,
+    future::{BoxFuture, OptionFuture},
+    stream,
+};
 use tokio::{
     sync::Semaphore,
     task::JoinSet,
@@ -17,12 +15,13 @@ use tokio::{
 use tracing::Instrument;
 
 use super::{
-    Cause, Effect, Read, Reconciler, Schedule, Step, Trigger,
+    Cause, Reconciler, Schedule, Trigger,
     holds::{Holds, slow_backoff},
     pass::{Pass, Passed, caught},
+    preview::Preview,
 };
 use crate::{
-    Backoff, Event, Fence, Notice, Problem, Subject,
+    Backoff, Event, Fence, Lanes, Notice, Problem, Subject,
     events::{Entry, Recorder},
     metrics,
 };
@@ -36,14 +35,6 @@ pub(crate) trait Controller: Send + Sync {
     fn preview<'a>(&'a self, filter: &'a (dyn Fn(&Subject) -> bool + Sync)) -> BoxFuture<'a, Vec<Preview>>;
     /// One pass for each key. Returns those that did not finish, with the reason.
     fn once(&self) -> BoxFuture<'_, Vec<(String, Problem)>>;
-}
-
-pub(crate) struct Preview {
-    pub(crate) object: String,
-    pub(crate) state: Option<String>,
-    pub(crate) steps: Vec<(String, Effect)>,
-    pub(crate) notices: Vec<Notice>,
-    pub(crate) problem: Option<Problem>,
 }
 
 pub(crate) struct Driver<R: Reconciler> {
@@ -91,23 +82,6 @@ impl<S> Default for Memory<S> {
     }
 }
 
-#[derive(Default)]
-struct Lanes(Mutex<HashMap<String, Weak<tokio::sync::Mutex<()>>>>);
-
-impl Lanes {
-    async fn enter(&self, name: Option<String>) -> Option<tokio::sync::OwnedMutexGuard<()>> {
-        let lane = {
-            let mut lanes = self.0.lock();
-            lanes.retain(|_, lane| lane.strong_count() > 0);
-            let slot = lanes.entry(name?).or_default();
-            let lane = slot.upgrade().unwrap_or_default();
-            *slot = Arc::downgrade(&lane);
-            lane
-        };
-        Some(lane.lock_owned().await)
-    }
-}
-
 impl<R: Reconciler> Controller for Driver<R> {
     fn name(&self) -> &'static str {
         self.name
@@ -129,7 +103,7 @@ impl<R: Reconciler> Controller for Driver<R> {
         let mut keys = self.reconciler.keys();
         keys.retain(|key| self.reconciler.subject(key).is_none_or(|subject| filter(&subject)));
         stream::iter(keys)
-            .map(|key| self.preview_one(key))
+            .map(|key| Preview::of(&self.reconciler, key))
             .buffered(self.schedule.concurrency)
             .collect()
             .boxed()
@@ -168,7 +142,7 @@ impl<R: Reconciler> Driver<R> {
                     passes.spawn(async move {
                         // If this panics, it does so again inside the pass, which reports it.
                         let lane = caught(async { Ok(this.reconciler.lane(&key)) }).await.unwrap_or_default();
-                        let _lane = limits.0.enter(lane.clone()).await;
+                        let _lane = OptionFuture::from(lane.clone().map(|lane| limits.0.enter(lane))).await;
                         memory.lane = Some(lane);
                         let _slot = limits.1.acquire().await;
                         // Boxed only now, so that thousands of waiting keys stay small.
@@ -343,31 +317,6 @@ impl<R: Reconciler> Driver<R> {
         memory.unfinished = (again.is_some() || passed.recheck.is_some()).then_some(passed.outcome.cause);
         if let Some(due) = [again, passed.recheck, passed.held_until].into_iter().flatten().min() {
             self.trigger.schedule(key.clone(), due);
-        }
-    }
-
-    async fn preview_one(&self, key: R::Key) -> Preview {
-        let look =
-            async |read| self.reconciler.plan(&self.reconciler.observe(&key, read).await?, Cause::Edit);
-        let planned = caught(async {
-            let plan = look(Read::Cached).await?;
-            if plan.confirm && !plan.steps.is_empty() { look(Read::Fresh).await } else { Ok(plan) }
-        });
-        let object = key.to_string();
-        match planned.await {
-            Ok(plan) => {
-                let steps = plan.steps.iter().map(|step| (step.to_string(), step.effect()));
-                let steps = steps.chain(self.reconciler.would_publish(&plan.report)).collect();
-                let state = self.reconciler.describe(&plan.report);
-                Preview { object, state, steps, notices: plan.notices, problem: plan.blocked }
-            }
-            Err(problem) => Preview {
-                object,
-                state: None,
-                steps: Vec::new(),
-                notices: Vec::new(),
-                problem: Some(problem),
-            },
         }
     }
 }

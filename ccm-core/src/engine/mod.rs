@@ -3,6 +3,7 @@
 mod controller;
 mod holds;
 mod pass;
+mod preview;
 mod standalone;
 #[cfg(test)]
 mod tests;
@@ -10,8 +11,9 @@ mod trigger;
 
 use std::{fmt::Display, hash::Hash, time::Duration};
 
-pub(crate) use controller::{Controller, Driver, Preview};
+pub(crate) use controller::{Controller, Driver};
 pub(crate) use holds::DRIFT_RECURRING;
+pub(crate) use preview::Preview;
 pub use standalone::Standalone;
 pub use trigger::Trigger;
 

@@ -91,10 +91,7 @@ impl<'a, R: Reconciler> Pass<'a, R> {
             // An edit can move the object to a lane that this pass has not waited for.
             let lane = self.reconciler.lane(self.key);
             if lane.is_some() && self.lane.as_ref().is_some_and(|entered| *entered != lane) {
-                return Err(Problem::Wait(
-                    Duration::ZERO,
-                    Notice::new("Reconciling", "waiting for its turn"),
-                ));
+                return Err(Problem::wait(Duration::ZERO, "waiting for its turn"));
             }
             let (mut actual, mut plan) = self.look(Read::Cached).await?;
             if plan.confirm && self.has_work(&plan.steps) {
@@ -106,8 +103,7 @@ impl<'a, R: Reconciler> Pass<'a, R> {
             self.conclude(plan);
             return Ok(());
         }
-        let notice = Notice::new("Reconciling", "the object keeps changing");
-        Err(Problem::Wait(Duration::from_secs(5), notice))
+        Err(Problem::wait(Duration::from_secs(5), "the object keeps changing"))
     }
 
     /// Takes over the wakes that came during the pass, since the next round sees what they announce.

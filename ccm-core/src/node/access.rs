@@ -39,20 +39,12 @@ impl Access {
         trigger
     }
 
-    pub(crate) fn keys(&self) -> Vec<Subject> {
-        self.store.all().iter().map(|node| Subject::of(&**node)).collect()
-    }
-
-    pub(crate) fn cached(&self, key: &Subject) -> Option<Arc<Node>> {
-        self.store.get(None, &key.name).filter(|node| node.metadata.uid.as_ref() == Some(&key.uid))
-    }
-
     pub(crate) async fn read(&self, key: &Subject, read: Read) -> Result<Option<Arc<Node>>, Problem> {
         if read == Read::Fresh {
             self.store.reload(None, &key.name).await?;
             self.identity.verify().await?;
         }
-        Ok(self.cached(key))
+        Ok(self.store.find(key))
     }
 
     pub(crate) async fn patch(&self, node: &mut Arc<Node>, mut patch: Value) -> Result<(), Problem> {

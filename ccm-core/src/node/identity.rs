@@ -10,19 +10,17 @@ use kube::ResourceExt;
 use serde_json::json;
 
 use super::{
-    Access, IDENTITY_COMPONENT, Instance, Instances, Lookup, NOT_FOUND, addresses, arrange::arrange,
-    is_uninitialized, provider_id, taints,
+    Access, IDENTITY_COMPONENT, Instance, Instances, Lookup, NOT_FOUND,
+    arrange::arrange,
+    fields::{INSTANCE_TYPES, REGION, UNINITIALIZED, ZONE, addresses, is_uninitialized, provider_id, taints},
 };
 use crate::{
     Cause, Effect, Event, Notice, Plan, Problem, Read, Reconciler, Step, Subject, Trigger, metrics, reason,
 };
 
-pub(super) const UNINITIALIZED: &str = "node.cloudprovider.kubernetes.io/uninitialized";
-
 /// Each stable label with its older twin.
-const INSTANCE_TYPE: [&str; 2] = ["node.kubernetes.io/instance-type", "beta.kubernetes.io/instance-type"];
-const REGION: [&str; 2] = ["topology.kubernetes.io/region", "failure-domain.beta.kubernetes.io/region"];
-const ZONE: [&str; 2] = ["topology.kubernetes.io/zone", "failure-domain.beta.kubernetes.io/zone"];
+const REGIONS: [&str; 2] = [REGION, "failure-domain.beta.kubernetes.io/region"];
+const ZONES: [&str; 2] = [ZONE, "failure-domain.beta.kubernetes.io/zone"];
 
 type Labels = BTreeMap<String, String>;
 
@@ -75,11 +73,11 @@ impl<P: Instances> Reconciler for Identity<P> {
     type Report = ();
 
     fn keys(&self) -> Vec<Subject> {
-        self.nodes.keys()
+        self.nodes.store.subjects()
     }
 
     fn knows(&self, key: &Subject) -> bool {
-        self.nodes.cached(key).is_some()
+        self.nodes.store.find(key).is_some()
     }
 
     fn subject(&self, key: &Subject) -> Option<Subject> {
@@ -150,7 +148,7 @@ impl<P: Instances> Reconciler for Identity<P> {
     fn failure_reason(&self, key: &Subject, _: Cause, notice: &Notice) -> Option<&'static str> {
         // A refresh that has to wait for the cloud is no news for each working Node.
         let passing = matches!(notice.reason, reason::CLOUD_UNAVAILABLE | reason::RATE_LIMITED);
-        (!passing || self.nodes.cached(key).is_some_and(|node| is_uninitialized(&node)))
+        (!passing || self.nodes.store.find(key).is_some_and(|node| is_uninitialized(&node)))
             .then_some(notice.reason)
     }
 }
@@ -184,11 +182,11 @@ fn label_changes(node: &Node, instance: &Instance) -> Labels {
     let (current, new) = (node.labels(), is_uninitialized(node));
     let mut wanted = Labels::new();
     for (keys, from_cloud) in
-        [(INSTANCE_TYPE, &instance.instance_type), (REGION, &instance.region), (ZONE, &instance.zone)]
+        [(INSTANCE_TYPES, &instance.instance_type), (REGIONS, &instance.region), (ZONES, &instance.zone)]
     {
         let [stable, beta] = keys;
         // Volumes are bound to a Node's zone and region, so later only its type follows the cloud.
-        let follows = new || (keys == INSTANCE_TYPE && keys.iter().any(|key| current.contains_key(*key)));
+        let follows = new || (keys == INSTANCE_TYPES && keys.iter().any(|key| current.contains_key(*key)));
         match from_cloud.as_ref().filter(|value| follows && !value.is_empty()) {
             Some(value) => {
                 wanted.insert(stable.into(), value.clone());
@@ -279,10 +277,10 @@ mod tests {
     fn a_new_node_gets_its_addresses_before_it_loses_the_taint() {
         let steps = plan(&node(true, &[("x.io/kept", "old")]), &instance()).unwrap().steps;
         let expected = [
-            (INSTANCE_TYPE[0], "large"),
-            (INSTANCE_TYPE[1], "large"),
-            (ZONE[0], "a"),
-            (ZONE[1], "a"),
+            (INSTANCE_TYPES[0], "large"),
+            (INSTANCE_TYPES[1], "large"),
+            (ZONES[0], "a"),
+            (ZONES[1], "a"),
             ("notk8s.io/a", "b"),
         ];
         assert_eq!(
@@ -296,8 +294,9 @@ mod tests {
 
     #[test]
     fn later_only_the_type_follows_the_cloud_and_a_stable_label_its_twin() {
-        let node = node(false, &[(INSTANCE_TYPE[0], "small"), (INSTANCE_TYPE[1], "small"), (ZONE[1], "b")]);
-        let expected = labels(&[(INSTANCE_TYPE[0], "large"), (INSTANCE_TYPE[1], "large"), (ZONE[0], "b")]);
+        let node =
+            node(false, &[(INSTANCE_TYPES[0], "small"), (INSTANCE_TYPES[1], "small"), (ZONES[1], "b")]);
+        let expected = labels(&[(INSTANCE_TYPES[0], "large"), (INSTANCE_TYPES[1], "large"), (ZONES[0], "b")]);
         assert_eq!(label_changes(&node, &instance()), expected);
     }
 

@@ -6,7 +6,8 @@ use k8s_openapi::api::core::v1::{Node, Taint};
 use serde_json::json;
 
 use super::{
-    Access, Instances, LIFECYCLE_COMPONENT, Lookup, NOT_FOUND, has_taint, is_ready, provider_id, taints,
+    Access, Instances, LIFECYCLE_COMPONENT, Lookup, NOT_FOUND,
+    fields::{has_taint, is_ready, provider_id, taints},
 };
 use crate::{
     Cause, Effect, Event, Notice, Plan, Problem, Read, Reconciler, Settings, Step, Subject, Trigger, reason,
@@ -49,11 +50,11 @@ impl<P: Instances> Reconciler for Lifecycle<P> {
     type Report = ();
 
     fn keys(&self) -> Vec<Subject> {
-        self.nodes.keys()
+        self.nodes.store.subjects()
     }
 
     fn knows(&self, key: &Subject) -> bool {
-        self.nodes.cached(key).is_some()
+        self.nodes.store.find(key).is_some()
     }
 
     fn subject(&self, key: &Subject) -> Option<Subject> {

@@ -4,14 +4,20 @@
 
 mod access;
 mod arrange;
+mod fields;
 mod identity;
 mod lifecycle;
 
 use std::collections::BTreeMap;
 
 pub(crate) use access::Access;
+pub use fields::{
+    INSTANCE_TYPES, REGION, ZONE, addresses, external_ips, internal_ips, ips, is_draining, is_ready,
+    is_uninitialized, name, provider_id,
+};
+pub(crate) use fields::{condition, trim};
 pub(crate) use identity::Identity;
-use k8s_openapi::api::core::v1::{Node, NodeAddress, NodeCondition, NodeStatus, NodeSystemInfo, Taint};
+use k8s_openapi::api::core::v1::{Node, NodeAddress};
 pub(crate) use lifecycle::Lifecycle;
 
 use crate::{Notice, Problem, Read};
@@ -72,60 +78,4 @@ pub struct Instance {
     pub shut_down: bool,
     /// Warnings about the Node.
     pub notices: Vec<Notice>,
-}
-
-/// The Node's provider ID, unless it is empty.
-pub fn provider_id(node: &Node) -> Option<&str> {
-    node.spec.as_ref()?.provider_id.as_deref().filter(|id| !id.is_empty())
-}
-
-/// The addresses in the Node's status.
-pub fn addresses(node: &Node) -> &[NodeAddress] {
-    node.status.as_ref().and_then(|status| status.addresses.as_deref()).unwrap_or_default()
-}
-
-/// Whether the Node's Ready condition is True.
-pub fn is_ready(node: &Node) -> bool {
-    condition(node, "Ready").is_some_and(|ready| ready.status == "True")
-}
-
-/// Whether the Node still waits for a cloud controller.
-pub fn is_uninitialized(node: &Node) -> bool {
-    has_taint(node, identity::UNINITIALIZED)
-}
-
-pub(crate) fn condition<'a>(node: &'a Node, type_: &str) -> Option<&'a NodeCondition> {
-    node.status.as_ref()?.conditions.as_ref()?.iter().find(|condition| condition.type_ == type_)
-}
-
-pub(crate) fn has_taint(node: &Node, key: &str) -> bool {
-    taints(node).iter().any(|taint| taint.key == key)
-}
-
-fn taints(node: &Node) -> &[Taint] {
-    node.spec.as_ref().and_then(|spec| spec.taints.as_deref()).unwrap_or_default()
-}
-
-/// Most of a Node is images, resources and heartbeats.
-pub(crate) fn trim(node: &mut Node) {
-    let Some(status) = node.status.take() else { return };
-    let conditions = status.conditions.into_iter().flatten();
-    let conditions = conditions
-        .filter(|condition| matches!(condition.type_.as_str(), "Ready" | "NetworkUnavailable"))
-        .map(|NodeCondition { type_, status, reason, .. }| NodeCondition {
-            type_,
-            status,
-            reason,
-            ..Default::default()
-        });
-    let mut conditions: Vec<_> = conditions.collect();
-    conditions.shrink_to_fit();
-    node.status = Some(NodeStatus {
-        addresses: status.addresses,
-        conditions: Some(conditions),
-        node_info: status
-            .node_info
-            .map(|info| NodeSystemInfo { system_uuid: info.system_uuid, ..Default::default() }),
-        ..Default::default()
-    });
 }

@@ -51,7 +51,7 @@ impl<P: Routes> Controller<P> {
     }
 
     async fn mark(&self, node: &Subject, unavailable: bool) -> Result<(), Problem> {
-        let Some(node) = self.nodes.cached(node) else { return Ok(()) };
+        let Some(node) = self.nodes.store.find(node) else { return Ok(()) };
         let (status, reason, message) = match unavailable {
             true => ("True", "NoRouteCreated", "the Node's pod range has no route"),
             false => ("False", "RouteCreated", "the Node's pod range has its route"),

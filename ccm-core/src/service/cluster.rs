@@ -8,15 +8,14 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use super::{
-    Record, Scope, published,
-    scope::is_load_balancer,
+    Record, Scope,
+    fields::{is_load_balancer, published},
     status,
     tracker::{Key, Tracker},
 };
 use crate::{Cause, Problem, Store, Trigger, identity::Identity, node, text};
 
 const EXCLUDE_LABEL: &str = "node.kubernetes.io/exclude-from-external-load-balancers";
-const AUTOSCALER_TAINT: &str = "ToBeDeletedByClusterAutoscaler";
 
 /// The shared, cached view of Services and Nodes.
 #[derive(Clone)]
@@ -107,7 +106,7 @@ impl Cluster {
     }
 
     pub(super) fn backends(&self) -> Vec<Arc<Node>> {
-        self.nodes.filter(|node| !is_excluded(node) && !is_draining(node))
+        self.nodes.filter(|node| !is_excluded(node) && !node::is_draining(node))
     }
 
     /// Wakes Services for the changes of Nodes that can move a backend. A heartbeat is none.
@@ -116,14 +115,14 @@ impl Cluster {
         self.nodes.on_change(move |old, new| match (old, new) {
             (Some(old), Some(new)) if backend_inputs(old) == backend_inputs(new) => {
                 // The autoscaler's taint starts no pass, so that connections can drain.
-                if is_draining(old) != is_draining(new) {
+                if node::is_draining(old) != node::is_draining(new) {
                     cluster
                         .tracker
                         .keys()
                         .into_iter()
                         .for_each(|key| cluster.trigger.note(key, Cause::Related));
                 }
-                if is_draining(old) && !is_draining(new) {
+                if node::is_draining(old) && !node::is_draining(new) {
                     cluster.wake_all(Cause::Related);
                 }
             }
@@ -145,10 +144,6 @@ fn is_excluded(node: &Node) -> bool {
     // Any value but a false one excludes: kubeadm sets the label with an empty value.
     let by_label = node.labels().get(EXCLUDE_LABEL).is_some_and(|value| text::boolean(value) != Ok(false));
     by_label || node.metadata.deletion_timestamp.is_some()
-}
-
-fn is_draining(node: &Node) -> bool {
-    node::has_taint(node, AUTOSCALER_TAINT)
 }
 
 /// Keeps the cache from growing with the cluster's other Services.

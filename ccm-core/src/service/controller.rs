@@ -6,18 +6,19 @@ use k8s_openapi::api::core::v1::Service;
 use kube::{Client, ResourceExt};
 
 use super::{
-    COMPONENT, Cluster, LoadBalancers, PAUSED, Report, published, record,
-    scope::is_load_balancer,
+    COMPONENT, Cluster, LoadBalancers, Report,
+    fields::{PAUSED, is_load_balancer, published, switch},
+    record,
     status::{self, READY, Update},
-    steps::ServiceStep,
-    switch,
+    step::ServiceStep,
     tracker::{self, Key},
 };
 use crate::{
     Cause, Effect, Event, Notice, Outcome, Plan, Problem, Read, Reconciler, Step, Subject, Trigger,
+    config::Purpose,
     engine::DRIFT_RECURRING,
     events::{Entry, Recorder},
-    runtime::Purpose,
+    reason,
 };
 
 const REASON_PAUSED: &str = "Paused";
@@ -38,7 +39,7 @@ pub(crate) struct Observed<P: LoadBalancers> {
     /// The Service has already left the API server.
     deleted: bool,
     serve: bool,
-    id: P::Id,
+    id: P::Identity,
     cloud: Result<Cloud<P>, Problem>,
     /// `DeletingLoadBalancer` has been sent in this round.
     announced: bool,
@@ -71,15 +72,19 @@ impl<P: LoadBalancers> Controller<P> {
         component: &'static str,
         purpose: Purpose,
     ) -> (Self, Trigger<Key>) {
-        tracker::follow_services(&cluster);
+        tracker::follow(
+            cluster.services(),
+            cluster.scope.clone(),
+            cluster.tracker.clone(),
+            cluster.trigger.clone(),
+        );
         cluster.follow_nodes();
         let trigger = cluster.trigger.clone();
         (Self { provider, component, purpose, recorder, cluster, client }, trigger)
     }
 
     pub(super) fn live(&self, key: &Key) -> Option<Arc<Service>> {
-        let service = self.cluster.services().get(key.namespace.as_deref(), &key.name);
-        service.filter(|service| service.metadata.uid.as_ref() == Some(&key.uid))
+        self.cluster.services().find(key)
     }
 
     fn tracked(&self, key: &Key) -> Option<Arc<Service>> {
@@ -99,7 +104,7 @@ impl<P: LoadBalancers> Controller<P> {
     async fn look(
         &self,
         service: &Service,
-        id: &P::Id,
+        id: &P::Identity,
         serve: bool,
         deleted: bool,
         read: Read,
@@ -266,7 +271,7 @@ impl<P: LoadBalancers> Reconciler for Controller<P> {
                 }
                 if *announce {
                     let notice = Notice::new(
-                        "Reconciling",
+                        reason::RECONCILING,
                         "the load balancer is being brought in line with the Service",
                     );
                     update.condition(READY, Some((false, &notice)));

@@ -5,11 +5,12 @@
 
 mod cluster;
 mod controller;
+mod fields;
 mod publish;
 mod record;
 mod scope;
 mod status;
-mod steps;
+mod step;
 mod tracker;
 
 use std::{sync::Arc, time::Duration};
@@ -17,19 +18,18 @@ use std::{sync::Arc, time::Duration};
 pub use cluster::Cluster;
 pub(crate) use cluster::trim;
 pub(crate) use controller::Controller;
+pub use fields::{
+    ADOPT, Family, PAUSED, SOURCE_RANGES, default_name, families, is_load_balancer, load_balancer_ip,
+    local_check_port, published, published_ips, source_ranges, switch,
+};
 use k8s_openapi::api::core::v1::{LoadBalancerIngress, Node, Service};
 pub(crate) use record::ANNOTATION as RECORD;
 pub use record::Record;
-pub(crate) use scope::{Scope, class_hash};
+pub(crate) use scope::Scope;
 
-use crate::{Event, Notice, Plan, Problem, Read, Step, reason, text};
+use crate::{Event, Notice, Plan, Problem, Read, Step};
 
 pub(crate) const COMPONENT: &str = "service-controller";
-
-/// Asks to adopt a load balancer that belongs to another cluster or tool.
-pub const ADOPT: &str = "ccm.internal/adopt";
-/// Stops every write for a Service.
-pub const PAUSED: &str = "ccm.internal/paused";
 
 /// A cloud's load balancers.
 ///
@@ -38,7 +38,7 @@ pub const PAUSED: &str = "ccm.internal/paused";
 /// planning towards nothing. The finalizer goes once such a plan, made from a [`Read::Fresh`], has no step.
 pub trait LoadBalancers: Send + Sync + 'static {
     /// What finds the Service's load balancer. It is all that deletion has.
-    type Id: Send + Sync;
+    type Identity: Send + Sync;
     /// What the Service asks for.
     type Wanted: Send + Sync;
     /// What the cloud holds.
@@ -47,16 +47,16 @@ pub trait LoadBalancers: Send + Sync + 'static {
     type Step: Step;
 
     /// Reads only what cannot fail to parse, so that a broken Service can still be deleted.
-    fn identify(&self, service: &Service) -> Self::Id;
+    fn identify(&self, service: &Service) -> Self::Identity;
 
     /// Services of one lane take turns, and each sees the writes of the last.
-    fn lane(&self, _id: &Self::Id) -> Option<String> {
+    fn lane(&self, _id: &Self::Identity) -> Option<String> {
         None
     }
 
     /// False if another controller also publishes this Service's address. It is then not withdrawn when the
     /// Service is released, since that controller would put it back.
-    fn owns_status(&self, _id: &Self::Id) -> bool {
+    fn owns_status(&self, _id: &Self::Identity) -> bool {
         true
     }
 
@@ -72,7 +72,7 @@ pub trait LoadBalancers: Send + Sync + 'static {
     /// Reads what is. It must not write.
     fn observe(
         &self,
-        id: &Self::Id,
+        id: &Self::Identity,
         want: Option<&Self::Wanted>,
         read: Read,
     ) -> impl Future<Output = Result<Self::Actual, Problem>> + Send;
@@ -80,7 +80,7 @@ pub trait LoadBalancers: Send + Sync + 'static {
     /// Decides, with no I/O.
     fn plan(
         &self,
-        id: &Self::Id,
+        id: &Self::Identity,
         want: Option<&Self::Wanted>,
         actual: &Self::Actual,
     ) -> Result<Plan<Self::Step, Report>, Problem>;
@@ -97,7 +97,7 @@ pub trait LoadBalancers: Send + Sync + 'static {
     fn passed(&self, _work: Work, _elapsed: Duration, _failed: bool) {}
 
     /// The Service is no longer ours: drop its metrics and whatever else is kept for it.
-    fn forget(&self, _id: &Self::Id) {}
+    fn forget(&self, _id: &Self::Identity) {}
 }
 
 /// What a pass was for, as the Go controllers tell their calls apart.
@@ -124,18 +124,4 @@ pub struct Report {
     pub record: Option<Record>,
     /// Annotations to write with the status, or with the release; `None` removes one.
     pub annotations: Vec<(&'static str, Option<String>)>,
-}
-
-/// The addresses in a Service's status.
-pub fn published(service: &Service) -> &[LoadBalancerIngress] {
-    let load_balancer = service.status.as_ref().and_then(|status| status.load_balancer.as_ref());
-    load_balancer.and_then(|load_balancer| load_balancer.ingress.as_deref()).unwrap_or_default()
-}
-
-/// A boolean annotation, which is false when absent.
-pub fn switch(service: &Service, annotation: &str) -> Result<bool, Problem> {
-    let Some(value) = kube::ResourceExt::annotations(service).get(annotation) else { return Ok(false) };
-    let invalid =
-        |allowed| Problem::fix(reason::INVALID_ANNOTATION, format!("{annotation} is {value:?}: {allowed}"));
-    text::boolean(value).map_err(invalid)
 }

@@ -5,9 +5,9 @@ use k8s_openapi::api::core::v1::LoadBalancerIngress;
 use super::{
     Controller, LoadBalancers, Work,
     controller::Seen,
-    published,
+    fields::published,
     status::{self, READY, Update},
-    steps::ServiceStep,
+    step::ServiceStep,
     tracker::Key,
 };
 use crate::{Cause, Effect, Event, Notice, Outcome, Problem, Reconciler, Step, metrics};

@@ -2,10 +2,9 @@
 
 use k8s_openapi::api::core::v1::Service;
 use kube::ResourceExt;
-use sha2::{Digest, Sha256};
 
-use super::Record;
-use crate::{Profile, Settings};
+use super::{Record, fields::is_load_balancer};
+use crate::{Profile, Settings, config::class_hash};
 
 /// The Go controllers' finalizer.
 const CLASSLESS_FINALIZER: &str = "service.kubernetes.io/load-balancer-cleanup";
@@ -20,15 +19,6 @@ pub(crate) struct Scope {
     pub(super) uses_finalizer: bool,
     legacy_finalizers: Vec<String>,
     pub(super) conditions: &'static [&'static str],
-}
-
-/// Stands for a class in names, which a class such as `example.com/lb` cannot be part of.
-pub(crate) fn class_hash(class: &str) -> String {
-    Sha256::digest(class).iter().take(5).map(|byte| format!("{byte:02x}")).collect()
-}
-
-pub(super) fn is_load_balancer(service: &Service) -> bool {
-    service.spec.as_ref().is_some_and(|spec| spec.type_.as_deref() == Some("LoadBalancer"))
 }
 
 /// Whether some daemon of ours, or a Go controller, will clean up after the Service.

@@ -14,7 +14,7 @@ use kube::{
 };
 use serde_json::{Map, Value, json};
 
-use super::{Record, published, record};
+use super::{Record, fields::published, record};
 use crate::{Notice, Problem, Store, text};
 
 pub(super) const READY: &str = "LoadBalancerReady";

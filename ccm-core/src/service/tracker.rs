@@ -7,11 +7,11 @@ use kube::ResourceExt;
 use parking_lot::Mutex;
 
 use super::{
-    Cluster, Record, Scope, published, record,
-    scope::{self, is_load_balancer},
-    status,
+    Record, Scope,
+    fields::{is_load_balancer, published},
+    record, scope, status,
 };
-use crate::{Cause, Subject};
+use crate::{Cause, Store, Subject, Trigger};
 
 /// With the UID in it, a Service that is made again is cleaned up and served as two objects.
 pub(crate) type Key = Subject;
@@ -42,9 +42,13 @@ impl Tracker {
     }
 }
 
-pub(super) fn follow_services(cluster: &Cluster) {
-    let Cluster { scope, tracker, trigger, .. } = cluster.clone();
-    cluster.services().on_change(move |old, new| {
+pub(super) fn follow(
+    services: &Store<Service>,
+    scope: Arc<Scope>,
+    tracker: Arc<Tracker>,
+    trigger: Trigger<Key>,
+) {
+    services.on_change(move |old, new| {
         let Some(service) = new.or(old) else { return };
         let key = Key::of(&**service);
         let mut tracked = tracker.0.lock();

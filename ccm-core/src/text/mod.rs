@@ -2,6 +2,7 @@
 //!
 //! An error here says what is allowed; the caller adds the setting's name and the value.
 
+mod names;
 #[cfg(test)]
 mod properties;
 mod selector;
@@ -9,7 +10,8 @@ pub mod yaml;
 
 use std::{error::Error, time::Duration};
 
-pub use selector::{LabelSelector, is_dns_name, is_label_key, is_label_value};
+pub use names::{is_dns_name, is_label_key, is_label_value};
+pub use selector::LabelSelector;
 
 /// No setting needs more, and a longer wait could overflow a clock.
 const LONGEST: Duration = Duration::from_secs(10 * 365 * 24 * 3600);
@@ -47,6 +49,13 @@ pub fn duration(value: &str) -> Result<Duration, String> {
     };
     let parsed = value.parse().ok().map(Duration::from_secs).or_else(go);
     parsed.filter(|parsed| *parsed <= LONGEST).ok_or_else(|| "must be a duration such as 30s or 1m30s".into())
+}
+
+/// A host's DNS name, in lower case and with no dot at its end.
+pub fn host_name(value: &str) -> Result<String, String> {
+    let name = value.trim_end_matches('.').to_lowercase();
+    let valid = is_dns_name(&name) && name.parse::<std::net::IpAddr>().is_err();
+    valid.then_some(name).ok_or_else(|| "must be a DNS name such as lb.example.com".into())
 }
 
 /// The innermost cause of an error, which is the part that says what happened.

@@ -2,6 +2,8 @@
 
 use std::{collections::BTreeMap, str::FromStr};
 
+use super::names::{is_label_key, is_label_value};
+
 /// A parsed label selector, such as `role=edge,zone in (a,b),!spot`. The empty one selects everything.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct LabelSelector(Vec<(String, Test)>);
@@ -91,34 +93,6 @@ fn term(text: &str) -> Option<(String, Test)> {
 fn value(text: &str) -> Option<String> {
     let text = super::clean(text);
     is_label_value(text).then(|| text.to_owned())
-}
-
-/// Whether Kubernetes takes `text` as a label's value.
-pub fn is_label_value(text: &str) -> bool {
-    let marks = ['-', '_', '.'];
-    text.len() <= 63
-        && text.chars().all(|c| c.is_ascii_alphanumeric() || marks.contains(&c))
-        && !text.starts_with(marks)
-        && !text.ends_with(marks)
-}
-
-/// Whether Kubernetes takes `text` as a label's key.
-pub fn is_label_key(text: &str) -> bool {
-    let is_name = |name: &str| !name.is_empty() && is_label_value(name);
-    match text.split_once('/') {
-        Some((prefix, name)) => is_dns_name(prefix) && is_name(name),
-        None => is_name(text),
-    }
-}
-
-/// Whether `text` is a lower-case DNS name.
-pub fn is_dns_name(text: &str) -> bool {
-    let is_part = |part: &str| {
-        !part.is_empty()
-            && is_label_value(part)
-            && !part.contains(|c: char| c == '_' || c.is_ascii_uppercase())
-    };
-    text.len() <= 253 && text.split('.').all(is_part)
 }
 
 #[cfg(test)]

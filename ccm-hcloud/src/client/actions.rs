@@ -9,7 +9,7 @@ use tokio::{
     time::{Instant, sleep_until},
 };
 
-use super::{Client, Error, error::Refusal};
+use super::{Error, error::Refusal, transport::Transport};
 
 /// The first wait, and the least time between two polls.
 const TICK: Duration = Duration::from_millis(250);
@@ -37,8 +37,8 @@ impl Action {
     }
 }
 
-#[derive(Default)]
 pub(super) struct Actions {
+    transport: Arc<Transport>,
     state: Mutex<State>,
     arrived: Notify,
 }
@@ -55,7 +55,11 @@ struct Waiter {
     done: oneshot::Sender<Result<(), Error>>,
 }
 
-impl Client {
+impl Actions {
+    pub(super) fn new(transport: Arc<Transport>) -> Arc<Self> {
+        Arc::new(Self { transport, state: Mutex::default(), arrived: Notify::new() })
+    }
+
     pub(super) async fn finish(self: &Arc<Self>, action: Action) -> Result<(), Error> {
         let id = action.id;
         if let Some(result) = action.result() {
@@ -63,13 +67,13 @@ impl Client {
         }
         let (done, result) = oneshot::channel();
         {
-            let (mut state, began) = (self.actions.state.lock(), Instant::now());
+            let (mut state, began) = (self.state.lock(), Instant::now());
             state.waiting.insert(id, Waiter { began, due: began + TICK, done });
             if !std::mem::replace(&mut state.polling, true) {
                 tokio::spawn(self.clone().poll_while_needed());
             }
         }
-        self.actions.arrived.notify_one();
+        self.arrived.notify_one();
         result
             .await
             .unwrap_or_else(|_| Err(Error::Unanswered(format!("action {id} did not end within {GIVE_UP:?}"))))
@@ -79,7 +83,7 @@ impl Client {
         let (mut failures, mut earliest) = (0, Instant::now());
         loop {
             let due = {
-                let mut state = self.actions.state.lock();
+                let mut state = self.state.lock();
                 state.waiting.retain(|_, waiter| waiter.began.elapsed() < GIVE_UP);
                 let due = state.waiting.values().map(|waiter| waiter.due).min();
                 state.polling = due.is_some();
@@ -88,13 +92,13 @@ impl Client {
             };
             tokio::select! {
                 () = sleep_until(due) => {}
-                () = self.actions.arrived.notified() => continue,
+                () = self.arrived.notified() => continue,
             }
-            let ids: Vec<u64> = self.actions.state.lock().waiting.keys().copied().collect();
+            let ids: Vec<u64> = self.state.lock().waiting.keys().copied().collect();
             for ids in ids.chunks(PER_REQUEST) {
                 let reply = self.poll(ids).await;
                 failures = if reply.is_ok() { 0 } else { failures + 1 };
-                self.actions.state.lock().settle(ids, reply, failures >= FAILURES);
+                self.state.lock().settle(ids, reply, failures >= FAILURES);
             }
             earliest = Instant::now() + TICK * (1 + 4 * failures.min(FAILURES));
         }
@@ -106,7 +110,7 @@ impl Client {
             actions: Vec<Action>,
         }
         let query: Vec<_> = ids.iter().map(|id| ("id", id.to_string())).collect();
-        self.read::<Reply>("/actions", &query).await.map(|reply| reply.actions)
+        self.transport.read::<Reply>("/actions", &query).await.map(|reply| reply.actions)
     }
 }
 

@@ -2,8 +2,7 @@
 
 use std::path::PathBuf;
 
-use ccm_core::{Mistakes, limits, text};
-use secrecy::{ExposeSecret, SecretString};
+use ccm_core::{Mistakes, Secret, limits, text};
 
 pub(super) struct Env<'a> {
     pub(super) variable: &'a dyn Fn(&str) -> Option<String>,
@@ -13,7 +12,7 @@ pub(super) struct Env<'a> {
 /// A secret from `X`, or from the file that `X_FILE` names, which may be rewritten while we run.
 #[derive(Clone, Debug)]
 pub(crate) struct Credential {
-    at_start: SecretString,
+    at_start: Secret,
     file: Option<PathBuf>,
 }
 
@@ -55,22 +54,18 @@ impl Env<'_> {
 }
 
 impl Credential {
-    pub(crate) fn value(&self) -> SecretString {
+    pub(crate) fn value(&self) -> Secret {
         self.at_start.clone()
     }
 
     /// What the file holds now. One that is missing or empty is taken to be in the middle of a rewrite.
-    pub(crate) fn reread(&self) -> Option<SecretString> {
+    pub(crate) fn reread(&self) -> Option<Secret> {
         trimmed(&limits::read_file(self.file.as_ref()?).ok()?)
     }
 }
 
 /// Quotes stay, since a password may begin and end with one.
-fn trimmed(secret: &str) -> Option<SecretString> {
+fn trimmed(secret: &str) -> Option<Secret> {
     let secret = secret.trim_start_matches('\u{feff}').trim();
     (!secret.is_empty()).then(|| secret.into())
-}
-
-pub(crate) fn same_secret(one: &SecretString, other: &SecretString) -> bool {
-    one.expose_secret() == other.expose_secret()
 }

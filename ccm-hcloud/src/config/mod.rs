@@ -8,10 +8,9 @@ pub(crate) mod values;
 use std::time::Duration;
 
 use ccm_core::{ListenAddress, Mistakes, text};
+pub(crate) use env::Credential;
 use env::Env;
-pub(crate) use env::{Credential, same_secret};
 use ipnet::Ipv4Net;
-use secrecy::ExposeSecret;
 
 use crate::{client::Algorithm, provider_id::RobotFormat};
 
@@ -118,7 +117,7 @@ fn token(env: &mut Env) -> Option<Credential> {
         return None;
     };
     let value = token.value();
-    let value = text::clean(value.expose_secret());
+    let value = text::clean(value.expose());
     if !value.chars().all(|c| c.is_ascii_graphic()) {
         env.mistakes.add("HCLOUD_TOKEN has a blank, a line end or another stray character inside: it must be the token alone");
     } else if value.len() != 64 {

@@ -21,7 +21,7 @@ fn values_are_read_as_people_type_them() {
     ]);
     assert!(mistakes.is_empty(), "{mistakes}");
     let config = config.unwrap();
-    assert_eq!(config.token.value().expose_secret(), "abc");
+    assert_eq!(config.token.value().expose(), "abc");
     assert_eq!(
         (&*config.endpoint, config.network, config.routes_enabled),
         ("http://127.0.0.1:1/v1", None, false)

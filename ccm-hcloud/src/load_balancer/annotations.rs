@@ -4,9 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use ccm_core::{Notice, Problem, reason, text};
 
-use super::catalog::{PER_PORT, WHOLE, is_per_port, is_whole};
-
-pub(super) const PREFIX: &str = "load-balancer.hetzner.cloud/";
+use super::catalog::{PER_PORT, PREFIX, WHOLE, is_per_port, is_whole};
 
 pub(super) struct Annotations<'a> {
     values: BTreeMap<&'a str, &'a str>,

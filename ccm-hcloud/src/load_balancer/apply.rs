@@ -5,7 +5,7 @@ use reqwest::Method;
 use serde_json::{Value, json};
 
 use super::{
-    Balancers,
+    balancers::Balancers,
     observe::Backend,
     parse::Placement,
     step::{Blueprint, CertificateChange, Change, Edit},

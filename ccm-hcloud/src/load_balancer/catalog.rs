@@ -2,7 +2,7 @@
 
 use ccm_core::{Annotation, Reference};
 
-use super::annotations::PREFIX;
+pub(super) const PREFIX: &str = "load-balancer.hetzner.cloud/";
 
 #[rustfmt::skip]
 pub(super) const WHOLE: &[Annotation] = &[

@@ -9,11 +9,12 @@ use ccm_core::{
 use k8s_openapi::api::core::v1::Service;
 use serde::{Deserialize, Serialize};
 
-use super::annotations::PREFIX;
-use crate::client::{Labels, LoadBalancer, Target};
+use super::catalog::PREFIX;
+use crate::{
+    client::{Labels, LoadBalancer, Target},
+    project::SERVICE_UID,
+};
 
-/// hcloud-cloud-controller-manager's label, and the only thing that makes a load balancer a Service's.
-pub(crate) const SERVICE_UID: &str = "hcloud-ccm/service-uid";
 /// These go only on what we create: to Terraform, any further label on an adopted load balancer is drift.
 pub(super) const OUR_PREFIX: &str = "ccm.internal/";
 pub(super) const CLUSTER_MARK: &str = "ccm.internal/cluster";
@@ -87,8 +88,7 @@ impl Identity {
 
     /// The name for a new load balancer, and the one to adopt by.
     pub(super) fn name(&self) -> String {
-        let default = || "a".chars().chain(self.uid.chars().filter(|c| *c != '-')).take(32).collect();
-        self.asked_name.clone().unwrap_or_else(default)
+        self.asked_name.clone().unwrap_or_else(|| service::default_name(&self.uid))
     }
 
     pub(super) fn owns(&self, labels: &Labels) -> bool {

@@ -2,6 +2,7 @@
 
 mod annotations;
 mod apply;
+mod balancers;
 mod catalog;
 mod health;
 mod identify;
@@ -15,54 +16,24 @@ mod step;
 #[cfg(test)]
 mod tests;
 
-use std::{
-    collections::{BTreeSet, HashMap},
-    sync::Arc,
-    time::Duration,
-};
+use std::{sync::Arc, time::Duration};
 
+pub(crate) use balancers::Balancers;
 pub(crate) use catalog::reference;
 use ccm_core::{
     Plan, Problem, Read,
     service::{LoadBalancers, Report},
 };
 use identify::Identity;
-pub(crate) use identify::SERVICE_UID;
 use k8s_openapi::api::core::v1::{Node, Service};
 use observe::Actual;
-use parking_lot::Mutex;
 use parse::Wanted;
 use step::Change;
-use tokio::time::Instant;
 
-use crate::{client::Target, cloud::Cloud, metrics, robot::Robot};
-
-pub(crate) struct Balancers {
-    cloud: Arc<Cloud>,
-    robot: Option<Arc<Robot>>,
-    allow_foreign_adoption: bool,
-    health: health::Gauges,
-    /// The targets that each load balancer has refused, and whether as private ones.
-    refused_targets: Mutex<HashMap<u64, BTreeSet<(Target, bool)>>>,
-    /// Since when each certificate has been known to have failed.
-    failed_certificates: Mutex<HashMap<u64, Instant>>,
-}
-
-impl Balancers {
-    pub(crate) fn new(cloud: Arc<Cloud>, robot: Option<Arc<Robot>>, allow_foreign_adoption: bool) -> Self {
-        Self {
-            cloud,
-            robot,
-            allow_foreign_adoption,
-            health: Default::default(),
-            refused_targets: Mutex::default(),
-            failed_certificates: Mutex::default(),
-        }
-    }
-}
+use crate::metrics;
 
 impl LoadBalancers for Balancers {
-    type Id = Identity;
+    type Identity = Identity;
     type Wanted = Wanted;
     type Actual = Actual;
     type Step = Change;

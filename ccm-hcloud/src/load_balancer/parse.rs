@@ -16,13 +16,14 @@ use k8s_openapi::api::core::v1::{Node, Service, ServiceSpec};
 
 use super::{
     annotations::Annotations,
-    identify::{Managed, OUR_PREFIX, SERVICE_UID},
+    identify::{Managed, OUR_PREFIX},
     listeners::ListenerWish,
 };
 use crate::{
     client::{Algorithm, Labels, Protocol},
     config::{Config, Defaults, values},
     nodes,
+    project::SERVICE_UID,
     provider_id::ProviderId,
 };
 
@@ -104,7 +105,6 @@ pub(super) fn parse(service: &Service, backends: &[Arc<Node>], config: &Config) 
         notices.push(ignored("private-ipv4", "the controller has no HCLOUD_NETWORK"));
     }
     let selector = read.get("node-selector", |text| Ok((text.to_owned(), text.parse()?))).unwrap_or_default();
-    let local = spec.filter(|spec| spec.external_traffic_policy.as_deref() == Some("Local"));
 
     let mut wanted = Wanted {
         adopt_foreign: service::switch(service, service::ADOPT)?,
@@ -114,14 +114,14 @@ pub(super) fn parse(service: &Service, backends: &[Arc<Node>], config: &Config) 
         protected: read.kept("delete-protection", protected, None, false),
         labels: read.get("labels", labels).unwrap_or_default(),
         public: hidden.map(|hidden| !hidden),
-        rdns: ["ipv4-rdns", "ipv6-rdns"].map(|name| read.text(name, dns_name)),
+        rdns: ["ipv4-rdns", "ipv6-rdns"].map(|name| read.text(name, text::host_name)),
         private_ipv4,
         subnet: read.text("private-subnet-ip-range", values::subnet).or(defaults.subnet),
         private_targets,
-        local_port: local.and_then(|spec| spec.health_check_node_port?.try_into().ok()),
+        local_port: service::local_check_port(service),
         certificate: managed_certificate(read, service.metadata.uid.as_deref().unwrap_or_default()),
         shown: Shown {
-            hostname: read.text("hostname", dns_name),
+            hostname: read.text("hostname", text::host_name),
             ipv6: !read.get("ipv6-disabled", text::boolean).unwrap_or(defaults.disable_ipv6),
             private: !read
                 .get("disable-private-ingress", text::boolean)
@@ -146,7 +146,7 @@ pub(super) fn parse(service: &Service, backends: &[Arc<Node>], config: &Config) 
     wanted.certificate.take_if(|_| wanted.listeners.values().all(|wish| wish.protocol != Protocol::Https));
     let mut annotations = service.metadata.annotations.iter().flatten();
     if spec.is_some_and(|spec| spec.load_balancer_source_ranges.iter().flatten().next().is_some())
-        || annotations.any(|(key, _)| key == "service.beta.kubernetes.io/load-balancer-source-ranges")
+        || annotations.any(|(key, _)| key == service::SOURCE_RANGES)
     {
         let message =
             "Hetzner's load balancers cannot filter by source, so the source ranges are not enforced there";
@@ -156,7 +156,7 @@ pub(super) fn parse(service: &Service, backends: &[Arc<Node>], config: &Config) 
 }
 
 fn ignored(name: &str, why: &str) -> Notice {
-    Notice::new("AnnotationIgnored", format!("{}{name} is ignored: {why}", super::annotations::PREFIX))
+    Notice::new("AnnotationIgnored", format!("{}{name} is ignored: {why}", super::catalog::PREFIX))
 }
 
 /// An empty annotation cancels the cluster-wide default.
@@ -232,8 +232,8 @@ fn managed_certificate(read: &mut Annotations, uid: &str) -> Option<ManagedCerti
     read.get("certificate-type", |value| Ok(value.eq_ignore_ascii_case("managed")))
         .filter(|managed| *managed)?;
     let domain = |domain: &str| match domain.strip_prefix("*.") {
-        Some(rest) => dns_name(rest).map(|rest| format!("*.{rest}")),
-        None => dns_name(domain),
+        Some(rest) => text::host_name(rest).map(|rest| format!("*.{rest}")),
+        None => text::host_name(domain),
     };
     let domains = read.get(DOMAINS, |value| Ok(text::list(value).map(domain).collect::<Result<Vec<_>, _>>()));
     let Some(Ok(mut domains)) = domains.filter(|domains| domains != &Ok(Vec::new())) else {
@@ -284,7 +284,7 @@ fn select(
     if selected.is_empty() && !backends.is_empty() {
         let message = format!(
             "{}node-selector {text:?} matches no eligible Node, so the targets stay as they are",
-            super::annotations::PREFIX
+            super::catalog::PREFIX
         );
         notices.push(Notice::new("NoNodeSelected", message));
     } else if usable.is_empty() {
@@ -300,12 +300,6 @@ fn select(
 fn one_line(name: &str) -> Result<String, String> {
     let is_plain = !name.contains(|c: char| c.is_control() || matches!(c, '\u{2028}' | '\u{2029}'));
     is_plain.then(|| name.to_owned()).ok_or_else(|| "must be one line, with no control character".into())
-}
-
-fn dns_name(value: &str) -> Result<String, String> {
-    let name = value.trim_end_matches('.').to_lowercase();
-    let valid = text::is_dns_name(&name) && name.parse::<Ipv4Addr>().is_err();
-    valid.then_some(name).ok_or_else(|| "must be a DNS name such as lb.example.com".into())
 }
 
 fn labels(value: &str) -> Result<Labels, String> {

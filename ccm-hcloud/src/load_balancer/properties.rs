@@ -8,8 +8,7 @@ use proptest::{collection::vec, prelude::*, sample::select};
 
 use super::{
     Identity,
-    annotations::PREFIX,
-    catalog::{PER_PORT, WHOLE},
+    catalog::{PER_PORT, PREFIX, WHOLE},
     parse::parse,
 };
 use crate::config::Config;

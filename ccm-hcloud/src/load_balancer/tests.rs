@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use ccm_core::{Mistakes, Plan, Problem, Step, Subject, service::Report};
+use ccm_core::{Mistakes, Plan, Problem, Standing, Step, Subject, service::Report};
 use k8s_openapi::{
     api::core::v1::{Node, Service},
     jiff::Timestamp,
@@ -12,7 +12,7 @@ use serde_json::{Value, from_value, json};
 
 use super::{
     Actual, Change, Identity,
-    annotations::PREFIX,
+    catalog::PREFIX,
     observe::{Backend, Backends, Held},
     parse::parse,
     plan::plan,
@@ -21,7 +21,6 @@ use super::{
 use crate::{
     client::{LoadBalancer, Target},
     config::Config,
-    project::Standing,
     provider_id::ProviderId,
 };
 

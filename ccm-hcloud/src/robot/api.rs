@@ -1,27 +1,16 @@
 //! Requests to Robot, within its limits: 200 lists and 500 power states an hour, and a block of our address
 //! after three failed logins.
 
-use std::{
-    net::{Ipv4Addr, Ipv6Addr},
-    time::Duration,
-};
+use std::net::{Ipv4Addr, Ipv6Addr};
 
-use ccm_core::text;
+use ccm_core::{Secret, text};
 use reqwest::StatusCode;
-use secrecy::{ExposeSecret, SecretString};
 use serde::{Deserialize, de::DeserializeOwned};
-use tokio::time::Instant;
 
-use crate::{client, config::same_secret, metrics};
+use crate::{client, metrics};
 
-#[derive(Clone)]
-pub(super) struct Login(pub(super) [SecretString; 2]);
-
-impl PartialEq for Login {
-    fn eq(&self, other: &Self) -> bool {
-        self.0.iter().zip(&other.0).all(|(one, other)| same_secret(one, other))
-    }
-}
+#[derive(Clone, PartialEq)]
+pub(super) struct Login(pub(super) [Secret; 2]);
 
 #[derive(Clone, Debug, Deserialize)]
 pub(crate) struct Machine {
@@ -97,7 +86,7 @@ impl Api {
         }
         let unavailable = |error: reqwest::Error| Failure::Unavailable(text::root_cause(&error));
         let request = self.http.get(format!("{}{path}", self.endpoint));
-        let request = request.basic_auth(user.expose_secret(), Some(password.expose_secret()));
+        let request = request.basic_auth(user.expose(), Some(password.expose()));
         let response = request.send().await.map_err(unavailable)?;
         let status = response.status();
         metrics::ROBOT_REQUESTS.with_label_values(&[status.as_str(), label]).inc();
@@ -114,28 +103,5 @@ impl Api {
             (StatusCode::NOT_FOUND, "SERVER_NOT_FOUND" | "RESET_NOT_AVAILABLE") => Failure::NotFound,
             _ => Failure::Unavailable(format!("it answered {status} {code}").trim_end().to_owned()),
         })
-    }
-}
-
-/// Lets `burst` requests go at once, and then one per `interval`.
-pub(super) struct Allowance {
-    interval: Duration,
-    burst: u32,
-    whole_at: Instant,
-}
-
-impl Allowance {
-    pub(super) fn new(interval: Duration, burst: u32) -> Self {
-        Self { interval, burst, whole_at: Instant::now() }
-    }
-
-    /// Takes one request, unless that would leave fewer than `reserve`.
-    pub(super) fn take(&mut self, reserve: u32) -> bool {
-        let next = self.whole_at.max(Instant::now()) + self.interval;
-        let allowed = next <= Instant::now() + self.interval * (self.burst - reserve);
-        if allowed {
-            self.whole_at = next;
-        }
-        allowed
     }
 }

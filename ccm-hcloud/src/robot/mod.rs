@@ -1,12 +1,14 @@
 //! Dedicated servers. One cached list answers every lookup, and nobody waits long for it: Robot being slow or
 //! down must hold up no cloud server.
 
+mod allowance;
 mod api;
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
+use allowance::Allowance;
 pub(crate) use api::Machine;
-use api::{Allowance, Api, Failure, Login};
+use api::{Api, Failure, Login};
 use ccm_core::{Backoff, Problem, node, reason, service::Cluster};
 use parking_lot::Mutex;
 use tokio::{
@@ -14,7 +16,7 @@ use tokio::{
     time::{Instant, timeout, timeout_at},
 };
 
-use crate::{cloud, config::RobotConfig, provider_id::ProviderId};
+use crate::{config::RobotConfig, provider_id::ProviderId};
 
 /// How long a pass waits for Robot. The request goes on without it.
 const PATIENCE: Duration = Duration::from_secs(5);
@@ -233,7 +235,7 @@ impl Robot {
             .all()
             .into_iter()
             .filter_map(|node| match ProviderId::of(&node) {
-                Ok(Some(ProviderId::Robot(number, _))) => Some((number, cloud::name(&node).to_owned())),
+                Ok(Some(ProviderId::Robot(number, _))) => Some((number, node::name(&node).to_owned())),
                 _ => None,
             })
             .collect();

@@ -16,85 +16,47 @@ use serde::{
     de::{Error, IgnoredAny, MapAccess, Visitor},
 };
 
-use super::{Config, Listen};
-use crate::endpoint::{Family, Port, Protocol};
-
 /// A key that a file leaves out, or gives a value, or removes with `null`.
-type Key<T> = Option<Option<T>>;
-type List<T> = Vec<Option<Text<T>>>;
+pub(super) type Key<T> = Option<Option<T>>;
+pub(super) type List<T> = Vec<Option<Text<T>>>;
 
 #[derive(Default)]
 pub(super) struct File {
-    node: Key<Section<Node>>,
-    network: Key<Section<Network>>,
-    ingress: Key<Section<Ingress>>,
+    pub(super) node: Key<Section<Node>>,
+    pub(super) network: Key<Section<Network>>,
+    pub(super) ingress: Key<Section<Ingress>>,
 }
 
 #[derive(Default)]
-struct Node {
-    ip: Key<Text<IpAddr>>,
-    ipv6: Key<Text<Ipv6Addr>>,
-    name: Key<Text<String>>,
+pub(super) struct Node {
+    pub(super) ip: Key<Text<IpAddr>>,
+    pub(super) ipv6: Key<Text<Ipv6Addr>>,
+    pub(super) name: Key<Text<String>>,
 }
 
 #[derive(Default)]
-struct Network {
-    cluster: Key<List<IpNet>>,
-    plugin: Key<Text<String>>,
+pub(super) struct Network {
+    pub(super) cluster: Key<List<IpNet>>,
+    pub(super) plugin: Key<Text<String>>,
 }
 
 #[derive(Default)]
-struct Ingress {
-    status: Key<Text<Status>>,
-    listen: Key<List<Listen>>,
-    ports: Key<Section<Ports>>,
+pub(super) struct Ingress {
+    pub(super) status: Key<Text<Status>>,
+    pub(super) listen: Key<List<Listen>>,
+    pub(super) ports: Key<Section<Ports>>,
 }
 
 #[derive(Default)]
-struct Ports {
-    http: Key<Text<NonZeroU16>>,
-    https: Key<Text<NonZeroU16>>,
+pub(super) struct Ports {
+    pub(super) http: Key<Text<NonZeroU16>>,
+    pub(super) https: Key<Text<NonZeroU16>>,
 }
 
 #[derive(PartialEq)]
-enum Status {
+pub(super) enum Status {
     Managed,
     Removed,
-}
-
-impl From<File> for Config {
-    fn from(file: File) -> Self {
-        let (node, network, ingress) = (section(file.node), section(file.network), section(file.ingress));
-        let ports = section(ingress.ports);
-        let port = |given, default| Port {
-            number: value(given).map_or(default, NonZeroU16::get),
-            protocol: Protocol::Tcp,
-        };
-        Self {
-            node_ip: value(node.ip),
-            node_ipv6: value(node.ipv6),
-            node_name: value(node.name),
-            families: values(network.cluster).map(|range| Family::of(range.addr())).collect(),
-            without_ovn: value(network.plugin).as_deref() == Some("none"),
-            reserved: match value(ingress.status) {
-                Some(Status::Removed) => Vec::new(),
-                Some(Status::Managed) | None => vec![port(ports.http, 80), port(ports.https, 443)],
-            },
-            listen: values(ingress.listen).collect(),
-        }
-    }
-}
-
-fn section<T: Default>(key: Key<Section<T>>) -> T {
-    key.flatten().map(|section| section.0).unwrap_or_default()
-}
-
-fn value<T>(key: Key<Text<T>>) -> Option<T> {
-    key??.0
-}
-
-fn values<T>(key: Key<List<T>>) -> impl Iterator<Item = T> {
-    key.flatten().into_iter().flatten().filter_map(|item| item?.0)
 }
 
 /// A map of which we know some keys.
@@ -171,7 +133,7 @@ impl<'de, T: Fields> Visitor<'de> for Section<T> {
 }
 
 /// A single value. An empty one counts as not set, as it does for MicroShift.
-struct Text<T>(Option<T>);
+pub(super) struct Text<T>(pub(super) Option<T>);
 
 trait Scalar: Sized {
     const EXPECTED: &str;
@@ -229,4 +191,11 @@ impl<T: Scalar> Visitor<'_> for TextVisitor<T> {
             |text| T::parse(text).ok_or_else(|| E::custom(format!("{text:?} is not {}", T::EXPECTED)));
         Some(text::clean(text)).filter(|text| !text.is_empty()).map(parse).transpose().map(Text)
     }
+}
+
+/// An entry of `ingress.listenAddress`.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Listen {
+    Address(IpAddr),
+    Nic(String),
 }

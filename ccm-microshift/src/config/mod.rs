@@ -1,5 +1,6 @@
 //! The part of MicroShift's configuration that concerns load balancers.
 
+mod flags;
 mod layer;
 #[cfg(test)]
 mod tests;
@@ -7,15 +8,17 @@ mod tests;
 use std::{
     fs, io,
     net::{IpAddr, Ipv6Addr},
+    num::NonZeroU16,
     path::{Path, PathBuf},
 };
 
-use ccm_core::{Mistakes, limits, text};
+use ccm_core::{Mistakes, limits, service::Family, text};
+use flags::DEFAULT_PATH;
+pub(crate) use flags::{Flags, Mode};
+pub(crate) use layer::Listen;
+use layer::{Fields, File, Key, List, Section, Status, Text};
 
-use crate::endpoint::{Family, Port};
-use layer::{Fields, File, Section};
-
-pub(crate) const DEFAULT_PATH: &str = "/etc/microshift/config.yaml";
+use crate::endpoint::{Port, Protocol};
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Config {
@@ -29,13 +32,6 @@ pub(crate) struct Config {
     /// The router's ports, unless `ingress.status` is `Removed`.
     pub(crate) reserved: Vec<Port>,
     pub(crate) listen: Vec<Listen>,
-}
-
-/// An entry of `ingress.listenAddress`.
-#[derive(Clone, Debug, PartialEq)]
-pub(crate) enum Listen {
-    Address(IpAddr),
-    Nic(String),
 }
 
 impl Default for Config {
@@ -82,4 +78,39 @@ fn collect(directory: &Path, files: &mut Vec<PathBuf>, mistakes: &mut Mistakes) 
             files.push(entry.path());
         }
     }
+}
+
+impl From<File> for Config {
+    fn from(file: File) -> Self {
+        let (node, network, ingress) = (section(file.node), section(file.network), section(file.ingress));
+        let ports = section(ingress.ports);
+        let port = |given, default| Port {
+            number: value(given).map_or(default, NonZeroU16::get),
+            protocol: Protocol::Tcp,
+        };
+        Self {
+            node_ip: value(node.ip),
+            node_ipv6: value(node.ipv6),
+            node_name: value(node.name),
+            families: values(network.cluster).map(|range| Family::of(range.addr())).collect(),
+            without_ovn: value(network.plugin).as_deref() == Some("none"),
+            reserved: match value(ingress.status) {
+                Some(Status::Removed) => Vec::new(),
+                Some(Status::Managed) | None => vec![port(ports.http, 80), port(ports.https, 443)],
+            },
+            listen: values(ingress.listen).collect(),
+        }
+    }
+}
+
+fn section<T: Default>(key: Key<Section<T>>) -> T {
+    key.flatten().map(|section| section.0).unwrap_or_default()
+}
+
+fn value<T>(key: Key<Text<T>>) -> Option<T> {
+    key??.0
+}
+
+fn values<T>(key: Key<List<T>>) -> impl Iterator<Item = T> {
+    key.flatten().into_iter().flatten().filter_map(|item| item?.0)
 }

@@ -11,14 +11,14 @@ use std::{
     sync::Arc,
 };
 
-use ccm_core::Problem;
+use ccm_core::{Problem, node, service::Family};
 use ipnet::Ipv6Net;
 use k8s_openapi::api::core::v1::Node;
 use kube::ResourceExt;
 
 use crate::{
     config::{Config, Listen},
-    endpoint::{Endpoint, Family, Port},
+    endpoint::{Endpoint, Port},
 };
 
 /// OVN-Kubernetes uses it between the host and the gateway router, as it does a part of 169.254.0.0/16.
@@ -143,7 +143,10 @@ fn is_internal(address: IpAddr) -> bool {
 }
 
 fn node_name(config: &Config) -> String {
-    config.node_name.clone().unwrap_or_else(|| gethostname::gethostname().to_string_lossy().to_lowercase())
+    config
+        .node_name
+        .clone()
+        .unwrap_or_else(|| hostname::get().unwrap_or_default().to_string_lossy().to_lowercase())
 }
 
 /// The InternalIPs of this host's Node, the primary first.
@@ -154,6 +157,5 @@ pub(crate) fn internal_ips(config: &Config, nodes: &[Arc<Node>]) -> Vec<IpAddr> 
         [only] if config.node_name.is_none() => Some(only),
         _ => nodes.iter().find(|node| node.name_any() == name),
     };
-    let addresses = node.and_then(|node| node.status.as_ref()?.addresses.as_ref()).into_iter().flatten();
-    addresses.filter(|it| it.type_ == "InternalIP").filter_map(|it| it.address.parse().ok()).collect()
+    node.into_iter().flat_map(|node| node::internal_ips(node)).collect()
 }

@@ -2,10 +2,10 @@
 
 use std::net::IpAddr;
 
-use ccm_core::Notice;
+use ccm_core::{Notice, service::Family};
 
-use super::parse::{Applicant, Role};
-use crate::{config::Listen, endpoint::Family, host::Host};
+use super::{identify::Role, parse::Applicant};
+use crate::{config::Listen, host::Host};
 
 pub(super) const ADDRESS_MISSING: &str = "AddressMissing";
 

@@ -13,15 +13,17 @@ use std::{
     net::IpAddr,
 };
 
-use ccm_core::Notice;
+use ccm_core::{Notice, service::Family};
 
 use super::{
     addresses::{self, Wish},
-    parse::{Applicant, Grant, Name, Role},
+    identify::Role,
+    parse::{Applicant, Grant},
 };
 use crate::{
-    endpoint::{Endpoint, Family, Port},
+    endpoint::{Endpoint, Port},
     host::Host,
+    name::Name,
 };
 
 /// What is to become of one Service.

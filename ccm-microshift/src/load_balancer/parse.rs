@@ -1,11 +1,8 @@
 //! What a Service of type LoadBalancer asks of the host, and what it has now.
 
-use std::{fmt, net::IpAddr};
+use std::net::IpAddr;
 
-use ccm_core::{
-    service::{self, Record},
-    text,
-};
+use ccm_core::service::{self, Family, Record, SOURCE_RANGES};
 use k8s_openapi::{
     api::core::v1::{Service, ServicePort},
     jiff::Timestamp,
@@ -13,64 +10,14 @@ use k8s_openapi::{
 use kube::ResourceExt;
 use serde::{Deserialize, Serialize};
 
-use super::Mode;
-use crate::endpoint::{Endpoint, Family, Port, Protocol};
+use super::identify::{Role, is_classless};
+use crate::{
+    config::Mode,
+    endpoint::{Endpoint, Port, Protocol},
+    name::Name,
+};
 
-const ROUTER_LABEL: &str = "ingresscontroller.operator.openshift.io/owning-ingresscontroller";
-
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(crate) struct Name {
-    pub(crate) namespace: String,
-    pub(crate) name: String,
-}
-
-impl Name {
-    pub(super) fn of(service: &Service) -> Self {
-        Self { namespace: service.namespace().unwrap_or_default(), name: service.name_any() }
-    }
-
-    pub(super) fn router() -> Self {
-        Self { namespace: "openshift-ingress".into(), name: "router-default".into() }
-    }
-}
-
-impl fmt::Display for Name {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}/{}", self.namespace, self.name)
-    }
-}
-
-/// Who writes a Service's list of addresses.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Role {
-    /// We alone.
-    Ours,
-    /// We and MicroShift's own controller.
-    Shared,
-    /// We alone, and it is the default router.
-    Router,
-    /// MicroShift's own controller alone, and it is the default router.
-    BuiltInRouter,
-    /// MicroShift's own controller alone.
-    BuiltIn,
-    /// Not we: it is another controller's, or paused, or being deleted.
-    Bystander,
-}
-
-impl Role {
-    /// The role of a Service that is ours to serve.
-    pub(super) fn of(service: &Service, mode: Mode) -> Self {
-        let is_router = Name::of(service) == Name::router()
-            && service.labels().get(ROUTER_LABEL).is_some_and(|owner| owner == "default");
-        match mode {
-            Mode::Replace if is_router => Self::Router,
-            // MicroShift writes the router's status whatever its class.
-            Mode::Alongside if is_router => Self::BuiltInRouter,
-            Mode::Alongside if is_classless(service) => Self::Shared,
-            Mode::Alongside | Mode::Replace => Self::Ours,
-        }
-    }
-}
+pub(crate) const PORTS_ERROR: &str = "LoadBalancerPortsError";
 
 /// The fields that choose a Service's addresses. MicroShift's own controller reads neither.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -118,7 +65,7 @@ pub(super) struct Applicant {
 impl Applicant {
     /// `None` unless it is of type LoadBalancer. `served` says whether its class is one of ours.
     pub(super) fn of(service: &Service, served: bool, mode: Mode, started: Timestamp) -> Option<Self> {
-        let spec = service.spec.as_ref().filter(|spec| spec.type_.as_deref() == Some("LoadBalancer"))?;
+        let spec = service.spec.as_ref().filter(|_| service::is_load_balancer(service))?;
         let ports = |number: fn(&ServicePort) -> Option<i32>| {
             let ports = spec.ports.iter().flatten().filter_map(|port| {
                 let protocol = Protocol::named(port.protocol.as_deref().unwrap_or("TCP"))?;
@@ -126,12 +73,11 @@ impl Applicant {
             });
             ports.collect()
         };
-        let family = |name: &String| if name == "IPv6" { Family::IPv6 } else { Family::IPv4 };
-        let ip = spec.load_balancer_ip.as_deref().map(text::clean).filter(|ip| !ip.is_empty());
+
         let active = service.metadata.deletion_timestamp.is_none()
             && service::switch(service, service::PAUSED) == Ok(false);
         let created = service.creation_timestamp().map_or(Timestamp::MAX, |time| time.0);
-        let ingress = service::published(service);
+
         Some(Self {
             name: Name::of(service),
             created,
@@ -145,11 +91,11 @@ impl Applicant {
             ports: ports(|port| Some(port.port)),
             node_ports: ports(|port| port.node_port),
             choice: Choice {
-                families: spec.ip_families.iter().flatten().map(family).collect(),
-                ip: ip.map(String::from),
+                families: service::families(service),
+                ip: service::load_balancer_ip(service).map(String::from),
             },
-            published: ingress.iter().filter_map(|entry| entry.ip.as_ref()?.parse().ok()).collect(),
-            has_ingress: !ingress.is_empty(),
+            published: service::published_ips(service).collect(),
+            has_ingress: !service::published(service).is_empty(),
             grant: Record::read(service),
         })
     }
@@ -160,6 +106,23 @@ impl Applicant {
     }
 }
 
-fn is_classless(service: &Service) -> bool {
-    service.spec.as_ref().is_none_or(|spec| spec.load_balancer_class.is_none())
+/// What only the report needs of a Service.
+pub(crate) struct Wanted {
+    pub(super) uid: String,
+    pub(super) restricts_sources: bool,
+    /// The message of its `LoadBalancerPortsError` condition.
+    pub(super) conflict: Option<String>,
+}
+
+impl Wanted {
+    pub(super) fn of(service: &Service) -> Self {
+        let in_spec = service.spec.iter().flat_map(|spec| &spec.load_balancer_source_ranges).flatten();
+        let in_annotation = service.annotations().get(SOURCE_RANGES);
+        let mut conditions = service.status.iter().flat_map(|status| &status.conditions).flatten();
+        Self {
+            uid: service.uid().unwrap_or_default(),
+            restricts_sources: in_spec.chain(in_annotation).any(|ranges| !ranges.trim().is_empty()),
+            conflict: conditions.find(|it| it.type_ == PORTS_ERROR).map(|it| it.message.clone()),
+        }
+    }
 }

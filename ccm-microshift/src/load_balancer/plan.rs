@@ -3,54 +3,31 @@
 use std::{convert::Infallible, fmt, net::IpAddr, time::Duration};
 
 use ccm_core::{
-    Notice, Plan,
+    Notice, Plan, reason,
     service::{Record, Report},
 };
-use k8s_openapi::api::core::v1::{LoadBalancerIngress, Service};
-use kube::ResourceExt;
+use k8s_openapi::api::core::v1::LoadBalancerIngress;
 
 use super::{
-    Observed, PORTS_ERROR,
     addresses::ADDRESS_MISSING,
     allocate::{Clash, Clashes, Holder, Standing},
-    parse::Name,
+    observe::Actual,
+    parse::{PORTS_ERROR, Wanted},
 };
-use crate::ovn::Forwarding;
+use crate::{name::Name, ovn::Forwarding};
 
 const PORT_CONFLICT: &str = "PortConflict";
-const SOURCE_RANGES: &str = "service.beta.kubernetes.io/load-balancer-source-ranges";
 /// Nothing announces that a process has closed its socket.
 const PROCESS_RECHECK: Duration = Duration::from_secs(2);
 
-/// What only the report needs of a Service.
-pub(crate) struct Remarks {
-    uid: String,
-    restricts_sources: bool,
-    /// The message of its `LoadBalancerPortsError` condition.
-    conflict: Option<String>,
-}
-
-impl Remarks {
-    pub(super) fn of(service: &Service) -> Self {
-        let in_spec = service.spec.iter().flat_map(|spec| &spec.load_balancer_source_ranges).flatten();
-        let in_annotation = service.annotations().get(SOURCE_RANGES);
-        let mut conditions = service.status.iter().flat_map(|status| &status.conditions).flatten();
-        Self {
-            uid: service.uid().unwrap_or_default(),
-            restricts_sources: in_spec.chain(in_annotation).any(|ranges| !ranges.trim().is_empty()),
-            conflict: conditions.find(|it| it.type_ == PORTS_ERROR).map(|it| it.message.clone()),
-        }
-    }
-}
-
-pub(super) fn plan(remarks: &Remarks, observed: &Observed) -> Plan<Infallible, Report> {
-    let decision = &observed.decision;
+pub(super) fn plan(want: &Wanted, actual: &Actual) -> Plan<Infallible, Report> {
+    let decision = &actual.decision;
     let entry =
         |address: &IpAddr| LoadBalancerIngress { ip: Some(address.to_string()), ..Default::default() };
     let mut plan = Plan::<_, Report> { notices: decision.warnings.clone(), ..Plan::default() };
     plan.report.ingress = decision.publish.as_ref().map(|addresses| addresses.iter().map(entry).collect());
-    plan.report.record = decision.grant.as_ref().map(|grant| Record::new(&remarks.uid, grant));
-    if remarks.restricts_sources {
+    plan.report.record = decision.grant.as_ref().map(|grant| Record::new(&want.uid, grant));
+    if want.restricts_sources {
         let message = "OVN-Kubernetes does not enforce loadBalancerSourceRanges, so every client can connect; \
                        filter in the host's firewall";
         plan.notices.push(Notice::new("SourceRangesNotEnforced", message));
@@ -59,7 +36,7 @@ pub(super) fn plan(remarks: &Remarks, observed: &Observed) -> Plan<Infallible, R
     let obstacle = match &decision.standing {
         Standing::Served => None,
         Standing::Queued(leaver) => {
-            Some(Notice::new("Reconciling", format!("waiting for {leaver} to give up its address")))
+            Some(Notice::new(reason::RECONCILING, format!("waiting for {leaver} to give up its address")))
         }
         Standing::NoAddress(why) => {
             plan.notices.push(why.clone());
@@ -71,7 +48,7 @@ pub(super) fn plan(remarks: &Remarks, observed: &Observed) -> Plan<Infallible, R
             // Service and find the port free. So the message stays as it is.
             let in_handover = holders().any(|holder| matches!(holder, Holder::Successor(_)));
             let message =
-                remarks.conflict.clone().filter(|_| in_handover).unwrap_or_else(|| clashes.to_string());
+                want.conflict.clone().filter(|_| in_handover).unwrap_or_else(|| clashes.to_string());
             let conflict = Notice::new(PORT_CONFLICT, message);
             plan.notices.push(conflict.clone());
             plan.report.conditions.push((PORTS_ERROR, conflict.clone()));
@@ -83,19 +60,19 @@ pub(super) fn plan(remarks: &Remarks, observed: &Observed) -> Plan<Infallible, R
             (!serves).then_some(conflict)
         }
     };
-    let absent = observed.absent.map(|address| {
+    let absent = actual.absent.map(|address| {
         Notice::new(ADDRESS_MISSING, format!("{address} stays published, but no link of this host has it"))
     });
     plan.notices.extend(absent.clone());
-    plan.report.unready = obstacle.or(absent).or_else(|| unforwarded(observed));
+    plan.report.unready = obstacle.or(absent).or_else(|| unforwarded(actual));
     plan
 }
 
-fn unforwarded(observed: &Observed) -> Option<Notice> {
-    if !observed.has_address {
+fn unforwarded(actual: &Actual) -> Option<Notice> {
+    if !actual.has_address {
         return Some(Notice::new(ADDRESS_MISSING, "the router has no address; see ingress.listenAddress"));
     }
-    match observed.forwarding.as_ref()? {
+    match actual.forwarding.as_ref()? {
         Forwarding::Unknown => Some(Notice::new(
             "OvnUnconfirmed",
             "the address is published, but forwarding is unconfirmed: OVN's northbound database is out of reach",
@@ -129,6 +106,7 @@ impl fmt::Display for Clash {
 mod tests {
     use super::*;
     use crate::{host::tests::endpoint, load_balancer::allocate::Decision};
+    use k8s_openapi::api::core::v1::Service;
 
     #[test]
     fn a_waiters_message_stands_until_the_next_holder_is_published() {
@@ -143,10 +121,9 @@ mod tests {
             let standing = Standing::Refused(Clashes(vec![clash]));
             let decision =
                 Decision { standing, publish: Some(Vec::new()), grant: None, warnings: Vec::new() };
-            let observed = Observed { decision, has_address: false, absent: None, forwarding: None };
-            let remarks =
-                Remarks { conflict: conflict.map(String::from), ..Remarks::of(&Service::default()) };
-            assert_eq!(plan(&remarks, &observed).report.unready.unwrap().message, expected);
+            let actual = Actual { decision, has_address: false, absent: None, forwarding: None };
+            let want = Wanted { conflict: conflict.map(String::from), ..Wanted::of(&Service::default()) };
+            assert_eq!(plan(&want, &actual).report.unready.unwrap().message, expected);
         }
     }
 }

@@ -18,8 +18,7 @@ use tokio::{
     time::Instant,
 };
 
-use super::{Error, Id, Service, exchange};
-use crate::config::{Cloud, Identity, Login, Scope, User};
+use super::{Cloud, Error, Id, Identity, Login, Scope, Service, User, exchange};
 
 /// Keystone locks an account after a few wrong passwords, so a refused one is tried only this often.
 const REFUSAL_PAUSE: (Duration, Duration) = (Duration::from_secs(600), Duration::from_secs(3600));

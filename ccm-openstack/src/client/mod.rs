@@ -1,6 +1,7 @@
 //! The one way to OpenStack: tokens, endpoints, deadlines, paging, fencing and request metrics.
 
 mod barbican;
+mod cloud;
 mod error;
 mod keystone;
 mod neutron;
@@ -10,10 +11,11 @@ mod port;
 mod router;
 mod security_group;
 
-use std::{collections::HashMap, fmt, str::FromStr, sync::LazyLock};
+use std::{collections::HashMap, fmt, str::FromStr};
 
 pub(crate) use barbican::Stored;
-use ccm_core::{Fence, limits, register_metric, text};
+use ccm_core::{Fence, limits, text};
+pub(crate) use cloud::{Cloud, Identity, Login, Named, Scope, Tls, User};
 pub(crate) use error::Error;
 use keystone::Sessions;
 pub(crate) use neutron::{FloatingIp, Network, NewFloatingIp, Subnet};
@@ -24,32 +26,13 @@ pub(crate) use octavia::{
     Status, Timing, Transport, since,
 };
 pub(crate) use port::{AddressPair, Port};
-use prometheus::{HistogramOpts, HistogramVec, IntCounterVec, Opts};
 use reqwest::{Certificate, Method as Verb, RequestBuilder, Url, header::HeaderMap, redirect};
 pub(crate) use router::{ExtraRoute, Router};
 pub(crate) use security_group::{Rule, SecurityGroup};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::Value;
 
-use crate::config::{Cloud, Tls};
-
-static DURATION: LazyLock<HistogramVec> = LazyLock::new(|| {
-    let opts =
-        HistogramOpts::new("openstack_api_request_duration_seconds", "How long OpenStack took to answer.");
-    register_metric(HistogramVec::new(opts, &["request"]))
-});
-static REQUESTS: LazyLock<IntCounterVec> =
-    LazyLock::new(|| counters("openstack_api_requests_total", "Requests to OpenStack."));
-static ERRORS: LazyLock<IntCounterVec> =
-    LazyLock::new(|| counters("openstack_api_request_errors_total", "Requests to OpenStack that failed."));
-
-pub(crate) fn metrics() -> [&'static dyn prometheus::core::Collector; 3] {
-    [&*DURATION, &*REQUESTS, &*ERRORS]
-}
-
-fn counters(name: &str, help: &str) -> IntCounterVec {
-    register_metric(IntCounterVec::new(Opts::new(name, help), &["request"]))
-}
+use crate::metrics::{DURATION, ERRORS, REQUESTS};
 
 /// The ID of an OpenStack object. What a user typed is safe in a path once it has been parsed.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]

@@ -20,14 +20,13 @@ use std::{
     sync::Arc,
 };
 
-pub(crate) use cloud::{Cloud, Identity, Login, Scope, Tls, User};
 use document::Document;
 pub(crate) use networking::Networking;
 pub(crate) use node_balancer::{ApiMonitor, NodeBalancer, Tuning};
 pub(crate) use services::{Placement, Services};
 pub(crate) use subnet_choice::SubnetChoice;
 
-use crate::client::Id;
+use crate::client::{Cloud, Id};
 
 /// Everything that the files say.
 #[derive(Debug, PartialEq)]

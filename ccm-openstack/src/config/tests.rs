@@ -3,11 +3,10 @@
 use std::{fs, time::Duration};
 
 use super::{
-    cloud::Named,
     document::{GLOBAL, LOAD_BALANCER, NETWORKING, Section},
     *,
 };
-use crate::client::Method;
+use crate::client::{Identity, Login, Method, Named, Scope, User};
 
 const SAMPLES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/samples");
 /// Four lines.

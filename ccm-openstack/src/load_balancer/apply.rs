@@ -1,52 +1,83 @@
-//! Each step is one call.
+//! Making a Service's writes.
 
-use super::{Edit, Step, step::Change};
-use crate::client::{Client, Error, Id};
+use ccm_core::Problem;
 
-impl Step {
-    /// Returns the ID of the load balancer that it created, if it did.
-    pub(crate) async fn apply(&self, client: &Client) -> Result<Option<Id>, Error> {
-        match self {
-            Self::Create(new) => return Ok(Some(client.create_load_balancer(new).await?.id)),
-            Self::Record { id, tags } => client.edit(id).set_tags(tags).await,
-            Self::Discard { id, .. } | Self::Delete { id } => client.edit(id).delete(true).await,
-            Self::DeleteEmpty { id } => client.edit(id).delete(false).await,
-            Self::DeleteIdlePool { id, pool } => client.edit(id).delete_pool(pool).await,
-            Self::Rename { id, part, name, tags } => {
-                client.edit(id).rename(part, name, tags.as_deref()).await
+use super::{
+    Balancers,
+    step::{Change, GroupEdit},
+};
+use crate::{
+    client::{Client, Error, Id},
+    reload::Setup,
+};
+
+impl Balancers {
+    pub(super) async fn write(&self, change: &Change) -> Result<(), Problem> {
+        let setup = self.current.get();
+        let (client, inventory) = (&*setup.client, &setup.balancers);
+        match change {
+            Change::Create(new) => inventory.created(client.create_load_balancer(new).await?),
+            Change::Abandon { id, name } => {
+                let outcome = client.edit(id).delete(true).await;
+                inventory.doubt(id);
+                outcome?;
+                self.histories.failed(name);
             }
-            Self::Port { id, edit, .. } => edit.apply(client, id).await,
-            Self::AllocateAddress { new, .. } => client.create_floating_ip(new).await,
-            Self::AttachAddress { id, port, .. } => client.bind_floating_ip(id, Some(port)).await,
-            Self::DetachAddress { id, .. } => client.bind_floating_ip(id, None).await,
-            Self::ReleaseAddress { id, .. } => client.delete_floating_ip(id).await,
+            Change::On(id, step) => {
+                let outcome = step.apply(client).await;
+                id.iter().for_each(|id| inventory.doubt(id));
+                outcome?;
+            }
+            Change::Swap { id, port, old: (old, _), new: (new, _) } => {
+                let outcome = swap(client, port, old, new).await;
+                inventory.doubt(id);
+                outcome?;
+            }
+            Change::Desert { id, tags, .. } => {
+                let outcome = client.edit(id).set_tags(tags).await;
+                inventory.doubt(id);
+                outcome?;
+            }
+            Change::Group(name, edit) => {
+                let outcome = self.write_group(&setup, name, edit).await;
+                if outcome.is_err() || !matches!(edit, GroupEdit::Attach { .. }) {
+                    inventory.doubt_groups(name);
+                }
+                outcome?;
+            }
         }
-        .map(|()| None)
+        Ok(())
+    }
+
+    async fn write_group(&self, setup: &Setup, name: &str, edit: &GroupEdit) -> Result<(), Error> {
+        let client = &setup.client;
+        match edit {
+            GroupEdit::Create { description } => client.create_security_group(name, description).await,
+            GroupEdit::AddRule { group, rule } => client.create_rule(group, rule).await,
+            GroupEdit::DeleteRule { id, .. } => client.delete_rule(id).await,
+            GroupEdit::Attach { group, port, .. } => {
+                let _turn = self.port_turns.enter(port.clone()).await;
+                client.set_membership(port, group, true).await?;
+                setup.balancers.attached(port, group);
+                Ok(())
+            }
+            GroupEdit::Detach { group, port } => {
+                let _turn = self.port_turns.enter(port.clone()).await;
+                client.set_membership(port, group, false).await
+            }
+            GroupEdit::Delete { group } => client.delete_security_group(group).await,
+        }
     }
 }
 
-impl Edit {
-    async fn apply(&self, client: &Client, load_balancer: &Id) -> Result<(), Error> {
-        let editor = client.edit(load_balancer);
-        match self {
-            Self::CreateListener(new) => editor.create_listener(new).await,
-            Self::ConnectListener { listener, pool } => editor.connect_listener(listener, pool).await,
-            Self::UpdateListener { listener, settings } => editor.update_listener(listener, settings).await,
-            Self::DeleteListener { listener } => editor.delete_listener(listener).await,
-            Self::CreatePool { listener, new } => editor.create_pool(listener, new).await,
-            Self::UpdatePool { pool, method, sticky } => editor.update_pool(pool, *method, *sticky).await,
-            Self::DeletePool { pool } => editor.delete_pool(pool).await,
-            Self::SetMembers { pool, members, .. } => {
-                editor.set_members(pool, members, !self.removes_members()).await
-            }
-            Self::SetMember { pool, member, change } => match (&member.id, change) {
-                (None, _) => editor.create_member(pool, member).await,
-                (Some(id), Change::Remove) => editor.delete_member(pool, id).await,
-                (Some(id), _) => editor.update_member(pool, id, member).await,
-            },
-            Self::CreateMonitor { pool, new } => editor.create_monitor(pool, new).await,
-            Self::UpdateMonitor { monitor, timing } => editor.update_monitor(monitor, *timing).await,
-            Self::DeleteMonitor { monitor, .. } => editor.delete_monitor(monitor).await,
-        }
-    }
+/// A port takes one floating IP, so the old one has to come off first. It goes back if the new one is refused.
+async fn swap(client: &Client, port: &Id, old: &Id, new: &Id) -> Result<(), Problem> {
+    client.bind_floating_ip(old, None).await?;
+    let Err(refusal) = client.bind_floating_ip(new, Some(port)).await else { return Ok(()) };
+    client.bind_floating_ip(old, Some(port)).await?;
+    // Each try interrupts traffic, so it is not repeated at once.
+    Err(match refusal.into() {
+        Problem::Stale(notice) => Problem::Fix(notice),
+        other => other,
+    })
 }

@@ -1,123 +1,116 @@
-//! One Octavia load balancer's listeners, pools, members and monitors, whoever wants them.
+//! A Service's load balancer: identify, parse, observe, plan, apply.
 
+mod annotations;
 mod apply;
+mod identify;
+mod inherit;
+mod memory;
 mod observe;
+mod ownership;
+mod parse;
 mod plan;
 mod step;
+#[cfg(test)]
+mod tests;
 
-use std::{collections::HashSet, net::IpAddr};
+use std::{sync::Arc, time::Duration};
 
-use ccm_core::Subject;
-pub(crate) use observe::{Branch, Tree};
-pub(crate) use plan::{plan, refuse, removal};
-pub(crate) use step::{Edit, Step};
-
-use crate::client::{
-    Id, ListenerSettings, Member, Method, NewListener, NewMonitor, NewPool, Persistence, Probe, Protocol,
-    Socket, Status, Timing,
+pub(crate) use annotations::reference;
+use ccm_core::{
+    Lanes, Notice, Plan, Problem, Read, Settings,
+    service::{Cluster, LoadBalancers, Report, Work},
 };
+use identify::Identity;
+use k8s_openapi::api::core::v1::{Node, Service};
+use memory::{Histories, Proofs};
+use observe::Actual;
+use parse::Wanted;
+use step::Change;
 
-/// What one port should lead to.
-#[derive(Clone, Debug)]
-pub(crate) struct Frontend {
-    pub(crate) port: Socket,
-    /// The names of the listener, the pool and the monitor. They are given at creation and never corrected.
-    pub(crate) names: [String; 3],
-    pub(crate) method: Method,
-    /// `None` for no monitor.
-    pub(crate) probe: Option<Probe>,
-    pub(crate) timing: Timing,
-    pub(crate) backends: Vec<Backend>,
-    /// Whether members that are not among the backends stay.
-    pub(crate) keep_others: bool,
-    /// The subnet of new members.
-    pub(crate) subnet: Option<Id>,
-    /// Without it, what is new is plain, and what exists stays as it is in these respects.
-    pub(crate) shape: Option<Shape>,
+use crate::{client::Id, config::Services, metrics, reload::Current};
+
+pub(crate) struct Balancers {
+    current: Arc<Current>,
+    cluster: Cluster,
+    cluster_name: String,
+    allow_foreign_adoption: bool,
+    histories: Histories,
+    proofs: Proofs,
+    /// Every Service writes to a new Node's port at once, and all but one would have to read it again.
+    port_turns: Lanes<Id>,
 }
 
-/// The protocols and settings of a port.
-#[derive(Clone, Debug)]
-pub(crate) struct Shape {
-    pub(crate) listener: Protocol,
-    pub(crate) pool: Protocol,
-    pub(crate) settings: ListenerSettings,
-    /// The tags of a new listener.
-    pub(crate) tags: Vec<String>,
-    pub(crate) sticky: bool,
-    /// Where members are checked, if not on their own port.
-    pub(crate) monitor_port: Option<u16>,
-    /// Whether the provider takes members only one at a time.
-    pub(crate) serial: bool,
-}
-
-impl Frontend {
-    /// The listener with all that hangs on it, for a load balancer that is created whole.
-    pub(crate) fn populated(&self, with_monitor: bool) -> NewListener {
-        let members = self.distinct_backends().map(|backend| self.new_member(backend)).collect();
-        let healthmonitor = self.new_monitor().filter(|_| with_monitor);
-        let pool = NewPool { members: Some(members), healthmonitor, ..self.new_pool() };
-        NewListener { default_pool: Some(pool), ..self.new_listener() }
-    }
-
-    /// Two Nodes share an address while one replaces the other, and Octavia refuses a member sent twice.
-    fn distinct_backends(&self) -> impl Iterator<Item = &Backend> {
-        let mut seen = HashSet::new();
-        self.backends.iter().filter(move |backend| seen.insert((backend.address, backend.port)))
-    }
-
-    fn new_listener(&self) -> NewListener {
-        let shape = self.shape.as_ref();
-        NewListener {
-            name: self.names[0].clone(),
-            protocol: shape.map_or(self.port.1.into(), |shape| shape.listener),
-            protocol_port: self.port.0,
-            tags: shape.map(|shape| shape.tags.clone()),
-            settings: shape.map(|shape| shape.settings.clone()).unwrap_or_default(),
-            default_pool: None,
+impl Balancers {
+    pub(crate) fn new(current: Arc<Current>, cluster: Cluster, flags: &Settings) -> Self {
+        Self {
+            current,
+            cluster,
+            cluster_name: flags.cluster_name.clone(),
+            allow_foreign_adoption: flags.allow_foreign_adoption,
+            histories: Histories::default(),
+            proofs: Proofs::default(),
+            port_turns: Lanes::default(),
         }
     }
 
-    fn new_pool(&self) -> NewPool {
-        let shape = self.shape.as_ref();
-        NewPool {
-            name: self.names[1].clone(),
-            protocol: shape.map_or(self.port.1.into(), |shape| shape.pool),
-            lb_algorithm: self.method,
-            session_persistence: shape.is_some_and(|shape| shape.sticky).then_some(Persistence::SourceIp),
-            members: None,
-            healthmonitor: None,
-        }
-    }
-
-    fn new_monitor(&self) -> Option<NewMonitor> {
-        Some(NewMonitor { name: self.names[2].clone(), probe: self.probe.clone()?, timing: self.timing })
-    }
-
-    fn new_member(&self, backend: &Backend) -> Member {
-        Member {
-            id: None,
-            name: backend.name.clone(),
-            address: backend.address,
-            protocol_port: backend.port,
-            weight: 1,
-            admin_state_up: true,
-            backup: false,
-            subnet_id: self.subnet.clone(),
-            monitor_address: None,
-            monitor_port: self.shape.as_ref().and_then(|shape| shape.monitor_port),
-            provisioning_status: Status::Active,
-        }
+    /// The controller has started, so they are missing only if the file has changed since.
+    fn settings(&self) -> Result<Arc<Services>, Problem> {
+        self.current.get().config.services.clone().ok_or_else(|| {
+            let notice = Notice::new("Disabled", "cloud.conf says enabled = false, so nothing is changed");
+            Problem::Wait(Duration::from_secs(3600), notice)
+        })
     }
 }
 
-/// A machine that should get traffic.
-#[derive(Clone, Debug, PartialEq)]
-pub(crate) struct Backend {
-    pub(crate) name: String,
-    pub(crate) address: IpAddr,
-    pub(crate) port: u16,
-}
+impl LoadBalancers for Balancers {
+    type Identity = Identity;
+    type Wanted = Wanted;
+    type Actual = Actual;
+    type Step = Change;
 
-/// Finds the Node that a member stands for, by the member's name and address.
-pub(crate) type NodeOf<'a> = &'a dyn Fn(&str, IpAddr) -> Option<Subject>;
+    fn identify(&self, service: &Service) -> Identity {
+        Identity::of(service, &self.cluster_name, self.cluster.was_served(service))
+    }
+
+    fn lane(&self, id: &Identity) -> Option<String> {
+        id.lane().map(ToString::to_string)
+    }
+
+    fn parse(&self, service: &Service, backends: &[Arc<Node>]) -> Result<Wanted, Problem> {
+        parse::parse(service, backends, self.settings()?)
+    }
+
+    async fn refresh(&self) -> Result<(), Problem> {
+        if self.settings().is_ok() {
+            let setup = self.current.get();
+            setup.balancers.refresh(&setup.client).await?;
+        }
+        Ok(())
+    }
+
+    async fn observe(&self, id: &Identity, want: Option<&Wanted>, read: Read) -> Result<Actual, Problem> {
+        self.look(id, want, read).await
+    }
+
+    fn plan(
+        &self,
+        id: &Identity,
+        want: Option<&Wanted>,
+        actual: &Actual,
+    ) -> Result<Plan<Change, Report>, Problem> {
+        plan::plan(id, want, actual)
+    }
+
+    async fn apply(&self, change: &Change) -> Result<(), Problem> {
+        self.write(change).await
+    }
+
+    fn passed(&self, work: Work, elapsed: Duration, failed: bool) {
+        metrics::passed(work, elapsed, failed);
+    }
+
+    fn forget(&self, id: &Identity) {
+        self.histories.forget(&id.name);
+        self.proofs.forget(&id.uid);
+    }
+}

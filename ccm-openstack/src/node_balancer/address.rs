@@ -9,7 +9,7 @@ use super::{Keeper, Report, Situation, record::Record};
 use crate::{
     client::{Client, Error, FloatingIp, Id, LoadBalancer, Network, NewFloatingIp},
     config::NodeBalancer,
-    load_balancer::{Step, refuse},
+    tree::{Step, refuse},
 };
 
 /// What Neutron holds. The lists are read only when the attached address will not do.

@@ -22,8 +22,8 @@ use super::{
 use crate::{
     client::{Client, Status, since},
     config::NodeBalancer,
-    load_balancer::{Step, Tree},
     reload::Current,
+    tree::{Step, Tree},
 };
 
 /// Nodes that change together are served by one batch.

@@ -8,10 +8,9 @@ use ccm_core::{
 };
 use k8s_openapi::api::core::v1::Node;
 
-use crate::{client::Member, config::NodeBalancer, load_balancer::Backend};
+use crate::{client::Member, config::NodeBalancer, tree::Backend};
 
 const ROLE_PREFIX: &str = "node-role.kubernetes.io/";
-const AUTOSCALER_TAINT: &str = "ToBeDeletedByClusterAutoscaler";
 
 /// All that planning knows of a Node.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -32,9 +31,7 @@ impl Machine {
     /// does not count here: kubeadm puts it on every master.
     pub(super) fn of(node: &Node, section: &NodeBalancer) -> Self {
         let labels = node.metadata.labels.clone().unwrap_or_default();
-        let mut taints = node.spec.iter().flat_map(|spec| &spec.taints).flatten();
-        let staying =
-            node.metadata.deletion_timestamp.is_none() && taints.all(|taint| taint.key != AUTOSCALER_TAINT);
+        let staying = node.metadata.deletion_timestamp.is_none() && !node::is_draining(node);
         let has_role = |selector: &Option<LabelSelector>, roles: &[&str]| {
             let labelled = |role| {
                 labels
@@ -46,12 +43,10 @@ impl Machine {
                     .as_ref()
                     .map_or_else(|| roles.iter().any(labelled), |chosen| chosen.matches(&labels))
         };
-        let of_type = |kind| node::addresses(node).iter().filter(move |one| one.type_ == kind);
-        let addresses = of_type("InternalIP").chain(of_type("ExternalIP"));
         let server = node::provider_id(node).filter(|id| id.starts_with("openstack:"));
         Self {
             name: node.metadata.name.clone().unwrap_or_default(),
-            addresses: addresses.flat_map(|one| one.address.parse()).collect(),
+            addresses: node::internal_ips(node).chain(node::external_ips(node)).collect(),
             server: server.and_then(|id| id.rsplit('/').next()).map(String::from),
             edge: has_role(&section.edge_selector, &["edge"]),
             master: has_role(&section.master_selector, &["control-plane", "controlplane", "master"]),

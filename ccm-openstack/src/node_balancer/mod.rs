@@ -20,12 +20,12 @@ pub(crate) use controller::{Controller, Machines};
 pub(crate) use machine::Machine;
 pub(crate) use record::is_tagged;
 pub(crate) use removal::Removal;
-pub(crate) use report::{Summary, metrics};
+pub(crate) use report::Summary;
 
 use crate::{
     client::{Id, LoadBalancer},
     config::NodeBalancer,
-    load_balancer::Tree,
+    tree::Tree,
 };
 
 /// The controller's name in `--controllers` and in metrics.

@@ -8,7 +8,7 @@ use super::{
 };
 use crate::{
     client::{LoadBalancer, Status},
-    load_balancer::Tree,
+    tree::Tree,
 };
 
 const FOREIGN: &str = "ForeignLoadBalancer";

@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     client::{Id, NewLoadBalancer, Socket, Status},
-    load_balancer::{self, Edit, Step, Tree, refuse},
+    tree::{self, Edit, Step, Tree, refuse},
 };
 
 /// Longer than Octavia itself waits for an amphora.
@@ -151,7 +151,7 @@ fn converge(situation: &Situation, tree: &Tree, plan: &mut Plan<Step, Report>) {
         let by_name = || situation.machines.iter().find(|one| one.name == name);
         matching().find(|one| one.name == name).or_else(|| matching().next()).or_else(by_name)?.node.clone()
     };
-    let children = load_balancer::plan(tree, &frontends, &unwanted, root.is_ovn(), &node_of);
+    let children = tree::plan(tree, &frontends, &unwanted, root.is_ovn(), &node_of);
     plan.steps.extend(
         children.steps.into_iter().filter(|step| situation.keeper != Keeper::Bootstrap || !alters(step)),
     );

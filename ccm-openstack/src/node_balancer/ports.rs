@@ -8,7 +8,7 @@ use super::{Keeper, Machine, Report, Situation, record::Record};
 use crate::{
     client::{Method, MonitorKind, Probe, Status, Timing},
     config::{ApiMonitor, Tuning},
-    load_balancer::{Backend, Frontend, Step, Tree, refuse},
+    tree::{Backend, Frontend, Step, Tree, refuse},
 };
 
 const API_SERVER_PORT: u16 = 6443;

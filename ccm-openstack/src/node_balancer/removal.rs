@@ -7,8 +7,8 @@ use ccm_core::{Cause, Notice, Plan, Problem, Read, Reconciler};
 use super::{Key, address, ownership, record::Record};
 use crate::{
     client::{FloatingIp, LoadBalancer},
-    load_balancer::Step,
     reload::Setup,
+    tree::Step,
 };
 
 /// Plans towards nothing.

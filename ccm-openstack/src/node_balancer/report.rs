@@ -1,34 +1,15 @@
 //! The address and the state, for the log, the metrics, `plan` and `bootstrap`.
 
-use std::{collections::BTreeMap, fmt, net::IpAddr, sync::LazyLock};
+use std::{collections::BTreeMap, fmt, net::IpAddr};
 
-use ccm_core::register_metric;
-use prometheus::{IntGaugeVec, Opts};
 use serde::Serialize;
 
 use super::Situation;
 use crate::{
     client::{Id, Status},
-    load_balancer::Tree,
+    metrics::{INFO, MEMBERS, PAUSED, READY},
+    tree::Tree,
 };
-
-static INFO: LazyLock<IntGaugeVec> = LazyLock::new(|| {
-    let labels = ["name", "id", "provider", "state", "vip", "floating_ip"];
-    gauges("info", "The addresses and the provisioning status of each load balancer.", &labels)
-});
-static MEMBERS: LazyLock<IntGaugeVec> =
-    LazyLock::new(|| gauges("members", "How many members each port has.", &["name", "port"]));
-static READY: LazyLock<IntGaugeVec> =
-    LazyLock::new(|| gauges("ready", "Whether the last pass found it as it should be.", &["name"]));
-static PAUSED: LazyLock<IntGaugeVec> = LazyLock::new(|| gauges("paused", "Whether it is paused.", &["name"]));
-
-pub(crate) fn metrics() -> [&'static dyn prometheus::core::Collector; 4] {
-    [&*INFO, &*MEMBERS, &*READY, &*PAUSED]
-}
-
-fn gauges(name: &str, help: &str, labels: &[&str]) -> IntGaugeVec {
-    register_metric(IntGaugeVec::new(Opts::new(format!("ccm_node_load_balancer_{name}"), help), labels))
-}
 
 /// A load balancer as it was observed.
 #[derive(Clone, Debug, PartialEq, Serialize)]

@@ -1,32 +1,29 @@
 //! Which server a Node is, and what that makes its labels.
 
 mod addresses;
-mod provider_id;
 #[cfg(test)]
 mod tests;
 
 use std::{net::IpAddr, sync::Arc, time::Duration};
 
 use ccm_core::{
-    Notice, Problem, Read,
-    node::{self, Instance, Instances, Lookup},
+    Notice, Problem, Read, Standing,
+    node::{self, INSTANCE_TYPES, Instance, Instances, Lookup, REGION},
     service::Cluster,
     text,
 };
 use k8s_openapi::api::core::v1::Node;
-pub(crate) use provider_id::{ProviderId, system_uuid};
 use tokio::time::Instant;
 
 use crate::{
     client::{Id, Port, Server},
-    inventory::{Fleet, Standing, unconfirmed},
+    inventory::{Fleet, unconfirmed},
+    provider_id::{ProviderId, system_uuid},
     reload::{Current, Setup},
 };
 
 /// How old the lists may be. A Node that is not Ready is looked up every few seconds, and they are costly.
 const MAX_AGE: Duration = Duration::from_secs(15);
-const REGION: &str = "topology.kubernetes.io/region";
-const INSTANCE_TYPES: [&str; 2] = ["node.kubernetes.io/instance-type", "beta.kubernetes.io/instance-type"];
 
 pub(crate) struct Servers {
     current: Arc<Current>,

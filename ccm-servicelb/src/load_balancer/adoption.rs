@@ -9,10 +9,11 @@ use k8s_openapi::api::{
     core::v1::{Container, EnvVar, PodSpec},
 };
 use kube::ResourceExt;
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
 use super::{
-    parse::{ANY_IPV4, ANY_IPV6, Family, Forwarder},
+    identify::Managed,
+    parse::{ANY_IPV4, ANY_IPV6, Forwarder},
     template::{self, APPLIED, HOST_IP, HOST_IPS, Image},
 };
 use crate::{
@@ -22,30 +23,6 @@ use crate::{
 
 /// On a DaemonSet: a digest of the template that we last wrote. It outlasts a Service's record.
 const WRITTEN: &str = "ccm.internal/template";
-
-/// What the Service's record holds. Forging it can hold a change back, and no more.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub(super) struct Memo {
-    /// A digest of what the Service asked for, and of the DaemonSet, at the takeover.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    found: Option<String>,
-    /// A digest of k3s's last write. Another one means that k3s has had the DaemonSet back since.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    applied: Option<String>,
-    /// The image, if it is the default one.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub(super) image: Option<String>,
-    /// A pool that had no effect under k3s. It has none until the label is edited.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub(super) dormant_pool: Option<String>,
-    /// The families for which k3s chose between external and internal addresses as one.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub(super) joint_families: Option<Vec<Family>>,
-    /// The pods go without the default priority, with which they would evict another Service's.
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
-    pub(super) yields: bool,
-}
 
 /// How a template stands to the one that we would write.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -57,8 +34,8 @@ pub(super) enum Likeness {
     Wrong,
 }
 
-impl Memo {
-    /// The memo to go by: the recorded one, or a new one if this is a takeover.
+impl Managed {
+    /// The record to go by: the recorded one, or a new one if this is a takeover.
     pub(super) fn current(
         recorded: Option<&Self>,
         program: Program,
@@ -66,18 +43,21 @@ impl Memo {
         live: Option<&DaemonSet>,
     ) -> Self {
         let applied = live.and_then(|live| live.annotations().get(APPLIED));
-        if let Some(memo) = recorded.filter(|memo| applied.is_none() || applied == memo.applied.as_ref()) {
-            let dormant_pool = memo.dormant_pool.clone().filter(|pool| Some(pool) == forwarder.pool.as_ref());
-            return Self { dormant_pool, ..memo.clone() };
+        if let Some(managed) =
+            recorded.filter(|managed| applied.is_none() || applied == managed.applied.as_ref())
+        {
+            let dormant_pool =
+                managed.dormant_pool.clone().filter(|pool| Some(pool) == forwarder.pool.as_ref());
+            return Self { dormant_pool, ..managed.clone() };
         }
-        let mut memo = Self { applied: applied.cloned(), ..Self::default() };
+        let mut managed = Self { applied: applied.cloned(), ..Self::default() };
         if let Some(live) = live.filter(|live| live.annotations().get(WRITTEN) != Some(&digest(&shape(live))))
         {
             let ignores_pool = template::pod_spec_of(live).is_some_and(|spec| ignores_pool(program, spec));
-            memo.dormant_pool = forwarder.pool.clone().filter(|_| ignores_pool);
-            memo.found = Some(digest(&(memo.in_force(forwarder), shape(live))));
+            managed.dormant_pool = forwarder.pool.clone().filter(|_| ignores_pool);
+            managed.found = Some(digest(&(managed.in_force(forwarder), shape(live))));
         }
-        memo
+        managed
     }
 
     /// What the Service asks for, less a dormant pool.

@@ -2,13 +2,13 @@
 
 use std::time::Duration;
 
-use ccm_core::{Notice, Problem};
+use ccm_core::Problem;
 use kube::{
     ResourceExt,
     api::{DeleteParams, PostParams, Preconditions},
 };
 
-use super::{adoption, observe::Inventory, step::Change, template};
+use super::{adoption, inventory::Inventory, step::Change, template};
 
 pub(super) async fn apply(inventory: &Inventory, change: &Change) -> Result<(), Problem> {
     let (api, store) = (inventory.api(), &inventory.daemon_sets);
@@ -19,9 +19,7 @@ pub(super) async fn apply(inventory: &Inventory, change: &Change) -> Result<(), 
                 .await
                 .map_err(|error| match &error {
                     kube::Error::Api(status) if status.code == 404 => {
-                        let notice =
-                            Notice::new("Reconciling", "the DaemonSets' namespace does not exist yet");
-                        Problem::Wait(Duration::from_secs(1), notice)
+                        Problem::wait(Duration::from_secs(1), "the DaemonSets' namespace does not exist yet")
                     }
                     _ => error.into(),
                 })?;

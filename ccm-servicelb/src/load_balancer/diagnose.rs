@@ -5,16 +5,14 @@ use std::collections::BTreeSet;
 use ccm_core::Notice;
 use kube::ResourceExt;
 
-use super::{
-    observe::{self, Actual},
-    parse::Wanted,
-    pods::State,
-    status,
-};
+use super::{observe::Actual, parse::Wanted, pods::State, status, template};
 use crate::{
     config::Config,
     names::{IPV4_FORWARDING, IPV6_FORWARDING},
 };
+
+/// The Service condition that is True while pods are kept off some Nodes.
+pub(crate) const DEGRADED: &str = "LoadBalancerDegraded";
 
 /// What keeps pods out until somebody acts.
 pub(super) fn obstacles(config: &Config, actual: &Actual) -> Vec<Notice> {
@@ -90,7 +88,7 @@ fn port_taken(config: &Config, actual: &Actual, nodes: &str) -> Notice {
     let holders = actual.pods.iter().flat_map(|pod| &pod.holders);
     let held: BTreeSet<_> = holders.map(|(port, service)| format!("{port} by Service {service}")).collect();
     let which = if held.is_empty() {
-        let ports = actual.daemon_set.as_deref().map(observe::host_ports).unwrap_or_default();
+        let ports = actual.daemon_set.as_deref().map(template::host_ports).unwrap_or_default();
         format!("{} by a pod that is no load balancer", ports.join(" or "))
     } else {
         some_of(held)

@@ -1,9 +1,12 @@
 //! One klipper-lb DaemonSet per Service, and the addresses of the Nodes where its pods are ready.
 
 mod adoption;
+mod annotations;
 mod apply;
 mod diagnose;
 mod home;
+mod identify;
+mod inventory;
 mod observe;
 mod orphans;
 mod parse;
@@ -16,30 +19,27 @@ mod step;
 mod template;
 #[cfg(test)]
 mod tests;
+mod tolerations;
 
 use std::sync::Arc;
 
+pub(crate) use annotations::reference;
 use ccm_core::{
     Cause, Event, Plan, Problem, Read, Runtime, Trigger,
     service::{LoadBalancers, Report},
 };
+pub(crate) use diagnose::DEGRADED;
+use identify::Identity;
+use inventory::Inventory;
 use k8s_openapi::api::{
     apps::v1::DaemonSet,
     core::v1::{self, Node, Service},
 };
 
-pub(crate) use self::parse::ANNOTATIONS;
-use self::{
-    observe::{Actual, Inventory},
-    parse::{Id, Wanted},
-    step::Change,
-};
+use self::{observe::Actual, parse::Wanted, step::Change};
 use crate::config::Config;
 
-/// The Service condition that is True while pods are kept off some Nodes.
-pub(crate) const DEGRADED: &str = "LoadBalancerDegraded";
-
-struct Klipper {
+struct Balancers {
     config: Arc<Config>,
     inventory: Arc<Inventory>,
     /// Whether the API server knows `status.hostIPs`.
@@ -59,18 +59,18 @@ pub(crate) async fn register(runtime: &mut Runtime, config: &Arc<Config>) -> Res
     let inventory = Inventory::watch(runtime, config);
     let home = home::register(runtime, &config.namespace);
     orphans::register(runtime, &inventory);
-    runtime.services(Klipper { config: config.clone(), inventory, host_ips, home });
+    runtime.services(Balancers { config: config.clone(), inventory, host_ips, home });
     Ok(())
 }
 
-impl LoadBalancers for Klipper {
-    type Id = Id;
+impl LoadBalancers for Balancers {
+    type Identity = Identity;
     type Wanted = Wanted;
     type Actual = Actual;
     type Step = Change;
 
-    fn identify(&self, service: &Service) -> Id {
-        Id::of(service)
+    fn identify(&self, service: &Service) -> Identity {
+        Identity::of(service)
     }
 
     /// The label that excludes a Node from load balancers has no say in ServiceLB, so every Node counts.
@@ -78,11 +78,16 @@ impl LoadBalancers for Klipper {
         Ok(parse::parse(&self.config, service, self.inventory.nodes_opt_in(), self.host_ips))
     }
 
-    async fn observe(&self, id: &Id, want: Option<&Wanted>, read: Read) -> Result<Actual, Problem> {
+    async fn observe(&self, id: &Identity, want: Option<&Wanted>, read: Read) -> Result<Actual, Problem> {
         self.inventory.observe(id, want, read).await
     }
 
-    fn plan(&self, id: &Id, want: Option<&Wanted>, actual: &Actual) -> Result<Plan<Change, Report>, Problem> {
+    fn plan(
+        &self,
+        id: &Identity,
+        want: Option<&Wanted>,
+        actual: &Actual,
+    ) -> Result<Plan<Change, Report>, Problem> {
         plan::plan(&self.config, id, want, actual)
     }
 

@@ -1,34 +1,22 @@
-//! The watches of DaemonSets, pods and EndpointSlices, and what they show of one Service.
+//! What the inventory shows of one Service.
 
-use std::{
-    collections::{BTreeMap, BTreeSet, HashMap},
-    sync::Arc,
-    time::Instant,
-};
+use std::{collections::BTreeSet, sync::Arc, time::Instant};
 
-use ccm_core::{Cause, Problem, Read, Runtime, Store, service::Cluster};
-use k8s_openapi::{
-    api::{
-        apps::v1::DaemonSet,
-        core::v1::{Event, Node},
-        discovery::v1::{Endpoint, EndpointSlice},
-    },
-    apimachinery::pkg::apis::meta::v1::ObjectMeta,
+use ccm_core::{Problem, Read};
+use k8s_openapi::api::{
+    apps::v1::DaemonSet,
+    core::v1::{Event, Node},
 };
-use kube::{Api, Client, ResourceExt, api::ListParams};
-use parking_lot::Mutex;
+use kube::{Api, ResourceExt, api::ListParams};
 
 use super::{
-    parse::{Id, Wanted},
-    pods::{self, PodIndex, State},
-    template::{self, APPLIED},
+    identify::Identity,
+    inventory::{Inventory, owner, ready_nodes, trim_daemon_set},
+    parse::Wanted,
+    pods::State,
+    template::{self, host_ports},
 };
-use crate::{config::Config, names::Program};
-
-const SERVICE_NAME: &str = "kubernetes.io/service-name";
-
-/// By the namespace and name of their Service, and then by their own name.
-type SliceIndex = HashMap<(String, String), BTreeMap<String, Arc<EndpointSlice>>>;
+use crate::names::Program;
 
 /// All that exists for one Service.
 #[derive(Debug, Default)]
@@ -61,66 +49,10 @@ impl Actual {
     }
 }
 
-pub(super) struct Inventory {
-    pub(super) config: Arc<Config>,
-    pub(super) cluster: Cluster,
-    pub(super) daemon_sets: Store<DaemonSet>,
-    client: Client,
-    pods: Mutex<PodIndex>,
-    slices: Mutex<SliceIndex>,
-}
-
 impl Inventory {
-    pub(super) fn watch(runtime: &mut Runtime, config: &Arc<Config>) -> Arc<Self> {
-        let (namespace, program) = (Some(config.namespace.as_str()), config.program);
-        let ours = Some(format!("{},{}", program.key("svcname"), program.key("svcnamespace")));
-        let inventory = Arc::new(Self {
-            config: config.clone(),
-            cluster: runtime.cluster(),
-            daemon_sets: runtime.watch(namespace, ours.clone(), trim_daemon_set),
-            client: runtime.client(),
-            pods: Mutex::default(),
-            slices: Mutex::default(),
-        });
-
-        // None of these changes what is wanted, so any step that follows from one is a repair.
-        let this = inventory.clone();
-        inventory.daemon_sets.on_change(move |old, new| {
-            if old.map(|old| old.metadata.generation) != new.map(|new| new.metadata.generation) {
-                old.inspect(|old| this.pods.lock().forget_refusals(&old.name_any()));
-            }
-            old.into_iter().chain(new).for_each(|daemon_set| this.wake_owner(&daemon_set.metadata));
-        });
-        let this = inventory.clone();
-        runtime.watch(namespace, ours, pods::trim).on_change(move |old, new| {
-            if this.pods.lock().update(old.map(|old| &**old), new.map(|new| &**new), Instant::now()) {
-                old.into_iter().chain(new).for_each(|pod| this.wake_owner(&pod.metadata));
-            }
-        });
-        // A headless Service is never a load balancer.
-        let routable = Some(format!("{SERVICE_NAME},!service.kubernetes.io/headless"));
-        let this = inventory.clone();
-        runtime.watch(None, routable, trim_slice).on_change(move |old, new| this.index_slice(old, new));
-        inventory
-    }
-
-    pub(super) fn api(&self) -> Api<DaemonSet> {
-        Api::namespaced(self.client.clone(), &self.config.namespace)
-    }
-
-    pub(super) async fn reload(&self, name: &str) -> Result<Option<Arc<DaemonSet>>, Problem> {
-        self.daemon_sets.reload(Some(&self.config.namespace), name).await
-    }
-
-    /// Whether any Node has the `enablelb` label, whatever its value.
-    pub(super) fn nodes_opt_in(&self) -> bool {
-        let key = self.config.program.key("enablelb");
-        !self.cluster.nodes().filter(|node| node.labels().contains_key(&key)).is_empty()
-    }
-
     pub(super) async fn observe(
         &self,
-        id: &Id,
+        id: &Identity,
         want: Option<&Wanted>,
         read: Read,
     ) -> Result<Actual, Problem> {
@@ -167,7 +99,7 @@ impl Inventory {
         Ok(actual)
     }
 
-    async fn find_unwatched(&self, id: &Id) -> Result<Option<Arc<DaemonSet>>, Problem> {
+    async fn find_unwatched(&self, id: &Identity) -> Result<Option<Arc<DaemonSet>>, Problem> {
         let by_name = ListParams::default().fields(&format!("metadata.name={}", id.daemon_set));
         let mut found = Api::<DaemonSet>::all(self.client.clone()).list(&by_name).await?.items;
         found.iter_mut().for_each(trim_daemon_set);
@@ -202,96 +134,5 @@ impl Inventory {
             }
         }
         holders
-    }
-
-    fn wake_owner(&self, meta: &ObjectMeta) {
-        if let Some((namespace, name)) = owner(self.config.program, meta) {
-            self.cluster.wake(namespace, name, Cause::Drift);
-        }
-    }
-
-    fn index_slice(&self, old: Option<&Arc<EndpointSlice>>, new: Option<&Arc<EndpointSlice>>) {
-        let service =
-            |slice: &EndpointSlice| Some((slice.namespace()?, slice.labels().get(SERVICE_NAME)?.clone()));
-        let [before, after] =
-            [old, new].map(|slice| slice.and_then(|slice| Some((service(slice)?, ready_nodes(slice)))));
-        let mut slices = self.slices.lock();
-        if let Some((old, (service, _))) = old.zip(before.as_ref())
-            && let Some(others) = slices.get_mut(service)
-        {
-            others.remove(&old.name_any());
-            if others.is_empty() {
-                slices.remove(service);
-            }
-        }
-        if let Some((new, (service, _))) = new.zip(after.as_ref()) {
-            slices.entry(service.clone()).or_default().insert(new.name_any(), new.clone());
-        }
-        if before != after {
-            for ((namespace, name), _) in before.iter().chain(&after) {
-                self.cluster.wake(namespace, name, Cause::Drift);
-            }
-        }
-    }
-}
-
-/// The namespace and name of the Service that a DaemonSet or pod is labelled with.
-pub(super) fn owner(program: Program, meta: &ObjectMeta) -> Option<(&str, &str)> {
-    let labels = meta.labels.as_ref()?;
-    Some((labels.get(&program.key("svcnamespace"))?, labels.get(&program.key("svcname"))?))
-}
-
-/// Each spelt like `80/TCP`.
-pub(super) fn host_ports(daemon_set: &DaemonSet) -> Vec<String> {
-    let containers = template::pod_spec_of(daemon_set).into_iter().flat_map(|spec| &spec.containers);
-    let ports = containers.flat_map(|container| &container.ports).flatten();
-    ports.filter_map(|port| Some(format!("{}/{}", port.host_port?, port.protocol.as_ref()?))).collect()
-}
-
-fn trim_daemon_set(daemon_set: &mut DaemonSet) {
-    if let Some(applied) = daemon_set.annotations_mut().get_mut(APPLIED) {
-        *applied = template::sha1(&*applied);
-    }
-}
-
-/// Leaves the Service's name, and one endpoint whose "addresses" are the Nodes that have a ready endpoint.
-fn trim_slice(slice: &mut EndpointSlice) {
-    let ready =
-        |endpoint: &Endpoint| endpoint.conditions.as_ref().and_then(|state| state.ready) != Some(false);
-    let endpoints = std::mem::take(&mut slice.endpoints).into_iter().filter(ready);
-    let nodes: BTreeSet<_> = endpoints.filter_map(|endpoint| endpoint.node_name).collect();
-    slice.endpoints = vec![Endpoint { addresses: nodes.into_iter().collect(), ..Endpoint::default() }];
-    slice.labels_mut().retain(|key, _| key == SERVICE_NAME);
-    (slice.ports, slice.metadata.annotations, slice.metadata.owner_references) = (None, None, None);
-}
-
-fn ready_nodes(trimmed: &EndpointSlice) -> &[String] {
-    trimmed.endpoints.first().map_or(&[], |endpoint| &endpoint.addresses)
-}
-
-#[cfg(test)]
-mod tests {
-    use serde_json::json;
-
-    use super::*;
-
-    #[test]
-    fn a_slice_shrinks_to_the_nodes_whose_endpoints_are_not_known_to_be_unready() {
-        let endpoint = |node: Option<&str>, ready: Option<bool>| json!({ "addresses": ["10.42.0.1"], "nodeName": node, "conditions": { "ready": ready } });
-        let mut endpoints = vec![endpoint(Some("a"), Some(true)); 97];
-        endpoints.extend([
-            endpoint(Some("b"), None),
-            endpoint(Some("c"), Some(false)),
-            endpoint(None, Some(true)),
-        ]);
-        let slice = json!({
-            "metadata": { "labels": { SERVICE_NAME: "web", "app": "web" }, "annotations": { "a": "b" } },
-            "addressType": "IPv4", "ports": [{ "port": 80 }], "endpoints": endpoints,
-        });
-        let mut slice: EndpointSlice = serde_json::from_value(slice).unwrap();
-        trim_slice(&mut slice);
-        assert_eq!(ready_nodes(&slice), ["a", "b"]);
-        assert_eq!(json!(slice.metadata), json!({ "labels": { SERVICE_NAME: "web" } }));
-        assert_eq!((slice.endpoints.len(), slice.ports), (1, None));
     }
 }

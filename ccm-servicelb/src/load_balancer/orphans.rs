@@ -2,14 +2,14 @@
 
 use std::sync::Arc;
 
-use ccm_core::{Cause, Plan, Problem, Read, Reconciler, Runtime, Schedule, Subject, Trigger};
+use ccm_core::{Cause, Plan, Problem, Read, Reconciler, Runtime, Schedule, Subject, Trigger, service};
 use k8s_openapi::api::{apps::v1::DaemonSet, core::v1::Service};
 use kube::ResourceExt;
 
 use super::{
     apply,
-    observe::{self, Inventory},
-    parse::Id,
+    identify::Identity,
+    inventory::{self, Inventory},
     step::Change,
 };
 use crate::names;
@@ -30,16 +30,10 @@ pub(super) fn register(runtime: &mut Runtime, inventory: &Arc<Inventory>) {
 }
 
 impl Orphans {
-    fn cached(&self, key: &Subject) -> Option<Arc<DaemonSet>> {
-        let found = self.0.daemon_sets.get(Some(&self.0.config.namespace), key.name());
-        found.filter(|daemon_set| Subject::of(&**daemon_set) == *key)
-    }
-
     /// A load balancer of another class may be another instance's, and a finalizer means that cleanup is coming.
     fn claims(&self, service: &Service, daemon_set: &str) -> bool {
-        let is_load_balancer =
-            service.spec.as_ref().is_some_and(|spec| spec.type_.as_deref() == Some("LoadBalancer"));
-        Id::of(service).daemon_set == daemon_set && (is_load_balancer || self.0.cluster.was_served(service))
+        Identity::of(service).daemon_set == daemon_set
+            && (service::is_load_balancer(service) || self.0.cluster.was_served(service))
     }
 }
 
@@ -51,11 +45,11 @@ impl Reconciler for Orphans {
     type Report = ();
 
     fn keys(&self) -> Vec<Subject> {
-        self.0.daemon_sets.all().iter().map(|daemon_set| Subject::of(&**daemon_set)).collect()
+        self.0.daemon_sets.subjects()
     }
 
     fn knows(&self, key: &Subject) -> bool {
-        self.cached(key).is_some()
+        self.0.daemon_sets.find(key).is_some()
     }
 
     fn subject(&self, key: &Subject) -> Option<Subject> {
@@ -63,12 +57,14 @@ impl Reconciler for Orphans {
     }
 
     async fn observe(&self, key: &Subject, read: Read) -> Result<Self::Actual, Problem> {
-        let Some(daemon_set) = self.cached(key).filter(|live| live.metadata.deletion_timestamp.is_none())
+        let Some(daemon_set) =
+            self.0.daemon_sets.find(key).filter(|live| live.metadata.deletion_timestamp.is_none())
         else {
             return Ok(None);
         };
-        let owner = observe::owner(self.0.config.program, &daemon_set.metadata);
-        let Some((namespace, name)) = owner.filter(|(_, name)| names::is_daemon_set_of(key.name(), name))
+        let owner = inventory::owner(self.0.config.program, &daemon_set.metadata);
+        let Some((namespace, name)) =
+            owner.filter(|(_, name)| names::is_daemon_set_of(&daemon_set.name_any(), name))
         else {
             return Ok(None);
         };

@@ -1,78 +1,20 @@
 //! What a Service asks for.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    net::IpAddr,
-};
+use std::collections::BTreeSet;
 
 use ccm_core::{
-    Annotation, Notice, Problem, reason,
-    service::{Record, published},
-    text,
+    Notice, Problem, reason,
+    service::{self, Family, Record},
 };
-use ipnet::IpNet;
 use k8s_openapi::api::core::v1::{Service, ServiceSpec, Toleration};
 use kube::ResourceExt;
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
-use super::adoption::Memo;
-use crate::{
-    config::{self, Config},
-    names,
-};
+use super::{identify::Managed, tolerations};
+use crate::config::{self, Config};
 
-const RANGES_ANNOTATION: &str = "service.beta.kubernetes.io/load-balancer-source-ranges";
-pub(crate) const ANNOTATIONS: [Annotation; 3] = [
-    Annotation::new(
-        "svccontroller.k3s.cattle.io/tolerations",
-        "a JSON or YAML list",
-        "",
-        "Further tolerations of the pods",
-    ),
-    Annotation::new(
-        "svccontroller.k3s.cattle.io/priorityclassname",
-        "a name; empty for none",
-        "`lbDefaultPriorityClassName`",
-        "The pods' priority class. At the default, the scheduler evicts an ordinary pod that holds one of their host ports",
-    ),
-    Annotation::new(
-        RANGES_ANNOTATION,
-        "list of ranges",
-        "all",
-        "The sources that the pods accept, unless the spec has `loadBalancerSourceRanges`",
-    ),
-];
 pub(super) const ANY_IPV4: &str = "0.0.0.0/0";
 pub(super) const ANY_IPV6: &str = "::/0";
-
-/// A Service and the name of its DaemonSet.
-#[derive(Clone, Debug, PartialEq)]
-pub(super) struct Id {
-    pub(super) namespace: String,
-    pub(super) name: String,
-    pub(super) uid: String,
-    pub(super) daemon_set: String,
-}
-
-impl Id {
-    pub(super) fn of(service: &Service) -> Self {
-        let (name, uid) = (service.name_any(), service.uid().unwrap_or_default());
-        let daemon_set = names::daemon_set(&name, &uid);
-        Self { namespace: service.namespace().unwrap_or_default(), name, uid, daemon_set }
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub(super) enum Family {
-    IPv4,
-    IPv6,
-}
-
-impl Family {
-    pub(super) fn of(address: IpAddr) -> Self {
-        if address.is_ipv4() { Self::IPv4 } else { Self::IPv6 }
-    }
-}
 
 #[derive(Debug)]
 pub(super) struct Wanted {
@@ -83,7 +25,7 @@ pub(super) struct Wanted {
     pub(super) joint_families: bool,
     /// A mistake here freezes the DaemonSet, while the status goes on following its pods.
     pub(super) pods: Result<Forwarder, Problem>,
-    pub(super) memo: Option<Memo>,
+    pub(super) managed: Option<Managed>,
     pub(super) notices: Vec<Notice>,
 }
 
@@ -118,8 +60,7 @@ pub(super) struct Port {
 pub(super) fn parse(config: &Config, service: &Service, opt_in: bool, host_ips: bool) -> Wanted {
     let empty = ServiceSpec::default();
     let spec = service.spec.as_ref().unwrap_or(&empty);
-    let family = |name: &String| if name == "IPv6" { Family::IPv6 } else { Family::IPv4 };
-    let families: Vec<_> = spec.ip_families.iter().flatten().map(family).collect();
+    let families = service::families(service);
     let local = spec.external_traffic_policy.as_deref() == Some("Local");
     let ports = spec.ports.iter().flatten().map(|port| Port {
         protocol: port.protocol.clone().unwrap_or_else(|| "TCP".into()),
@@ -141,10 +82,10 @@ pub(super) fn parse(config: &Config, service: &Service, opt_in: bool, host_ips: 
         let priority_class =
             annotation(service, &config.program.key("priorityclassname"), config::priority_class)?;
         let key = config.program.key("tolerations");
-        let tolerations = annotation(service, &key, |value| tolerations(value, &key, &mut notices))?;
+        let tolerations = annotation(service, &key, |value| tolerations::parse(value, &key, &mut notices))?;
         Ok(Forwarder {
             ports,
-            ranges: source_ranges(service, spec, &families)?,
+            ranges: source_ranges(service, &families)?,
             families: families.clone(),
             cluster_ips: spec.cluster_ips.clone().unwrap_or_default(),
             tolerations: tolerations.unwrap_or_default(),
@@ -160,14 +101,13 @@ pub(super) fn parse(config: &Config, service: &Service, opt_in: bool, host_ips: 
         })
     };
     let pods = forwarder();
-    let memo: Option<Memo> = Record::read(service);
-    let ips = published(service).iter().filter_map(|entry| entry.ip.as_ref()?.parse().ok());
-    let served: Vec<_> = ips.map(Family::of).collect();
-    let joint_families = match &memo {
-        Some(memo) => memo.joint_families.as_ref() == Some(&families),
+    let managed: Option<Managed> = Record::read(service);
+    let served: Vec<_> = service::published_ips(service).map(Family::of).collect();
+    let joint_families = match &managed {
+        Some(managed) => managed.joint_families.as_ref() == Some(&families),
         None => !served.is_empty() && families.iter().any(|family| !served.contains(family)),
     };
-    Wanted { families, local, joint_families, pods, memo, notices }
+    Wanted { families, local, joint_families, pods, managed, notices }
 }
 
 fn annotation<T>(
@@ -179,72 +119,11 @@ fn annotation<T>(
     parse(value).map(Some).map_err(|why| Problem::fix(reason::INVALID_ANNOTATION, format!("{key}: {why}")))
 }
 
-fn source_ranges(service: &Service, spec: &ServiceSpec, families: &[Family]) -> Result<Vec<String>, Problem> {
-    let ranges = match spec.load_balancer_source_ranges.as_deref() {
-        Some(ranges @ [_, ..]) => networks(ranges.iter().map(|range| range.trim())).map_err(|why| {
-            Problem::fix(reason::INVALID_SERVICE, format!("spec.loadBalancerSourceRanges: {why}"))
-        })?,
-        _ => annotation(service, RANGES_ANNOTATION, |value| networks(text::list(value)))?.unwrap_or_default(),
-    };
+fn source_ranges(service: &Service, families: &[Family]) -> Result<Vec<String>, Problem> {
+    let ranges: BTreeSet<_> = service::source_ranges(service)?.iter().map(ToString::to_string).collect();
     if ranges.iter().any(|range| range != ANY_IPV4) {
         return Ok(ranges.into_iter().collect());
     }
     let ipv6 = families.contains(&Family::IPv6).then_some(ANY_IPV6);
     Ok([ANY_IPV4].into_iter().chain(ipv6).map(String::from).collect())
-}
-
-fn networks<'a>(ranges: impl Iterator<Item = &'a str>) -> Result<BTreeSet<String>, String> {
-    let network = |range: &str| match range.parse::<IpNet>() {
-        Ok(network) => Ok(network.trunc().to_string()),
-        Err(_) => Err(format!("{range:?} is not a range such as 192.0.2.0/24")),
-    };
-    ranges.map(network).collect()
-}
-
-fn tolerations(value: &str, key: &str, notices: &mut Vec<Notice>) -> Result<Vec<Toleration>, String> {
-    let items: Option<Vec<BTreeMap<String, Option<String>>>> = text::yaml::parse_annotation(value)
-        .map_err(|why| format!("must be a JSON or YAML list of tolerations: {why}"))?;
-    let mut tolerations = Vec::new();
-    for (item, number) in items.into_iter().flatten().zip(1..) {
-        let given = item
-            .into_iter()
-            .filter_map(|(name, value)| Some((name.to_lowercase(), value?.trim().to_owned())));
-        let mut fields = given.filter(|(_, value)| !value.is_empty()).collect();
-        tolerations.push(toleration(&mut fields).map_err(|why| format!("toleration {number} {why}"))?);
-        notices.extend(fields.keys().map(|name| {
-            let message =
-                format!("{key}: toleration {number} has the unknown field {name:?}, which is ignored");
-            Notice::new(reason::INVALID_ANNOTATION, message)
-        }));
-    }
-    Ok(tolerations)
-}
-
-/// Takes the fields that it knows out of `fields`.
-fn toleration(fields: &mut BTreeMap<String, String>) -> Result<Toleration, String> {
-    let mut one_of = |name: &str, allowed: &[&str]| {
-        let Some(value) = fields.remove(name) else { return Ok(None) };
-        let known = allowed.iter().find(|known| known.eq_ignore_ascii_case(&value));
-        let unknown = || format!("has the {name} {value:?}, which is not one of {}", allowed.join(", "));
-        known.map(|known| Some((*known).to_owned())).ok_or_else(unknown)
-    };
-    let operator = one_of("operator", &["Equal", "Exists"])?.unwrap_or_else(|| "Equal".into());
-    let effect = one_of("effect", &["NoSchedule", "PreferNoSchedule", "NoExecute"])?;
-    let seconds = fields.remove("tolerationseconds").map(|seconds| {
-        seconds.parse().map_err(|_| format!("has tolerationSeconds {seconds:?}, which is no whole number"))
-    });
-    let (key, value) = (fields.remove("key"), fields.remove("value"));
-    match (operator.as_str(), &key, &value) {
-        ("Equal", None, _) => Err("has no key, which needs the operator Exists".into()),
-        ("Exists", _, Some(value)) => {
-            Err(format!("has the operator Exists, which takes no value, and {value:?}"))
-        }
-        _ => Ok(Toleration {
-            key,
-            operator: Some(operator),
-            value,
-            effect,
-            toleration_seconds: seconds.transpose()?,
-        }),
-    }
 }

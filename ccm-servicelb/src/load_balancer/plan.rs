@@ -13,11 +13,11 @@ use k8s_openapi::api::{
 use kube::ResourceExt;
 
 use super::{
-    DEGRADED,
-    adoption::{self, Likeness, Memo},
-    diagnose,
-    observe::{self, Actual},
-    parse::{ANY_IPV4, Forwarder, Id, Wanted},
+    adoption::{self, Likeness},
+    diagnose::{self, DEGRADED},
+    identify::{Identity, Managed},
+    observe::Actual,
+    parse::{ANY_IPV4, Forwarder, Wanted},
     status,
     step::Change,
     template::{self, Image},
@@ -28,7 +28,7 @@ type ServicePlan = Plan<Change, Report>;
 
 pub(super) fn plan(
     config: &Config,
-    id: &Id,
+    id: &Identity,
     want: Option<&Wanted>,
     actual: &Actual,
 ) -> Result<ServicePlan, Problem> {
@@ -46,9 +46,8 @@ pub(super) fn plan(
         (Err(problem), None) => return Err(problem.clone()),
         (Err(problem), Some(_)) => Plan { blocked: Some(problem.clone()), ..Plan::default() },
         (Ok(_), Some(_)) if terminating => {
-            let notice =
-                Notice::new("Reconciling", "the DaemonSet is being deleted, and will then be made again");
-            Plan { blocked: Some(Problem::Wait(Duration::from_secs(30), notice)), ..Plan::default() }
+            let message = "the DaemonSet is being deleted, and will then be made again";
+            Plan { blocked: Some(Problem::wait(Duration::from_secs(30), message)), ..Plan::default() }
         }
         (Ok(forwarder), _) => converge(config, id, want, forwarder, actual),
     };
@@ -86,18 +85,25 @@ fn misplaced(config: &Config, live: &DaemonSet) -> Option<Notice> {
     Some(Notice::new("ForeignLoadBalancer", format!("DaemonSet {name} {advice}, or delete it")))
 }
 
-fn converge(config: &Config, id: &Id, want: &Wanted, asked: &Forwarder, actual: &Actual) -> ServicePlan {
+fn converge(
+    config: &Config,
+    id: &Identity,
+    want: &Wanted,
+    asked: &Forwarder,
+    actual: &Actual,
+) -> ServicePlan {
     let live = actual.daemon_set.as_deref();
-    let mut memo = Memo::current(want.memo.as_ref(), config.program, asked, live);
-    let mut forwarder = memo.in_force(asked);
-    let as_found = live.filter(|live| memo.is_as_found(&forwarder, live));
-    let name =
-        config.image(memo.image().or(live.and_then(template::pod_spec_of).and_then(common_image))).to_owned();
+    let mut managed = Managed::current(want.managed.as_ref(), config.program, asked, live);
+    let mut forwarder = managed.in_force(asked);
+    let as_found = live.filter(|live| managed.is_as_found(&forwarder, live));
+    let name = config
+        .image(managed.image().or(live.and_then(template::pod_spec_of).and_then(common_image)))
+        .to_owned();
     let image = Image(&name);
-    memo.image = (name == DEFAULT_IMAGE).then(|| name.clone());
-    memo.joint_families = want.joint_families.then(|| want.families.clone());
-    memo.yields = forwarder.default_priority && (memo.yields || would_evict(&forwarder, actual));
-    if memo.yields {
+    managed.image = (name == DEFAULT_IMAGE).then(|| name.clone());
+    managed.joint_families = want.joint_families.then(|| want.families.clone());
+    managed.yields = forwarder.default_priority && (managed.yields || would_evict(&forwarder, actual));
+    if managed.yields {
         forwarder.priority_class = None;
     }
     let mut wanted = template::daemon_set(config, id, &forwarder, image);
@@ -117,7 +123,7 @@ fn converge(config: &Config, id: &Id, want: &Wanted, asked: &Forwarder, actual: 
             wanted.spec.clone_from(&live.spec);
         }
     }
-    if let Some(pool) = &memo.dormant_pool {
+    if let Some(pool) = &managed.dormant_pool {
         let message = format!(
             "the pool {pool} had no effect when the DaemonSet was taken over, and still has none. To confine \
              the pods to it, remove the Service's label and set it again"
@@ -128,7 +134,7 @@ fn converge(config: &Config, id: &Id, want: &Wanted, asked: &Forwarder, actual: 
         let message = format!("{} ignores source ranges: pass a newer --svclb-image", image.0);
         plan.notices.push(Notice::new("SourceRangesIgnored", message));
     }
-    plan.report.record = Some(Record::new(&id.uid, &memo));
+    plan.report.record = Some(Record::new(&id.uid, &managed));
     plan.confirm = live.is_none();
     plan.steps.extend(match live {
         None => Some(Change::Create(Box::new(wanted))),
@@ -148,7 +154,7 @@ fn would_evict(forwarder: &Forwarder, actual: &Actual) -> bool {
     let has_class = |live: &&DaemonSet| {
         template::pod_spec_of(live).is_some_and(|spec| spec.priority_class_name.is_some())
     };
-    let held = actual.daemon_set.as_deref().filter(has_class).map(observe::host_ports).unwrap_or_default();
+    let held = actual.daemon_set.as_deref().filter(has_class).map(template::host_ports).unwrap_or_default();
     let mut ports = forwarder.ports.iter().map(|port| format!("{}/{}", port.number, port.protocol));
     ports.any(|port| actual.weak_ports.contains(&port) && !held.contains(&port))
 }

@@ -2,15 +2,11 @@
 
 use std::{collections::BTreeSet, net::IpAddr};
 
-use ccm_core::{Event, Notice, node};
+use ccm_core::{Event, Notice, node, service::Family};
 use k8s_openapi::api::core::v1::{LoadBalancerIngress, Node};
 use kube::ResourceExt;
 
-use super::{
-    observe::Actual,
-    parse::{Family, Wanted},
-    pods::State,
-};
+use super::{observe::Actual, parse::Wanted, pods::State};
 use crate::config::{Config, IpMode};
 
 /// The Nodes that take the Service's traffic.
@@ -22,18 +18,15 @@ pub(super) fn serving<'a>(want: &Wanted, actual: &'a Actual) -> Vec<&'a Node> {
 pub(super) fn ingress(config: &Config, want: &Wanted, actual: &Actual) -> Vec<LoadBalancerIngress> {
     let nodes = serving(want, actual);
     // Sorted as text, as k3s does, so that a takeover writes no new order.
-    let addresses = |type_: &str, family: Family| -> BTreeSet<String> {
-        let all =
-            nodes.iter().flat_map(|node| node::addresses(node)).filter(|address| address.type_ == type_);
-        let ips = all.filter_map(|address| address.address.parse::<IpAddr>().ok());
-        ips.filter(|ip| Family::of(*ip) == family).map(|ip| ip.to_string()).collect()
+    let sorted = |ips: &[IpAddr], family: Family| -> BTreeSet<String> {
+        ips.iter().filter(|ip| Family::of(**ip) == family).map(IpAddr::to_string).collect()
     };
-    let any_external =
-        [Family::IPv4, Family::IPv6].iter().any(|family| !addresses("ExternalIP", *family).is_empty());
+    let external: Vec<_> = nodes.iter().flat_map(|node| node::external_ips(node)).collect();
+    let internal: Vec<_> = nodes.iter().flat_map(|node| node::internal_ips(node)).collect();
     let of_family = |family: &Family| {
-        let external = addresses("ExternalIP", *family);
-        let settled = !external.is_empty() || (want.joint_families && any_external);
-        if settled { external } else { addresses("InternalIP", *family) }
+        let preferred = sorted(&external, *family);
+        let settled = !preferred.is_empty() || (want.joint_families && !external.is_empty());
+        if settled { preferred } else { sorted(&internal, *family) }
     };
     let mut ips: Vec<_> = want.families.iter().flat_map(of_family).collect();
     if config.rootless && !ips.is_empty() {

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use ccm_core::service::Family;
 use k8s_openapi::{
     api::{
         apps::v1::{DaemonSet, DaemonSetSpec, DaemonSetUpdateStrategy, RollingUpdateDaemonSet},
@@ -19,7 +20,10 @@ use k8s_openapi::{
 use kube::ResourceExt;
 use sha1::{Digest, Sha1};
 
-use super::parse::{Family, Forwarder, Id, Port};
+use super::{
+    identify::Identity,
+    parse::{Forwarder, Port},
+};
 use crate::{
     config::Config,
     names::{ACCOUNT, APP, IPV4_FORWARDING, IPV6_FORWARDING, Program},
@@ -54,7 +58,7 @@ impl Image<'_> {
     }
 }
 
-pub(super) fn daemon_set(config: &Config, id: &Id, forwarder: &Forwarder, image: Image) -> DaemonSet {
+pub(super) fn daemon_set(config: &Config, id: &Identity, forwarder: &Forwarder, image: Image) -> DaemonSet {
     let program = config.program;
     let owner =
         [(program.key("svcname"), id.name.clone()), (program.key("svcnamespace"), id.namespace.clone())];
@@ -247,5 +251,12 @@ fn impose(onto: &mut PodSpec, from: &PodSpec) {
 
 /// In hexadecimal.
 pub(super) fn sha1(data: impl AsRef<[u8]>) -> String {
-    Sha1::digest(data).iter().map(|byte| format!("{byte:02x}")).collect()
+    hex::encode(Sha1::digest(data))
+}
+
+/// Each spelt like `80/TCP`.
+pub(super) fn host_ports(daemon_set: &DaemonSet) -> Vec<String> {
+    let containers = pod_spec_of(daemon_set).into_iter().flat_map(|spec| &spec.containers);
+    let ports = containers.flat_map(|container| &container.ports).flatten();
+    ports.filter_map(|port| Some(format!("{}/{}", port.host_port?, port.protocol.as_ref()?))).collect()
 }

@@ -10,9 +10,10 @@ use k8s_openapi::api::{
 use serde_json::{Value, json};
 
 use super::{
-    adoption::{self, Memo},
+    adoption,
+    identify::{Identity, Managed},
     observe::{Actual, Placed},
-    parse::{self, Forwarder, Id, Wanted},
+    parse::{self, Forwarder, Wanted},
     plan::plan,
     pods::State,
     step::Change,
@@ -58,7 +59,7 @@ pub(super) fn forwarder(service: &Service) -> Forwarder {
 }
 
 fn made_for(service: &Service, image: Image) -> DaemonSet {
-    template::daemon_set(&Config::default(), &Id::of(service), &forwarder(service), image)
+    template::daemon_set(&Config::default(), &Identity::of(service), &forwarder(service), image)
 }
 
 fn edited(mut daemon_set: DaemonSet, edit: impl FnOnce(&mut PodSpec)) -> DaemonSet {
@@ -68,7 +69,7 @@ fn edited(mut daemon_set: DaemonSet, edit: impl FnOnce(&mut PodSpec)) -> DaemonS
 
 fn planned(config: &Config, want: &Wanted, live: DaemonSet) -> Plan<Change, Report> {
     let actual = Actual { daemon_set: Some(Arc::new(live)), ..Actual::default() };
-    plan(config, &Id::of(&plain()), Some(want), &actual).unwrap()
+    plan(config, &Identity::of(&plain()), Some(want), &actual).unwrap()
 }
 
 fn restarts_for(want: &Wanted, live: DaemonSet) -> Vec<&'static str> {
@@ -195,7 +196,10 @@ fn a_real_difference_is_applied_if_traffic_depends_on_it_or_the_template_is_ours
 
 /// What `now` wants, after `live` was taken over for `then`.
 fn after_takeover(then: &Service, live: &DaemonSet, now: &Service) -> Wanted {
-    Wanted { memo: Some(Memo::current(None, Program::K3s, &forwarder(then), Some(live))), ..wanted(now) }
+    Wanted {
+        managed: Some(Managed::current(None, Program::K3s, &forwarder(then), Some(live))),
+        ..wanted(now)
+    }
 }
 
 #[test]
@@ -231,7 +235,7 @@ fn the_live_image_and_what_others_added_stay_unless_an_image_is_named() {
         spec.image_pull_secrets = serde_json::from_value(json!([{ "name": "mirror" }])).unwrap();
         spec.containers[0].resources = serde_json::from_value(json!({ "limits": { "cpu": "1" } })).unwrap();
     });
-    let want = Wanted { memo: Some(Memo::default()), ..wanted(&plain()) };
+    let want = Wanted { managed: Some(Managed::default()), ..wanted(&plain()) };
     assert!(restarts_for(&want, live.clone()).is_empty());
 
     let config = Config { image: Some(CURRENT.0.into()), ..Config::default() };
@@ -249,9 +253,9 @@ fn the_live_image_and_what_others_added_stay_unless_an_image_is_named() {
 #[test]
 fn a_record_brings_back_the_default_image_and_no_other() {
     for (recorded, expected) in [(CURRENT.0, &["image"][..]), ("intruder.example/shell", &[])] {
-        let memo = serde_json::from_value(json!({ "image": recorded })).unwrap();
+        let managed = serde_json::from_value(json!({ "image": recorded })).unwrap();
         let live = made_for(&plain(), Image("rancher/klipper-lb:v0.4.9"));
-        assert_eq!(restarts_for(&Wanted { memo, ..wanted(&plain()) }, live), expected);
+        assert_eq!(restarts_for(&Wanted { managed, ..wanted(&plain()) }, live), expected);
     }
 }
 
@@ -282,7 +286,7 @@ fn report(config: &Config, families: &[&str], state: State, nodes: &[&str]) -> R
     let daemon_set = Some(Arc::new(made_for(&service, CURRENT)));
     let actual =
         Actual { daemon_set, pods: nodes.iter().enumerate().map(placed).collect(), ..Actual::default() };
-    plan(config, &Id::of(&service), Some(&wanted(&service)), &actual).unwrap().report
+    plan(config, &Identity::of(&service), Some(&wanted(&service)), &actual).unwrap().report
 }
 
 #[test]

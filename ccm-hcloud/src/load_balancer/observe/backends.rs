@@ -5,14 +5,13 @@ use std::{
     net::IpAddr,
 };
 
-use ccm_core::{Notice, Problem, Subject, reason};
+use ccm_core::{Notice, Problem, Subject, node, reason};
 use k8s_openapi::api::core::v1::Node;
 
 use crate::{
     client::{LoadBalancer, Server, Target},
-    cloud,
-    load_balancer::{Balancers, Wanted},
-    metrics, nodes,
+    load_balancer::{Wanted, balancers::Balancers},
+    metrics,
     provider_id::ProviderId,
 };
 
@@ -125,7 +124,7 @@ impl Balancers {
         backends: &mut Backends,
     ) -> Result<IpAddr, String> {
         if private {
-            if let Some(ip) = nodes::internal_ips(node).next() {
+            if let Some(ip) = node::internal_ips(node).next() {
                 if let Some(robot) = &self.robot {
                     let public = robot
                         .fleet()
@@ -140,7 +139,7 @@ impl Balancers {
             }
             let message = format!(
                 "Node {} has no InternalIP to be a private target: give its kubelet --node-ip",
-                cloud::name(node)
+                node::name(node)
             );
             backends.notices.push(Notice::new("InternalIPNotConfigured", message));
         }
@@ -169,7 +168,7 @@ impl Balancers {
             .ok_or_else(|| format!("Robot server {number} has no IPv4 address"))?;
         backends
             .other_addresses
-            .extend(nodes::internal_ips(node).map(|other| (Target::Ip(other), Target::Ip(ip))));
+            .extend(node::internal_ips(node).map(|other| (Target::Ip(other), Target::Ip(ip))));
         Ok(ip)
     }
 }

@@ -10,11 +10,12 @@ use ccm_core::{Problem, Read};
 use k8s_openapi::jiff::Timestamp;
 use tokio::time::Instant;
 
-use super::Held;
+use super::holder::Held;
 use crate::{
     client::{Certificate, Issuance, Protocol},
     cloud::Cloud,
-    load_balancer::{Balancers, Identity, SERVICE_UID, Wanted, parse::ManagedCertificate},
+    load_balancer::{Identity, Wanted, balancers::Balancers, parse::ManagedCertificate},
+    project::SERVICE_UID,
 };
 
 /// A certificate authority allows only a few failures an hour.

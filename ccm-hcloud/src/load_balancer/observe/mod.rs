@@ -2,22 +2,24 @@
 
 mod backends;
 mod certificates;
+mod holder;
 
 use std::{net::Ipv4Addr, sync::Arc, time::Duration};
 
 pub(super) use backends::{Backend, Backends};
-use ccm_core::{Problem, Read, Subject};
+use ccm_core::{Problem, Read, Standing};
 use certificates::Certificates;
 pub(super) use certificates::issuance_poll;
+pub(crate) use holder::Held;
 use k8s_openapi::jiff::Timestamp;
 use tokio::time::Instant;
 
-use super::{Balancers, Identity, SERVICE_UID, Wanted};
+use super::{Identity, Wanted, balancers::Balancers};
 use crate::{
-    client::{Attachment, Labels, LoadBalancer, LoadBalancerType, Location, Network},
+    client::{Attachment, LoadBalancer, LoadBalancerType, Location, Network},
     cloud::Cloud,
     metrics,
-    project::Standing,
+    project::SERVICE_UID,
 };
 
 pub(super) const DEFAULT_TYPE: &str = "lb11";
@@ -40,13 +42,6 @@ pub(crate) struct Actual {
     pub(super) private_ipv4_holder: Option<String>,
     pub(super) backends: Backends,
     pub(super) certificates: Certificates,
-}
-
-/// Something in the cloud, with the live Service of this cluster whose UID it carries.
-#[derive(Debug)]
-pub(crate) struct Held<T> {
-    pub(super) item: Arc<T>,
-    pub(super) holder: Option<Subject>,
 }
 
 impl Balancers {
@@ -146,16 +141,6 @@ impl Balancers {
                 Err(Problem::fix("AmbiguousLoadBalancer", message))
             }
         }
-    }
-
-    fn holder(&self, labels: &Labels) -> Option<Subject> {
-        let (cluster, uid) = (&self.cloud.cluster, labels.get(SERVICE_UID)?);
-        let holds = |service: &k8s_openapi::api::core::v1::Service| {
-            let is_load_balancer =
-                service.spec.as_ref().is_some_and(|spec| spec.type_.as_deref() == Some("LoadBalancer"));
-            service.metadata.uid.as_ref() == Some(uid) && (is_load_balancer || cluster.was_served(service))
-        };
-        cluster.services().filter(holds).first().map(|service| Subject::of(&**service))
     }
 
     async fn holder_of_ip(&self, network: u64, ip: Ipv4Addr) -> Result<Option<String>, Problem> {

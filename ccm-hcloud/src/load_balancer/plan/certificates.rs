@@ -5,17 +5,21 @@ use std::collections::BTreeSet;
 
 use ccm_core::{Notice, Problem};
 
-use super::{Draft, joined, ownership::NAME_IN_USE};
+use super::{
+    draft::{Draft, joined},
+    ownership::NAME_IN_USE,
+};
 use crate::{
     client::{Certificate, Issuance, LoadBalancer},
     load_balancer::{
         Change,
-        annotations::PREFIX,
-        identify::{CLUSTER_MARK, SERVICE_UID},
+        catalog::PREFIX,
+        identify::CLUSTER_MARK,
         observe::{Held, issuance_poll},
         parse::ManagedCertificate,
         step::CertificateChange,
     },
+    project::SERVICE_UID,
 };
 
 /// Where HTTPS listeners get their certificates.

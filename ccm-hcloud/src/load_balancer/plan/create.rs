@@ -4,10 +4,13 @@ use std::collections::BTreeSet;
 
 use ccm_core::{Problem, reason};
 
-use super::{Draft, invalid, joined, ownership};
+use super::{
+    draft::{Draft, invalid, joined},
+    ownership,
+};
 use crate::{
     client::Algorithm,
-    load_balancer::{Change, annotations::PREFIX, observe::DEFAULT_TYPE, parse::Placement, step::Blueprint},
+    load_balancer::{Change, catalog::PREFIX, observe::DEFAULT_TYPE, parse::Placement, step::Blueprint},
 };
 
 impl Draft<'_> {

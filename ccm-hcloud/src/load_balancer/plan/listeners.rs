@@ -4,7 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use ccm_core::{Notice, Problem};
 
-use super::{Draft, certificates::Serving, invalid, joined};
+use super::{
+    certificates::Serving,
+    draft::{Draft, invalid, joined},
+};
 use crate::{
     client::{Listener, LoadBalancer, LoadBalancerType, Protocol},
     load_balancer::{

@@ -2,6 +2,7 @@
 
 mod certificates;
 mod create;
+mod draft;
 mod listeners;
 mod network;
 mod ownership;
@@ -11,18 +12,15 @@ mod targets;
 
 use std::time::Duration;
 
-use ccm_core::{
-    Notice, Plan, Problem, reason,
-    service::{Record, Report},
-};
+use ccm_core::{Plan, Problem, reason, service::Report};
+use draft::Draft;
 
 use super::{
     Actual, Change, Identity, Wanted,
-    annotations::PREFIX,
-    identify::{CLUSTER_MARK, Managed, SERVICE_UID},
+    identify::{CLUSTER_MARK, Managed},
     step::Edit,
 };
-use crate::client::LoadBalancer;
+use crate::{client::LoadBalancer, project::SERVICE_UID};
 
 /// Kubernetes' default range.
 const NODE_PORTS: std::ops::RangeInclusive<u16> = 30000..=32767;
@@ -51,8 +49,7 @@ pub(super) fn plan(
     }
     match (&actual.ours, &actual.namesake) {
         (Some(ours), _) if ours.is_being_created() => {
-            let notice = Notice::new("Reconciling", "the load balancer is being created");
-            return Err(Problem::Wait(Duration::from_secs(2), notice));
+            return Err(Problem::wait(Duration::from_secs(2), "the load balancer is being created"));
         }
         (Some(ours), _) => draft.update(ours, false)?,
         (None, Some(namesake)) => {
@@ -75,17 +72,6 @@ pub(super) fn plan(
         (None, None) => draft.create()?,
     }
     Ok(draft.finish())
-}
-
-/// A plan in the making. Each module adds the steps of its subject.
-struct Draft<'a> {
-    id: &'a Identity,
-    want: &'a Wanted,
-    actual: &'a Actual,
-    /// The record as it is, and as it will be written before the first step.
-    before: Managed,
-    record: Managed,
-    plan: Plan<Change, Report>,
 }
 
 impl Draft<'_> {
@@ -118,38 +104,4 @@ impl Draft<'_> {
         }
         Ok(())
     }
-
-    fn edit(&mut self, found: &LoadBalancer, edits: impl IntoIterator<Item = Edit>) {
-        self.plan.steps.extend(edits.into_iter().map(|edit| Change::On(found.id, edit)));
-    }
-
-    /// Keeps the Service from being done, and lets the steps go on.
-    fn block(&mut self, problem: Problem) {
-        if matches!(self.plan.blocked, None | Some(Problem::Wait(..))) {
-            self.plan.blocked = Some(problem);
-        }
-    }
-
-    fn finish(mut self) -> Plan<Change, Report> {
-        // A setting whose annotation has gone stays on record until it is back at its default.
-        let resets =
-            |step: &Change| !matches!(step, Change::On(_, Edit::AddTarget(_) | Edit::RemoveTarget { .. }));
-        if self.plan.steps.iter().any(resets) || self.plan.blocked.is_some() {
-            self.record.settings.append(&mut self.before.settings);
-        }
-        if self.actual.backends.incomplete {
-            self.plan.recheck = Some(Duration::from_secs(10));
-        }
-        self.plan.report.record = Some(Record::new(&self.id.uid, &self.record));
-        self.plan
-    }
-}
-
-/// For an annotation that reads well, but that the cloud's state rules out.
-fn invalid(name: &str, value: impl ToString, why: impl std::fmt::Display) -> Problem {
-    Problem::fix(reason::INVALID_ANNOTATION, format!("{PREFIX}{name} is {:?}: {why}", value.to_string()))
-}
-
-fn joined<T: ToString>(items: impl IntoIterator<Item = T>) -> String {
-    items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(", ")
 }

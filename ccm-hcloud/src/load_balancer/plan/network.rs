@@ -2,7 +2,7 @@
 
 use ccm_core::{Notice, Problem};
 
-use super::{Draft, invalid, joined};
+use super::draft::{Draft, invalid, joined};
 use crate::{client::LoadBalancer, load_balancer::step::Edit};
 
 impl Draft<'_> {

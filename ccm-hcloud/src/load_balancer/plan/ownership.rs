@@ -1,21 +1,21 @@
 //! Whose load balancer it is: adopting one, labelling it, and letting go of it.
 
 use ccm_core::{
-    Notice, Plan, Problem,
+    Notice, Plan, Problem, Standing,
     service::{ADOPT, Report},
 };
 
-use super::{Draft, joined};
+use super::draft::{Draft, joined};
 use crate::{
     client::{Labels, LoadBalancer},
     load_balancer::{
         Actual, Change, Identity, Wanted,
-        annotations::PREFIX,
-        identify::{CLUSTER_MARK, OUR_PREFIX, SERVICE_UID, is_cluster_apis},
+        catalog::PREFIX,
+        identify::{CLUSTER_MARK, OUR_PREFIX, is_cluster_apis},
         observe::Held,
         step::{Edit, Relabel},
     },
-    project::{self, Standing},
+    project::{self, SERVICE_UID},
 };
 
 pub(super) const NAME_IN_USE: &str = "NameInUse";

@@ -4,10 +4,13 @@ use std::sync::Arc;
 
 use ccm_core::{Notice, Problem};
 
-use super::{Draft, invalid, joined, ownership};
+use super::{
+    draft::{Draft, invalid, joined},
+    ownership,
+};
 use crate::{
     client::{LoadBalancer, LoadBalancerType},
-    load_balancer::{annotations::PREFIX, parse::Placement, step::Edit},
+    load_balancer::{catalog::PREFIX, parse::Placement, step::Edit},
 };
 
 impl Draft<'_> {

@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use ccm_core::Notice;
 use k8s_openapi::api::core::v1::LoadBalancerIngress;
 
-use super::Draft;
+use super::draft::Draft;
 use crate::client::LoadBalancer;
 
 impl Draft<'_> {

@@ -4,10 +4,10 @@ use std::collections::{BTreeMap, VecDeque};
 
 use ccm_core::Notice;
 
-use super::Draft;
+use super::draft::Draft;
 use crate::{
     client::{LoadBalancer, LoadBalancerType, Target},
-    load_balancer::{annotations::PREFIX, observe::Backend, step::Edit},
+    load_balancer::{catalog::PREFIX, observe::Backend, step::Edit},
 };
 
 impl Draft<'_> {

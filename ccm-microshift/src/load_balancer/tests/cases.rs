@@ -1,7 +1,7 @@
 use super::{
     super::{
         allocate::Standing,
-        parse::Role::{BuiltInRouter, Bystander, Ours, Router, Shared},
+        identify::Role::{BuiltInRouter, Bystander, Ours, Router, Shared},
     },
     *,
 };

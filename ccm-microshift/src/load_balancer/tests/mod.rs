@@ -5,19 +5,22 @@ mod properties;
 
 use std::collections::HashSet;
 
+use ccm_core::service::Family;
 use k8s_openapi::jiff::Timestamp;
 
 use super::{
     allocate::{Decision, allocate},
-    parse::{Applicant, Choice, Name, Role},
+    identify::Role,
+    parse::{Applicant, Choice},
 };
 use crate::{
     config::Config,
-    endpoint::{Endpoint, Family, Port},
+    endpoint::{Endpoint, Port},
     host::{
         Host,
         tests::{ips, link},
     },
+    name::Name,
 };
 
 const NODE: &str = "192.0.2.10";

@@ -10,7 +10,7 @@ use super::super::{Found, History, Keeper, Machine, Situation, address::Addresse
 use crate::{
     client::{FloatingIp, LoadBalancer},
     config::tests::section,
-    load_balancer::{Branch, Tree},
+    tree::{Branch, Tree},
 };
 
 /// The tags of one that we made and finished.

@@ -11,7 +11,7 @@ use serde_json::json;
 use super::{ownership::choose, plan::plan, *};
 use crate::{
     client::{Method, Status},
-    load_balancer::{Edit, Step},
+    tree::{Edit, Step},
 };
 
 #[track_caller]

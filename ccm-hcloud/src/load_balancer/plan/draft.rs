@@ -1,0 +1,60 @@
+//! A plan in the making.
+
+use std::time::Duration;
+
+use ccm_core::{
+    Plan, Problem, reason,
+    service::{Record, Report},
+};
+
+use crate::{
+    client::LoadBalancer,
+    load_balancer::{Actual, Change, Identity, Wanted, catalog::PREFIX, identify::Managed, step::Edit},
+};
+
+/// Each module adds the steps of its subject.
+pub(super) struct Draft<'a> {
+    pub(super) id: &'a Identity,
+    pub(super) want: &'a Wanted,
+    pub(super) actual: &'a Actual,
+    /// The record as it is, and as it will be written before the first step.
+    pub(super) before: Managed,
+    pub(super) record: Managed,
+    pub(super) plan: Plan<Change, Report>,
+}
+
+/// For an annotation that reads well, but that the cloud's state rules out.
+pub(super) fn invalid(name: &str, value: impl ToString, why: impl std::fmt::Display) -> Problem {
+    Problem::fix(reason::INVALID_ANNOTATION, format!("{PREFIX}{name} is {:?}: {why}", value.to_string()))
+}
+
+pub(super) fn joined<T: ToString>(items: impl IntoIterator<Item = T>) -> String {
+    items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(", ")
+}
+
+impl Draft<'_> {
+    pub(super) fn edit(&mut self, found: &LoadBalancer, edits: impl IntoIterator<Item = Edit>) {
+        self.plan.steps.extend(edits.into_iter().map(|edit| Change::On(found.id, edit)));
+    }
+
+    /// Keeps the Service from being done, and lets the steps go on.
+    pub(super) fn block(&mut self, problem: Problem) {
+        if matches!(self.plan.blocked, None | Some(Problem::Wait(..))) {
+            self.plan.blocked = Some(problem);
+        }
+    }
+
+    pub(super) fn finish(mut self) -> Plan<Change, Report> {
+        // A setting whose annotation has gone stays on record until it is back at its default.
+        let resets =
+            |step: &Change| !matches!(step, Change::On(_, Edit::AddTarget(_) | Edit::RemoveTarget { .. }));
+        if self.plan.steps.iter().any(resets) || self.plan.blocked.is_some() {
+            self.record.settings.append(&mut self.before.settings);
+        }
+        if self.actual.backends.incomplete {
+            self.plan.recheck = Some(Duration::from_secs(10));
+        }
+        self.plan.report.record = Some(Record::new(&self.id.uid, &self.record));
+        self.plan
+    }
+}

@@ -1,0 +1,79 @@
+//! Taking up a changed token with no restart.
+
+use std::{
+    sync::{Arc, atomic::Ordering},
+    time::Duration,
+};
+
+use ccm_core::{Backoff, Cause, Secret};
+use tokio::time::{Instant, sleep};
+
+use crate::{client::Error, cloud::Cloud, metrics, project::Evidence};
+
+const TOKEN_POLL: Duration = Duration::from_secs(2);
+
+/// Takes up the token that `HCLOUD_TOKEN_FILE` holds now. If it is rejected, [`follow_token`] says so.
+pub(crate) async fn take_up_token(cloud: Arc<Cloud>) {
+    let changed = cloud.config.token.reread().filter(|token| *token != cloud.client.token());
+    if let Some(token) = changed {
+        let _ = cloud.try_token(&token).await;
+    }
+}
+
+/// Takes up each new token in `HCLOUD_TOKEN_FILE`.
+pub(crate) async fn follow_token(cloud: Arc<Cloud>) {
+    let mut rejected: Option<(Secret, Backoff, Instant)> = None;
+    loop {
+        sleep(TOKEN_POLL).await;
+        let Some(token) = cloud.config.token.reread() else { continue };
+        let in_use = token == cloud.client.token();
+        rejected = rejected.filter(|(earlier, ..)| !in_use && *earlier == token);
+        if !in_use && rejected.as_ref().is_none_or(|(.., retry_at)| *retry_at <= Instant::now()) {
+            let first = || Backoff::new(Duration::from_secs(10), Duration::from_secs(600));
+            let mut backoff = rejected.take().map_or_else(first, |(_, backoff, _)| backoff);
+            match cloud.try_token(&token).await {
+                Ok(()) => {
+                    tracing::info!("using the new token in HCLOUD_TOKEN_FILE");
+                    cloud.cluster.wake_all(Cause::Edit);
+                }
+                Err(why) => {
+                    tracing::warn!(
+                        "the new token in HCLOUD_TOKEN_FILE is rejected, and the old one stays in use: {why}"
+                    );
+                    let retry_at = Instant::now() + backoff.next_delay();
+                    rejected = Some((token, backoff, retry_at));
+                }
+            }
+        }
+        metrics::TOKEN_REJECTED.set(rejected.is_some().into());
+    }
+}
+
+impl Cloud {
+    /// Switches to `token` if it shows this cluster, or if there is nothing to show yet.
+    async fn try_token(&self, token: &Secret) -> Result<(), String> {
+        let (client, evidence) = (self.client.with_token(token.clone()), Evidence::of(&self.cluster));
+        let look = async {
+            let found = client.list(None).await?.0.iter().any(|server| evidence.is_server(server));
+            Ok(found
+                || client
+                    .list(None)
+                    .await?
+                    .0
+                    .iter()
+                    .any(|load_balancer| evidence.is_load_balancer(load_balancer)))
+        };
+        let found = look.await.map_err(|error: Error| error.to_string())?;
+        if !found && evidence.expected {
+            return Err("its project holds none of this cluster's servers or load balancers".into());
+        }
+        let same_project = self.confirmed.swap(false, Ordering::Relaxed) && found;
+        self.client.set_token(token.clone());
+        if same_project {
+            self.confirm();
+        } else {
+            self.forget().await;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,43 @@
+//! One Service's share of the allocation, and whether traffic can follow it.
+
+use std::net::IpAddr;
+
+use ccm_core::{Notice, Problem, reason};
+
+use super::{allocate::Decision, identify::Identity, inventory::Balancers};
+use crate::{endpoint::Endpoint, ovn::Forwarding};
+
+pub(crate) struct Actual {
+    pub(super) decision: Decision,
+    pub(super) has_address: bool,
+    /// One of its addresses that the host lacks.
+    pub(super) absent: Option<IpAddr>,
+    /// `None` without `--ovn-nb`.
+    pub(super) forwarding: Option<Forwarding>,
+}
+
+impl Balancers {
+    pub(super) async fn look(&self, id: &Identity) -> Result<Actual, Problem> {
+        if let Some(northbound) = &self.northbound {
+            northbound.first_attempt().await;
+        }
+        // After an outage the cache may still have a holder that is gone.
+        for holder in self.survey()?.displacers(&id.name) {
+            self.cluster.services().reload(Some(&holder.namespace), &holder.name).await?;
+        }
+        let survey = self.survey()?;
+        let (Some(applicant), Some(decision)) =
+            (survey.applicants.get(&id.name), survey.decisions.get(&id.name))
+        else {
+            return Err(Problem::Stale(Notice::new(reason::RECONCILING, "the Service has just changed")));
+        };
+        let addresses = decision.publish.as_ref().unwrap_or(&applicant.published);
+        let endpoints = Endpoint::all(addresses, &applicant.ports);
+        Ok(Actual {
+            decision: decision.clone(),
+            has_address: !addresses.is_empty(),
+            absent: addresses.iter().copied().find(|address| !survey.host.has(*address)),
+            forwarding: self.northbound.as_ref().map(|northbound| northbound.check(&id.name, endpoints)),
+        })
+    }
+}

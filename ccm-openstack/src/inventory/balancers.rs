@@ -1,0 +1,334 @@
+//! The project's load balancers and security groups, read in lists that all Services share.
+//!
+//! Members have no list of their own. A pool shows their IDs, so its members are read when that set has changed,
+//! and otherwise in a slow rotation.
+
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+};
+
+use ccm_core::Read;
+use ipnet::IpNet;
+use parking_lot::Mutex;
+use tokio::time::Instant;
+
+use super::Listing;
+use crate::{
+    client::{Client, Error, FloatingIp, Id, LoadBalancer, Pool, Reference, SecurityGroup},
+    tree::{Branch, Tree},
+};
+
+/// Begins the name of a Service's security group.
+pub(crate) const GROUP_PREFIX: &str = "lb-sg-";
+/// How many pools have their members read again after each resync.
+const ROTATION: usize = 4;
+
+/// A load balancer with its children and the floating IP on its VIP.
+#[derive(Clone, Debug)]
+pub(crate) struct Held {
+    pub(crate) tree: Tree,
+    pub(crate) floating_ip: Option<FloatingIp>,
+}
+
+/// What a read found, and whether it asked the cloud just now.
+pub(crate) struct Sight<T> {
+    pub(crate) item: T,
+    pub(crate) direct: bool,
+}
+
+#[derive(Default)]
+pub(crate) struct Inventory {
+    listing: Listing<()>,
+    external_network: Listing<Option<Id>>,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    /// When the last whole list began.
+    listed: Option<Instant>,
+    entries: HashMap<Id, Entry>,
+    /// The entries that have shown this to be the cluster's project.
+    witnesses: HashSet<Id>,
+    /// By name. `None` is in doubt.
+    groups: HashMap<String, (Instant, Option<Vec<SecurityGroup>>)>,
+    /// When each port was put into each group, until a list of ports is sure to show it.
+    attached: HashMap<(Id, Id), Instant>,
+    /// A subnet's range never changes.
+    ranges: HashMap<Id, IpNet>,
+}
+
+#[derive(Clone)]
+struct Entry {
+    held: Arc<Held>,
+    /// When the read began or, if it is in doubt, when the write ended. Nothing older replaces it.
+    at: Instant,
+    in_doubt: bool,
+    /// When each pool's members were read. Those of a pool that is missing here are not known.
+    members_at: HashMap<Id, Instant>,
+}
+
+impl Entry {
+    fn new(held: Held, at: Instant) -> Self {
+        let members_at = held.tree.branches.iter().map(|branch| (branch.pool.id.clone(), at)).collect();
+        Self { held: Arc::new(held), at, in_doubt: false, members_at }
+    }
+
+    fn has_members(&self) -> bool {
+        self.members_at.len() == self.held.tree.branches.len()
+    }
+
+    /// Takes over the members that an older entry knew, of each pool that still has the same ones.
+    fn listed(mut held: Held, at: Instant, old: Option<&Self>) -> Self {
+        let mut members_at = HashMap::new();
+        for Branch { pool, members, .. } in &mut held.tree.branches {
+            let known = old.filter(|old| !old.in_doubt).and_then(|old| {
+                let branch = old.held.tree.branches.iter().find(|branch| branch.pool.id == pool.id)?;
+                let ids: HashSet<_> = branch.members.iter().filter_map(|member| member.id.as_ref()).collect();
+                let same = ids == pool.members.iter().map(|member| &member.id).collect();
+                Some((&branch.members, *old.members_at.get(&pool.id)?)).filter(|_| same)
+            });
+            if let Some((known, read)) = known {
+                members.clone_from(known);
+                members_at.insert(pool.id.clone(), read);
+            }
+        }
+        Self { held: Arc::new(held), at, in_doubt: false, members_at }
+    }
+}
+
+fn by_parent<T>(children: Vec<T>, parents: impl Fn(&T) -> &[Reference]) -> HashMap<Id, Vec<T>> {
+    let mut sorted = HashMap::<_, Vec<_>>::new();
+    for child in children {
+        if let Some(parent) = parents(&child).first() {
+            sorted.entry(parent.id.clone()).or_default().push(child);
+        }
+    }
+    sorted
+}
+
+impl Inventory {
+    /// Lists everything, unless that has been done.
+    pub(crate) async fn load(&self, client: &Client) -> Result<(), Error> {
+        if self.listed().is_some() {
+            Ok(())
+        } else {
+            self.listing.since(None, self.list(client)).await.map(drop)
+        }
+    }
+
+    pub(crate) async fn refresh(&self, client: &Client) -> Result<(), Error> {
+        self.listing.since(Some(Instant::now()), self.list(client)).await.map(drop)
+    }
+
+    pub(crate) fn listed(&self) -> Option<Instant> {
+        self.state.lock().listed
+    }
+
+    async fn list(&self, client: &Client) -> Result<(), Error> {
+        let began = Instant::now();
+        let roots = client.load_balancers().await?;
+        let ((listeners, pools, monitors), floating_ips, groups) =
+            tokio::try_join!(client.children(), client.floating_ips(), client.security_groups(None))?;
+        let mut listeners = by_parent(listeners, |listener| &listener.loadbalancers);
+        let mut pools = by_parent(pools, |pool| &pool.loadbalancers);
+        let mut monitors: HashMap<_, _> = monitors.into_iter().map(|it| (it.id.clone(), it)).collect();
+        let mut floating_ips: HashMap<_, _> =
+            floating_ips.into_iter().filter_map(|it| Some((it.port_id.clone()?, it))).collect();
+
+        let state = &mut *self.state.lock();
+        let mut old = std::mem::take(&mut state.entries);
+        state.entries = old.extract_if(|_, entry| entry.at > began).collect();
+        for root in roots {
+            let branch = |pool: Pool| {
+                let monitor = pool.healthmonitor_id.as_ref().and_then(|id| monitors.remove(id));
+                Branch { pool, members: Vec::new(), monitor }
+            };
+            let branches = pools.remove(&root.id).into_iter().flatten().map(branch).collect();
+            let floating_ip = root.vip_port_id.as_ref().and_then(|port| floating_ips.remove(port));
+            let (id, listeners) = (root.id.clone(), listeners.remove(&root.id).unwrap_or_default());
+            let held = Held { tree: Tree { root, listeners, branches }, floating_ip };
+            state.entries.entry(id).or_insert_with_key(|id| Entry::listed(held, began, old.get(id)));
+        }
+        state.witnesses.retain(|id| state.entries.contains_key(id));
+        state.rotate();
+
+        state.groups.retain(|_, (at, _)| *at > began);
+        for group in groups.into_iter().filter(|group| group.name.starts_with(GROUP_PREFIX)) {
+            let (at, known) = state.groups.entry(group.name.clone()).or_insert((began, Some(Vec::new())));
+            known.iter_mut().filter(|_| *at == began).for_each(|known| known.push(group.clone()));
+        }
+        state.attached.retain(|_, at| *at > began);
+        state.listed = Some(began);
+        Ok(())
+    }
+
+    /// The IDs of the known load balancers that pass `test`.
+    pub(crate) fn matching(&self, test: impl Fn(&Held) -> bool) -> Vec<Id> {
+        let state = self.state.lock();
+        state.entries.iter().filter(|(_, entry)| test(&entry.held)).map(|(id, _)| id.clone()).collect()
+    }
+
+    pub(crate) fn witness(&self, id: &Id) {
+        self.state.lock().witnesses.insert(id.clone());
+    }
+
+    /// Whether `successor` sees any of the cluster's load balancers, if we have.
+    pub(crate) async fn is_seen_by(&self, successor: &Client) -> Result<bool, Error> {
+        let witnesses = self.state.lock().witnesses.clone();
+        Ok(witnesses.is_empty()
+            || successor.load_balancers().await?.iter().any(|it| witnesses.contains(&it.id)))
+    }
+
+    /// `None` only if Octavia has just said that the project has no such load balancer.
+    pub(crate) async fn get(
+        &self,
+        client: &Client,
+        id: &Id,
+        read: Read,
+    ) -> Result<Option<Sight<Arc<Held>>>, Error> {
+        let known = self.state.lock().entries.get(id).filter(|_| read == Read::Cached).cloned();
+        // A pool that has gone since the list fails this, and then the direct read has the last word.
+        if let Some(entry) = known.as_ref().filter(|it| !it.in_doubt && !it.held.tree.is_pending())
+            && let Ok(item) = self.with_members(client, entry.clone()).await
+        {
+            return Ok(Some(Sight { item, direct: false }));
+        }
+        let began = Instant::now();
+        let Some(root) = client.load_balancer(id).await? else {
+            let mut state = self.state.lock();
+            state.entries.remove(id);
+            state.witnesses.remove(id);
+            return Ok(None);
+        };
+        let entry = match known.filter(Entry::has_members) {
+            _ if root.provisioning_status.is_going() => Self::bare(root, began),
+            // Nothing is planned until it settles, so one request will do for each look.
+            Some(Entry { held, .. }) if root.provisioning_status.is_pending() => {
+                let held =
+                    Held { tree: Tree { root, ..held.tree.clone() }, floating_ip: held.floating_ip.clone() };
+                Entry { in_doubt: true, ..Entry::new(held, began) }
+            }
+            _ => {
+                let floating_ip = match &root.vip_port_id {
+                    Some(port) => client.floating_ip_on(port).await?,
+                    None => None,
+                };
+                Entry::new(Held { tree: Tree::read(client, root).await?, floating_ip }, began)
+            }
+        };
+        let item = entry.held.clone();
+        self.state.lock().put(entry);
+        Ok(Some(Sight { item, direct: true }))
+    }
+
+    async fn with_members(&self, client: &Client, mut entry: Entry) -> Result<Arc<Held>, Error> {
+        if entry.has_members() {
+            return Ok(entry.held);
+        }
+        for branch in &mut Arc::make_mut(&mut entry.held).tree.branches {
+            if !entry.members_at.contains_key(&branch.pool.id) {
+                entry.members_at.insert(branch.pool.id.clone(), Instant::now());
+                branch.members = client.members(&branch.pool.id).await?;
+            }
+        }
+        let held = entry.held.clone();
+        self.state.lock().put(entry);
+        Ok(held)
+    }
+
+    fn bare(root: LoadBalancer, at: Instant) -> Entry {
+        Entry { in_doubt: true, ..Entry::new(Held { tree: Tree::bare(root), floating_ip: None }, at) }
+    }
+
+    pub(crate) fn created(&self, root: LoadBalancer) {
+        self.state.lock().put(Self::bare(root, Instant::now()));
+    }
+
+    /// After a write, whether or not it went through.
+    pub(crate) fn doubt(&self, id: &Id) {
+        if let Some(entry) = self.state.lock().entries.get_mut(id) {
+            (entry.in_doubt, entry.at) = (true, Instant::now());
+        }
+    }
+
+    /// The groups of this name.
+    pub(crate) async fn groups(
+        &self,
+        client: &Client,
+        name: &str,
+        read: Read,
+    ) -> Result<Sight<Vec<SecurityGroup>>, Error> {
+        let known = self.state.lock().groups.get(name).map_or(Some(Vec::new()), |(_, groups)| groups.clone());
+        if let Some(item) = known.filter(|_| read == Read::Cached) {
+            return Ok(Sight { item, direct: false });
+        }
+        let began = Instant::now();
+        let item = client.security_groups(Some(name)).await?;
+        self.state.lock().groups.insert(name.into(), (began, Some(item.clone())));
+        Ok(Sight { item, direct: true })
+    }
+
+    pub(crate) fn doubt_groups(&self, name: &str) {
+        self.state.lock().groups.insert(name.into(), (Instant::now(), None));
+    }
+
+    pub(crate) fn attached(&self, port: &Id, group: &Id) {
+        self.state.lock().attached.insert((port.clone(), group.clone()), Instant::now());
+    }
+
+    /// The ports that were put into the group after the last list began, and when that was.
+    pub(crate) fn attached_to(&self, group: &Id) -> (Option<Instant>, HashSet<Id>) {
+        let state = self.state.lock();
+        let ports = state.attached.keys().filter(|(_, to)| to == group).map(|(port, _)| port.clone());
+        (state.listed, ports.collect())
+    }
+
+    /// The first that has a subnet of IPv4, or one that we may not see.
+    pub(crate) async fn external_network(&self, client: &Client) -> Result<Option<Id>, Error> {
+        let search = async {
+            for network in client.external_networks().await? {
+                let subnets = client.subnets_of(&network.id).await?;
+                if subnets.len() < network.subnets.len() || subnets.iter().any(|it| !it.is_ipv6()) {
+                    return Ok(Some(network.id));
+                }
+            }
+            Ok(None)
+        };
+        Ok(Option::clone(&*self.external_network.since(self.listed(), search).await?))
+    }
+
+    pub(crate) async fn range_of(&self, client: &Client, subnet: &Id) -> Result<Option<IpNet>, Error> {
+        if let Some(range) = self.state.lock().ranges.get(subnet) {
+            return Ok(Some(*range));
+        }
+        let range = client.subnet(subnet).await?.map(|subnet| subnet.cidr);
+        self.state.lock().ranges.extend(range.map(|range| (subnet.clone(), range)));
+        Ok(range)
+    }
+}
+
+impl State {
+    fn put(&mut self, entry: Entry) {
+        let id = &entry.held.tree.root.id;
+        if self.entries.get(id).is_none_or(|known| known.at <= entry.at) {
+            self.entries.insert(id.clone(), entry);
+        }
+    }
+
+    /// Forgets the members that were read longest ago.
+    fn rotate(&mut self) {
+        let mut ages: Vec<_> = (self.entries.iter())
+            .flat_map(|(id, entry)| {
+                entry.members_at.iter().map(move |(pool, at)| (*at, id.clone(), pool.clone()))
+            })
+            .collect();
+        ages.sort();
+        for (_, id, pool) in ages.into_iter().take(ROTATION) {
+            self.entries.entry(id).and_modify(|entry| {
+                entry.members_at.remove(&pool);
+            });
+        }
+    }
+}

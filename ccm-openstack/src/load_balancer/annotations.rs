@@ -1,0 +1,132 @@
+//! A Service's annotations, read as openstack-cloud-controller-manager reads them.
+
+use std::{collections::BTreeMap, ops::RangeInclusive, str::FromStr};
+
+use ccm_core::{Annotation, Notice, Problem, Reference, reason, service::SOURCE_RANGES, text};
+use k8s_openapi::api::core::v1::Service;
+
+pub(super) const PREFIX: &str = "loadbalancer.openstack.org/";
+pub(super) const ID: &str = "loadbalancer.openstack.org/load-balancer-id";
+pub(super) const ADDRESS: &str = "loadbalancer.openstack.org/load-balancer-address";
+pub(super) const INTERNAL: &str = "service.beta.kubernetes.io/openstack-internal-load-balancer";
+
+const AS_KEY: &str = "the key of that name";
+
+#[rustfmt::skip]
+pub(super) const OURS: [Annotation; 29] = [
+    Annotation::new("class", "a name", "", "Takes networks and subnets from that `[LoadBalancerClass]`"),
+    Annotation::new("subnet-id", "ID", "the class, the key, or a Node's subnet", "Where the VIP is. Read at creation. The class beats it unless the Service is internal"),
+    Annotation::new("network-id", "ID", "the class, or the key", "Likewise, by network"),
+    Annotation::new("port-id", "ID", "", "An existing port for the VIP. Read at creation"),
+    Annotation::new("member-subnet-id", "ID", "the class, the key, the key `subnet-id`, or the VIP's subnet", "Where new members are"),
+    Annotation::new("floating-network-id", "ID", "the key, or the first external network", "Where a new floating IP comes from. The class beats it"),
+    Annotation::new("floating-subnet-id", "ID", AS_KEY, "Its subnet. This and the next two are taken as a group: from the class, else the annotations, else the keys"),
+    Annotation::new("floating-subnet", "glob, or `~` and a regular expression", AS_KEY, "Subnets by name. A leading `!` negates"),
+    Annotation::new("floating-subnet-tags", "`a,b` (any) or `&a,b` (all)", AS_KEY, "Subnets by tag. A leading `!` negates"),
+    Annotation::new("keep-floatingip", "`true`, `false`", "`false`", "Never releases the floating IP. Any value but `false` keeps it"),
+    Annotation::new("lb-method", "`ROUND_ROBIN`, `LEAST_CONNECTIONS`, `SOURCE_IP`, `SOURCE_IP_PORT`", AS_KEY, "How a member is chosen"),
+    Annotation::new("connection-limit", "integer", "-1", "Connections per listener"),
+    Annotation::new("timeout-client-data", "milliseconds", "50000", "How long a client may be idle"),
+    Annotation::new("timeout-member-data", "milliseconds", "50000", "How long a member may be idle"),
+    Annotation::new("timeout-member-connect", "milliseconds", "5000", "How long a member has to accept"),
+    Annotation::new("timeout-tcp-inspect", "milliseconds", "0", "How long to wait for content to inspect"),
+    Annotation::new("proxy-protocol", "`true`, `v1`, `v2`, `false`", "`false`", "Speaks the PROXY protocol to the members of TCP ports"),
+    Annotation::new("x-forwarded-for", "`true`, `false`", "`false`", "Serves TCP ports as HTTP and adds `X-Forwarded-For`, except where `appProtocol` is `https`"),
+    Annotation::new("default-tls-container-ref", "URL", AS_KEY, "Ends TLS on TCP ports with this certificate. Empty switches the key off"),
+    Annotation::new("enable-health-monitor", "`true`, `false`", "`create-monitor`; `true` with `externalTrafficPolicy: Local`", "Gives each pool a monitor"),
+    Annotation::new("health-monitor-delay", "seconds", "`monitor-delay`", "Time between checks"),
+    Annotation::new("health-monitor-timeout", "seconds", "`monitor-timeout`", "How long a check may take"),
+    Annotation::new("health-monitor-max-retries", "1 to 10", "`monitor-max-retries`", "Checks to come up"),
+    Annotation::new("health-monitor-max-retries-down", "1 to 10", "`monitor-max-retries-down`", "Checks to go down"),
+    Annotation::new("flavor-id", "ID", AS_KEY, "Read at creation"),
+    Annotation::new("availability-zone", "a name", AS_KEY, "Read at creation"),
+    Annotation::new("node-selector", "`key=value,key`", AS_KEY, "The Nodes that become members. Empty means all"),
+    Annotation::new("hostname", "a DNS name", "", "Is published in place of the address"),
+    Annotation::new("load-balancer-id", "ID", "", "The Service's load balancer, which the daemon writes back, as it does `load-balancer-address`. Set it to share another's"),
+];
+
+#[rustfmt::skip]
+const KUBERNETES: [Annotation; 2] = [
+    Annotation::new(INTERNAL, "`true`, `false`", "`false`", "No floating IP: the VIP is the address. With any other value, none is attached or taken away"),
+    Annotation::new(SOURCE_RANGES, "CIDRs, with commas", "everybody", "Who may connect, if `spec.loadBalancerSourceRanges` is empty"),
+];
+
+pub(crate) fn reference() -> Reference {
+    let ours = format!("These begin with `{PREFIX}`. A key is one of `[LoadBalancer]` in `cloud.conf`.");
+    Reference::default().annotations(&ours, &OURS).annotations("These are written in full.", &KUBERNETES)
+}
+
+/// Names are given without [`PREFIX`], unless they have another.
+pub(super) struct Annotations<'a> {
+    all: Option<&'a BTreeMap<String, String>>,
+    /// What was not read as it was written.
+    pub(super) notices: Vec<Notice>,
+}
+
+pub(super) fn full(name: &str) -> String {
+    if name.contains('/') { name.into() } else { format!("{PREFIX}{name}") }
+}
+
+impl<'a> Annotations<'a> {
+    pub(super) fn of(service: &'a Service) -> Self {
+        Self { all: service.metadata.annotations.as_ref(), notices: Vec::new() }
+    }
+
+    /// The value as written.
+    pub(super) fn raw(&self, name: &str) -> Option<&'a str> {
+        self.all?.get(&full(name)).map(String::as_str)
+    }
+
+    /// The value without blanks and quotes, unless that leaves nothing.
+    pub(super) fn text(&self, name: &str) -> Option<&'a str> {
+        self.raw(name).map(text::clean).filter(|value| !value.is_empty())
+    }
+
+    pub(super) fn invalid(&self, name: &str, why: impl std::fmt::Display) -> Notice {
+        let value = self.raw(name).unwrap_or_default();
+        Notice::new(reason::INVALID_ANNOTATION, format!("{} is {value:?}: {why}", full(name)))
+    }
+
+    /// For a value that has no safe default.
+    pub(super) fn parsed<T: FromStr<Err = String>>(&self, name: &str) -> Result<Option<T>, Problem> {
+        self.text(name).map(str::parse).transpose().map_err(|why| Problem::Fix(self.invalid(name, why)))
+    }
+
+    /// Reads no more than the Go controller does: taking `True` for `true` would change a load balancer that
+    /// serves, merely because we took it over.
+    pub(super) fn exactly<T>(
+        &mut self,
+        name: &str,
+        allowed: &str,
+        read: impl Fn(&str) -> Option<T>,
+    ) -> Option<T> {
+        let value = read(self.raw(name)?);
+        if value.is_none() {
+            self.notices.push(self.invalid(name, format!("must be {allowed}, so it is ignored")));
+        }
+        value
+    }
+
+    pub(super) fn boolean(&mut self, name: &str) -> Option<bool> {
+        self.exactly(name, "exactly true or false", |value| value.parse().ok())
+    }
+
+    pub(super) fn integer<T>(&mut self, name: &str, range: RangeInclusive<T>) -> Option<T>
+    where
+        T: FromStr + PartialOrd + std::fmt::Display,
+    {
+        let allowed = format!("a whole number from {} to {}, and nothing else", range.start(), range.end());
+        self.exactly(name, &allowed, |value| value.parse().ok().filter(|number| range.contains(number)))
+    }
+
+    /// A misspelt name would otherwise do nothing, silently.
+    pub(super) fn note_unknown(&mut self) {
+        let keys = self.all.into_iter().flat_map(BTreeMap::keys).filter(|key| *key != ADDRESS);
+        for name in keys.filter_map(|key| key.strip_prefix(PREFIX)) {
+            if OURS.iter().all(|known| known.name != name) {
+                let message = format!("{PREFIX}{name} is not an annotation that we know, and has no effect");
+                self.notices.push(Notice::new("UnknownAnnotation", message));
+            }
+        }
+    }
+}

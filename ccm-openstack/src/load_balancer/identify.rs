@@ -1,0 +1,222 @@
+//! How a Service and its load balancer know each other: names and tags on the one, a record on the other.
+
+use std::{collections::BTreeSet, net::IpAddr};
+
+use ccm_core::service::{self, Record};
+use k8s_openapi::api::core::v1::{Service, ServicePort};
+use serde::{Deserialize, Serialize};
+
+use super::annotations::{self, Annotations};
+use crate::{
+    client::{Id, Socket, Transport},
+    inventory::balancers::GROUP_PREFIX,
+};
+
+/// Begins the names and tags that openstack-cloud-controller-manager gives. Rollback depends on them.
+pub(super) const PREFIX: &str = "kube_service_";
+/// Begins the description of a load balancer that any of the controllers has made.
+pub(super) const PURPOSE: &str = "Kubernetes external service ";
+const LONGEST: usize = 255;
+
+/// All that finding and deleting a load balancer needs. Nothing here can fail to parse.
+#[derive(Debug)]
+pub(crate) struct Identity {
+    pub(super) uid: String,
+    pub(super) namespace: String,
+    pub(super) service: String,
+    cluster: String,
+    /// The name of its load balancer, and its tag on any that it shares.
+    pub(super) name: String,
+    /// The `load-balancer-id` annotation.
+    pub(super) annotated: Option<Id>,
+    pub(super) ports: BTreeSet<Socket>,
+    pub(super) node_ports: BTreeSet<u16>,
+    pub(super) keeps_floating_ip: bool,
+    /// The addresses in its status.
+    pub(super) published: Vec<IpAddr>,
+    /// Whether its status has anything, be it only a host name.
+    pub(super) has_ingress: bool,
+    pub(super) was_served: bool,
+    pub(super) record: Option<Managed>,
+}
+
+/// What we have managed for a Service. This is stored: fields may be added, and none renamed.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(super) struct Managed {
+    pub(super) load_balancer: Option<Id>,
+    /// The Service's tag on it, which changes with `--cluster-name`.
+    pub(super) name: String,
+    pub(super) owner: bool,
+    /// Whether the Service is a guest that was found by its tag, and has yet to get the annotation back.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub(super) unannotated: bool,
+    /// Whether it has been seen `ACTIVE`.
+    pub(super) served: bool,
+    /// The listeners that are ours to remove even if they have no tag.
+    pub(super) ports: BTreeSet<Socket>,
+    /// The one that is attached, and any that are on their way in or out.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub(super) floating_ips: BTreeSet<IpAddr>,
+    /// Load balancers that the Service has moved away from, and has yet to leave.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub(super) former: BTreeSet<Id>,
+    /// Its own load balancer, which has been deleted and which the annotation still names.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) gone: Option<Id>,
+    #[serde(skip_serializing_if = "Inherited::is_empty")]
+    pub(super) inherited: Inherited,
+}
+
+/// Settings that the Go controller honoured less than we do, as they were when we took over. What serves stays
+/// as it is until the user edits that setting.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(super) struct Inherited {
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub(super) local_policy: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) load_balancer_ip: Option<IpAddr>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) affinity: Option<bool>,
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub(super) https_ports: BTreeSet<u16>,
+    /// The Service is internal, and had a floating IP all the same.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub(super) exposed: bool,
+    /// Its security group may have the egress rules that older releases left there.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub(super) egress: bool,
+}
+
+impl Inherited {
+    fn is_empty(&self) -> bool {
+        *self == Self::default()
+    }
+
+    /// Those settings that are still as in `now`.
+    pub(super) fn unedited(&self, now: &Self) -> Self {
+        Self {
+            local_policy: self.local_policy && now.local_policy,
+            load_balancer_ip: self.load_balancer_ip.filter(|it| Some(*it) == now.load_balancer_ip),
+            affinity: self.affinity.filter(|it| Some(*it) == now.affinity),
+            https_ports: &self.https_ports & &now.https_ports,
+            exposed: self.exposed && now.exposed,
+            egress: self.egress && now.egress,
+        }
+    }
+}
+
+impl Managed {
+    pub(super) fn load_balancers(&self) -> impl Iterator<Item = &Id> {
+        self.load_balancer.iter().chain(&self.former)
+    }
+}
+
+/// Cuts a name to the length that OpenStack takes.
+pub(super) fn cut(mut name: String) -> String {
+    name.truncate(name.floor_char_boundary(LONGEST));
+    name
+}
+
+/// Whether the in-tree provider would call some Service's load balancer so.
+pub(super) fn is_legacy_name(name: &str) -> bool {
+    name.len() == 32 && name.starts_with('a') && name.chars().all(|c| c.is_ascii_hexdigit())
+}
+
+pub(super) fn ports(service: &Service) -> impl Iterator<Item = (Socket, &ServicePort)> {
+    service.spec.iter().flat_map(|spec| spec.ports.iter().flatten()).filter_map(|port| {
+        let transport = match port.protocol.as_deref() {
+            Some("UDP") => Transport::Udp,
+            Some("SCTP") => Transport::Sctp,
+            _ => Transport::Tcp,
+        };
+        Some((Socket(port.port.try_into().ok()?, transport), port))
+    })
+}
+
+pub(super) fn port_number(number: Option<i32>) -> Option<u16> {
+    number?.try_into().ok().filter(|number| *number > 0)
+}
+
+impl Identity {
+    pub(super) fn of(service: &Service, cluster: &str, was_served: bool) -> Self {
+        let (meta, notes) = (&service.metadata, Annotations::of(service));
+        let [uid, namespace, name] =
+            [&meta.uid, &meta.namespace, &meta.name].map(|field| field.clone().unwrap_or_default());
+        let status = service::published(service).iter().filter_map(|entry| {
+            // `enable-ingress-hostname` publishes the address with a suffix.
+            let in_name =
+                || entry.hostname.as_ref()?.splitn(5, '.').take(4).collect::<Vec<_>>().join(".").into();
+            entry.ip.clone().or_else(in_name)?.parse().ok()
+        });
+        // Whoever may edit the Service can write the record, and its IDs go into paths.
+        let is_sound =
+            |record: &Managed| record.load_balancers().all(|id| id.to_string().parse().as_ref() == Ok(id));
+        Self {
+            name: cut(format!("{PREFIX}{cluster}_{namespace}_{name}")),
+            uid,
+            namespace,
+            service: name,
+            cluster: cluster.into(),
+            annotated: notes.parsed(annotations::ID).ok().flatten(),
+            ports: ports(service).map(|(socket, _)| socket).collect(),
+            node_ports: ports(service).filter_map(|(_, port)| port_number(port.node_port)).collect(),
+            keeps_floating_ip: notes.raw("keep-floatingip").is_some_and(|value| value != "false"),
+            published: status.collect(),
+            has_ingress: !service::published(service).is_empty(),
+            was_served,
+            record: Record::read(service).filter(is_sound),
+        }
+    }
+
+    /// What the in-tree provider called it.
+    pub(super) fn legacy_name(&self) -> String {
+        service::default_name(&self.uid)
+    }
+
+    /// Whether a cluster of another name would call this Service so.
+    pub(super) fn is_alias(&self, name: &str) -> bool {
+        let cluster = || name.strip_prefix(PREFIX)?.strip_suffix(&self.service)?.strip_suffix('_');
+        name != self.name && cluster().is_some_and(|rest| rest.ends_with(&format!("_{}", self.namespace)))
+    }
+
+    /// The record, if it is about this load balancer.
+    pub(super) fn record_of(&self, load_balancer: &Id) -> Option<&Managed> {
+        self.record.as_ref().filter(|record| record.load_balancer.as_ref() == Some(load_balancer))
+    }
+
+    /// Whether the annotation or the record names this load balancer.
+    pub(super) fn points_at(&self, load_balancer: &Id) -> bool {
+        self.annotated.as_ref() == Some(load_balancer) || self.recalls(load_balancer)
+    }
+
+    /// Whether its status alone says where it has been served.
+    pub(super) fn has_only_status(&self) -> bool {
+        self.has_ingress && self.annotated.is_none() && self.record.is_none()
+    }
+
+    /// Whether the record says that the Service is, or was until lately, on this load balancer.
+    pub(super) fn recalls(&self, load_balancer: &Id) -> bool {
+        self.record.iter().flat_map(Managed::load_balancers).any(|it| it == load_balancer)
+    }
+
+    /// Services that share a load balancer all rewrite its tags, and Octavia takes one write at a time.
+    pub(super) fn lane(&self) -> Option<&Id> {
+        // The owner of an in-tree load balancer is never given the annotation.
+        self.annotated.as_ref().or_else(|| self.record.as_ref()?.load_balancer.as_ref())
+    }
+
+    pub(super) fn description(&self) -> String {
+        cut(format!("{PURPOSE}{}/{} from cluster {}", self.namespace, self.service, self.cluster))
+    }
+
+    pub(super) fn group_name(&self) -> String {
+        cut(format!("{GROUP_PREFIX}{}-{}-{}", self.uid, self.namespace, self.service))
+    }
+
+    pub(super) fn group_description(&self) -> String {
+        let Self { namespace, service, cluster, .. } = self;
+        cut(format!("Security Group for {namespace}/{service} Service LoadBalancer in cluster {cluster}"))
+    }
+}

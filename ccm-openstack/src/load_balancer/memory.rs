@@ -1,0 +1,75 @@
+//! What this process keeps between passes.
+
+use std::{collections::HashMap, time::Duration};
+
+use ccm_core::Backoff;
+use parking_lot::Mutex;
+use tokio::time::Instant;
+
+use crate::client::Id;
+
+/// What has been seen of a Service's load balancers.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct History {
+    /// For how long Octavia has been busy with them.
+    pub(super) pending_for: Duration,
+    /// Until the next may be made, if the last one went to `ERROR`.
+    pub(super) rebuild_in: Option<Duration>,
+}
+
+#[derive(Default)]
+struct Memory {
+    pending_since: Option<Instant>,
+    rebuild: Option<(Backoff, Instant)>,
+}
+
+/// By the load balancer's name.
+#[derive(Default)]
+pub(super) struct Histories(Mutex<HashMap<String, Memory>>);
+
+impl Histories {
+    pub(super) fn update(&self, name: &str, pending: bool, active: bool) -> History {
+        let mut all = self.0.lock();
+        let mut memory = all.remove(name).unwrap_or_default();
+        memory.pending_since = pending.then(|| memory.pending_since.unwrap_or_else(Instant::now));
+        memory.rebuild.take_if(|_| active);
+        let history = History {
+            pending_for: memory.pending_since.map(|since| since.elapsed()).unwrap_or_default(),
+            rebuild_in: memory.rebuild.as_ref().map(|(_, at)| at.saturating_duration_since(Instant::now())),
+        };
+        if pending || memory.rebuild.is_some() {
+            all.insert(name.into(), memory);
+        }
+        history
+    }
+
+    pub(super) fn failed(&self, name: &str) {
+        let mut all = self.0.lock();
+        let first = || (Backoff::new(Duration::from_secs(5), Duration::from_secs(3600)), Instant::now());
+        let (backoff, at) = all.entry(name.into()).or_default().rebuild.get_or_insert_with(first);
+        *at = Instant::now() + backoff.next_delay();
+    }
+
+    pub(super) fn forget(&self, name: &str) {
+        self.0.lock().remove(name);
+    }
+}
+
+/// By a Service's UID, the load balancers that have been shown to be its, and what it was called on each. What
+/// showed it can go, as members do when all their Nodes are replaced.
+#[derive(Default)]
+pub(super) struct Proofs(Mutex<HashMap<String, HashMap<Id, String>>>);
+
+impl Proofs {
+    pub(super) fn name_on(&self, uid: &str, load_balancer: &Id) -> Option<String> {
+        self.0.lock().get(uid)?.get(load_balancer).cloned()
+    }
+
+    pub(super) fn keep(&self, uid: &str, load_balancer: &Id, name: &str) {
+        self.0.lock().entry(uid.into()).or_default().insert(load_balancer.clone(), name.into());
+    }
+
+    pub(super) fn forget(&self, uid: &str) {
+        self.0.lock().remove(uid);
+    }
+}

@@ -1,0 +1,210 @@
+//! Finding the load balancers that may be a Service's, and what speaks for each.
+
+use std::{collections::BTreeSet, net::IpAddr, sync::Arc};
+
+use ccm_core::{
+    Problem, Read, Standing, node,
+    service::{PAUSED, switch},
+};
+use k8s_openapi::api::core::v1::{Node, Service};
+
+use super::{Leaver, Look};
+use crate::{
+    client::{Id, LoadBalancer, Member, Port, Status},
+    inventory::{
+        Fleet,
+        balancers::{Held, Sight},
+    },
+    load_balancer::{
+        identify::{Identity, Managed},
+        ownership::{Claim, Evidence, Mark},
+    },
+    provider_id::ProviderId,
+};
+
+impl Look<'_> {
+    pub(super) async fn claims(&self, mark: &str, adopts: bool) -> Result<Sight<Vec<Claim>>, Problem> {
+        let (id, client, inventory) = (self.id, &*self.setup.client, &self.setup.balancers);
+        let legacy = id.legacy_name();
+        // With nothing else to go by, `--cluster-name` may have changed since the address was published.
+        let may_be_renamed = id.has_ingress && id.annotated.is_none();
+        let is_named = |root: &LoadBalancer| {
+            let mut names = root.tags.iter().chain([&root.name]);
+            root.name == legacy || names.any(|name| *name == id.name || (may_be_renamed && id.is_alias(name)))
+        };
+        // Its address is all that leads to one that has no tag and was renamed by hand.
+        let is_candidate =
+            |held: &Held| is_named(&held.tree.root) || (id.has_only_status() && held.is_published_by(id));
+        let by_id: BTreeSet<_> =
+            id.annotated.iter().chain(id.record.iter().flat_map(Managed::load_balancers)).collect();
+        let mut ids: BTreeSet<_> =
+            inventory.matching(is_candidate).into_iter().chain(by_id.iter().copied().cloned()).collect();
+        if self.read == Read::Fresh {
+            let (named, old) = tokio::try_join!(
+                client.load_balancers_named(&id.name),
+                client.load_balancers_named(&legacy)
+            )?;
+            ids.extend(named.into_iter().chain(old).map(|root| root.id));
+            if id.was_served && by_id.is_empty() {
+                ids.extend(client.load_balancers_tagged(&id.name).await?.into_iter().map(|root| root.id));
+            }
+        }
+        let mut found = Sight { item: Vec::new(), direct: true };
+        for candidate in &ids {
+            let Some(Sight { item: held, direct }) = inventory.get(client, candidate, self.read).await?
+            else {
+                continue;
+            };
+            found.direct &= direct;
+            let claim = self.claim(held, mark, adopts).await?;
+            if claim.mark == Mark::Ours
+                || claim.root().name == legacy
+                || (claim.holds() && by_id.contains(candidate))
+            {
+                self.confirm_by(candidate);
+            }
+            found.item.push(claim);
+        }
+        Ok(found)
+    }
+
+    /// The other Services that wait to leave those of the `claims` that are in `ERROR`.
+    pub(super) async fn leavers(&self, claims: &[Claim], mark: &str) -> Result<Vec<Leaver>, Problem> {
+        let cluster = &self.balancers.cluster;
+        let is_leaving = |it: &Service| {
+            (it.metadata.deletion_timestamp.is_some() || !cluster.serves(it))
+                && cluster.was_served(it)
+                && matches!(switch(it, PAUSED), Ok(false))
+        };
+        let mut leavers = Vec::new();
+        for failed in claims.iter().filter(|it| it.holds() && it.root().provisioning_status == Status::Error)
+        {
+            for service in cluster.services().filter(|it| is_leaving(it)) {
+                let id = Identity::of(&service, &self.balancers.cluster_name, true);
+                if !failed.sharers(self.id).any(|tag| *tag == id.name) {
+                    continue;
+                }
+                // The tag may be that of its namesake in another cluster.
+                let look = Look { id: &id, setup: self.setup.clone(), ..*self };
+                let claim = look.claim(failed.held.clone(), mark, false).await?;
+                leavers.extend(claim.holds().then_some(Leaver { id, claim }));
+            }
+        }
+        Ok(leavers)
+    }
+
+    fn confirm_by(&self, load_balancer: &Id) {
+        self.setup.balancers.witness(load_balancer);
+        self.setup.inventory.confirm();
+    }
+
+    async fn claim(&self, held: Arc<Held>, mark: &str, adopts: bool) -> Result<Claim, Problem> {
+        let (id, root, proofs) = (self.id, &held.tree.root, &self.balancers.proofs);
+        let proven_as = proofs.name_on(&id.uid, &root.id);
+        let adopt = adopts && id.annotated.as_ref() == Some(&root.id);
+        let judge = |leading_here: &BTreeSet<Id>| {
+            Claim::new(
+                id,
+                held.clone(),
+                &Evidence { mark, leading_here, proven_as: proven_as.as_deref(), adopt },
+            )
+        };
+        let mut claim = judge(&BTreeSet::new());
+        if claim.is_open(id) {
+            claim = judge(&self.leading_here(&held).await?);
+        }
+        let name = claim.alias.as_ref().unwrap_or(&id.name);
+        // A list that lacks a child makes anybody's load balancer look idle for a moment.
+        let is_sure = root.provisioning_status == Status::Active && !held.is_idle_for(name);
+        if claim.holds() && claim.mark != Mark::Ours && is_sure {
+            proofs.keep(&id.uid, &root.id, name);
+        }
+        Ok(claim)
+    }
+
+    /// The listeners with a member that is one of our Nodes at one of the Service's node ports. Any port will do
+    /// where those may have changed or gone, and where the listeners are its former guests'.
+    async fn leading_here(&self, held: &Held) -> Result<BTreeSet<Id>, Problem> {
+        let (id, cluster, tree) = (self.id, &self.balancers.cluster, &held.tree);
+        let any_port = id.recalls(&tree.root.id)
+            || held.is_left_by(id)
+            || (id.node_ports.is_empty() && id.annotated.as_ref() == Some(&tree.root.id));
+        let mut leading = BTreeSet::new();
+        for listener in &tree.listeners {
+            let members = tree.members(listener.socket()).iter();
+            for member in members.filter(|it| any_port || id.node_ports.contains(&it.protocol_port)) {
+                let nodes = cluster.nodes().filter(|node| addresses(node).any(|it| it == member.address));
+                let Some(node) = nodes.first() else { continue };
+                if self.is_node(member, &tree.root, node).await? {
+                    leading.insert(listener.id.clone());
+                    break;
+                }
+            }
+        }
+        Ok(leading)
+    }
+
+    /// Whether a member at the Node's address is that Node. Clusters on separate networks often have the same
+    /// private addresses.
+    async fn is_node(&self, member: &Member, root: &LoadBalancer, node: &Node) -> Result<bool, Problem> {
+        let Some(subnet) = member.subnet_id.as_ref().or(root.vip_subnet_id.as_ref()) else { return Ok(true) };
+        let fleet = self.setup.inventory.fleet(Some(self.balancers.cluster.arrival(node))).await?;
+        if subnets_at(&ports_at(&fleet, node, member.address), member.address).iter().all(|it| it == subnet) {
+            return Ok(true);
+        }
+        // The Go controller gives members the VIP's subnet even if a router lies between them.
+        let range = self.setup.balancers.range_of(&self.setup.client, subnet).await?;
+        let ports = fleet.servers.keys().flat_map(|server| fleet.ports_of(server));
+        let holders = ports.filter(|port| port.addresses().any(|it| it == member.address)).count();
+        Ok(range.is_some_and(|range| !range.contains(&member.address)) && holders == 1)
+    }
+
+    /// Whether finding no load balancer may only mean that the credential is for another project.
+    pub(super) async fn is_doubtful(&self, mark: &str) -> Result<bool, Problem> {
+        let (project, cluster) = (&self.setup.inventory, &self.balancers.cluster);
+        if project.is_confirmed() {
+            return Ok(false);
+        }
+        let served = cluster
+            .services()
+            .filter(|it| cluster.serves(it) && !ccm_core::service::published(it).is_empty());
+        let held: Vec<_> =
+            served.iter().map(|it| Identity::of(it, &self.balancers.cluster_name, true)).collect();
+        let is_ours = |root: &LoadBalancer| {
+            Mark::on(root, mark) == Mark::Ours
+                || held
+                    .iter()
+                    .any(|it| it.annotated.as_ref() == Some(&root.id) || it.legacy_name() == root.name)
+        };
+        self.setup
+            .balancers
+            .matching(|held| is_ours(&held.tree.root))
+            .iter()
+            .for_each(|id| self.confirm_by(id));
+        Ok(match project.standing(cluster).await? {
+            Standing::Confirmed => false,
+            Standing::Untested => {
+                self.id.has_ingress || self.id.record.as_ref().is_some_and(|record| record.served)
+            }
+            Standing::Doubtful => true,
+        })
+    }
+}
+
+fn addresses(node: &Node) -> impl Iterator<Item = IpAddr> {
+    node::addresses(node).iter().flat_map(|it| it.address.parse())
+}
+
+/// The ports that may hold this address of the Node: its server's, if that is known.
+pub(super) fn ports_at<'a>(fleet: &'a Fleet, node: &Node, address: IpAddr) -> Vec<&'a Port> {
+    let holds = |port: &&Port| port.addresses().any(|it| it == address);
+    match ProviderId::of(node) {
+        Ok(Some(id)) => fleet.ports_of(&id.server).iter().filter(holds).collect(),
+        _ => fleet.servers.keys().flat_map(|server| fleet.ports_of(server)).filter(holds).collect(),
+    }
+}
+
+pub(super) fn subnets_at(ports: &[&Port], address: IpAddr) -> BTreeSet<Id> {
+    let fixed = ports.iter().flat_map(|port| &port.fixed_ips).filter(|ip| ip.ip_address == address);
+    fixed.map(|ip| ip.subnet_id.clone()).collect()
+}

@@ -1,0 +1,262 @@
+//! Reading all that a Service's plan rests on. At rest it comes from the shared lists alone.
+
+mod find;
+mod network;
+
+use std::{collections::BTreeSet, net::IpAddr, sync::Arc};
+
+use ccm_core::{Problem, Read, reason};
+use ipnet::IpNet;
+pub(super) use network::{Site, Source, UNAVAILABLE};
+
+use super::{
+    Balancers,
+    identify::Identity,
+    inherit,
+    memory::History,
+    ownership::{self, Claim, Role},
+    parse::{CERTIFICATE, Exposure, Wanted},
+};
+use crate::{
+    client::{FloatingIp, Id, SecurityGroup, Status, Transport, since},
+    config::Services,
+    reload::Setup,
+};
+
+#[derive(Debug)]
+pub(crate) struct Actual {
+    pub(super) settings: Arc<Services>,
+    pub(super) mark: String,
+    /// The minor version of Octavia's API.
+    pub(super) version: u32,
+    /// Whether all of this was read just now.
+    pub(super) direct: bool,
+    /// Whether this may be the wrong project. Looked into only if the Service has nothing in it.
+    pub(super) doubtful: bool,
+    /// Whether the Service asks for, and is allowed, a load balancer of another cluster or tool.
+    pub(super) adopts: bool,
+    /// Whether a Service of the same name has taken the place of this deleted one.
+    pub(super) succeeded: bool,
+    pub(super) history: History,
+    /// Every load balancer that may concern the Service.
+    pub(super) claims: Vec<Claim>,
+    pub(super) leavers: Vec<Leaver>,
+    /// Whether the annotation names the load balancer of a `[NodeLoadBalancer]` section.
+    pub(super) fronts_nodes: bool,
+    /// A Service on the load balancer that is not known to want a floating IP, by its tag.
+    pub(super) private_sharer: Option<String>,
+    /// Where a new load balancer would go, if there is none.
+    pub(super) site: Option<Result<Site, Problem>>,
+    /// What keeps the certificate from being used, if no listener has it yet.
+    pub(super) certificate_fault: Option<Problem>,
+    /// The floating IPs that the Service asks for or has had, other than the attached one.
+    pub(super) floating_ips: Vec<FloatingIp>,
+    /// Where a new floating IP would come from, if one may be needed.
+    pub(super) source: Option<Result<Source, Problem>>,
+    pub(super) groups: Groups,
+}
+
+/// Another Service on a load balancer in `ERROR`, which waits to leave it and cannot.
+#[derive(Debug)]
+pub(super) struct Leaver {
+    pub(super) id: Identity,
+    pub(super) claim: Claim,
+}
+
+/// The security groups of the Service's name.
+#[derive(Debug, Default)]
+pub(super) struct Groups {
+    pub(super) kept: Option<SecurityGroup>,
+    /// Those that should go, each with its ports.
+    pub(super) surplus: Vec<(Id, Vec<Id>)>,
+    /// The range of the members' subnet.
+    pub(super) member_range: Option<IpNet>,
+    /// The members' ports that are not in the kept group, each with its Node.
+    pub(super) outside: Vec<(Id, String)>,
+    /// Whether the kept group has egress rules, and a port that may depend on them.
+    pub(super) lets_out: bool,
+    /// What kept all this from being read. It holds up nothing else.
+    pub(super) fault: Option<Problem>,
+}
+
+impl Actual {
+    pub(super) fn new(settings: Arc<Services>, mark: String, version: u32, claims: Vec<Claim>) -> Self {
+        Self {
+            settings,
+            mark,
+            version,
+            direct: false,
+            doubtful: false,
+            adopts: false,
+            succeeded: false,
+            history: History::default(),
+            claims,
+            leavers: Vec::new(),
+            fronts_nodes: false,
+            private_sharer: None,
+            site: None,
+            certificate_fault: None,
+            floating_ips: Vec::new(),
+            source: None,
+            groups: Groups::default(),
+        }
+    }
+}
+
+/// One look at the cloud, for one Service.
+struct Look<'a> {
+    balancers: &'a Balancers,
+    setup: Arc<Setup>,
+    id: &'a Identity,
+    read: Read,
+}
+
+impl Balancers {
+    pub(super) async fn look(
+        &self,
+        id: &Identity,
+        want: Option<&Wanted>,
+        read: Read,
+    ) -> Result<Actual, Problem> {
+        let (look, settings) =
+            (Look { balancers: self, setup: self.current.get(), id, read }, self.settings()?);
+        let (client, mark) = (&*look.setup.client, self.cluster.mark()?);
+        look.setup.balancers.load(client).await?;
+        let version = client.octavia_version().await?;
+        if version < since::TAGS {
+            return Err(Problem::fix("OctaviaTooOld", "Octavia lacks tags, which came with its API 2.5"));
+        }
+        let adopts = self.allow_foreign_adoption && want.is_some_and(|want| want.adopt);
+        let found = look.claims(&mark, adopts).await?;
+        let groups = look.setup.balancers.groups(client, &id.group_name(), read).await?;
+        let mut actual = Actual::new(settings, mark, version, found.item);
+        actual.adopts = adopts;
+        actual.leavers = look.leavers(&actual.claims, &actual.mark).await?;
+        actual.direct = found.direct && (groups.direct || groups.item.is_empty());
+        actual.doubtful =
+            actual.claims.iter().all(|claim| !claim.holds()) && look.is_doubtful(&actual.mark).await?;
+        let held = || actual.claims.iter().filter(|claim| claim.role != Role::Namesake);
+        actual.history = self.histories.update(
+            &id.name,
+            held().any(|claim| claim.tree().is_pending()),
+            held().any(|claim| claim.root().provisioning_status == Status::Active),
+        );
+        match want {
+            Some(want) => look.for_serving(want, groups.item, &mut actual).await?,
+            None => look.for_leaving(groups.item, &mut actual).await?,
+        }
+        Ok(actual)
+    }
+}
+
+impl Look<'_> {
+    async fn for_leaving(&self, groups: Vec<SecurityGroup>, actual: &mut Actual) -> Result<(), Problem> {
+        let (id, cluster) = (self.id, &self.balancers.cluster);
+        let successor = cluster.services().get(Some(&id.namespace), &id.service);
+        actual.succeeded =
+            successor.is_some_and(|it| it.metadata.uid.as_ref() != Some(&id.uid) && cluster.serves(&it));
+        actual.floating_ips =
+            self.floating_ips(inherit::former_addresses(id).collect(), &actual.claims).await?;
+        actual.groups.surplus = self.with_ports(groups).await?;
+        Ok(())
+    }
+
+    async fn for_serving(
+        &self,
+        want: &Wanted,
+        groups: Vec<SecurityGroup>,
+        actual: &mut Actual,
+    ) -> Result<(), Problem> {
+        let current = match ownership::choose(self.id, &actual.claims) {
+            Ok(current) => current.cloned(),
+            Err(_) => return Ok(()),
+        };
+        let is_in_use = |reference| {
+            let mut listeners = current.iter().flat_map(|claim| &claim.tree().listeners);
+            listeners.any(|it| it.settings.default_tls_container_ref.as_ref() == Some(reference))
+        };
+        let has_tcp = want.ports.iter().any(|port| port.socket.1 == Transport::Tcp);
+        if has_tcp && want.certificate.as_ref().is_some_and(|reference| !is_in_use(reference)) {
+            actual.certificate_fault = self.check_certificate(want).await.err();
+        }
+        let Some(claim) = current else {
+            actual.site = Some(self.site(want).await);
+            return Ok(());
+        };
+        actual.fronts_nodes = self.fronts_nodes(&claim);
+        if claim.root().provisioning_status != Status::Active {
+            return Ok(());
+        }
+        if claim.role == Role::Owner {
+            self.for_address(want, &claim, actual).await?;
+        }
+        let unread = |fault| Groups { fault: Some(fault), ..Groups::default() };
+        actual.groups = self.groups(want, &claim, groups).await.unwrap_or_else(unread);
+        Ok(())
+    }
+
+    async fn for_address(&self, want: &Wanted, claim: &Claim, actual: &mut Actual) -> Result<(), Problem> {
+        let attached = claim.held.floating_ip.as_ref();
+        let external = want.exposure == Exposure::External && claim.root().vips().any(|vip| vip.is_ipv4());
+        let asked = inherit::asked_address(self.id, want, claim).filter(|_| external);
+        let addresses = inherit::former_addresses(self.id).chain(asked).collect();
+        actual.floating_ips = self.floating_ips(addresses, std::slice::from_ref(claim)).await?;
+        let is_missing = |address| actual.floating_ips.iter().chain(attached).all(|it| it.address != address);
+        if external && (attached.is_none() || asked.is_some_and(is_missing)) {
+            actual.source = Some(self.source(want).await);
+            actual.private_sharer = self.private_sharer(claim, &actual.settings);
+        }
+        Ok(())
+    }
+
+    /// Those of these addresses that are floating IPs of the project, and not on one of the `claims`.
+    async fn floating_ips(
+        &self,
+        mut addresses: BTreeSet<IpAddr>,
+        claims: &[Claim],
+    ) -> Result<Vec<FloatingIp>, Problem> {
+        addresses.retain(|address| {
+            address.is_ipv4() && !claims.iter().any(|it| it.held.addresses().any(|it| it == *address))
+        });
+        let mut found = Vec::new();
+        for address in addresses {
+            found.extend(self.setup.client.floating_ip_at(address).await?);
+        }
+        Ok(found)
+    }
+
+    fn private_sharer(&self, claim: &Claim, settings: &Services) -> Option<String> {
+        let is_external = |tag: &str| {
+            let mut parts = tag.rsplit('_');
+            let (name, namespace) = (parts.next().unwrap_or_default(), parts.next());
+            self.balancers.cluster.services().get(namespace, name).is_some_and(|service| {
+                Identity::of(&service, &self.balancers.cluster_name, true).name == tag
+                    && Exposure::of(&service, settings) == Exposure::External
+            })
+        };
+        claim.sharers(self.id).find(|tag| !is_external(tag)).cloned()
+    }
+
+    fn fronts_nodes(&self, claim: &Claim) -> bool {
+        let root = claim.root();
+        let mut sections = self.setup.config.node_balancers.values();
+        crate::node_balancer::is_tagged(root)
+            || sections.any(|it| it.name == root.name || it.id.as_ref() == Some(&root.id))
+    }
+
+    async fn check_certificate(&self, want: &Wanted) -> Result<(), Problem> {
+        let (Some(stored), Some(reference)) = (&want.stored_as, &want.certificate) else { return Ok(()) };
+        let in_context = |problem: Problem| {
+            problem.reworded(|notice| {
+                notice.message = format!("{CERTIFICATE} is {reference:?}: {}", notice.message)
+            })
+        };
+        match self.setup.client.is_stored(stored).await {
+            Ok(true) => Ok(()),
+            Ok(false) => {
+                Err(in_context(Problem::fix(reason::INVALID_ANNOTATION, "Barbican does not have it")))
+            }
+            Err(error) => Err(in_context(error.into())),
+        }
+    }
+}

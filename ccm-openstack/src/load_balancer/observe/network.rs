@@ -1,0 +1,166 @@
+//! What Neutron holds: a place for a new load balancer, a source of floating IPs, and security groups.
+
+use ccm_core::{Problem, reason};
+
+use super::{
+    Groups, Look,
+    find::{ports_at, subnets_at},
+};
+use crate::{
+    client::{Id, SecurityGroup},
+    load_balancer::{inherit, ownership::Claim, parse::Wanted},
+};
+
+pub(in crate::load_balancer) const UNAVAILABLE: &str = "FloatingIPUnavailable";
+
+/// Where a new load balancer goes.
+#[derive(Clone, Debug, Default)]
+pub(in crate::load_balancer) struct Site {
+    /// The VIP's subnet, unless a port or a network decides it.
+    pub(in crate::load_balancer) subnet: Option<Id>,
+    pub(in crate::load_balancer) member_subnet: Option<Id>,
+    /// For a dual-stack Service, a subnet of its second family on the same network.
+    pub(in crate::load_balancer) second_subnet: Option<Id>,
+}
+
+/// Where a new floating IP comes from.
+#[derive(Clone, Debug)]
+pub(in crate::load_balancer) enum Source {
+    /// With the subnets to try in turn; none leaves the choice to Neutron.
+    Network(Id, Vec<Id>),
+    NoNetwork,
+    SearchFailed(Problem),
+}
+
+impl Look<'_> {
+    pub(super) async fn site(&self, want: &Wanted) -> Result<Site, Problem> {
+        let (client, placement) = (&self.setup.client, &want.placement);
+        let mut site = Site { subnet: placement.subnet.clone(), ..Site::default() };
+        if placement.subnet.is_none() && placement.network.is_none() && want.vip_port.is_none() {
+            site.subnet = Some(self.nodes_subnet(want).await?);
+        }
+        site.member_subnet = placement.member_subnet.clone().or_else(|| site.subnet.clone());
+        if site.member_subnet.is_none() {
+            site.member_subnet = self.nodes_subnet(want).await.ok();
+        }
+        if want.vip_port.is_some() {
+            return Ok(Site { subnet: None, ..site });
+        }
+        // Given only a network, Octavia prefers a subnet of IPv4.
+        if want.dual_stack || (want.ipv6 && site.subnet.is_none()) {
+            let network = match &site.subnet {
+                Some(subnet) => client.subnet(subnet).await?.map(|it| it.network_id),
+                None => placement.network.clone(),
+            };
+            let Some(network) = network else { return Ok(site) };
+            let subnets = client.subnets_of(&network).await?;
+            let first = |ipv6| subnets.iter().find(|it| it.is_ipv6() == ipv6).map(|it| it.id.clone());
+            site.subnet = site.subnet.or_else(|| first(want.ipv6));
+            let vip = subnets.iter().find(|it| Some(&it.id) == site.subnet.as_ref());
+            site.second_subnet = vip.filter(|_| want.dual_stack).and_then(|vip| first(!vip.is_ipv6()));
+        }
+        Ok(site)
+    }
+
+    /// The subnet of the first Node that has a port in the project.
+    async fn nodes_subnet(&self, want: &Wanted) -> Result<Id, Problem> {
+        let newest = want.nodes.iter().map(|it| self.balancers.cluster.arrival(&it.node)).max();
+        let fleet = self.setup.inventory.fleet(newest.max(self.setup.balancers.listed())).await?;
+        for machine in &want.nodes {
+            let mut subnets = subnets_at(&ports_at(&fleet, &machine.node, machine.address), machine.address);
+            if subnets.len() > 1 {
+                let message = format!(
+                    "several subnets of the project have a port at {}: set subnet-id",
+                    machine.address
+                );
+                return Err(Problem::fix("SubnetAmbiguous", message));
+            }
+            if let Some(subnet) = subnets.pop_first() {
+                return Ok(subnet);
+            }
+        }
+        let message = "no load balancer is made, since the project has no port at the address of any selected Node: \
+                       check the credential and region, or set subnet-id";
+        Err(Problem::fix(reason::PROJECT_UNCONFIRMED, message))
+    }
+
+    pub(super) async fn source(&self, want: &Wanted) -> Result<Source, Problem> {
+        let (client, choice) = (&self.setup.client, &want.placement.floating_subnet);
+        let network = match &want.placement.floating_network {
+            Some(network) => network.clone(),
+            None => match self.setup.balancers.external_network(client).await {
+                Ok(Some(network)) => network,
+                Ok(None) => return Ok(Source::NoNetwork),
+                Err(error) => return Ok(Source::SearchFailed(error.into())),
+            },
+        };
+        if !choice.is_set() || (want.load_balancer_ip.is_some() && choice.id.is_none()) {
+            return Ok(Source::Network(network, Vec::new()));
+        }
+        let subnets = client.subnets_of(&network).await?;
+        let mut chosen: Vec<_> =
+            subnets.iter().filter(|it| !it.is_ipv6() && choice.admits(it)).map(|it| it.id.clone()).collect();
+        if subnets.is_empty() {
+            // Many clouds hide an external network's subnets, and then only Neutron can judge the ID.
+            chosen.extend(choice.id.clone());
+        }
+        if chosen.is_empty() {
+            return Err(Problem::fix(
+                UNAVAILABLE,
+                format!("no IPv4 subnet of network {network} matches {choice}"),
+            ));
+        }
+        Ok(Source::Network(network, chosen))
+    }
+
+    pub(super) async fn with_ports(&self, groups: Vec<SecurityGroup>) -> Result<Vec<(Id, Vec<Id>)>, Problem> {
+        let mut all = Vec::new();
+        for group in groups {
+            let ports = self.setup.client.ports_in(&group.id).await?;
+            all.push((group.id, ports.into_iter().map(|port| port.id).collect()));
+        }
+        Ok(all)
+    }
+
+    pub(super) async fn groups(
+        &self,
+        want: &Wanted,
+        claim: &Claim,
+        mut named: Vec<SecurityGroup>,
+    ) -> Result<Groups, Problem> {
+        let (inventory, managed) = (&self.setup.balancers, want.settings.manage_security_groups);
+        // A second one is left by a create whose answer was lost.
+        named.sort_by_key(|group| {
+            (group.rules.iter().filter(|it| it.rule.is_ingress()).count(), group.id.clone())
+        });
+        let kept = named.pop_if(|_| managed);
+        let mut groups = Groups { surplus: self.with_ports(named).await?, ..Groups::default() };
+        let Some(subnet) = inherit::member_subnet(self.id, want, claim).filter(|_| managed) else {
+            return Ok(groups);
+        };
+        groups.member_range = inventory.range_of(&self.setup.client, &subnet).await?;
+        let Some(kept) = kept else { return Ok(groups) };
+
+        let (listed, attached) = inventory.attached_to(&kept.id);
+        let newest = want.nodes.iter().map(|it| self.balancers.cluster.arrival(&it.node)).max();
+        let fleet = self.setup.inventory.fleet(newest.max(listed)).await?;
+        for machine in &want.nodes {
+            let mut ports = ports_at(&fleet, &machine.node, machine.address);
+            ports.retain(|port| {
+                subnets_at(&[port], machine.address).contains(&subnet)
+                    && port.port_security_enabled != Some(false)
+                    && !port.security_groups.contains(&kept.id)
+                    && !attached.contains(&port.id)
+            });
+            groups.outside.extend(ports.iter().map(|port| (port.id.clone(), machine.name().to_owned())));
+        }
+        if kept.rules.iter().any(|it| !it.rule.is_ingress()) {
+            let mut ports = fleet.servers.keys().flat_map(|server| fleet.ports_of(server));
+            groups.lets_out = ports.any(|port| port.security_groups.contains(&kept.id))
+                || !self.setup.client.ports_in(&kept.id).await?.is_empty();
+        }
+        groups.outside.sort();
+        groups.outside.dedup_by(|a, b| a.0 == b.0);
+        Ok(Groups { kept: Some(kept), ..groups })
+    }
+}

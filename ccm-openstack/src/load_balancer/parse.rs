@@ -1,0 +1,295 @@
+//! From a Service, the Nodes and `[LoadBalancer]`, to what is wanted.
+
+use std::{net::IpAddr, sync::Arc};
+
+use ccm_core::{Notice, Problem, node, reason, service, text};
+use ipnet::IpNet;
+use k8s_openapi::api::core::v1::{Node, Service, ServiceSpec};
+
+use super::{
+    annotations::{self, Annotations, INTERNAL, full},
+    identify::{self, Inherited, port_number},
+};
+use crate::{
+    client::{Id, ListenerSettings, Method, Protocol, Socket, Stored, Timing},
+    config::{Placement, Services, SubnetChoice},
+};
+
+pub(super) const CERTIFICATE: &str = "default-tls-container-ref";
+pub(super) const METHOD_UNKNOWN: &str = "LoadBalancerLbMethodUnknown";
+/// A year, which is the most that Octavia takes.
+const LONGEST_TIMEOUT: i64 = 31_536_000_000;
+
+#[derive(Debug)]
+pub(crate) struct Wanted {
+    pub(super) settings: Arc<Services>,
+    pub(super) ports: Vec<WantedPort>,
+    /// Whether the first family is IPv6. Members are of that family.
+    pub(super) ipv6: bool,
+    pub(super) dual_stack: bool,
+    pub(super) nodes: Vec<Machine>,
+    pub(super) exposure: Exposure,
+    pub(super) load_balancer_ip: Option<IpAddr>,
+    /// Empty for everybody.
+    pub(super) source_ranges: Vec<IpNet>,
+    pub(super) placement: Placement,
+    pub(super) vip_port: Option<Id>,
+    pub(super) flavor: Option<Id>,
+    pub(super) zone: Option<String>,
+    /// The annotation's: `Err` if it names no method.
+    pub(super) method: Option<Result<Method, ()>>,
+    /// The connection limit and the timeouts that annotations set.
+    pub(super) limits: ListenerSettings,
+    pub(super) proxy: Option<Protocol>,
+    pub(super) forwarded_for: bool,
+    pub(super) certificate: Option<String>,
+    /// Where Barbican should have the certificate.
+    pub(super) stored_as: Option<Stored>,
+    pub(super) monitor: Option<bool>,
+    pub(super) timing: Timing,
+    /// Set with `externalTrafficPolicy: Local`.
+    pub(super) health_port: Option<u16>,
+    pub(super) sticky: bool,
+    pub(super) hostname: Option<String>,
+    pub(super) adopt: bool,
+    pub(super) notices: Vec<Notice>,
+}
+
+#[derive(Debug)]
+pub(super) struct WantedPort {
+    pub(super) socket: Socket,
+    pub(super) node_port: Option<u16>,
+    /// Whether `appProtocol` says that clients speak TLS.
+    pub(super) https: bool,
+}
+
+/// A Node that should get traffic, and where.
+#[derive(Debug)]
+pub(super) struct Machine {
+    pub(super) node: Arc<Node>,
+    pub(super) address: IpAddr,
+}
+
+impl Machine {
+    pub(super) fn name(&self) -> &str {
+        self.node.metadata.name.as_deref().unwrap_or_default()
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Exposure {
+    External,
+    Internal,
+    /// The annotation cannot be read, and either guess could do harm.
+    Unclear,
+}
+
+impl Exposure {
+    pub(super) fn of(service: &Service, settings: &Services) -> Self {
+        match Annotations::of(service).raw(INTERNAL) {
+            _ if settings.internal => Self::Internal,
+            Some("true") => Self::Internal,
+            None | Some("false" | "") => Self::External,
+            Some(_) => Self::Unclear,
+        }
+    }
+}
+
+impl Wanted {
+    /// What a takeover now would inherit.
+    pub(super) fn inheritance(&self) -> Inherited {
+        let https = self.ports.iter().filter(|port| port.https && self.forwarded_for);
+        Inherited {
+            local_policy: self.health_port.is_some(),
+            load_balancer_ip: self.load_balancer_ip,
+            affinity: Some(self.sticky),
+            https_ports: https.map(|port| port.socket.0).collect(),
+            exposed: self.exposure == Exposure::Internal,
+            egress: self.settings.manage_security_groups,
+        }
+    }
+}
+
+pub(super) fn parse(
+    service: &Service,
+    backends: &[Arc<Node>],
+    settings: Arc<Services>,
+) -> Result<Wanted, Problem> {
+    let (mut notes, no_spec) = (Annotations::of(service), ServiceSpec::default());
+    let spec = service.spec.as_ref().unwrap_or(&no_spec);
+    notes.note_unknown();
+    notes.parsed::<Id>(annotations::ID)?;
+    if notes.raw("keep-floatingip").is_some_and(|value| value.parse::<bool>().is_err()) {
+        let why = "must be exactly true or false. Until then the floating IP is kept";
+        notes.notices.push(notes.invalid("keep-floatingip", why));
+    }
+    let exposure = Exposure::of(service, &settings);
+    if exposure == Exposure::Unclear {
+        let why = "must be exactly true or false. Until then no floating IP is attached or taken away";
+        notes.notices.push(notes.invalid(INTERNAL, why));
+    }
+    let families = service::families(service);
+    let ipv6 = families.first() == Some(&service::Family::IPv6);
+    let selector = match notes.raw("node-selector") {
+        Some(_) => notes.parsed("node-selector")?.unwrap_or_default(),
+        None => settings.node_selector.clone(),
+    };
+    let selected = backends.iter().filter(|node| selector.matches(node.metadata.labels.as_ref()));
+    let ports = identify::ports(service).map(|(socket, port)| WantedPort {
+        socket,
+        node_port: port_number(port.node_port),
+        https: port.app_protocol.as_ref().is_some_and(|protocol| protocol.eq_ignore_ascii_case("https")),
+    });
+    let (proxy, forwarded_for) = client_address(&mut notes)?;
+    let (certificate, stored_as) = certificate(&notes, &settings)?;
+    Ok(Wanted {
+        ports: ports.collect(),
+        ipv6,
+        dual_stack: families.len() > 1,
+        nodes: selected.filter_map(|node| machine(node, ipv6)).collect(),
+        exposure,
+        load_balancer_ip: load_balancer_ip(service)?,
+        source_ranges: service::source_ranges(service)?.into_iter().collect(),
+        placement: placement(&notes, &settings, exposure)?,
+        vip_port: notes.parsed("port-id")?,
+        flavor: or_key(&notes, "flavor-id", notes.parsed("flavor-id")?, &settings.flavor),
+        zone: or_key(
+            &notes,
+            "availability-zone",
+            notes.text("availability-zone").map(String::from),
+            &settings.zone,
+        ),
+        method: method(&mut notes),
+        limits: limits(&mut notes),
+        proxy,
+        forwarded_for,
+        certificate,
+        stored_as,
+        monitor: notes.boolean("enable-health-monitor"),
+        timing: timing(&mut notes, &settings),
+        health_port: service::local_check_port(service),
+        sticky: spec.session_affinity.as_deref() == Some("ClientIP"),
+        hostname: hostname(&notes)?,
+        adopt: service::switch(service, service::ADOPT)?,
+        notices: notes.notices,
+        settings,
+    })
+}
+
+/// An annotation that is there but empty switches the key off.
+fn or_key<T: Clone>(notes: &Annotations<'_>, name: &str, annotated: Option<T>, key: &Option<T>) -> Option<T> {
+    if notes.raw(name).is_some() { annotated } else { key.clone() }
+}
+
+fn machine(node: &Arc<Node>, ipv6: bool) -> Option<Machine> {
+    let mut addresses = node::internal_ips(node).chain(node::external_ips(node));
+    Some(Machine { node: node.clone(), address: addresses.find(|it| it.is_ipv6() == ipv6)? })
+}
+
+fn load_balancer_ip(service: &Service) -> Result<Option<IpAddr>, Problem> {
+    let invalid =
+        |it| Problem::fix(reason::INVALID_SERVICE, format!("spec.loadBalancerIP {it:?} is no IP address"));
+    service::load_balancer_ip(service).map(|it| it.parse().map_err(|_| invalid(it))).transpose()
+}
+
+fn placement(notes: &Annotations<'_>, settings: &Services, exposure: Exposure) -> Result<Placement, Problem> {
+    let (keys, no_class) = (&settings.placement, Placement::default());
+    let class = match notes.text("class") {
+        None => &no_class,
+        Some(name) => settings.classes.get(name).ok_or_else(|| {
+            Problem::Fix(notes.invalid("class", format!("cloud.conf has no [LoadBalancerClass {name:?}]")))
+        })?,
+    };
+    let first = |choices: [&Option<Id>; 3]| choices.into_iter().find_map(Clone::clone);
+    let vip = |name, class, key| {
+        let annotated = notes.parsed(name)?;
+        let internal = exposure == Exposure::Internal;
+        Ok::<_, Problem>(first(if internal { [&annotated, class, key] } else { [class, &annotated, key] }))
+    };
+    let floating_subnet = SubnetChoice {
+        id: notes.parsed("floating-subnet-id")?,
+        name: notes.parsed("floating-subnet")?,
+        tags: notes.parsed("floating-subnet-tags")?,
+    };
+    let floating_subnet =
+        [&class.floating_subnet, &floating_subnet].into_iter().find(|choice| choice.is_set());
+    let member_subnet =
+        first([&notes.parsed("member-subnet-id")?, &class.member_subnet, &keys.member_subnet]);
+    let floating_network = notes.parsed("floating-network-id")?;
+    Ok(Placement {
+        subnet: vip("subnet-id", &class.subnet, &keys.subnet)?,
+        network: vip("network-id", &class.network, &keys.network)?,
+        member_subnet: member_subnet.or_else(|| keys.subnet.clone()),
+        floating_network: first([&class.floating_network, &floating_network, &keys.floating_network]),
+        floating_subnet: floating_subnet.unwrap_or(&keys.floating_subnet).clone(),
+    })
+}
+
+fn method(notes: &mut Annotations<'_>) -> Option<Result<Method, ()>> {
+    Some(notes.text("lb-method")?.parse().map_err(|why| {
+        let notice = notes.invalid("lb-method", format!("{why}, so the method stays as it is"));
+        notes.notices.push(Notice { reason: METHOD_UNKNOWN, ..notice });
+    }))
+}
+
+fn limits(notes: &mut Annotations<'_>) -> ListenerSettings {
+    ListenerSettings {
+        connection_limit: notes.integer("connection-limit", -1..=i32::MAX.into()),
+        timeout_client_data: notes.integer("timeout-client-data", 0..=LONGEST_TIMEOUT),
+        timeout_member_data: notes.integer("timeout-member-data", 0..=LONGEST_TIMEOUT),
+        timeout_member_connect: notes.integer("timeout-member-connect", 0..=LONGEST_TIMEOUT),
+        timeout_tcp_inspect: notes.integer("timeout-tcp-inspect", 0..=LONGEST_TIMEOUT),
+        ..ListenerSettings::default()
+    }
+}
+
+fn timing(notes: &mut Annotations<'_>, Services { tuning, .. }: &Services) -> Timing {
+    let mut read = |name, most, key: Option<u32>, default| {
+        notes.integer(&format!("health-monitor-{name}"), 1..=most).or(key).unwrap_or(default)
+    };
+    Timing {
+        delay: read("delay", 86_400, tuning.delay, 5),
+        timeout: read("timeout", 86_400, tuning.timeout, 3),
+        max_retries: read("max-retries", 10, tuning.max_retries, 1),
+        max_retries_down: read("max-retries-down", 10, tuning.max_retries_down, 3),
+    }
+}
+
+/// How members learn the client's address: by the PROXY protocol, or from a header.
+fn client_address(notes: &mut Annotations<'_>) -> Result<(Option<Protocol>, bool), Problem> {
+    let proxy = notes.exactly("proxy-protocol", "exactly true, v1, v2 or false", |value| match value {
+        "true" | "v1" => Some(Some(Protocol::Proxy)),
+        "v2" => Some(Some(Protocol::ProxyV2)),
+        "false" => Some(None),
+        _ => None,
+    });
+    match (proxy.flatten(), notes.boolean("x-forwarded-for") == Some(true)) {
+        (Some(_), true) => Err(Problem::Fix(
+            notes.invalid("proxy-protocol", format!("cannot go with {}", full("x-forwarded-for"))),
+        )),
+        either => Ok(either),
+    }
+}
+
+fn certificate(
+    notes: &Annotations<'_>,
+    settings: &Services,
+) -> Result<(Option<String>, Option<Stored>), Problem> {
+    let reference =
+        or_key(notes, CERTIFICATE, notes.text(CERTIFICATE).map(String::from), &settings.certificate);
+    let stored = reference.as_deref().filter(|_| settings.barbican).map(|reference| {
+        let message = format!("{CERTIFICATE} is {reference:?}: must end in containers/ID or secrets/ID");
+        Stored::of(reference).ok_or(Problem::fix(reason::INVALID_ANNOTATION, message))
+    });
+    let stored = stored.transpose()?;
+    Ok((reference, stored))
+}
+
+fn hostname(notes: &Annotations<'_>) -> Result<Option<String>, Problem> {
+    let Some(name) = notes.text("hostname") else { return Ok(None) };
+    let name = name.trim_end_matches('.').to_ascii_lowercase();
+    if !text::is_dns_name(&name) || name.parse::<IpAddr>().is_ok() {
+        return Err(Problem::Fix(notes.invalid("hostname", "must be a DNS name")));
+    }
+    Ok(Some(name))
+}

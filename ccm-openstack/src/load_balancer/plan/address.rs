@@ -1,0 +1,279 @@
+//! The floating IP, and the addresses to publish. Clients hold them, so they change only when the Service says so
+//! or when the floating IP has left the project.
+
+use std::net::IpAddr;
+
+use ccm_core::{Notice, Problem};
+use k8s_openapi::api::core::v1::LoadBalancerIngress;
+
+use super::{Draft, block, on, sharing::NOT_SHARED};
+use crate::{
+    client::{FloatingIp, Id, NewFloatingIp},
+    load_balancer::{
+        Change, Identity,
+        annotations::{ADDRESS, INTERNAL},
+        identify::{PURPOSE, cut},
+        inherit::{asked_address, former_addresses},
+        observe::{Source, UNAVAILABLE},
+        ownership::{Claim, Role},
+        parse::Exposure,
+    },
+    tree::Step,
+};
+
+/// Comes before the load balancer's description, in that of a floating IP that a controller has allocated.
+const ALLOCATED: &str = "Floating IP for ";
+
+/// The tag by which an owner that has gone tells the last guest to keep the floating IP.
+pub(super) const KEEP: &str = "ccm.internal/keep-floating-ip";
+
+/// Whether a controller allocated it for this Service, or for the one that `claim` was made for. One that another
+/// Service left behind, and that the user then asked for by address, is the user's.
+pub(super) fn may_release(id: &Identity, floating_ip: &FloatingIp, claim: Option<&Claim>) -> bool {
+    let purpose = floating_ip.description.as_deref().and_then(|text| text.strip_prefix(ALLOCATED));
+    let ours = format!("{PURPOSE}{}/{} ", id.namespace, id.service);
+    let owners = claim.and_then(|claim| claim.root().description.as_deref());
+    let owners = owners.filter(|text| text.starts_with(PURPOSE));
+    let is_kept = id.keeps_floating_ip
+        || claim.is_some_and(|it| it.role != Role::Owner && it.root().tags.iter().any(|tag| tag == KEEP));
+    !is_kept && purpose.is_some_and(|purpose| purpose.starts_with(&ours) || Some(purpose) == owners)
+}
+
+/// [`may_release`], for one that is on no load balancer. The record may be all that ties it to the Service, and a
+/// Service of the same name in another cluster may have kept it. `own` is the Service's load balancer.
+pub(super) fn is_left_over(id: &Identity, floating_ip: &FloatingIp, own: Option<&Claim>) -> bool {
+    let purpose = floating_ip.description.as_deref().and_then(|text| text.strip_prefix(ALLOCATED));
+    let is_from_here = id.published.contains(&floating_ip.address)
+        || floating_ip.description == Some(description(id))
+        || own.is_some_and(|claim| claim.root().description.as_deref() == purpose);
+    floating_ip.port_id.is_none() && is_from_here && may_release(id, floating_ip, None)
+}
+
+fn description(id: &Identity) -> String {
+    cut(format!("{ALLOCATED}{}", id.description()))
+}
+
+pub(super) fn release(floating_ip: &FloatingIp) -> Step {
+    Step::ReleaseAddress { id: floating_ip.id.clone(), address: floating_ip.address }
+}
+
+fn detach(floating_ip: &FloatingIp) -> Step {
+    Step::DetachAddress { id: floating_ip.id.clone(), address: floating_ip.address }
+}
+
+impl Draft<'_> {
+    /// `proxied` is whether members are spoken to in the PROXY protocol.
+    pub(super) fn address(&mut self, claim: &Claim, proxied: bool) {
+        let (root, attached) = (claim.root(), claim.held.floating_ip.as_ref());
+        let port = root.vip_port_id.as_ref().filter(|_| root.vips().any(|vip| vip.is_ipv4()));
+        let is_tolerated = claim.role == Role::Owner && self.record.inherited.exposed;
+        let is_settled = match (claim.role, self.want.exposure, port) {
+            (_, Exposure::External, None) => {
+                let message = "an IPv6 load balancer gets no floating IP, so its VIP is the address";
+                self.notice("LoadBalancerFloatingIPSkipped", message);
+                true
+            }
+            (Role::Owner, Exposure::External, Some(port)) => self.expose(claim, port),
+            (Role::Owner, Exposure::Internal, _) if is_tolerated => {
+                if let Some(FloatingIp { address, .. }) = attached {
+                    let message = format!(
+                        "the Service is internal, but floating IP {address} exposes it, as it did before we took over. \
+                         To end that, detach the floating IP"
+                    );
+                    self.notice("FloatingIPKept", message);
+                }
+                true
+            }
+            (Role::Owner, Exposure::Internal, _) => {
+                attached.is_none_or(|attached| self.withdraw(claim, attached))
+            }
+            (Role::Owner, Exposure::Unclear, _) => true,
+            _ => self.misfit(claim).is_none_or(|why| {
+                self.refuse(NOT_SHARED, format!("load balancer {} is shared, but {why}", root.id));
+                attached.is_some()
+            }),
+        };
+        if !is_settled {
+            return;
+        }
+        if claim.role == Role::Owner {
+            self.release_others(claim);
+        }
+        // One that somebody has attached by hand must not draw an internal Service's clients away from the VIP.
+        let is_shown = |it: &&FloatingIp| {
+            self.want.exposure == Exposure::External
+                || (!is_tolerated && self.id.published.contains(&it.address))
+        };
+        let shown = |address| attached.filter(is_shown).map_or(address, |it| it.address);
+        let mut addresses: Vec<_> =
+            root.vips().map(|vip| if vip.is_ipv4() { shown(vip) } else { vip }).collect();
+        addresses.truncate(if self.want.dual_stack { 2 } else { 1 });
+        self.note_unheeded_address(&addresses);
+        if claim.own_listeners(self.id).next().is_some() {
+            self.publish(&addresses, proxied);
+        }
+    }
+
+    /// Returns whether the load balancer has the address that it is going to have, for now.
+    fn expose(&mut self, claim: &Claim, port: &Id) -> bool {
+        let (id, actual, attached) = (self.id, self.actual, claim.held.floating_ip.as_ref());
+        let asked = asked_address(id, self.want, claim);
+        if attached.is_some_and(|attached| asked.is_none_or(|asked| asked == attached.address)) {
+            return true;
+        }
+        if let Some(sharer) = actual.private_sharer.as_ref().filter(|_| attached.is_none()) {
+            let message = format!(
+                "no floating IP is attached, since it would also expose {sharer}, which may be internal"
+            );
+            self.refuse(NOT_SHARED, message);
+            return false;
+        }
+        let find = |address| actual.floating_ips.iter().find(|it| it.address == address);
+        let former = former_addresses(id).filter_map(find).find(|it| it.port_id.is_none());
+        let former = former.filter(|_| attached.is_none());
+        let existing = asked.and_then(find);
+        // Clients hold the former one, so it comes back first. Detaching it is also how one moves to another network.
+        let is_moving = |old: &FloatingIp| {
+            self.record.inherited.load_balancer_ip.is_none()
+                && existing.is_some_and(|it| {
+                    it.port_id.is_none() && it.floating_network_id != old.floating_network_id
+                })
+        };
+        let (existing, replaced) = match former {
+            Some(old) if !is_moving(old) => (Some(old), None),
+            _ => (existing, attached.or(former)),
+        };
+        self.record.floating_ips.extend(attached.map(|it| it.address));
+        let stays = attached.map(|it| format!(", so {} stays", it.address)).unwrap_or_default();
+        match (existing, attached) {
+            (Some(FloatingIp { address, port_id: Some(other), .. }), _) => {
+                self.refuse(
+                    UNAVAILABLE,
+                    format!("spec.loadBalancerIP {address} is attached to port {other}{stays}"),
+                );
+            }
+            // Neutron may refuse the new one for want of a router, and each try would interrupt traffic.
+            (Some(free), Some(old)) if free.floating_network_id != old.floating_network_id => {
+                let message = format!(
+                    "spec.loadBalancerIP {} is on another network{stays}: detach that to move",
+                    free.address
+                );
+                self.refuse(UNAVAILABLE, message);
+            }
+            (Some(free), _) => {
+                let (balancer, port) = (&claim.root().id, port.clone());
+                let named = |it: &FloatingIp| (it.id.clone(), it.address);
+                self.plan.steps.push(match replaced {
+                    Some(old) => {
+                        Change::Swap { id: balancer.clone(), port, old: named(old), new: named(free) }
+                    }
+                    None => {
+                        on(balancer, Step::AttachAddress { id: free.id.clone(), address: free.address, port })
+                    }
+                });
+            }
+            (None, _) => return self.allocate(claim, port, asked) || attached.is_some(),
+        }
+        attached.is_some()
+    }
+
+    /// Returns true if there is nowhere to get one from. Beside an attached one, the new one starts unattached.
+    fn allocate(&mut self, claim: &Claim, port: &Id, asked: Option<IpAddr>) -> bool {
+        match self.actual.source.clone() {
+            Some(Ok(Source::Network(floating_network_id, subnets))) => {
+                let is_first = claim.held.floating_ip.is_none();
+                let new = NewFloatingIp {
+                    floating_network_id,
+                    port_id: is_first.then(|| port.clone()),
+                    description: description(self.id),
+                    subnets,
+                    floating_ip_address: asked,
+                };
+                let mut replaces = self.id.record.iter().flat_map(|record| &record.floating_ips).copied();
+                let replaces = replaces.find(|old| is_first && self.id.published.contains(old));
+                self.record.floating_ips.extend(asked);
+                self.plan.steps.push(on(&claim.root().id, Step::AllocateAddress { new, replaces }));
+            }
+            Some(Ok(Source::NoNetwork)) => {
+                let message = format!(
+                    "the cloud has no external network, so the VIP is the address: set {INTERNAL}=true"
+                );
+                self.notice("LoadBalancerForcedInternal", message);
+                return true;
+            }
+            Some(Ok(Source::SearchFailed(problem))) => {
+                let message =
+                    format!("cannot look for an external network; set floating-network-id: {problem}");
+                self.plan
+                    .notices
+                    .push(Notice::new("LoadBalancerExternalNetworkSearchFailed", message.clone()));
+                block(&mut self.plan, Problem::fix(UNAVAILABLE, message));
+            }
+            Some(Err(problem)) => block(&mut self.plan, problem),
+            None => {}
+        }
+        false
+    }
+
+    /// Returns true if the floating IP stays after all.
+    fn withdraw(&mut self, claim: &Claim, attached: &FloatingIp) -> bool {
+        if let Some(sharer) = claim.sharers(self.id).next() {
+            let message = format!(
+                "floating IP {} stays, and exposes this Service, while {sharer} shares it",
+                attached.address
+            );
+            self.refuse(NOT_SHARED, message);
+            return true;
+        }
+        let step =
+            if may_release(self.id, attached, Some(claim)) { release(attached) } else { detach(attached) };
+        self.plan.steps.push(on(&claim.root().id, step));
+        false
+    }
+
+    /// Releases the floating IPs that the attached one has replaced.
+    fn release_others(&mut self, claim: &Claim) {
+        let attached = claim.held.floating_ip.as_ref().map(|it| it.address);
+        let asked =
+            asked_address(self.id, self.want, claim).filter(|_| self.want.exposure == Exposure::External);
+        if self.want.exposure == Exposure::Unclear || (asked.is_some() && asked != attached) {
+            return;
+        }
+        self.record.floating_ips = attached.into_iter().collect();
+        for old in self.actual.floating_ips.iter().filter(|it| is_left_over(self.id, it, Some(claim))) {
+            self.record.floating_ips.insert(old.address);
+            self.plan.steps.push(on(&claim.root().id, release(old)));
+        }
+    }
+
+    fn note_unheeded_address(&mut self, addresses: &[IpAddr]) {
+        let Some(asked) = self.want.load_balancer_ip.filter(|asked| !addresses.contains(asked)) else {
+            return;
+        };
+        if self.plan.steps.is_empty() && self.plan.blocked.is_none() {
+            let message = format!(
+                "spec.loadBalancerIP {asked} is not the load balancer's address. A VIP is fixed at creation; a floating \
+                 IP is replaced when the Service that owns the load balancer changes the field"
+            );
+            self.notice("LoadBalancerIPIgnored", message);
+        }
+    }
+
+    fn publish(&mut self, addresses: &[IpAddr], proxied: bool) {
+        let by_name = |hostname| LoadBalancerIngress { hostname: Some(hostname), ..Default::default() };
+        // Traffic that kube-proxy sent straight to a pod would lack the PROXY header.
+        let entry = |address: &IpAddr| match &self.want.settings.hostname_suffix {
+            Some(suffix) if proxied && address.is_ipv4() => by_name(format!("{address}.{suffix}")),
+            _ => LoadBalancerIngress {
+                ip: Some(address.to_string()),
+                ip_mode: Some(if proxied { "Proxy" } else { "VIP" }.into()),
+                ..Default::default()
+            },
+        };
+        self.plan.report.ingress = Some(match &self.want.hostname {
+            Some(hostname) => vec![by_name(hostname.clone())],
+            None => addresses.iter().map(entry).collect(),
+        });
+        self.plan.report.annotations.push((ADDRESS, addresses.first().map(IpAddr::to_string)));
+    }
+}

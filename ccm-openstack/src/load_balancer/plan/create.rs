@@ -1,0 +1,91 @@
+//! A new load balancer, with its children where the provider takes them in one request.
+
+use ccm_core::{Notice, Problem};
+
+use super::{Draft, FAILED, frontends::Provider};
+use crate::{
+    client::{NewLoadBalancer, Transport, since},
+    inventory,
+    load_balancer::{Actual, Change, ownership::mark_tag, parse::Exposure},
+};
+
+/// In the wrong project, "not found" would have the user remove the one thing that finds it again.
+pub(super) fn unless_doubtful(actual: &Actual, problem: Problem) -> Problem {
+    match actual.doubtful && actual.claims.is_empty() {
+        true => {
+            Problem::Fix(inventory::unconfirmed("the load balancer was not found, and nothing is changed"))
+        }
+        false => problem,
+    }
+}
+
+impl Draft<'_> {
+    pub(super) fn create(&mut self) -> Result<(), Problem> {
+        let (id, want, actual, settings) = (self.id, self.want, self.actual, &self.want.settings);
+        if actual.doubtful {
+            let kept = if id.has_ingress { ", and the address is kept" } else { "" };
+            return Err(Problem::Fix(inventory::unconfirmed(&format!("no load balancer is made{kept}"))));
+        }
+        if want.nodes.is_empty() {
+            let family = if want.ipv6 { "IPv6" } else { "IPv4" };
+            let message = format!("no load balancer is made, since no selected Node has an {family} address");
+            return Err(Problem::fix("NoNodeSelected", message));
+        }
+        let Some(site) = actual.site.clone().transpose()? else { return Ok(()) };
+        let provider = Provider { ovn: settings.provider.as_deref() == Some("ovn"), version: actual.version };
+        // Members are of the first family, and only a proxy of TCP can lead the second to them.
+        let is_proxied = !provider.ovn && want.ports.iter().all(|port| port.socket.1 == Transport::Tcp);
+        let needed = if self.admits_all() { since::ADDITIONAL_VIPS } else { since::CIDRS_OF_ANY_VIP };
+        let second_subnet = site.second_subnet.filter(|_| is_proxied && actual.version >= needed);
+        let families: Vec<_> =
+            [want.ipv6].into_iter().chain(second_subnet.iter().map(|_| !want.ipv6)).collect();
+        let frontends = self.frontends(provider, &families, None, site.member_subnet.clone())?;
+        if let Some(problem) = self.plan.blocked.take() {
+            return Err(problem);
+        }
+        if let Some(delay) = actual.history.rebuild_in {
+            let message = "a new load balancer went to state ERROR, for a reason that only Octavia's log tells. It is \
+                           made again, less and less often";
+            self.notice(FAILED, message);
+            if !delay.is_zero() {
+                let notice =
+                    Notice::new("Reconciling", "waiting for the next try to create the load balancer");
+                self.plan.blocked = Some(Problem::Wait(delay, notice));
+                return Ok(());
+            }
+        }
+        // What a provider takes is not known until the cloud has chosen one, and ovn needs each member's subnet.
+        let is_whole = !settings.serial
+            && settings.provider.is_some()
+            && !(provider.ovn && site.member_subnet.is_none());
+        // Some releases of ovn leave a monitor that is created with its load balancer pending for good.
+        let listeners = frontends.iter().map(|frontend| frontend.populated(!provider.is_fragile()));
+        let new = NewLoadBalancer {
+            name: id.name.clone(),
+            description: id.description(),
+            tags: vec![id.name.clone(), mark_tag(&actual.mark)],
+            vip_port_id: want.vip_port.clone(),
+            vip_subnet_id: site.subnet,
+            vip_network_id: want.placement.network.clone().filter(|_| want.vip_port.is_none()),
+            vip_address: want
+                .load_balancer_ip
+                .filter(|it| want.exposure == Exposure::Internal || it.is_ipv6()),
+            second_subnet,
+            provider: settings.provider.clone(),
+            flavor_id: want.flavor.clone().filter(|_| provider.lacks(since::FLAVORS).is_none()),
+            availability_zone: want.zone.clone().filter(|_| provider.lacks(since::ZONES).is_none()),
+            listeners: is_whole.then(|| listeners.collect()),
+        };
+        self.plan.steps.push(Change::Create(Box::new(new)));
+        Ok(())
+    }
+
+    pub(super) fn note_dual_stack(&mut self, vips: usize) {
+        if self.want.dual_stack && vips < 2 {
+            let message = "only the first IP family is served. A load balancer gets the second when it is made, and only \
+                           with Octavia's API 2.26 (2.27 for source ranges), a subnet of each family, TCP ports and a \
+                           provider other than ovn";
+            self.notice("LoadBalancerSingleStack", message);
+        }
+    }
+}

@@ -1,0 +1,243 @@
+//! From what is wanted and what exists, to the steps of one round.
+
+mod address;
+mod create;
+mod frontends;
+mod group;
+mod leave;
+mod sharing;
+
+use std::time::Duration;
+
+use ccm_core::{
+    Notice, Plan, Problem,
+    service::{Record, Report},
+};
+use frontends::Provider;
+
+use super::{
+    Actual, Change, Identity, Wanted, annotations,
+    identify::Managed,
+    inherit::{inherited, member_subnet},
+    memory::History,
+    ownership::{self, Claim, Mark, Role},
+};
+use crate::{
+    client::{Id, Listener, Status},
+    tree::{self, Step},
+};
+
+/// Longer than Octavia itself waits for an amphora.
+const STUCK_AFTER: Duration = Duration::from_secs(15 * 60);
+const FAILED: &str = "LoadBalancerInError";
+const KEPT: &str = "LoadBalancerKept";
+
+type Planned = Plan<Change, Report>;
+
+pub(super) fn plan(id: &Identity, want: Option<&Wanted>, actual: &Actual) -> Result<Planned, Problem> {
+    let mut plan = match want {
+        Some(want) => serve(id, want, actual)?,
+        None => leave::let_go(id, actual)?,
+    };
+    // Lists are not read at one stroke, so they can show a child as missing that is not.
+    let rests_on_lists = |change: &Change| {
+        use tree::Edit::{SetMember, SetMembers};
+        let follows_nodes = matches!(
+            change,
+            Change::On(_, Step::Port { edit: SetMembers { .. } | SetMember { .. }, .. })
+                | Change::Group(_, super::step::GroupEdit::Attach { .. })
+        );
+        !actual.direct && !follows_nodes
+    };
+    plan.confirm = plan.steps.iter().any(|change| change.is_grave() || rests_on_lists(change));
+    Ok(plan)
+}
+
+/// A plan in the making, for a Service that is to be served.
+struct Draft<'a> {
+    id: &'a Identity,
+    want: &'a Wanted,
+    actual: &'a Actual,
+    plan: Planned,
+    record: Managed,
+}
+
+fn serve(id: &Identity, want: &Wanted, actual: &Actual) -> Result<Planned, Problem> {
+    let current =
+        ownership::choose(id, &actual.claims).map_err(|problem| create::unless_doubtful(actual, problem))?;
+    let plan = Plan { notices: want.notices.clone(), ..Plan::default() };
+    let mut draft = Draft { id, want, actual, plan, record: record(id, want, actual, current) };
+    match current {
+        Some(claim) => draft.maintain(claim)?,
+        None => draft.create()?,
+    }
+    let Draft { mut plan, record, .. } = draft;
+    plan.report.record = Some(Record::new(&id.uid, &record));
+    Ok(plan)
+}
+
+/// What is to be remembered, as far as it does not depend on the steps.
+fn record(id: &Identity, want: &Wanted, actual: &Actual, current: Option<&Claim>) -> Managed {
+    let is_current = |claim: &Claim| current.is_some_and(|current| current.root().id == claim.root().id);
+    let is_former = |claim: &Claim| (claim.holds() && claim.has_served(id)) || claim.is_unproven(id);
+    let others = actual.claims.iter().filter(|claim| !is_current(claim) && is_former(claim));
+    let mut record = Managed {
+        name: current.and_then(|claim| claim.alias.clone()).unwrap_or_else(|| id.name.clone()),
+        floating_ips: id.record.as_ref().map(|record| record.floating_ips.clone()).unwrap_or_default(),
+        former: others.map(|claim| claim.root().id.clone()).collect(),
+        gone: id.annotated.clone().filter(|_| ownership::is_gone(id, &actual.claims)),
+        inherited: inherited(id, want, current),
+        ..Managed::default()
+    };
+    if let Some(claim) = current {
+        let (root, before) = (claim.root(), id.record_of(&claim.root().id));
+        record.load_balancer = Some(root.id.clone());
+        record.owner = claim.role == Role::Owner;
+        record.unannotated = claim.role == Role::Guest && id.annotated.is_none();
+        record.served = root.provisioning_status == Status::Active || before.is_some_and(|it| it.served);
+        let untagged =
+            claim.own_listeners(id).filter(|it| !it.tags.iter().any(|tag| claim.is_own_tag(id, tag)));
+        record.ports = untagged.map(Listener::socket).collect();
+        if root.provisioning_status != Status::Active {
+            record.ports.extend(before.iter().flat_map(|it| &it.ports));
+        }
+    }
+    record
+}
+
+/// Notes something that keeps the Service from being done. The first fails the pass; the others are Warnings.
+fn block(plan: &mut Planned, problem: Problem) {
+    match (&plan.blocked, &problem) {
+        (None, _) | (Some(Problem::Wait(..)), Problem::Fix(_) | Problem::Retry(_)) => {
+            plan.blocked = Some(problem)
+        }
+        (_, Problem::Wait(..)) => {}
+        _ => plan.notices.push(problem.notice().clone()),
+    }
+}
+
+/// Waits for Octavia, and looks less often the longer it takes.
+fn wait(plan: &mut Planned, history: History, what: String) {
+    if history.pending_for > STUCK_AFTER {
+        let message = format!("{what}, and has been for a long time. The cloud's operator can reset it");
+        plan.notices.push(Notice::new("LoadBalancerStuck", message));
+    }
+    let delay = (history.pending_for / 8).clamp(Duration::from_millis(500), Duration::from_secs(60));
+    plan.recheck = Some(delay);
+    block(plan, Problem::Wait(delay, Notice::new("Reconciling", what)));
+}
+
+fn on(load_balancer: &Id, step: Step) -> Change {
+    Change::On(Some(load_balancer.clone()), step)
+}
+
+impl Draft<'_> {
+    fn notice(&mut self, reason: &'static str, message: impl Into<String>) {
+        self.plan.notices.push(Notice::new(reason, message));
+    }
+
+    fn refuse(&mut self, reason: &'static str, message: impl Into<String>) {
+        block(&mut self.plan, Problem::fix(reason, message));
+    }
+
+    fn maintain(&mut self, claim: &Claim) -> Result<(), Problem> {
+        let (root, id) = (claim.root(), &claim.root().id);
+        if claim.role == Role::Stranger {
+            self.admit(claim)?;
+        }
+        if claim.held.is_left_by(self.id) {
+            self.readmit(claim)?;
+        }
+        match root.provisioning_status {
+            Status::Active => self.converge(claim)?,
+            Status::Error if !claim.has_served(self.id) => {
+                self.plan.steps.push(Change::Abandon { id: id.clone(), name: self.id.name.clone() });
+            }
+            Status::Error => {
+                let message = format!(
+                    "load balancer {id} is in state ERROR and takes no change. It may still carry traffic, so it is \
+                     kept: ask the cloud's operator for a failover, or delete it to have it made again"
+                );
+                self.refuse(FAILED, message);
+            }
+            status => wait(&mut self.plan, self.actual.history, format!("load balancer {id} is {status}")),
+        }
+        Ok(())
+    }
+
+    fn converge(&mut self, claim: &Claim) -> Result<(), Problem> {
+        let (id, tree, root) = (self.id, claim.tree(), claim.root());
+        if !root.admin_state_up {
+            let message =
+                format!("somebody has disabled load balancer {}, so it carries no traffic", root.id);
+            self.notice("LoadBalancerDisabled", message);
+        }
+        let provider = Provider { ovn: root.is_ovn(), version: self.actual.version };
+        let families: Vec<_> = root.vips().map(|vip| vip.is_ipv6()).collect();
+        let mut frontends =
+            self.frontends(provider, &families, Some(claim), member_subnet(id, self.want, claim))?;
+        if claim.role == Role::Stranger && self.plan.blocked.is_some() {
+            return self.plan.blocked.take().map_or(Ok(()), Err);
+        }
+        self.tag(claim);
+        self.note_dual_stack(families.len());
+        frontends.retain(|frontend| self.is_free(claim, frontend.port));
+        let unwanted: Vec<_> =
+            claim.own_listeners(id).map(Listener::socket).filter(|port| !id.ports.contains(port)).collect();
+        let children = tree::plan(tree, &frontends, &unwanted, provider.is_fragile(), &|_, _| None);
+        self.plan.steps.extend(children.steps.into_iter().map(|step| on(&root.id, step)));
+        self.plan.notices.extend(children.notices);
+        children.blocked.into_iter().for_each(|problem| block(&mut self.plan, problem));
+        let is_busy =
+            |port| tree.branch(port).is_some_and(|branch| branch.pool.provisioning_status.is_pending());
+        if let Some(frontend) = frontends.iter().find(|frontend| is_busy(frontend.port)) {
+            wait(
+                &mut self.plan,
+                self.actual.history,
+                format!("the pool of port {} is pending", frontend.port),
+            );
+        }
+        self.groups(provider, &families);
+        self.address(
+            claim,
+            frontends.iter().any(|it| it.shape.as_ref().is_some_and(|it| it.pool.is_proxy())),
+        );
+        self.tidy_up(claim);
+        // The Go controller takes a load balancer that it finds by this annotation for its own only by name or tag.
+        if root.name == id.name || claim.own_listeners(id).all(|it| it.tags.contains(&id.name)) {
+            self.plan.report.annotations.extend(
+                (id.annotated.as_ref() != Some(&root.id))
+                    .then(|| (annotations::ID, Some(root.id.to_string()))),
+            );
+        }
+        Ok(())
+    }
+
+    /// Deals with the Service's other load balancers, once `current` serves.
+    fn tidy_up(&mut self, current: &Claim) {
+        let is_settled = self.plan.steps.is_empty() && self.plan.blocked.is_none();
+        for claim in self.actual.claims.iter().filter(|it| it.is_unproven(self.id)) {
+            let message = format!(
+                "the Service has moved away from load balancer {}. Nothing shows that it serves this cluster, so it \
+                 is left as it is, even when the Service is deleted",
+                claim.root().id
+            );
+            self.notice(KEPT, message);
+        }
+        for claim in self.actual.claims.iter().filter(|it| it.holds() && it.root().id != current.root().id) {
+            let (root, id) = (claim.root(), &claim.root().id);
+            if root.provisioning_status.is_pending() {
+                self.plan.recheck = Some(Duration::from_secs(2).max(self.actual.history.pending_for / 8));
+            } else if claim.mark == Mark::Ours && !claim.has_served(self.id) {
+                self.plan.steps.push(on(id, Step::Discard { id: id.clone(), why: "is a duplicate" }));
+            } else if claim.role == Role::Owner {
+                let message = format!(
+                    "load balancer {id} is this Service's too. It is kept until the Service is deleted"
+                );
+                self.notice(KEPT, message);
+            } else if is_settled {
+                leave::leave(self.id, claim, self.actual, &mut self.plan);
+            }
+        }
+    }
+}

@@ -1,0 +1,135 @@
+//! Joining a load balancer, and the names and tags that say who is on it.
+
+use ccm_core::{Problem, service::ADOPT};
+
+use super::{Draft, on};
+use crate::{
+    client::{Part, Socket},
+    load_balancer::{
+        annotations::{ID, INTERNAL},
+        identify::cut,
+        ownership::{Claim, Mark, Role, is_mark, mark_tag},
+        parse::Exposure,
+    },
+    tree::Step,
+};
+
+pub(super) const NOT_SHARED: &str = "LoadBalancerNotShared";
+
+impl Draft<'_> {
+    /// Refuses a load balancer that the Service may not join.
+    pub(super) fn admit(&self, claim: &Claim) -> Result<(), Problem> {
+        let (root, most) = (claim.root(), self.want.settings.max_shared);
+        let taken = self.id.ports.iter().find(|port| claim.tree().listener(**port).is_some());
+        let why = if self.actual.fronts_nodes {
+            "it is that of the edge and master nodes".into()
+        } else if root.is_cluster_apis() && !self.actual.adopts {
+            format!(
+                "Cluster API made it. To insist, set {ADOPT}=true and run the daemon with --allow-foreign-adoption"
+            )
+        } else if claim.sharers(self.id).count() >= most {
+            format!("max-shared-lb allows it only {most} Services")
+        } else if let Some(port) = taken {
+            format!("its port {port} is taken")
+        } else if let Some(why) = self.misfit(claim).filter(|_| !root.provisioning_status.is_pending()) {
+            why
+        } else {
+            return Ok(());
+        };
+        Err(Problem::fix(NOT_SHARED, format!("{ID}: load balancer {} is not joined, since {why}", root.id)))
+    }
+
+    /// Refuses an internal Service the load balancer of its name, while guests keep a floating IP on that.
+    pub(super) fn readmit(&self, claim: &Claim) -> Result<(), Problem> {
+        let Some(floating_ip) =
+            claim.held.floating_ip.as_ref().filter(|_| self.want.exposure != Exposure::External)
+        else {
+            return Ok(());
+        };
+        let message = format!(
+            "load balancer {} bears this Service's name, and its floating IP {} would expose the Service. Give the \
+             Service another name, or move those that share it",
+            claim.root().id,
+            floating_ip.address
+        );
+        Err(Problem::fix(NOT_SHARED, message))
+    }
+
+    /// Why a guest would be more or less exposed than it asks to be. Only the owner attaches a floating IP.
+    pub(super) fn misfit(&self, claim: &Claim) -> Option<String> {
+        let could_have_one = claim.root().vips().any(|vip| vip.is_ipv4());
+        match (self.want.exposure, &claim.held.floating_ip) {
+            (Exposure::Internal | Exposure::Unclear, Some(_)) => {
+                Some("it has a floating IP, and this Service is not to have one".into())
+            }
+            (Exposure::External, None) if could_have_one => {
+                Some(format!("it has no floating IP: attach one, or set {INTERNAL}=true"))
+            }
+            _ => None,
+        }
+    }
+
+    /// Whether the port has no listener, or one of the Service's own.
+    pub(super) fn is_free(&mut self, claim: &Claim, port: Socket) -> bool {
+        let Some(other) = claim.tree().listener(port).filter(|it| !claim.owns(self.id, it)) else {
+            return true;
+        };
+        self.refuse(
+            "PortInUse",
+            format!("port {port} is not served: listener {} is somebody else's", other.id),
+        );
+        false
+    }
+
+    /// Puts the Service's name where it is missing or outdated. What the Go controller left untagged stays so.
+    pub(super) fn tag(&mut self, claim: &Claim) {
+        let (id, root) = (self.id, claim.root());
+        let renamed = |tags: &[String]| {
+            let others = tags.iter().filter(|tag| !tag.is_empty() && !claim.is_own_tag(id, tag));
+            others.chain([&id.name]).cloned().collect::<Vec<_>>()
+        };
+        let mut tags = renamed(&root.tags);
+        let is_adopted = claim.role == Role::Owner && claim.mark == Mark::Foreign && self.actual.adopts;
+        if is_adopted {
+            tags.retain(|tag| !is_mark(tag));
+            tags.push(mark_tag(&self.actual.mark));
+        }
+        let mut steps = Vec::new();
+        let mut rename = |part, old: &str, tags| {
+            let name =
+                claim.alias.as_ref().map_or_else(|| old.into(), |alias| cut(old.replace(alias, &id.name)));
+            steps.push(Step::Rename { id: root.id.clone(), part, name, tags });
+        };
+        if let Some(alias) = &claim.alias {
+            // From the leaves up, since the parents are what leads to them after a crash.
+            for listener in claim.own_listeners(id) {
+                if let Some(branch) = claim.tree().branch(listener.socket()) {
+                    for monitor in branch.monitor.iter().filter(|it| it.name.contains(alias)) {
+                        rename(Part::Monitor(monitor.id.clone()), &monitor.name, None);
+                    }
+                    if branch.pool.name.contains(alias) {
+                        rename(Part::Pool(branch.pool.id.clone()), &branch.pool.name, None);
+                    }
+                }
+                if listener.name.contains(alias) || listener.tags.contains(alias) {
+                    rename(
+                        Part::Listener(listener.id.clone()),
+                        &listener.name,
+                        Some(renamed(&listener.tags)),
+                    );
+                }
+            }
+        }
+        let lacks_tag = !root.tags.contains(&id.name)
+            && (claim.role != Role::Owner || claim.mark == Mark::Ours || claim.held.is_left_by(id));
+        if claim.alias.as_ref() == Some(&root.name) {
+            rename(Part::Root, &root.name, Some(tags));
+        } else if is_adopted
+            || lacks_tag
+            || claim.alias.as_ref().is_some_and(|alias| root.tags.contains(alias))
+        {
+            steps.push(Step::Record { id: root.id.clone(), tags });
+        }
+        self.plan.steps.extend(steps.into_iter().map(|step| on(&root.id, step)));
+    }
+}
