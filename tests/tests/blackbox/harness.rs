@@ -89,7 +89,7 @@ async fn a_relay_holds_up_only_what_it_is_told_to(sandbox: Sandbox) -> Result<()
     let hold = relay.hold(&["/nodes", "watch=true"]);
     cluster.add_node(node("second")).await?;
     hold.reached().await?;
-    kubectl.run(&["label", "node", "second", "seen=true"]).await?.with_code(0)?;
+    assert!(kubectl.run(&["get", "nodes"]).await?.with_code(0)?.stdout.contains("second"));
     assert!(!watch.log().contains("second"));
     hold.release();
     watch.wait_log("second").await
