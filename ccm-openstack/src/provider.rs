@@ -4,6 +4,7 @@ use std::sync::{Arc, OnceLock};
 
 use ccm_core::{
     Cause, Mistakes, Problem, Profile, Provider, Runtime, Schedule, Settings, Standalone, Trigger,
+    controllers::{LIFECYCLE, NODE, ROUTE, SERVICE},
 };
 use clap::{CommandFactory, FromArgMatches};
 
@@ -22,7 +23,7 @@ use crate::{
 const LEASE: &str = "ccm-openstack-node-load-balancer";
 /// Whoever holds it keeps openstack-cloud-controller-manager from working.
 const GO_CONTROLLERS_LEASE: &str = "cloud-controller-manager";
-const GO_CONTROLLERS: [&str; 4] = ["service", "cloud-node", "cloud-node-lifecycle", "route"];
+const GO_CONTROLLERS: [&str; 4] = [SERVICE, NODE, LIFECYCLE, ROUTE];
 
 #[derive(clap::Args)]
 pub(crate) struct OpenStackFlags {

@@ -216,6 +216,7 @@ impl<P: Part> Run<P> {
         self.history.has_seen(&view)?;
         let plan = self.replicas.plan(&mut self.part).await?.with_code(0);
         if plan.is_err() {
+            // The caller tries again, and each `plan` spends cloud requests.
             sleep(Duration::from_secs(3)).await;
         }
         plan.map(drop).context("plan")

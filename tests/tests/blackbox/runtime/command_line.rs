@@ -14,6 +14,7 @@ pub(super) fn suite() -> Suite {
         one_message_names_every_bad_flag_and_variable,
         a_refused_token_stops_the_start_and_is_not_shown,
         help_shows_only_the_flags_that_mean_something,
+        bash_completes_commands_and_the_flags_that_mean_something,
     ]
 }
 
@@ -116,5 +117,29 @@ async fn help_shows_only_the_flags_that_mean_something(sandbox: Sandbox) -> Resu
     );
     assert!(!help.contains("allow-untagged-cloud") && !help.contains("profiling"), "{help}");
     assert_mentions(&launch.run(&["--version"]).await?.with_code(0)?.stdout, &[env!("CARGO_PKG_VERSION")]);
+    Ok(())
+}
+
+async fn bash_completes_commands_and_the_flags_that_mean_something(sandbox: Sandbox) -> Result<()> {
+    for (daemon, typed, expected) in [
+        ("ccm-hcloud", "unin", "uninstall"),
+        ("ccm-hcloud", "--allow-", "--allow-foreign-adoption"),
+        ("ccm-openstack", "boot", "bootstrap"),
+        ("ccm-servicelb", "plan --svclb-n", "--svclb-namespace"),
+        ("ccm-microshift", "plan --output j", "json"),
+    ] {
+        let script = sandbox.launch(daemon)?.run(&["completions", "bash"]).await?.with_code(0)?.stdout;
+        let press_tab = format!(
+            r#"{script}
+            COMP_WORDS=({daemon} {typed}); COMP_CWORD=$((${{#COMP_WORDS[@]}} - 1))
+            [[ $(complete -p {daemon}) =~ -F\ ([^ ]+) ]]
+            "${{BASH_REMATCH[1]}}" {daemon} "${{COMP_WORDS[-1]}}" "${{COMP_WORDS[-2]}}"
+            echo "${{COMPREPLY[*]}}""#
+        );
+        let file = sandbox.write("press-tab", press_tab)?;
+        let offered =
+            sandbox.launch_installed("bash")?.run(&[&file.to_string_lossy()]).await?.with_code(0)?;
+        assert_eq!(offered.stdout.trim(), expected, "{daemon} {typed}");
+    }
     Ok(())
 }

@@ -1,9 +1,10 @@
-//! What every daemon has from `ccm-core`, tested through `ccm-hcloud`.
+//! What every daemon has from `ccm-core`, tested in depth through `ccm-hcloud`, and in outline through each.
 
 mod caches;
 mod classes;
 mod command_line;
 mod election;
+mod every_provider;
 mod observability;
 mod plan;
 mod providers;
@@ -27,6 +28,7 @@ pub(crate) fn suite() -> Suite {
         classes::suite(),
         command_line::suite(),
         election::suite(),
+        every_provider::suite(),
         observability::suite(),
         plan::suite(),
         providers::suite(),
