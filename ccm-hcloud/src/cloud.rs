@@ -88,7 +88,9 @@ impl Cloud {
         let missing = || {
             Problem::fix(
                 "NetworkNotFound",
-                format!("HCLOUD_NETWORK is {wanted:?}: the token's project has no such network"),
+                format!(
+                    "HCLOUD_NETWORK is {wanted:?}: the token's project has no such network. Correct it or the token"
+                ),
             )
         };
         let network = found.ok_or_else(missing)?;

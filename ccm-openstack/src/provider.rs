@@ -55,7 +55,7 @@ impl Provider for OpenStack {
             check_alongside(settings, mistakes);
         }
         let Some(path) = settings.cloud_config.clone() else {
-            mistakes.add("--cloud-config is missing: it names cloud.conf");
+            mistakes.add("--cloud-config is missing: give it the path of cloud.conf");
             return None;
         };
         let source = Source::new(path);

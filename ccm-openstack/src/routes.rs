@@ -203,7 +203,9 @@ impl View {
 }
 
 async fn read_router(client: &Client, id: &Id) -> Result<(Router, Vec<ExtraRoute>), Problem> {
-    let unusable = |why| Problem::fix("RouterUnusable", format!("router-id is {id}: {why}"));
+    let unusable = |why| {
+        Problem::fix("RouterUnusable", format!("router-id is {id}: {why}. Correct the key, or remove it"))
+    };
     let mut router = client.router(id).await?.ok_or_else(|| unusable("the project has no such router"))?;
     let routes = router.routes.take().ok_or_else(|| unusable("Neutron lacks the extraroute extension"))?;
     Ok((router, routes))

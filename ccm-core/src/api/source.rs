@@ -37,8 +37,9 @@ impl Source {
         let mut config = match (&self.kubeconfig, &self.master) {
             (Some(path), _) => read(path).await?,
             (None, Some(master)) => Config::new(master.clone()),
-            (None, None) => Config::incluster()
-                .map_err(|error| format!("not in a pod ({error}): pass --kubeconfig to name the cluster"))?,
+            (None, None) => Config::incluster().map_err(|error| {
+                format!("not in a pod, so pass --kubeconfig to name the cluster ({error})")
+            })?,
         };
         if let Some(master) = &self.master {
             config.cluster_url = master.clone();
@@ -64,6 +65,7 @@ async fn read(path: &Path) -> Result<Config, String> {
     read.await.map_err(|error| match error {
         // The parser quotes the lines around a mistake, and they may hold a token.
         KubeconfigError::Parse(_) => format!("--kubeconfig {}: not a valid kubeconfig", path.display()),
+        KubeconfigError::ReadConfig(why, _) => format!("--kubeconfig {}: {why}", path.display()),
         other => format!("--kubeconfig {}: {other}", path.display()),
     })
 }

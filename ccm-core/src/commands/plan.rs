@@ -54,9 +54,8 @@ async fn examine<P: Provider>(
     }
     let held = try_join_all(runtime.rights.iter().map(|right| right.is_held(&clients.direct))).await?;
     for (right, _) in runtime.rights.iter().zip(held).filter(|(_, held)| !held) {
-        findings
-            .errors
-            .insert(Finding::new("", &Notice::new("MissingRight", format!("RBAC does not let us {right}"))));
+        let message = format!("RBAC does not let us {right}: grant that to this account");
+        findings.errors.insert(Finding::new("", &Notice::new("MissingRight", message)));
     }
 
     let mut tasks = JoinSet::new();

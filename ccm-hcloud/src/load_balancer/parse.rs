@@ -283,7 +283,7 @@ fn select(
     }
     if selected.is_empty() && !backends.is_empty() {
         let message = format!(
-            "{}node-selector {text:?} matches no eligible Node, so the targets stay as they are",
+            "{}node-selector {text:?} matches no eligible Node, so the targets stay as they are. Check the Nodes' Warnings and any node-selector",
             super::catalog::PREFIX
         );
         notices.push(Notice::new("NoNodeSelected", message));

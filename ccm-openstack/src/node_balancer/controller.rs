@@ -20,7 +20,7 @@ use super::{
     record::Record, report,
 };
 use crate::{
-    client::{Client, Status, since},
+    client::{Client, Status},
     config::NodeBalancer,
     reload::Current,
     tree::{Step, Tree},
@@ -179,9 +179,7 @@ impl Reconciler for Controller {
         let Some(section) = setup.config.node_balancers.get(&key.0).cloned() else {
             return Ok(Observed { key: key.clone(), client, situation: None });
         };
-        if client.octavia_version().await? < since::TAGS {
-            return Err(Problem::fix("OctaviaTooOld", "Octavia lacks tags, which came with its API 2.5"));
-        }
+        client.usable_octavia_version().await?;
         let (keeper, last_seen) = (self.machines.keeper()?, self.current.last_seen(&key.0));
         let (root, duplicates) =
             observe::find(&client, &setup.config, &section, keeper.mark(), last_seen.as_ref()).await?;

@@ -19,8 +19,10 @@ pub(super) async fn find(
     last_seen: Option<&Id>,
 ) -> Result<(Option<LoadBalancer>, Vec<LoadBalancer>), Problem> {
     if let Some(id) = &section.id {
-        let missing =
-            || Problem::fix("LoadBalancerNotFound", format!("id: the project has no load balancer {id}"));
+        let missing = || {
+            let message = format!("id: the project has no load balancer {id}. Correct the key, or remove it");
+            Problem::fix("LoadBalancerNotFound", message)
+        };
         let found = client.load_balancer(id).await?.ok_or_else(missing)?;
         let other = Record::of(&found).section.filter(|other| *other != section.name);
         if let Some(other) =

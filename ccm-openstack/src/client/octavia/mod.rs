@@ -6,6 +6,7 @@ mod objects;
 
 use std::fmt;
 
+use ccm_core::Problem;
 pub(crate) use editor::{Editor, Part};
 pub(crate) use new::{NewListener, NewLoadBalancer, NewMonitor, NewPool};
 pub(crate) use objects::{
@@ -40,7 +41,7 @@ fn call(label: &'static str, verb: Verb, path: impl fmt::Display) -> Call {
 
 impl Client {
     /// The minor number of the newest 2.x API.
-    pub(crate) async fn octavia_version(&self) -> Result<u32, Error> {
+    async fn octavia_version(&self) -> Result<u32, Error> {
         #[derive(Deserialize)]
         struct Version {
             id: String,
@@ -52,6 +53,16 @@ impl Client {
             minors.max().ok_or_else(|| Error::unreadable(Service::Octavia, "it offers no version 2"))
         };
         self.sessions.current(&self.http).await?.octavia_version.get_or_try_init(ask).await.copied()
+    }
+
+    /// [`Self::octavia_version`], unless that is too old to say whose a load balancer is.
+    pub(crate) async fn usable_octavia_version(&self) -> Result<u32, Problem> {
+        let version = self.octavia_version().await?;
+        if version < since::TAGS {
+            let message = format!("Octavia's API is 2.{version}, and tags came with 2.5: have it upgraded");
+            return Err(Problem::fix("OctaviaTooOld", message));
+        }
+        Ok(version)
     }
 
     /// A list of our project's objects alone, whatever else the credential may see.

@@ -18,7 +18,7 @@ use super::{
     parse::{CERTIFICATE, Exposure, Wanted},
 };
 use crate::{
-    client::{FloatingIp, Id, SecurityGroup, Status, Transport, since},
+    client::{FloatingIp, Id, SecurityGroup, Status, Transport},
     config::Services,
     reload::Setup,
 };
@@ -122,10 +122,7 @@ impl Balancers {
             (Look { balancers: self, setup: self.current.get(), id, read }, self.settings()?);
         let (client, mark) = (&*look.setup.client, self.cluster.mark()?);
         look.setup.balancers.load(client).await?;
-        let version = client.octavia_version().await?;
-        if version < since::TAGS {
-            return Err(Problem::fix("OctaviaTooOld", "Octavia lacks tags, which came with its API 2.5"));
-        }
+        let version = client.usable_octavia_version().await?;
         let adopts = self.allow_foreign_adoption && want.is_some_and(|want| want.adopt);
         let found = look.claims(&mark, adopts).await?;
         let groups = look.setup.balancers.groups(client, &id.group_name(), read).await?;
