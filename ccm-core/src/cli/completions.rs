@@ -16,7 +16,7 @@ pub(super) fn command() -> Command {
 }
 
 /// The script for the shell that `flags` name. It offers no flag that is ignored or refused.
-pub(crate) fn script<P: Provider>(flags: &ArgMatches) -> Vec<u8> {
+pub(crate) fn script<P: Provider>(flags: &ArgMatches) -> String {
     let daemon = Flags::augment_args(P::Flags::augment_args(Command::new(P::NAME)));
     let shown: Vec<_> = daemon.get_arguments().filter(|arg| !arg.is_hide_set()).cloned().collect();
     let mut all = Action::augment_subcommands(Command::new(P::NAME).version(P::VERSION))
@@ -26,5 +26,6 @@ pub(crate) fn script<P: Provider>(flags: &ArgMatches) -> Vec<u8> {
         .subcommand(command());
     let (shell, mut script) = (flags.get_one::<Shell>("shell").expect("it is required"), Vec::new());
     clap_complete::generate(*shell, &mut all, P::NAME, &mut script);
-    script
+    // For Bash, clap_complete 4.6 spells a hyphen in the program's name in two ways, and so misses every subcommand.
+    String::from_utf8_lossy(&script).replace(&P::NAME.replace('-', "__subcmd__"), &P::NAME.replace('-', "__"))
 }

@@ -39,8 +39,8 @@ pub fn main<P: Provider>() -> ExitCode {
     })
 }
 
-fn print(text: &[u8]) -> Result<ExitCode, String> {
-    let printed = std::io::stdout().write_all(text);
+fn print(text: &str) -> Result<ExitCode, String> {
+    let printed = std::io::stdout().write_all(text.as_bytes());
     printed.map(|()| ExitCode::SUCCESS).map_err(|error| format!("cannot print: {error}"))
 }
 
@@ -55,7 +55,7 @@ async fn dispatch<P: Provider>() -> Result<ExitCode, String> {
     let mut mistakes = Mistakes::default();
     let words: Vec<_> = std::env::args_os().skip(1).map(|word| word.to_string_lossy().into_owned()).collect();
     if let Some(page) = reference::page::<P>(&words) {
-        return print(page.as_bytes());
+        return print(&page);
     }
     match cli::own_command::<P>(&words) {
         None => {}

@@ -35,7 +35,7 @@ pub(super) fn suite() -> Suite {
         .collect()
 }
 
-async fn a_service_is_planned_served_kept_over_a_restart_and_deleted(it: &impl Provider) -> Result<()> {
+async fn a_service_is_planned_served_kept_over_a_restart_and_deleted<P: Provider>(it: &P) -> Result<()> {
     let (cluster, account) = it.cluster();
     let created = cluster.add_service(service("web").ports([8080])).await?;
     assert_mentions(&it.run(&["plan"]).await?.with_code(2)?.stdout, &["default/web"]);
@@ -43,7 +43,7 @@ async fn a_service_is_planned_served_kept_over_a_restart_and_deleted(it: &impl P
 
     let daemon = it.start(&[])?;
     let served = wait_served(it, "web").await?;
-    assert_eq!((served.finalizers().len(), it.load_balancers().await?), (1, 1));
+    assert_eq!((served.finalizers().len(), it.load_balancers().await?), (P::FINALIZERS, 1));
     idle(&daemon).await?;
     daemon.terminate().await?.with_code(0)?;
     it.run(&["plan"]).await?.with_code(0)?;
@@ -74,13 +74,17 @@ async fn only_our_own_unpaused_services_of_type_load_balancer_are_served(it: &im
     wait_none_left(it).await
 }
 
-async fn uninstall_lets_go_and_keeps_the_address(it: &impl Provider) -> Result<()> {
+async fn uninstall_lets_go_and_keeps_the_address<P: Provider>(it: &P) -> Result<()> {
     let (cluster, _) = it.cluster();
     cluster.add_service(service("web").ports([8080])).await?;
     let daemon = it.start(&[])?;
     let served = wait_served(it, "web").await?;
     daemon.terminate().await?.with_code(0)?;
 
+    if P::LEASE.is_none() {
+        // It looks for a Lease, which its account may not read.
+        cluster.expect_forbidden("leases");
+    }
     it.run(&["uninstall", "--yes"]).await?.with_code(0)?;
     let left = cluster.service("web").await?;
     ensure!(is_released(&left), "{left:?}");

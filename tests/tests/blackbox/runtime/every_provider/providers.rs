@@ -14,6 +14,8 @@ pub(super) trait Provider: Sized + 'static {
     const NAME: &str;
     /// `None` for a daemon that runs alone.
     const LEASE: Option<&str>;
+    /// None where a deleted Service leaves nothing to clean up.
+    const FINALIZERS: usize = 1;
 
     async fn set_up(sandbox: &Sandbox) -> Result<Self>;
     fn cluster(&self) -> (&Cluster, &Account);
@@ -166,6 +168,7 @@ pub(super) struct MicroShift(microshift::World);
 impl Provider for MicroShift {
     const NAME: &str = "microshift";
     const LEASE: Option<&str> = None;
+    const FINALIZERS: usize = 0;
 
     async fn set_up(sandbox: &Sandbox) -> Result<Self> {
         microshift::World::new(sandbox).await.map(Self)
