@@ -54,11 +54,17 @@ tests:
       - *leader
       - {series: 'ccm_hcloud_healthy_targets{job="ccm-a", namespace="shop", service="web", port="80"}', values: 0 0 1x10}
       - {series: 'ccm_hcloud_healthy_targets{job="ccm-a", namespace="shop", service="web", port="443"}', values: 0x12}
+      - {series: 'ccm_openstack_port_down{job="ccm-a", namespace="shop", service="db", port="80"}', values: 1 1 0x10}
+      - {series: 'ccm_openstack_port_down{job="ccm-a", namespace="shop", service="db", port="443"}', values: 1x12}
+      - {series: 'ccm_node_load_balancer_port_down{job="ccm-a", name="front", port="80"}', values: 0x12}
+      - {series: 'ccm_node_load_balancer_port_down{job="ccm-a", name="front", port="6443"}', values: 1x12}
     promql_expr_test:
       - eval_time: 6m
         expr: *firing
         exp_samples:
           - {labels: '{alertname="CcmNoHealthyTarget", job="ccm-a", namespace="shop", service="web", port="443"}', value: 1}
+          - {labels: '{alertname="CcmNoHealthyTarget", job="ccm-a", namespace="shop", service="db", port="443"}', value: 1}
+          - {labels: '{alertname="CcmNodeLoadBalancerDown", job="ccm-a", name="front", port="6443"}', value: 1}
 
   - name: Nodes that join one after another are not one that is stuck
     interval: 1m

@@ -30,6 +30,11 @@ ccm_core::metrics! {
         &["operation"],
         PASS_BUCKETS,
     );
+    SERVICE_PORT_DOWN: IntGaugeVec = gauges(
+        "ccm_openstack_port_down",
+        "Whether every member behind a Service's port fails its health monitor.",
+        &["namespace", "service", "port"],
+    );
     ACCEPTED: IntGauge = gauge("ccm_config_accepted", "Whether the files on disk are the ones in force.");
 
     DURATION: HistogramVec = histograms(
@@ -49,6 +54,11 @@ ccm_core::metrics! {
     );
     MEMBERS: IntGaugeVec =
         gauges("ccm_node_load_balancer_members", "How many members each port has.", &["name", "port"]);
+    PORT_DOWN: IntGaugeVec = gauges(
+        "ccm_node_load_balancer_port_down",
+        "Whether every member of a port fails its health monitor.",
+        &["name", "port"],
+    );
     READY: IntGaugeVec =
         gauges("ccm_node_load_balancer_ready", "Whether the last pass found it as it should be.", &["name"]);
     PAUSED: IntGaugeVec = gauges("ccm_node_load_balancer_paused", "Whether it is paused.", &["name"]);

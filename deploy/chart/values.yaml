@@ -70,7 +70,8 @@ monitoring:
   host: ""
   # Default: 8233 for hcloud, 8234 for openstack, 8235 for servicelb, 8236 for microshift.
   port: null
-  # These two need the Prometheus Operator's resource definitions.
+  # These two are left out until the cluster has the Prometheus Operator's resource definitions.
+  # `helm template` needs --api-versions=monitoring.coreos.com/v1/PodMonitor.
   podMonitor:
     enabled: false
     labels: {}

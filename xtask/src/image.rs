@@ -72,7 +72,20 @@ pub(crate) fn check_engine() -> Result<()> {
     Ok(())
 }
 
+/// An older glibc loads its resolver from a library, even in a static program. The image would find no name.
+fn check_glibc(version: &str) -> Result<()> {
+    let numbers: Vec<u32> = version.split([' ', '.']).filter_map(|part| part.parse().ok()).collect();
+    ensure!(
+        numbers[..] >= [2, 34][..],
+        "an image needs glibc 2.34, not {version}: build it in a newer container"
+    );
+    Ok(())
+}
+
 pub(crate) fn build(providers: &[Provider], tag: &str) -> Result<()> {
+    if cfg!(target_env = "gnu") {
+        check_glibc(&tools::output(Command::new("getconf").arg("GNU_LIBC_VERSION"))?)?;
+    }
     let target = tools::target_dir()?;
     // Naming the target keeps the flag from build scripts and macros, which cannot be linked statically.
     let triple = tools::output(Command::new("rustc").args(["--print", "host-tuple"]).current_dir(ROOT))?;
@@ -134,4 +147,13 @@ fn docker(args: &str) -> Command {
     let mut command = Command::new("docker");
     command.args(args.split(' ')).stdin(Stdio::null());
     command
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_glibc_whose_resolver_is_not_built_in_is_refused() {
+        let accepted = ["glibc 2.9", "glibc 2.31", "glibc 2.34", "glibc 2.41.9000"].map(super::check_glibc);
+        assert_eq!(accepted.map(|result| result.is_ok()), [false, false, true, true]);
+    }
 }

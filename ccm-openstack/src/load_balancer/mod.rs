@@ -2,6 +2,7 @@
 
 mod annotations;
 mod apply;
+mod health;
 mod identify;
 mod inherit;
 mod memory;
@@ -36,6 +37,7 @@ pub(crate) struct Balancers {
     allow_foreign_adoption: bool,
     histories: Histories,
     proofs: Proofs,
+    health: health::Gauges,
     /// Every Service writes to a new Node's port at once, and all but one would have to read it again.
     port_turns: Lanes<Id>,
 }
@@ -49,6 +51,7 @@ impl Balancers {
             allow_foreign_adoption: flags.allow_foreign_adoption,
             histories: Histories::default(),
             proofs: Proofs::default(),
+            health: health::Gauges::default(),
             port_turns: Lanes::default(),
         }
     }
@@ -89,7 +92,9 @@ impl LoadBalancers for Balancers {
     }
 
     async fn observe(&self, id: &Identity, want: Option<&Wanted>, read: Read) -> Result<Actual, Problem> {
-        self.look(id, want, read).await
+        let actual = self.look(id, want, read).await?;
+        self.health.show(id, actual.claims.iter().find(|claim| claim.holds()));
+        Ok(actual)
     }
 
     fn plan(
@@ -112,5 +117,6 @@ impl LoadBalancers for Balancers {
     fn forget(&self, id: &Identity) {
         self.histories.forget(&id.name);
         self.proofs.forget(&id.uid);
+        self.health.show(id, None);
     }
 }

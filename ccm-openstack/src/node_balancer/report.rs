@@ -7,7 +7,7 @@ use serde::Serialize;
 use super::Situation;
 use crate::{
     client::{Id, Status},
-    metrics::{INFO, MEMBERS, PAUSED, READY},
+    metrics::{INFO, MEMBERS, PAUSED, PORT_DOWN, READY},
     tree::Tree,
 };
 
@@ -24,6 +24,9 @@ pub(crate) struct Summary {
     address: Option<IpAddr>,
     /// By port. They are read only while it is `ACTIVE`.
     members: BTreeMap<u16, Vec<IpAddr>>,
+    /// The ports whose members all fail their health monitor.
+    #[serde(skip)]
+    down: Vec<u16>,
 }
 
 impl Summary {
@@ -44,6 +47,7 @@ impl Summary {
             floating_ip,
             address: floating_ip.or(root.vip_address),
             members: ports.map(members).collect(),
+            down: situation.section.ports().filter(|port| tree.is_down(*port)).collect(),
         }
     }
 
@@ -70,12 +74,14 @@ pub(super) fn show(old: Option<&Summary>, new: Option<&Summary>) {
         let _ = INFO.remove_label_values(&old.labels());
         for port in old.members.keys() {
             let _ = MEMBERS.remove_label_values(&[&old.name, &port.to_string()]);
+            let _ = PORT_DOWN.remove_label_values(&[&old.name, &port.to_string()]);
         }
     }
     let Some(new) = new else { return };
     INFO.with_label_values(&new.labels()).set(1);
     for (port, members) in &new.members {
         MEMBERS.with_label_values(&[&new.name, &port.to_string()]).set(members.len() as i64);
+        PORT_DOWN.with_label_values(&[&new.name, &port.to_string()]).set(new.down.contains(port).into());
     }
     if old.is_none_or(|old| old.labels() != new.labels()) {
         tracing::info!("the load balancer is {new}");

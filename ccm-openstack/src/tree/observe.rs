@@ -54,6 +54,10 @@ impl Tree {
         self.branch(port).map_or(&[], |branch| &branch.members)
     }
 
+    pub(crate) fn is_down(&self, port: impl Into<Socket>) -> bool {
+        self.branch(port).is_some_and(|branch| branch.pool.is_down())
+    }
+
     /// The ports whose traffic goes to this pool.
     pub(crate) fn ports_of(&self, branch: &Branch) -> impl Iterator<Item = Socket> {
         let feeding =

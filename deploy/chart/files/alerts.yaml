@@ -31,7 +31,9 @@ groups:
           description: Remove its annotation `ccm.internal/paused`.
 
       - alert: CcmNoHealthyTarget
-        expr: max by (job, namespace, service, port) (ccm_hcloud_healthy_targets{job=~".*ccm-.*"}) == 0
+        expr: |
+          max by (job, namespace, service, port) (ccm_hcloud_healthy_targets{job=~".*ccm-.*"}) == 0
+          or max by (job, namespace, service, port) (ccm_openstack_port_down{job=~".*ccm-.*"}) == 1
         for: 5m
         labels: {severity: critical}
         annotations:
@@ -104,6 +106,14 @@ groups:
         annotations:
           summary: The load balancer {{ $labels.name }} does not match its section of cloud.conf.
           description: "`kubectl events --for service/kubernetes -n default` says what to mend."
+
+      - alert: CcmNodeLoadBalancerDown
+        expr: max by (job, name, port) (ccm_node_load_balancer_port_down{job=~".*ccm-.*"}) == 1
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: No member passes the health monitor of the load balancer {{ $labels.name }}, port {{ $labels.port }}.
+          description: Check that the API server or ingress runs on those Nodes, and that no security group blocks it.
 
       - alert: CcmNodeLoadBalancerPaused
         expr: max by (job, name) (ccm_node_load_balancer_paused{job=~".*ccm-.*"}) == 1

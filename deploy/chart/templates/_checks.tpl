@@ -19,6 +19,11 @@
   {{- end }}
 {{- end }}
 {{- if not .Values.plan.enabled }}
+  {{- range $name := list "HCLOUD_METRICS_ADDRESS" "HCLOUD_METRICS_ENABLED" }}
+    {{- if get ($.Values.env | default dict) $name }}
+      {{- fail (printf "env.%s would be overridden: set monitoring.enabled, monitoring.host and monitoring.port instead" $name) }}
+    {{- end }}
+  {{- end }}
   {{- $several := or (gt (include "ccm.replicas" . | int) 1) (eq .Values.kind "DaemonSet") }}
   {{- if and $several (not (include "ccm.elects" .)) }}
     {{- fail "several replicas would act at once: set args.leader-elect=true, or run a Deployment with replicaCount=1" }}

@@ -51,6 +51,11 @@ annotations:
 {{- .Values.monitoring.port | default (get $ports .Values.provider) }}
 {{- end }}
 
+{{/* A new cluster cannot have the Prometheus Operator before its Nodes are initialised. */}}
+{{- define "ccm.hasOperator" -}}
+{{ if .Capabilities.APIVersions.Has "monitoring.coreos.com/v1/PodMonitor" }}true{{ end }}
+{{- end }}
+
 {{- define "ccm.replicas" -}}
 {{- if kindIs "invalid" .Values.replicaCount }}{{ eq .Values.provider "microshift" | ternary 1 2 }}
 {{- else }}{{ .Values.replicaCount }}{{ end }}

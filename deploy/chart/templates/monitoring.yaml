@@ -1,6 +1,6 @@
 {{- $monitoring := .Values.monitoring }}
 {{- if not .Values.plan.enabled }}
-{{- if and $monitoring.enabled $monitoring.podMonitor.enabled }}
+{{- if and $monitoring.enabled $monitoring.podMonitor.enabled (include "ccm.hasOperator" .) }}
 {{- $spec := tpl (toYaml $monitoring.podMonitor.spec) . | fromYaml }}
 {{- /* Otherwise the pod's namespace would displace that of the Service which a series is about. */}}
 {{- range $spec.podMetricsEndpoints }}
@@ -15,7 +15,7 @@ metadata:
 spec:
   {{- toYaml $spec | nindent 2 }}
 {{- end }}
-{{- if $monitoring.prometheusRule.enabled }}
+{{- if and $monitoring.prometheusRule.enabled (include "ccm.hasOperator" .) }}
 {{- $selector := $monitoring.prometheusRule.selector | default (printf "job=\"%s/%s\"" .Release.Namespace (include "ccm.name" .)) }}
 ---
 apiVersion: monitoring.coreos.com/v1

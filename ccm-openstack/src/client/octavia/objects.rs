@@ -31,6 +31,15 @@ impl Status {
     }
 }
 
+/// An `operating_status`.
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[serde(rename_all = "SCREAMING_SNAKE_CASE")]
+enum Health {
+    Error,
+    #[serde(other)]
+    Other,
+}
+
 /// An `lb_algorithm`.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "SCREAMING_SNAKE_CASE")]
@@ -268,6 +277,7 @@ pub(crate) struct Pool {
     pub(crate) protocol: Protocol,
     pub(crate) lb_algorithm: Method,
     pub(crate) provisioning_status: Status,
+    operating_status: Option<Health>,
     pub(crate) admin_state_up: bool,
     pub(crate) healthmonitor_id: Option<Id>,
     session_persistence: Option<Persistence>,
@@ -277,6 +287,11 @@ pub(crate) struct Pool {
 }
 
 impl Pool {
+    /// Whether all its members fail their health monitor. With only some, it is `DEGRADED`.
+    pub(crate) fn is_down(&self) -> bool {
+        self.operating_status == Some(Health::Error)
+    }
+
     /// Whether a client's address decides its member.
     pub(crate) fn is_sticky(&self) -> bool {
         self.session_persistence == Some(Persistence::SourceIp)

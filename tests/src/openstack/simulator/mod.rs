@@ -106,6 +106,11 @@ impl Simulator {
         self.state.lock().add(collection, store::PROJECT, fields)
     }
 
+    /// Sets the `operating_status` of every pool, as the health monitors would.
+    pub fn set_health(&self, status: &str) {
+        self.state.lock().all_mut("pools").iter_mut().for_each(|it| it["operating_status"] = status.into());
+    }
+
     /// Sets the `provisioning_status` of every load balancer, as a failing or recovering amphora would.
     pub fn set_status(&self, status: &str) {
         self.state

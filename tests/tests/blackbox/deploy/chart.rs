@@ -30,6 +30,7 @@ async fn every_provider_installs_in_every_shape(sandbox: Sandbox) -> Result<()> 
             "plan: {enabled: true}",
             "kind: DaemonSet\nargs: {leader-elect: true, secure-port: 10258}",
             "hostNetwork: true\nmonitoring: {host: '::1', dashboard: {enabled: true}}",
+            "monitoring: {podMonitor: {enabled: true}, prometheusRule: {enabled: true}}",
             "monitoring: {enabled: false}",
         ] {
             let values = format!("provider: {provider}\n{shape}");
@@ -107,6 +108,8 @@ async fn mistakes_are_named(sandbox: Sandbox) -> Result<()> {
         ("{provider: openstack, monitoring: {host: 127.0.0.1, podMonitor: {enabled: true}}}", "loopback"),
         ("{provider: microshift, replicaCount: 2}", "several replicas"),
         ("{provider: hcloud, args: {metrics-bind-address: ':9'}}", "monitoring.port"),
+        ("{provider: hcloud, env: {HCLOUD_METRICS_ADDRESS: {value: '127.0.0.1:8233'}}}", "monitoring.host"),
+        ("{provider: hcloud, env: {HCLOUD_METRICS_ENABLED: {value: 'false'}}}", "monitoring.enabled"),
         ("{provider: servicelb, monitoring: {host: 127.0.0.1}}", "hostNetwork"),
         ("{provider: servicelb, networking: {enabled: true}}", "networking.enabled"),
         ("{provider: openstack, args: {cluster-name: ''}}", "needs a value"),

@@ -25,7 +25,8 @@ struct Rendered(Vec<Value>);
 
 impl Rendered {
     async fn from(sandbox: &Sandbox, values: &str) -> Result<Self> {
-        let text = helm(sandbox, &["template"], values).await?.with_code(0)?.stdout;
+        let command = ["template", "--api-versions=monitoring.coreos.com/v1/PodMonitor"];
+        let text = helm(sandbox, &command, values).await?.with_code(0)?.stdout;
         Ok(Self(serde_yaml::Deserializer::from_str(&text).map(Value::deserialize).collect::<Result<_, _>>()?))
     }
 

@@ -14,6 +14,8 @@ pub(super) fn suite() -> Suite {
         alerts_and_dashboard_name_only_what_is_served,
         a_node_is_shown_for_as_long_as_it_is_uninitialized,
         a_credential_that_is_refused_at_rest_is_counted,
+        a_services_port_is_down_only_while_all_its_members_fail,
+        a_node_load_balancers_port_is_down_only_while_all_its_members_fail,
     ]
 }
 
@@ -163,4 +165,31 @@ async fn a_credential_that_is_refused_at_rest_is_counted(sandbox: Sandbox) -> Re
 
     world.cloud.revoke(world.cloud.token());
     daemon.wait_increase("ccm_failures_total", &REFUSED, 2).await
+}
+
+/// What a pool may be, and whether that is down.
+const HEALTH: [(&str, f64); 4] = [("ERROR", 1.0), ("DEGRADED", 0.0), ("ERROR", 1.0), ("ONLINE", 0.0)];
+
+async fn a_services_port_is_down_only_while_all_its_members_fail(sandbox: Sandbox) -> Result<()> {
+    const GAUGE: &str = "ccm_openstack_port_down";
+    let (tenant, cloud) = openstack::Tenant::simulated(&sandbox, "amphora").await?;
+    let daemon = tenant.daemon().start()?;
+    tenant.cluster.add_service(service("web").ports([8080])).await?;
+    tenant.served("web").await?;
+    for (status, down) in HEALTH {
+        cloud.set_health(status);
+        daemon.wait_metric(GAUGE, &[("service", "web"), ("port", "8080")], Some(down)).await?;
+    }
+    tenant.delete("web").await?;
+    daemon.wait_metric(GAUGE, &[], None).await
+}
+
+async fn a_node_load_balancers_port_is_down_only_while_all_its_members_fail(sandbox: Sandbox) -> Result<()> {
+    let (world, cloud) = openstack::World::simulated(&sandbox).await?;
+    let (daemon, _) = world.serve().await?;
+    for (status, down) in HEALTH {
+        cloud.set_health(status);
+        daemon.wait_metric("ccm_node_load_balancer_port_down", &[("port", "6443")], Some(down)).await?;
+    }
+    Ok(())
 }
