@@ -8,7 +8,7 @@ use ccm_core::{
 };
 
 use crate::{
-    client::{Error, LoadBalancer, Server},
+    client::{Error, LoadBalancer, Server, Target},
     cloud::Cloud,
     provider_id::ProviderId,
 };
@@ -48,6 +48,18 @@ impl Evidence {
 
     pub(super) fn is_load_balancer(&self, load_balancer: &LoadBalancer) -> bool {
         load_balancer.labels.get(SERVICE_UID).is_some_and(|uid| self.services.contains(uid))
+    }
+
+    /// The Go controller leaves no mark, so only the targets show that its load balancer is another cluster's.
+    pub(super) fn leads_elsewhere(&self, load_balancer: &LoadBalancer) -> bool {
+        let servers = load_balancer.machines().filter_map(|machine| match machine.target()? {
+            Target::Server(id) => Some(id),
+            Target::Ip(_) => None,
+        });
+        let servers: HashSet<_> = servers.collect();
+        load_balancer.labels.contains_key(SERVICE_UID)
+            && !servers.is_empty()
+            && servers.is_disjoint(&self.servers)
     }
 }
 

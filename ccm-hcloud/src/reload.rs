@@ -25,7 +25,10 @@ pub(crate) async fn follow_token(cloud: Arc<Cloud>) {
     let mut rejected: Option<(Secret, Backoff, Instant)> = None;
     loop {
         sleep(TOKEN_POLL).await;
-        let Some(token) = cloud.config.token.reread() else { continue };
+        let Some(token) = cloud.config.token.reread() else {
+            metrics::TOKEN_REJECTED.set((rejected.is_some() || cloud.config.token.is_unreadable()).into());
+            continue;
+        };
         let in_use = token == cloud.client.token();
         rejected = rejected.filter(|(earlier, ..)| !in_use && *earlier == token);
         if !in_use && rejected.as_ref().is_none_or(|(.., retry_at)| *retry_at <= Instant::now()) {

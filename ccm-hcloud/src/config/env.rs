@@ -1,6 +1,13 @@
 //! Reading variables, and noting each one that is wrong.
 
-use std::path::PathBuf;
+use std::{
+    io::ErrorKind,
+    path::PathBuf,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+};
 
 use ccm_core::{Mistakes, Secret, limits, text};
 
@@ -14,6 +21,8 @@ pub(super) struct Env<'a> {
 pub(crate) struct Credential {
     at_start: Secret,
     file: Option<PathBuf>,
+    /// Whether the file was there at the last look, and could not be read.
+    unreadable: Arc<AtomicBool>,
 }
 
 impl Env<'_> {
@@ -43,7 +52,7 @@ impl Env<'_> {
                 },
                 (None, None) => return Ok(None),
             };
-        Ok(trimmed(&secret).map(|at_start| Credential { at_start, file }))
+        Ok(trimmed(&secret).map(|at_start| Credential { at_start, file, unreadable: Arc::default() }))
     }
 
     fn parsed<T>(&mut self, name: &str, value: &str, parse: impl Fn(&str) -> Result<T, String>) -> Option<T> {
@@ -60,7 +69,18 @@ impl Credential {
 
     /// What the file holds now. One that is missing or empty is taken to be in the middle of a rewrite.
     pub(crate) fn reread(&self) -> Option<Secret> {
-        trimmed(&limits::read_file(self.file.as_ref()?).ok()?)
+        let path = self.file.as_ref()?;
+        let content = limits::read_file(path);
+        let error = content.as_ref().err().filter(|error| error.kind() != ErrorKind::NotFound);
+        let was_said = self.unreadable.swap(error.is_some(), Ordering::Relaxed);
+        if let Some(error) = error.filter(|_| !was_said) {
+            tracing::warn!("cannot read {}, so its change is not taken up: {error}", path.display());
+        }
+        trimmed(&content.ok()?)
+    }
+
+    pub(crate) fn is_unreadable(&self) -> bool {
+        self.unreadable.load(Ordering::Relaxed)
     }
 }
 

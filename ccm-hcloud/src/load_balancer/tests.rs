@@ -146,6 +146,7 @@ impl Scene {
             allow_foreign_adoption: false,
             ours: found.clone().filter(|found| id.owns(&found.labels)),
             namesake: found.filter(|found| !id.owns(&found.labels)).map(|item| Held { item, holder: None }),
+            namesake_leads_elsewhere: false,
             locations: vec![from_value(location()).unwrap()],
             types: vec![Arc::new(from_value(small_type()).unwrap())],
             network: Some(Arc::new(from_value(network).unwrap())),

@@ -6,7 +6,9 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
-use ccm_tests::harness::{Account, Cluster, Daemon, NodeFixture, Sandbox, eventually_within, node, service};
+use ccm_tests::harness::{
+    Account, Cluster, Daemon, Launch, NodeFixture, Sandbox, eventually_within, node, service,
+};
 use ccm_tests::{hcloud, microshift, openstack, servicelb};
 use futures::{StreamExt, TryStreamExt, stream};
 use k8s_openapi::api::core::v1::{Node, Pod, Service};
@@ -21,9 +23,15 @@ const POOL: u16 = 25;
 /// How often a kubelet posts its status when nothing changes.
 const HEARTBEAT: Duration = Duration::from_secs(300);
 const REST: Duration = Duration::from_secs(30);
+/// For the passes that a list sets off.
+const SETTLE: Duration = Duration::from_secs(5);
 const PATIENCE: Duration = Duration::from_secs(3600);
 /// With no periodic work, whatever happens at rest is the heartbeats' doing.
-const FLAGS: [&str; 3] = ["--leader-elect=false", "--resync-period=0", "--node-status-update-frequency=0"];
+const QUIET: [&str; 3] = ["--leader-elect=false", "--resync-period=0", "--node-status-update-frequency=0"];
+const DEFAULTS: [&str; 1] = ["--leader-elect=false"];
+
+/// Starts the daemon with these flags.
+type Start = Box<dyn Fn(&[&str]) -> Result<Daemon>>;
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 pub(crate) enum Subject {
@@ -48,7 +56,7 @@ impl Subject {
 struct Stage {
     cluster: Cluster,
     account: Account,
-    start: Box<dyn Fn() -> Result<Daemon>>,
+    start: Start,
     cloud_requests: Box<dyn Fn() -> usize>,
 }
 
@@ -67,7 +75,7 @@ pub(crate) async fn measure(
         Subject::Microshift => on_microshift(sandbox, program, size).await?,
     };
     let beats = beat(&cluster, if subject == Subject::Microshift { 0 } else { nodes });
-    let (began, daemon) = (Instant::now(), start()?);
+    let (began, daemon) = (Instant::now(), start(&QUIET)?);
     slowly("every Service to be served", async || {
         let ready = daemon.metrics().await?.count("ccm_service_ready", &[]);
         ensure!(ready == u64::from(size.services), "{ready} are");
@@ -97,8 +105,24 @@ pub(crate) async fn measure(
     out.memory("Resident memory", daemon.resident_bytes()?);
 
     relist(&cluster, &account).await?;
+    sleep(SETTLE).await;
     out.memory("Resident memory after a relist", daemon.resident_bytes()?);
     out.memory("Peak memory", daemon.peak_bytes()?);
+
+    daemon.terminate().await?;
+    let daemon = start(&DEFAULTS)?;
+    slowly("a resync", async || {
+        sleep(SETTLE).await;
+        ensure!(
+            daemon.metrics().await?.count("ccm_resyncs_total", &[("controller", "service")]) > 0,
+            "there is none"
+        );
+        Ok(())
+    })
+    .await?;
+    sleep(SETTLE).await;
+    out.time("A restart and a resync: CPU", daemon.cpu_time()?);
+    out.memory("A restart and a resync: peak memory", daemon.peak_bytes()?);
     Ok(())
 }
 
@@ -199,6 +223,10 @@ fn full_size(node: NodeFixture, number: u16, pool_key: &str) -> Result<Node> {
     Ok(from_value(node)?)
 }
 
+fn starter(launch: Launch) -> Start {
+    Box::new(move |flags| launch.clone().args(flags.iter().copied()).start())
+}
+
 async fn on_hetzner(sandbox: &Sandbox, program: &Path, size: Size) -> Result<Stage> {
     let world = hcloud::World::new(sandbox).await?;
     world.cloud.edit(|project| project.networks.clear());
@@ -217,10 +245,9 @@ async fn on_hetzner(sandbox: &Sandbox, program: &Path, size: Size) -> Result<Sta
             .await
     })
     .await?;
-    let launch = world.ccm_with_defaults().program(program).args(FLAGS);
+    let launch = world.ccm_with_defaults().program(program);
     let hcloud::World { cluster, account, cloud, .. } = world;
-    let (start, cloud_requests) =
-        (Box::new(move || launch.start()), Box::new(move || cloud.requests().len()));
+    let (start, cloud_requests) = (starter(launch), Box::new(move || cloud.requests().len()));
     Ok(Stage { cluster, account, start, cloud_requests })
 }
 
@@ -247,9 +274,9 @@ async fn on_openstack(sandbox: &Sandbox, program: &Path, size: Size) -> Result<S
         world.cluster.add_service(web).await
     })
     .await?;
-    let launch = world.ccm_with_defaults().program(program).args(FLAGS);
+    let launch = world.ccm_with_defaults().program(program);
     let openstack::World { cluster, account, tap, .. } = world;
-    let (start, cloud_requests) = (Box::new(move || launch.start()), Box::new(move || tap.requests().len()));
+    let (start, cloud_requests) = (starter(launch), Box::new(move || tap.requests().len()));
     Ok(Stage { cluster, account, start, cloud_requests })
 }
 
@@ -286,8 +313,8 @@ async fn on_k3s(sandbox: &Sandbox, program: &Path, size: Size) -> Result<Stage> 
         Ok(())
     })
     .await?;
-    let launch = world.ccm().program(program).args(FLAGS);
-    let (start, cloud_requests) = (Box::new(move || launch.start()), Box::new(|| 0));
+    let launch = world.ccm().program(program);
+    let (start, cloud_requests) = (starter(launch), Box::new(|| 0));
     Ok(Stage { cluster: world.cluster, account: world.account, start, cloud_requests })
 }
 
@@ -295,8 +322,11 @@ async fn on_microshift(sandbox: &Sandbox, program: &Path, size: Size) -> Result<
     let world = microshift::World::new(sandbox).await?;
     let web = |number| service(&format!("web-{number}")).ports([10_000 + number]);
     for_each(size.services, async |number| world.cluster.add_service(web(number)).await).await?;
-    let command = world.command_for(program, &[&FLAGS[..], &["--mode=replace"]].concat())?;
-    let sandbox = sandbox.clone();
-    let start = Box::new(move || Daemon::serving_at(sandbox.spawn(&command)?, world.metrics));
-    Ok(Stage { cluster: world.cluster, account: world.account, start, cloud_requests: Box::new(|| 0) })
+    let (cluster, account) = (world.cluster.clone(), world.account.clone());
+    let (sandbox, program) = (sandbox.clone(), program.to_owned());
+    let start: Start = Box::new(move |flags| {
+        let command = world.command_for(&program, &[flags, &["--mode=replace"]].concat())?;
+        Daemon::serving_at(sandbox.spawn(&command)?, world.metrics)
+    });
+    Ok(Stage { cluster, account, start, cloud_requests: Box::new(|| 0) })
 }

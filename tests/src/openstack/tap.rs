@@ -27,10 +27,18 @@ pub enum Fault {
     TimeOutAfter,
     /// A page of a list with no filter lacks its first object.
     LeaveOut,
+    /// Such a page lacks its last object.
+    LeaveOutLast,
     /// It is never answered, and reaches the cloud only at [`Tap::deliver_late`].
     Delay,
     /// It reaches the cloud, and is answered, only at [`Tap::release`].
     Hold,
+}
+
+impl Fault {
+    fn shortens(self) -> bool {
+        matches!(self, Self::LeaveOut | Self::LeaveOutLast)
+    }
 }
 
 /// Sees everything that the daemon sends.
@@ -48,6 +56,7 @@ struct Shared {
     log: Vec<(String, Option<u16>)>,
     arrivals: Vec<(Instant, String)>,
     token: String,
+    projects: Vec<String>,
     faults: Vec<(String, String, Fault, usize)>,
     struck: usize,
     delayed: Vec<reqwest::RequestBuilder>,
@@ -79,6 +88,11 @@ impl Tap {
     /// The token of the daemon's last request.
     pub fn token(&self) -> String {
         self.shared.lock().token.clone()
+    }
+
+    /// Whether the daemon has been given a token for this project.
+    pub fn has_logged_in_to(&self, project: &str) -> bool {
+        self.shared.lock().projects.iter().any(|it| it == project)
     }
 
     /// Every request so far, as `METHOD /path`.
@@ -158,6 +172,10 @@ impl Tap {
     ) -> Result<Response> {
         let (index, path) = uri.path()[1..].split_once('/').context("the path names no service")?;
         let line = format!("{method} /{path}");
+        let query = uri.query().map(|query| format!("?{query}")).unwrap_or_default();
+        let is_whole = query.split(['?', '&']).all(|pair| {
+            pair.is_empty() || ["marker=", "limit=", "project_id="].iter().any(|key| pair.starts_with(key))
+        });
         let (target, fault) = {
             let mut shared = self.shared.lock();
             if let Some(token) = headers.get("x-auth-token") {
@@ -170,15 +188,15 @@ impl Tap {
                     .push((Instant::now(), format!("{path} {}", String::from_utf8_lossy(created))));
             }
             let mut faults = shared.faults.iter_mut();
-            let due = faults
-                .find(|(verb, ending, _, left)| method == **verb && line.ends_with(ending) && *left > 0);
+            let due = faults.find(|(verb, ending, fault, left)| {
+                method == **verb && line.ends_with(ending) && *left > 0 && (is_whole || !fault.shortens())
+            });
             let fault = due.map(|(_, _, fault, left)| {
                 *left -= 1;
                 *fault
             });
             (shared.targets.get(index.parse::<usize>()?).context("no such service")?.clone(), fault)
         };
-        let query = uri.query().map(|query| format!("?{query}")).unwrap_or_default();
         let request =
             http.request(method, format!("{target}/{path}{query}")).headers(passed(&headers)).body(body);
         if let Some(Fault::Hold) = fault {
@@ -186,22 +204,18 @@ impl Tap {
             self.shared.lock().struck += 1;
             released.notified().await;
         }
-        let Some(fault) = fault.filter(|fault| !matches!(fault, Fault::Hold | Fault::LeaveOut)) else {
+        let Some(fault) = fault.filter(|fault| !matches!(fault, Fault::Hold) && !fault.shortens()) else {
             let answer = request.send().await?;
             self.shared.lock().log.push((line, Some(answer.status().as_u16())));
             let (status, headers) = (answer.status(), passed(answer.headers()));
             let mut body = self.redirect_catalog(answer.bytes().await?);
-            let is_whole = query.split(['?', '&']).all(|pair| {
-                pair.is_empty()
-                    || ["marker=", "limit=", "project_id="].iter().any(|key| pair.starts_with(key))
-            });
-            if matches!(fault, Some(Fault::LeaveOut)) && is_whole {
-                body = without_first_object(&body);
+            if let Some(fault) = fault.filter(|fault| fault.shortens()) {
+                body = shortened(&body, fault);
             }
             return Ok((status, headers, body).into_response());
         };
         match fault {
-            Fault::Gateway(_) | Fault::Hold | Fault::LeaveOut => {}
+            Fault::Gateway(_) | Fault::Hold | Fault::LeaveOut | Fault::LeaveOutLast => {}
             Fault::TimeOutAfter => drop(request.send().await?),
             Fault::LoseAnswer => drop(request.send().await?.error_for_status()?),
             Fault::Delay => self.shared.lock().delayed.push(request),
@@ -221,6 +235,7 @@ impl Tap {
 
     fn redirect_catalog(&self, body: Bytes) -> Bytes {
         let mut answer: Value = serde_json::from_slice(&body).unwrap_or_default();
+        self.shared.lock().projects.extend(answer["token"]["project"]["id"].as_str().map(String::from));
         let Some(catalog) = answer.pointer_mut("/token/catalog").and_then(Value::as_array_mut) else {
             return body;
         };
@@ -237,11 +252,11 @@ impl Tap {
     }
 }
 
-fn without_first_object(page: &[u8]) -> Bytes {
+fn shortened(page: &[u8], fault: Fault) -> Bytes {
     let mut page: Value = serde_json::from_slice(page).unwrap_or_default();
     for (key, list) in page.as_object_mut().into_iter().flatten() {
         if let Some(list) = list.as_array_mut().filter(|list| !list.is_empty() && !key.ends_with("_links")) {
-            list.remove(0);
+            list.remove(if matches!(fault, Fault::LeaveOut) { 0 } else { list.len() - 1 });
         }
     }
     page.to_string().into()

@@ -25,6 +25,11 @@ async fn assert_hidden(secrets: &[&str], daemon: &Daemon, plan: Exit, cluster: &
     let all = Default::default();
     let events = Api::<Event>::all(cluster.client()).list(&all).await?.items;
     ensure!(daemon.log().contains("TRACE") && !events.is_empty(), "there is too little to look through");
+    ensure!(
+        plan.stdout.starts_with('{'),
+        "plan has failed: {:.500}",
+        plan.stderr.lines().last().unwrap_or_default()
+    );
     let outputs = [
         ("the log", daemon.log()),
         ("plan", plan.output()),
@@ -70,9 +75,17 @@ async fn openstack_shows_no_secret(sandbox: Sandbox) -> Result<()> {
     let (world, _cloud) = openstack::World::simulated(&sandbox).await?;
     world.cluster.add_node(openstack::master("master-1", 11)).await?;
     world.tap.inject("POST", "/loadbalancers", openstack::Fault::Gateway(502), 1);
-    let ccm = world.ccm().env("RUST_LOG", "trace");
+    let ccm = world.occm().env("RUST_LOG", "trace");
     let daemon = ccm.start()?;
     world.wait_members(&[11], &[11]).await?;
+    world.tap.inject("POST", "/floatingips", openstack::Fault::Gateway(401), 2);
+    world.cluster.add_service(service("web")).await?;
+    world
+        .cluster
+        .add_service(service("typo").annotation("loadbalancer.openstack.org/class", "unknown"))
+        .await?;
+    world.cluster.wait_ready("web").await?;
+    world.cluster.wait_service_event("typo", "SyncLoadBalancerFailed").await?;
     let daemons_token = world.tap.token();
     let plan = ccm.run(&["plan", "--output=json"]).await?;
     let logins = world.tap.count("POST", "/auth/tokens");

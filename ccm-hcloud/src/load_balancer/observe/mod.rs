@@ -19,7 +19,7 @@ use crate::{
     client::{Attachment, LoadBalancer, LoadBalancerType, Location, Network},
     cloud::Cloud,
     metrics,
-    project::SERVICE_UID,
+    project::{Evidence, SERVICE_UID},
 };
 
 pub(super) const DEFAULT_TYPE: &str = "lb11";
@@ -34,6 +34,8 @@ pub(crate) struct Actual {
     pub(super) ours: Option<Arc<LoadBalancer>>,
     /// Another one that has the name which the Service asks for.
     pub(super) namesake: Option<Held<LoadBalancer>>,
+    /// Whether the namesake is some Service's, and leads to servers of which none is a Node of this cluster.
+    pub(super) namesake_leads_elsewhere: bool,
     pub(super) locations: Vec<Location>,
     /// Every type, if the load balancer is to be created or to change its type.
     pub(super) types: Vec<Arc<LoadBalancerType>>,
@@ -63,6 +65,7 @@ impl Balancers {
             allow_foreign_adoption: self.allow_foreign_adoption,
             ours,
             namesake: None,
+            namesake_leads_elsewhere: false,
             locations: Vec::new(),
             types: Vec::new(),
             network: None,
@@ -85,6 +88,8 @@ impl Balancers {
                 other => actual.namesake = other.map(|item| Held { holder: self.holder(&item.labels), item }),
             }
         }
+        actual.namesake_leads_elsewhere = (actual.namesake.as_ref())
+            .is_some_and(|namesake| Evidence::of(&cloud.cluster).leads_elsewhere(&namesake.item));
         let current =
             actual.ours.clone().or_else(|| actual.namesake.as_ref().map(|namesake| namesake.item.clone()));
         let current_type = current.as_ref().map(|current| &current.load_balancer_type.name);

@@ -61,6 +61,7 @@ pub(super) fn may_adopt(
         _ if want.adopt_foreign && actual.allow_foreign_adoption => return Ok(()),
         _ if is_cluster_apis(labels) => "Cluster API",
         Some(mark) if *mark != actual.mark => "another cluster",
+        None if actual.namesake_leads_elsewhere => "a Service whose targets are not this cluster's Nodes",
         _ => return Ok(()),
     };
     let message = format!(

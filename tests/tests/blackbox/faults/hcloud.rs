@@ -141,7 +141,6 @@ impl Part for Hetzner {
             project.add_cluster_api_load_balancer("other", &[server]);
             let theirs = project.add_hccm_load_balancer("their-uid", &[(8080, 30080)], &[server]);
             theirs.name = OTHER_CLUSTERS.into();
-            theirs.labels.insert("ccm.internal/cluster".into(), "their-mark".into());
             project.add_certificate("theirs", &["one.example.com"]);
             project.network(world.network).routes.extend([FOREIGN_ROUTE]);
             project.clone()

@@ -74,10 +74,7 @@ impl OpenStack {
         let (operator, choice) = (&self.world.operator, dice.u8(..5));
         let found = operator.balancer(&name_of(service)).await?;
         let (port, pool) = found.pools.first_key_value().context("it has no listener")?;
-        if choice >= 3 {
-            excused.grant(service);
-        }
-        match choice {
+        let made = match choice {
             0 => {
                 let members = format!("{}/members", found.pool_path(*port));
                 operator.delete(&members, &pool["members"][0]).await.map(|()| "delete a member")
@@ -89,7 +86,11 @@ impl OpenStack {
             }
             3 => operator.delete("floatingips", &found.floating_ip).await.map(|()| "delete the floating IP"),
             _ => operator.delete(BALANCERS, &found.root).await.map(|()| "delete the load balancer"),
+        }?;
+        if choice >= 3 {
+            excused.grant(service);
         }
+        Ok(made)
     }
 
     async fn stays(&self, collection: &str, object: &Value) -> Result<bool> {
@@ -226,6 +227,7 @@ impl Part for OpenStack {
         let write =
             pick(dice, &[Fault::Gateway(502), Fault::Gateway(429), Fault::TimeOutAfter, Fault::TimeOutAfter]);
         let read = pick(dice, &[Fault::Gateway(503), Fault::Gateway(404)]);
+        let lag = pick(dice, &[Fault::LeaveOut, Fault::LeaveOutLast]);
         let cases = [
             ("POST", "/loadbalancers", write),
             ("POST", "/floatingips", write),
@@ -233,8 +235,10 @@ impl Part for OpenStack {
             ("PUT", "", write),
             ("DELETE", "", write),
             ("GET", "", read),
-            ("GET", "/loadbalancers", Fault::LeaveOut),
-            ("GET", "/servers/detail", Fault::LeaveOut),
+            ("GET", "/loadbalancers", lag),
+            ("GET", "/floatingips", lag),
+            ("GET", "/security-groups", lag),
+            ("GET", "/servers/detail", lag),
         ];
         let ((method, ending, fault), times) = (pick(dice, &cases), dice.usize(1..=2));
         self.taps.iter().for_each(|tap| tap.inject(method, ending, fault, times));
@@ -279,6 +283,11 @@ impl Part for OpenStack {
     }
 
     async fn converged(&self, view: &View) -> Result<()> {
+        let stranger = self.stranger.user_and_project()[1];
+        ensure!(
+            self.taps.iter().any(|tap| tap.has_logged_in_to(stranger)),
+            "the other project was never tried"
+        );
         let (operator, mut members, mut routes) = (&self.world.operator, BTreeSet::new(), BTreeSet::new());
         for (name, node) in &view.nodes {
             let address = node.addresses().into_iter().find(|(kind, _)| *kind == "InternalIP");

@@ -117,9 +117,10 @@ impl<P: Part> Run<P> {
     }
 
     async fn with_wrong_credential(&mut self, restart: bool) -> Result<()> {
+        let first_astray = self.replicas.all.len();
         self.part.swap_credential(true)?;
         if restart {
-            self.terminate_all().await?;
+            self.terminate_from(0).await?;
         }
         self.leader().await?;
         // Long enough for the daemons to read their files again.
@@ -129,13 +130,13 @@ impl<P: Part> Run<P> {
         self.note("the right credential is back");
         self.part.swap_credential(false)?;
         if P::KEEPS_ITS_FIRST_PROJECT {
-            self.terminate_all().await?;
+            self.terminate_from(first_astray).await?;
         }
         Ok(())
     }
 
-    async fn terminate_all(&mut self) -> Result<()> {
-        for number in (0..self.replicas.all.len()).rev() {
+    async fn terminate_from(&mut self, first: usize) -> Result<()> {
+        for number in (first..self.replicas.all.len()).rev() {
             if !self.replicas.all[number].ended {
                 self.terminate(number).await?;
             }

@@ -14,6 +14,7 @@ pub(super) fn suite() -> Suite {
     suite![
         a_token_of_another_project_destroys_and_replaces_nothing,
         a_rotated_token_is_used_and_one_of_another_project_is_rejected,
+        a_token_file_that_cannot_be_read_is_reported_once_and_the_old_token_stays,
         what_a_list_leaves_out_is_read_directly,
         a_failed_page_voids_the_list,
         the_finalizer_stays_until_a_fresh_read_finds_nothing,
@@ -82,6 +83,28 @@ async fn a_rotated_token_is_used_and_one_of_another_project_is_rejected(sandbox:
         "a token is logged"
     );
     Ok(())
+}
+
+async fn a_token_file_that_cannot_be_read_is_reported_once_and_the_old_token_stays(
+    sandbox: Sandbox,
+) -> Result<()> {
+    const REJECTED: &str = "ccm_hcloud_token_rejected";
+    let world = World::new(&sandbox).await?;
+    world.add_workers(1).await?;
+    let file = sandbox.write("token", world.cloud.token())?;
+    let daemon =
+        world.ccm().without_env("HCLOUD_TOKEN").env("HCLOUD_TOKEN_FILE", file.to_string_lossy()).start()?;
+    world.serve(located_service("before", &[])).await?;
+
+    for (content, cause) in [(vec![0xff, 0xfe], "not UTF-8"), (vec![b'a'; 5 << 20], "larger than 4 MiB")] {
+        fs::rename(sandbox.write("next", content)?, &file)?;
+        daemon.wait_metric(REJECTED, &[], Some(1.0)).await?;
+        daemon.wait_resyncs("service", 1).await?;
+        assert_eq!(daemon.log().matches(cause).count(), 1);
+        fs::write(&file, world.cloud.token())?;
+        daemon.wait_metric(REJECTED, &[], Some(0.0)).await?;
+    }
+    world.serve(located_service("after", &[])).await.map(drop)
 }
 
 async fn what_a_list_leaves_out_is_read_directly(sandbox: Sandbox) -> Result<()> {

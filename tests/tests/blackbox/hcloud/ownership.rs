@@ -15,6 +15,7 @@ pub(super) fn suite() -> Suite {
         a_protected_load_balancer_outlives_its_service_and_serves_the_next,
         a_second_service_cannot_take_a_name_that_is_in_use,
         foreign_load_balancers_are_adopted_only_with_both_consents,
+        the_targets_tell_whether_hccm_made_it_for_another_cluster,
         foreign_listeners_and_targets_stay_and_the_load_balancer_is_released,
         two_load_balancers_with_one_uid_are_left_alone,
         a_copied_record_proves_no_ownership,
@@ -141,6 +142,29 @@ async fn foreign_load_balancers_are_adopted_only_with_both_consents(sandbox: San
     assert_eq!(world.serve(consenting("theirs", &theirs)).await?.targets, public(&servers));
     world.remove("api").await?;
     assert_eq!(world.cloud.load_balancers()[0].ports(), [6443], "the API server stays reachable");
+    Ok(())
+}
+
+async fn the_targets_tell_whether_hccm_made_it_for_another_cluster(sandbox: Sandbox) -> Result<()> {
+    let world = World::new(&sandbox).await?;
+    let (worker, outsider) = (world.add_worker("worker").await?, world.add_server("their-node").id);
+    let left = |uid, servers: &[u64]| {
+        world.cloud.edit(|project| project.add_hccm_load_balancer(uid, &[(80, 30080)], servers).clone())
+    };
+    let (theirs, ours, emptied) =
+        (left("live", &[outsider]), left("gone", &[outsider, worker]), left("torn-down", &[]));
+    let daemon = world.ccm().arg("--allow-foreign-adoption").start()?;
+
+    world.cluster.add_service(located_service("web", &[("name", &theirs.name)])).await?;
+    let refusal = world.cluster.wait_not_ready("web", "ForeignLoadBalancer").await?;
+    assert_mentions(&refusal.message, &["not this cluster's Nodes", "ccm.internal/adopt"]);
+    world.assert_stays_unwritten(&daemon).await?;
+
+    for (name, free) in [("again", ours), ("rebuilt", emptied)] {
+        assert_eq!(world.serve(located_service(name, &[("name", &free.name)])).await?.id, free.id);
+    }
+    world.cluster.annotate_service("web", "ccm.internal/adopt", Some("true")).await?;
+    assert_eq!(world.served("web").await?.id, theirs.id);
     Ok(())
 }
 

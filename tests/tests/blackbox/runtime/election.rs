@@ -10,14 +10,9 @@ use kube::api::{Patch, PatchParams};
 use nix::sys::signal::Signal;
 use serde_json::json;
 
-use super::{LEASE, serve, world};
+use super::{LEASE, SHORT_LEASE, serve, world};
 
 const SHORT_SECONDS: i64 = 6;
-const SHORT: [&str; 3] = [
-    "--leader-elect-lease-duration=6s",
-    "--leader-elect-renew-deadline=5s",
-    "--leader-elect-retry-period=500ms",
-];
 /// Longer than any test waits, so that only a release lets another candidate in.
 const ENDLESS: [&str; 2] = ["--leader-elect-lease-duration=10m", "--leader-elect-renew-deadline=9m"];
 
@@ -130,11 +125,11 @@ async fn a_lease_is_shared_with_kube_controller_manager_which_lets_it_expire(san
     let world = World::on(&sandbox, sandbox.own_cluster().await?).await?;
     world.add_workers(1).await?;
     let go = go_candidate(&sandbox, &world, "kube-controller-manager")?;
-    let go = go.arg("--controllers=ttl-after-finished").args(SHORT);
+    let go = go.arg("--controllers=ttl-after-finished").args(SHORT_LEASE);
     let go_leader = go.spawn(&[])?;
     world.cluster.wait_leader(LEASE, 0).await?;
 
-    let ours = Replica::start(&world, &SHORT).await?;
+    let ours = Replica::start(&world, &SHORT_LEASE).await?;
     ours.account.wait_requests("get", "leases", 1).await?;
     world.cluster.add_service(located_service("web", &[])).await?;
     world.cluster.wait_renewed(LEASE, SHORT_SECONDS + 2).await?;
@@ -158,7 +153,7 @@ async fn a_lease_is_shared_with_kube_scheduler_which_releases_it(sandbox: Sandbo
     let go_leader = go.spawn(&[])?;
     world.cluster.wait_leader(LEASE, 0).await?;
 
-    let ours = Replica::start(&world, &SHORT).await?;
+    let ours = Replica::start(&world, &SHORT_LEASE).await?;
     ours.account.wait_requests("get", "leases", 3).await?;
     ours.wait_status(false).await?;
     go_leader.terminate().await?;
@@ -188,7 +183,7 @@ async fn a_lease_is_waited_out_on_our_own_clock_whatever_its_times_say(sandbox: 
         world.cluster.apply(&lease).await?;
 
         let named = format!("--leader-elect-resource-name={name}");
-        let replica = Replica::start(&world, &[&SHORT[..], &[&named]].concat()).await?;
+        let replica = Replica::start(&world, &[&SHORT_LEASE[..], &[&named]].concat()).await?;
         let lease = world.cluster.wait_leader(name, 8).await?;
         let waited = acquired(&lease)?.duration_since(replica.lease_requests("get")?[0].received);
         assert!(waited >= SignedDuration::from_secs(seconds), "{name} was taken after only {waited:?}");
@@ -204,9 +199,9 @@ async fn a_lease_is_waited_out_on_our_own_clock_whatever_its_times_say(sandbox: 
 async fn a_leader_whose_lease_is_taken_or_out_of_reach_exits_with_1(sandbox: Sandbox) -> Result<()> {
     let world = world(&sandbox).await?;
     let relay = Relay::start(&world.account).await?;
-    let cut_off = world.ccm_with_defaults().kubeconfig(relay.kubeconfig()).args(SHORT);
+    let cut_off = world.ccm_with_defaults().kubeconfig(relay.kubeconfig()).args(SHORT_LEASE);
     let cut_off = cut_off.arg("--leader-elect-resource-name=far").start()?;
-    let ousted = Replica::leading(&world, &SHORT, 0).await?;
+    let ousted = Replica::leading(&world, &SHORT_LEASE, 0).await?;
     world.cluster.wait_leader("far", 0).await?;
 
     relay.hold(&["/leases"]);
@@ -223,8 +218,8 @@ async fn a_leader_whose_lease_is_taken_or_out_of_reach_exits_with_1(sandbox: San
 
 async fn a_leader_that_was_frozen_past_its_lease_writes_nothing(sandbox: Sandbox) -> Result<()> {
     let world = world(&sandbox).await?;
-    let old = Replica::leading(&world, &SHORT, 0).await?;
-    let _new = Replica::start(&world, &SHORT).await?;
+    let old = Replica::leading(&world, &SHORT_LEASE, 0).await?;
+    let _new = Replica::start(&world, &SHORT_LEASE).await?;
 
     // It is frozen between two tries of a write, so the next is due the moment it wakes.
     let writes = old.cloud.clone().and(|request| request.is_write());

@@ -20,6 +20,11 @@ use k8s_openapi::api::core::v1::Service;
 const LEASE: &str = "cloud-controller-manager";
 const FINALIZER: &str = "service.kubernetes.io/load-balancer-cleanup";
 const RECORD: &str = "ccm.internal/managed";
+const SHORT_LEASE: [&str; 3] = [
+    "--leader-elect-lease-duration=6s",
+    "--leader-elect-renew-deadline=5s",
+    "--leader-elect-retry-period=500ms",
+];
 const PAUSED: &str = "ccm.internal/paused";
 
 pub(crate) fn suite() -> Suite {

@@ -9,7 +9,7 @@ use kube::ResourceExt;
 use providers::{Example, Hetzner, MicroShift, OpenStack, Provider, ServiceLb};
 use serde_json::json;
 
-use super::{PAUSED, RECORD, assert_mentions, idle};
+use super::{PAUSED, RECORD, SHORT_LEASE, assert_mentions, idle};
 
 pub(super) fn suite() -> Suite {
     macro_rules! scenarios {
@@ -26,7 +26,9 @@ pub(super) fn suite() -> Suite {
             only_our_own_unpaused_services_of_type_load_balancer_are_served,
             uninstall_lets_go_and_keeps_the_address
         ];
-        all.extend(P::LEASE.into_iter().flat_map(|_| scenarios![P: the_standby_takes_over]));
+        all.extend(P::LEASE.into_iter().flat_map(
+            |_| scenarios![P: the_standby_takes_over, a_leader_that_wakes_without_its_lease_writes_nothing],
+        ));
         all
     }
     [of::<Example>(), of::<Hetzner>(), of::<OpenStack>(), of::<ServiceLb>(), of::<MicroShift>()]
@@ -104,6 +106,29 @@ async fn the_standby_takes_over<P: Provider>(it: &P) -> Result<()> {
     cluster.add_service(service("late").ports([8081])).await?;
     wait_served(it, "late").await?;
     assert_eq!((cluster.service("web").await?.ingress(), it.load_balancers().await?), (served.ingress(), 2));
+    Ok(())
+}
+
+async fn a_leader_that_wakes_without_its_lease_writes_nothing<P: Provider>(it: &P) -> Result<()> {
+    let ((cluster, account), lease) = (it.cluster(), P::LEASE.unwrap_or_default());
+    let flags = [&["--leader-elect=true"], &SHORT_LEASE[..]].concat();
+    let old = it.start(&flags)?;
+    cluster.add_service(service("web").ports([8080])).await?;
+    wait_served(it, "web").await?;
+    idle(&old).await?;
+    old.freeze()?;
+    let new = it.start(&flags)?;
+    cluster.wait_leader(lease, 1).await?;
+    new.terminate().await?.with_code(0)?;
+
+    // Work of both kinds is waiting for it, and nobody else is there to do it.
+    cluster.delete_service("web").await?;
+    cluster.add_service(service("late").ports([8081])).await?;
+    let writes = || anyhow::Ok(account.writes()?.iter().filter(|write| write.resource != "leases").count());
+    let before = writes()?;
+    old.thaw()?;
+    old.exit().await?.with_code(1)?;
+    assert_eq!((writes()?, it.load_balancers().await?), (before, 1));
     Ok(())
 }
 
