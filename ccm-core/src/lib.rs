@@ -3,19 +3,8 @@
 //! The runtime owns watches, queues, retries, finalizers, status, Events, leader election, metrics and the
 //! command line. A provider knows its cloud and little else.
 //!
-//! # Adding a cloud
-//!
-//! A cloud is a crate of its own, and needs no edit here. `examples/address_pool.rs` is a whole one.
-//!
-//! 1. Implement [`Provider`]: read the configuration, check the credentials, and register with the
-//!    [`Runtime`]. `main` is then [`main::<YourProvider>()`](main).
-//! 2. For Services, implement [`service::LoadBalancers`]. `parse` says what is wanted, `observe` what exists,
-//!    and `plan` lists the [`Step`]s between the two; only `observe` and `apply` do I/O. The daemon, its log
-//!    and the `plan` command all use those steps.
-//! 3. For Nodes, implement [`node::Instances`], and for pod routes, [`route::Routes`].
-//! 4. For anything else, implement [`Reconciler`] and register it with [`Runtime::controller`].
-//! 5. Send each cloud write while holding a permit of the [`Fence`], so that a replica which has lost its
-//!    Lease changes nothing.
+//! A cloud is a crate of its own that implements [`Provider`]. `examples/address_pool.rs` is a whole one, and the
+//! repository's `docs/providers.md` is the guide.
 //!
 //! Failures are [`Problem`]s, whose variant says whether to wait, look again, retry or tell the user.
 
@@ -52,7 +41,6 @@ pub use engine::{Cause, Effect, Outcome, Plan, Read, Reconciler, Schedule, Stand
 pub use events::Event;
 pub use fence::{Fence, WritePermit};
 pub use lanes::Lanes;
-pub use metrics::register as register_metric;
 pub use problem::{Notice, Problem, Subject, reason};
 pub use provider::{NoFlags, Provider};
 pub use reference::{Annotation, Reference};

@@ -24,6 +24,16 @@ pub mod reason {
     pub const PROJECT_UNCONFIRMED: &str = "ProjectUnconfirmed";
     /// A Node's provider ID belongs to another cloud.
     pub const UNKNOWN_PROVIDER_ID: &str = "UnknownProviderIDPrefix";
+    /// The load balancer may be somebody else's, so it is left alone.
+    pub const FOREIGN_LOAD_BALANCER: &str = "ForeignLoadBalancer";
+    /// Another load balancer has the name that is asked for.
+    pub const NAME_IN_USE: &str = "NameInUse";
+    /// The load balancer stays, although it is no longer asked for.
+    pub const LOAD_BALANCER_KEPT: &str = "LoadBalancerKept";
+    /// No Node is left to send traffic to.
+    pub const NO_NODE_SELECTED: &str = "NoNodeSelected";
+    /// An annotation is ignored, and may be misspelt.
+    pub const UNKNOWN_ANNOTATION: &str = "UnknownAnnotation";
 }
 
 /// The Kubernetes object that something is said about.

@@ -12,6 +12,8 @@ pub trait Provider: Sized {
     const ABOUT: &'static str;
     /// Names for `--controllers`, beyond the runtime's own.
     const CONTROLLERS: &'static [&'static str] = &[];
+    /// The common flags that mean nothing to it, without their dashes. They are accepted, hidden and logged.
+    const IGNORED_FLAGS: &'static [&'static str] = &[];
 
     /// Its own flags, or [`NoFlags`]. Each needs a default or must be optional.
     type Flags: clap::Args;

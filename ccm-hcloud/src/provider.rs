@@ -19,6 +19,7 @@ impl Provider for Hetzner {
     const VERSION: &str = env!("CARGO_PKG_VERSION");
     const ABOUT: &str = "Load balancers, Nodes and routes on Hetzner Cloud and Robot. It reads the HCLOUD_* and \
                          ROBOT_* variables of hcloud-cloud-controller-manager; HCLOUD_TOKEN is required";
+    const IGNORED_FLAGS: &[&str] = &["cloud-config", "cluster-name"];
     type Flags = NoFlags;
 
     fn configure(_: NoFlags, _: &Settings, mistakes: &mut Mistakes) -> Option<Self> {

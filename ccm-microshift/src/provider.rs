@@ -22,6 +22,17 @@ impl Provider for MicroShift {
     const NAME: &str = env!("CARGO_PKG_NAME");
     const VERSION: &str = env!("CARGO_PKG_VERSION");
     const ABOUT: &str = "Gives MicroShift's Services of type LoadBalancer the host's addresses";
+    const IGNORED_FLAGS: &[&str] = &[
+        "cloud-config",
+        "cluster-name",
+        "allow-foreign-adoption",
+        "node-monitor-period",
+        "delete-unmatched-nodes",
+        "cluster-cidr",
+        "configure-cloud-routes",
+        "node-status-update-frequency",
+        "concurrent-node-syncs",
+    ];
     type Flags = Flags;
 
     fn configure(flags: Flags, settings: &Settings, mistakes: &mut Mistakes) -> Option<Self> {

@@ -10,7 +10,7 @@ use clap::{CommandFactory, FromArgMatches};
 
 use crate::{
     bootstrap::Bootstrap,
-    config::Source,
+    config::{Flags, Source, regional},
     load_balancer::{self, Balancers},
     metrics,
     node_balancer::{self, Controller, Key, Machines},
@@ -24,13 +24,6 @@ const LEASE: &str = "ccm-openstack-node-load-balancer";
 /// Whoever holds it keeps openstack-cloud-controller-manager from working.
 const GO_CONTROLLERS_LEASE: &str = "cloud-controller-manager";
 const GO_CONTROLLERS: [&str; 4] = [SERVICE, NODE, LIFECYCLE, ROUTE];
-
-#[derive(clap::Args)]
-pub(crate) struct OpenStackFlags {
-    /// Put before our own name in the User-Agent header; may be repeated
-    #[arg(long, value_name = "TEXT", help_heading = "OpenStack")]
-    user_agent: Vec<String>,
-}
 
 pub(crate) struct OpenStack {
     source: Source,
@@ -47,9 +40,9 @@ impl Provider for OpenStack {
     const ABOUT: &str = "Load balancers, Nodes and routes on OpenStack, and Octavia pools that follow the edge and \
                          master nodes. It reads the cloud.conf of openstack-cloud-controller-manager";
     const CONTROLLERS: &[&str] = &[node_balancer::NAME];
-    type Flags = OpenStackFlags;
+    type Flags = Flags;
 
-    fn configure(flags: OpenStackFlags, settings: &Settings, mistakes: &mut Mistakes) -> Option<Self> {
+    fn configure(flags: Flags, settings: &Settings, mistakes: &mut Mistakes) -> Option<Self> {
         let alongside = !GO_CONTROLLERS.into_iter().any(|name| settings.runs(name));
         if alongside {
             check_alongside(settings, mistakes);
@@ -157,15 +150,6 @@ impl OpenStack {
         let current = Current::new(self.source.clone(), config, self.agents.clone(), runtime.fence())?;
         Ok(self.current.get_or_init(|| Arc::new(current)).clone())
     }
-}
-
-/// Only the Go controller's own spelling counts: a provider ID is for ever, and Cluster API compares them.
-fn regional() -> bool {
-    let value = std::env::var("OS_CCM_REGIONAL").unwrap_or_default();
-    if !matches!(value.as_str(), "" | "true" | "false") {
-        tracing::warn!("OS_CCM_REGIONAL is {value:?}, which counts as false: only exactly true turns it on");
-    }
-    value == "true"
 }
 
 fn check_alongside(settings: &Settings, mistakes: &mut Mistakes) {

@@ -1,6 +1,6 @@
 //! The configuration in force, and taking up a changed one with no restart.
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use ccm_core::{Backoff, Fence};
 use parking_lot::Mutex;
@@ -9,6 +9,7 @@ use tokio::time::sleep;
 use crate::{
     client::{Client, Id},
     config::{Config, Source},
+    inventory::sections::Sightings,
     inventory::{Inventory, balancers},
     metrics::ACCEPTED,
 };
@@ -57,8 +58,7 @@ pub(crate) struct Current {
     candidate: Mutex<Option<Arc<Setup>>>,
     /// The project of the first login.
     project: Mutex<Option<Id>>,
-    /// Each section's load balancer.
-    seen: Mutex<HashMap<String, Id>>,
+    pub(crate) seen: Sightings,
 }
 
 impl Current {
@@ -76,17 +76,6 @@ impl Current {
 
     pub(crate) fn get(&self) -> Arc<Setup> {
         self.setup.lock().clone()
-    }
-
-    pub(crate) fn last_seen(&self, section: &str) -> Option<Id> {
-        self.seen.lock().get(section).cloned()
-    }
-
-    pub(crate) fn saw(&self, section: &str, load_balancer: Option<Id>) {
-        match load_balancer {
-            Some(id) => self.seen.lock().insert(section.into(), id),
-            None => self.seen.lock().remove(section),
-        };
     }
 
     /// Logs in, and from then on holds every other credential to the same project.
@@ -163,7 +152,7 @@ impl Current {
         if !inventory.is_confirmed() && !old.balancers.is_seen_by(client).await.map_err(failed)? {
             return Err("none of the Services' load balancers is found with it; restart to move".into());
         }
-        let Some(id) = self.seen.lock().values().min().cloned() else { return Ok(()) };
+        let Some(id) = self.seen.witness() else { return Ok(()) };
         let found = client.load_balancer(&id).await.map_err(failed)?;
         found.map(drop).ok_or_else(|| format!("load balancer {id} is not found with it; restart to move"))
     }

@@ -17,6 +17,14 @@ impl Provider for ServiceLb {
     const VERSION: &str = env!("CARGO_PKG_VERSION");
     const ABOUT: &str =
         "Serves Services of type LoadBalancer on the Nodes' own addresses, as k3s and RKE2 do";
+    const IGNORED_FLAGS: &[&str] = &[
+        "cluster-name",
+        "allow-foreign-adoption",
+        "node-monitor-period",
+        "delete-unmatched-nodes",
+        "cluster-cidr",
+        "configure-cloud-routes",
+    ];
     type Flags = Flags;
 
     fn configure(flags: Flags, settings: &Settings, mistakes: &mut Mistakes) -> Option<Self> {

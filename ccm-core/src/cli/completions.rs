@@ -3,7 +3,7 @@
 use clap::{Arg, ArgMatches, Args, Command, Subcommand, value_parser};
 use clap_complete::Shell;
 
-use super::action::Action;
+use super::{action::Action, legacy};
 use crate::{Provider, config::Flags};
 
 pub(crate) const NAME: &str = "completions";
@@ -17,7 +17,8 @@ pub(super) fn command() -> Command {
 
 /// The script for the shell that `flags` name. It offers no flag that is ignored or refused.
 pub(crate) fn script<P: Provider>(flags: &ArgMatches) -> String {
-    let daemon = Flags::augment_args(P::Flags::augment_args(Command::new(P::NAME)));
+    let daemon =
+        legacy::hide(Flags::augment_args(P::Flags::augment_args(Command::new(P::NAME))), P::IGNORED_FLAGS);
     let shown: Vec<_> = daemon.get_arguments().filter(|arg| !arg.is_hide_set()).cloned().collect();
     let mut all = Action::augment_subcommands(Command::new(P::NAME).version(P::VERSION))
         .args(&shown)

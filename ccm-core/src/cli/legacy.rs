@@ -1,6 +1,6 @@
 //! Flags of the Go controllers that have no meaning here. They are hidden from `--help`.
 
-use clap::{Arg, ArgMatches};
+use clap::{Arg, ArgMatches, Command, parser::ValueSource};
 
 use crate::{config::Mistakes, text};
 
@@ -69,6 +69,18 @@ pub(super) fn args() -> impl Iterator<Item = Arg> {
     };
     let switches = IGNORED_SWITCHES.iter().chain(&[OWN_CREDENTIALS]).map(switch);
     IGNORED.iter().chain(UNSUPPORTED).map(hidden).chain(switches)
+}
+
+/// Hides common flags that mean nothing to one provider.
+pub(super) fn hide(command: Command, names: &[&str]) -> Command {
+    names.iter().fold(command, |command, name| command.mut_arg(name.replace('-', "_"), |arg| arg.hide(true)))
+}
+
+/// Those of the hidden common flags that were given.
+pub(super) fn given(matches: &ArgMatches, names: &[&'static str]) -> Vec<&'static str> {
+    let is_given =
+        |name: &&str| matches.value_source(&name.replace('-', "_")) == Some(ValueSource::CommandLine);
+    names.iter().copied().filter(is_given).collect()
 }
 
 /// Refuses the flags that would restrict access, and returns the others that were given.

@@ -27,7 +27,7 @@ pub(crate) fn parse<P: Provider>(
     rust_log: Option<&str>,
     mistakes: &mut Mistakes,
 ) -> Result<Invocation<P::Flags>, clap::Error> {
-    let command = with_common(P::Flags::augment_args(Command::new(P::NAME)));
+    let command = legacy::hide(with_common(P::Flags::augment_args(Command::new(P::NAME))), P::IGNORED_FLAGS);
     let command = command.about(P::ABOUT).long_about(None).version(P::VERSION);
     // Only for `--help`: these are read by `own_command`.
     let listed = own_commands::<P>().map(|own| {
@@ -45,6 +45,7 @@ pub(crate) fn parse<P: Provider>(
     let flags = Flags::from_arg_matches(&matches)?;
     let mut settings = Settings::new(flags, P::CONTROLLERS, rust_log, action.is_some(), mistakes);
     settings.ignored = legacy::check(&matches, mistakes);
+    settings.ignored.extend(legacy::given(&matches, P::IGNORED_FLAGS));
     Ok(Invocation { action, settings, provider_flags: P::Flags::from_arg_matches(&matches)? })
 }
 

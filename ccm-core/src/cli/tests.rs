@@ -12,6 +12,7 @@ impl Provider for Cloud {
     const VERSION: &str = "0";
     const ABOUT: &str = "";
     const CONTROLLERS: &[&str] = &["extra"];
+    const IGNORED_FLAGS: &[&str] = &["concurrent-node-syncs"];
     type Flags = NoFlags;
 
     fn configure(_: NoFlags, _: &Settings, _: &mut Mistakes) -> Option<Self> {
@@ -71,6 +72,10 @@ fn the_go_manifests_arguments_are_accepted() {
     assert!(!hccm.elects(&Cloud.profile()));
     assert_eq!(hccm.cluster_cidrs, ["10.244.0.0/16".parse().unwrap()]);
     assert_eq!(hccm.ignored.len(), 6);
+    assert_eq!(
+        settings("--concurrent-node-syncs=2 --concurrent-service-syncs=2").ignored,
+        ["concurrent-node-syncs"]
+    );
 
     let occm = settings(
         "/bin/openstack-cloud-controller-manager --v=1 --cluster-name=a --cloud-config=/etc/cloud.conf \

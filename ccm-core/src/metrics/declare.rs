@@ -17,7 +17,7 @@ macro_rules! metrics {
 }
 
 /// Serves a metric of any kind.
-pub fn register<M: Collector + Clone + 'static>(metric: prometheus::Result<M>) -> M {
+pub(super) fn register<M: Collector + Clone + 'static>(metric: prometheus::Result<M>) -> M {
     let metric = metric.expect("a metric's name and labels are valid");
     prometheus::register(Box::new(metric.clone())).expect("a metric is registered once");
     metric

@@ -3,7 +3,8 @@
 
 mod declare;
 
-pub use declare::{counters, gauge, gauges, histograms, register};
+use declare::register;
+pub use declare::{counters, gauge, gauges, histograms};
 use prometheus::{
     GaugeVec, Histogram, HistogramOpts, HistogramVec, IntCounter, IntCounterVec, IntGaugeVec, Opts,
     exponential_buckets,

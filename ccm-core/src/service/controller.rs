@@ -116,7 +116,7 @@ impl<P: LoadBalancers> Controller<P> {
             Ok(false) => {}
             _ if deleted => {
                 let message = "the Service was deleted while paused, so its load balancer is left as it is";
-                return Ok(Cloud::Untouched(Some(Notice::new("LoadBalancerKept", message))));
+                return Ok(Cloud::Untouched(Some(Notice::new(reason::LOAD_BALANCER_KEPT, message))));
             }
             Ok(true) => {
                 let message =

@@ -112,7 +112,7 @@ impl<'a> Annotations<'a> {
             }
         };
         let notice = |key: &&str| {
-            Some(Notice::new("UnknownAnnotation", format!("{PREFIX}{key} is ignored: {}", hint(key)?)))
+            Some(Notice::new(reason::UNKNOWN_ANNOTATION, format!("{PREFIX}{key} is ignored: {}", hint(key)?)))
         };
         let harmless = self.harmless.iter().map(|mistake| {
             Notice::new("AnnotationIgnored", format!("{mistake}. A TCP check does not use it"))

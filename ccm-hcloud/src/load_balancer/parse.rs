@@ -286,7 +286,7 @@ fn select(
             "{}node-selector {text:?} matches no eligible Node, so the targets stay as they are. Check the Nodes' Warnings and any node-selector",
             super::catalog::PREFIX
         );
-        notices.push(Notice::new("NoNodeSelected", message));
+        notices.push(Notice::new(reason::NO_NODE_SELECTED, message));
     } else if usable.is_empty() {
         notices.push(Notice::new(
             "UnAvailableLoadBalancer",

@@ -3,6 +3,7 @@
 mod cloud;
 mod clouds_yaml;
 mod document;
+mod flags;
 mod networking;
 mod node_balancer;
 #[cfg(test)]
@@ -21,6 +22,7 @@ use std::{
 };
 
 use document::Document;
+pub(crate) use flags::{Flags, regional};
 pub(crate) use networking::Networking;
 pub(crate) use node_balancer::{ApiMonitor, NodeBalancer, Tuning};
 pub(crate) use services::{Placement, Services};

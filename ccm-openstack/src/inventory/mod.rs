@@ -1,6 +1,7 @@
 //! The project's servers and ports, read in lists that all objects share, and whether it is the right project.
 
 pub(crate) mod balancers;
+pub(crate) mod sections;
 
 use std::{
     collections::{BTreeMap, HashMap, HashSet},

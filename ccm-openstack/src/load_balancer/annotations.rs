@@ -125,7 +125,7 @@ impl<'a> Annotations<'a> {
         for name in keys.filter_map(|key| key.strip_prefix(PREFIX)) {
             if OURS.iter().all(|known| known.name != name) {
                 let message = format!("{PREFIX}{name} is not an annotation that we know, and has no effect");
-                self.notices.push(Notice::new("UnknownAnnotation", message));
+                self.notices.push(Notice::new(reason::UNKNOWN_ANNOTATION, message));
             }
         }
     }

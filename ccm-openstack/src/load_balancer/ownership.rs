@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, net::IpAddr, sync::Arc};
 
-use ccm_core::{Problem, service::ADOPT};
+use ccm_core::{Problem, reason, service::ADOPT};
 
 use super::{
     annotations::ID,
@@ -15,7 +15,6 @@ use crate::{
 };
 
 const MARK: &str = "ccm.internal/cluster=";
-const FOREIGN: &str = "ForeignLoadBalancer";
 
 pub(super) fn mark_tag(mark: &str) -> String {
     format!("{MARK}{mark}")
@@ -259,7 +258,7 @@ impl Claim {
              --allow-foreign-adoption",
             self.root().id
         );
-        Problem::fix(FOREIGN, message)
+        Problem::fix(reason::FOREIGN_LOAD_BALANCER, message)
     }
 
     fn refuse_to_double(&self, id: &Identity) -> Problem {
@@ -270,7 +269,7 @@ impl Claim {
              one, remove the address in the status, and then any annotation ccm.internal/managed",
             id.name
         );
-        Problem::fix(FOREIGN, message)
+        Problem::fix(reason::FOREIGN_LOAD_BALANCER, message)
     }
 }
 
@@ -329,7 +328,7 @@ pub(super) fn choose<'a>(id: &Identity, claims: &'a [Claim]) -> Result<Option<&'
         [first, second, ..] if second.has_served(id) && !first.held.is_published_by(id) => {
             let ids = [first, second].map(|claim| claim.root().id.to_string()).join(" or ");
             Err(Problem::fix(
-                "NameInUse",
+                reason::NAME_IN_USE,
                 format!("several load balancers are this Service's: set {ID} to {ids}"),
             ))
         }

@@ -287,9 +287,5 @@ fn certificate(
 
 fn hostname(notes: &Annotations<'_>) -> Result<Option<String>, Problem> {
     let Some(name) = notes.text("hostname") else { return Ok(None) };
-    let name = name.trim_end_matches('.').to_ascii_lowercase();
-    if !text::is_dns_name(&name) || name.parse::<IpAddr>().is_ok() {
-        return Err(Problem::Fix(notes.invalid("hostname", "must be a DNS name")));
-    }
-    Ok(Some(name))
+    text::host_name(name).map(Some).map_err(|why| Problem::Fix(notes.invalid("hostname", &why)))
 }

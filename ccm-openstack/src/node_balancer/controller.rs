@@ -180,10 +180,10 @@ impl Reconciler for Controller {
             return Ok(Observed { key: key.clone(), client, situation: None });
         };
         client.usable_octavia_version().await?;
-        let (keeper, last_seen) = (self.machines.keeper()?, self.current.last_seen(&key.0));
+        let (keeper, last_seen) = (self.machines.keeper()?, self.current.seen.of(&key.0));
         let (root, duplicates) =
             observe::find(&client, &setup.config, &section, keeper.mark(), last_seen.as_ref()).await?;
-        self.current.saw(&key.0, root.as_ref().map(|root| root.id.clone()));
+        self.current.seen.set(&key.0, root.as_ref().map(|root| root.id.clone()));
 
         let (mut addresses, mut tree) = (Addresses::default(), None);
         if let Some(root) = root {
@@ -223,7 +223,7 @@ impl Reconciler for Controller {
 
     async fn apply(&self, observed: &mut Observed, step: &Step) -> Result<(), Problem> {
         if let Some(created) = step.apply(&observed.client).await? {
-            self.current.saw(&observed.key.0, Some(created));
+            self.current.seen.set(&observed.key.0, Some(created));
         }
         if let (Step::Discard { id, .. }, Some(Situation { found: Found::Present(tree), .. })) =
             (step, &observed.situation)
@@ -245,7 +245,7 @@ impl Reconciler for Controller {
                 .for_each(|last| tracing::info!("its section is gone; the load balancer is kept: {last}"));
             report::show(shown.as_ref(), None);
             report::show_health(&key.0, None);
-            self.current.saw(&key.0, None);
+            self.current.seen.set(&key.0, None);
             return Ok(());
         };
         if let Some(now) = &outcome.report {

@@ -29,7 +29,7 @@ pub(super) async fn find(
             other.and_then(|name| config.node_balancers.get(&name)).filter(|it| it.id.is_none())
         {
             return Err(Problem::fix(
-                "NameInUse",
+                reason::NAME_IN_USE,
                 format!("load balancer {id} is that of section {:?}", other.name),
             ));
         }
@@ -54,7 +54,7 @@ pub(super) async fn subnet(
     if chosen.is_empty() {
         let message = "no load balancer is made, since no Node with an address is an edge node or a master: \
                        check edge-selector and master-selector";
-        return Err(Problem::fix("NoNodeSelected", message));
+        return Err(Problem::fix(reason::NO_NODE_SELECTED, message));
     }
     // `bootstrap` may be given the addresses of servers that do not exist yet.
     if let Some(subnet) = section.subnet.as_ref().filter(|_| chosen.iter().all(|one| one.node.is_none())) {

@@ -1,6 +1,6 @@
 //! Which load balancer a section means, and whether we may touch it.
 
-use ccm_core::Problem;
+use ccm_core::{Problem, reason};
 
 use super::{
     Keeper, Situation,
@@ -10,8 +10,6 @@ use crate::{
     client::{LoadBalancer, Status},
     tree::Tree,
 };
-
-const FOREIGN: &str = "ForeignLoadBalancer";
 
 /// The load balancer of this name, and our own duplicates of it. Octavia has no idempotency key, so a process
 /// that dies while it creates one may be followed by a process that cannot see it yet.
@@ -33,7 +31,7 @@ pub(super) fn choose(
     if used.len() > 1 {
         let ids: Vec<_> = used.iter().map(|one| one.id.to_string()).collect();
         let message = format!("several load balancers have this name: set id to one of {}", ids.join(", "));
-        return Err(Problem::fix("NameInUse", message));
+        return Err(Problem::fix(reason::NAME_IN_USE, message));
     }
     unused.sort_by_key(|one| {
         (one.provisioning_status == Status::Error, one.created_at.clone(), one.id.clone())
@@ -46,7 +44,7 @@ pub(super) fn choose(
 pub(super) fn refuse_services(root: &LoadBalancer) -> Result<(), Problem> {
     if root.tags.iter().chain([&root.name]).any(|mark| mark.starts_with("kube_service_")) {
         let message = format!("load balancer {} is left alone: it belongs to a Service", root.id);
-        return Err(Problem::fix(FOREIGN, message));
+        return Err(Problem::fix(reason::FOREIGN_LOAD_BALANCER, message));
     }
     Ok(())
 }
@@ -62,7 +60,7 @@ pub(super) fn admit(situation: &Situation, tree: &Tree) -> Result<(), Problem> {
             "load balancer {id} is left alone: {why}. Give the section another name, or, to take it over, set \
              id = {id}{remedy}"
         );
-        Err(Problem::fix(FOREIGN, message))
+        Err(Problem::fix(reason::FOREIGN_LOAD_BALANCER, message))
     };
     let mark = situation.keeper.mark();
     if mark.is_some() && record.cluster.as_deref() == mark {

@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use ccm_core::{Notice, Plan};
+use ccm_core::{Notice, Plan, reason};
 
 use super::{Keeper, Machine, Report, Situation, record::Record};
 use crate::{
@@ -96,7 +96,7 @@ impl Ports<'_> {
         }
         if backends.is_empty() {
             let message = format!("no edge node or master is Ready, so port {port} loses no member");
-            plan.notices.push(Notice::new("NoNodeSelected", message));
+            plan.notices.push(Notice::new(reason::NO_NODE_SELECTED, message));
         }
         Some(Choice { keep_others: backends.is_empty(), backends })
     }

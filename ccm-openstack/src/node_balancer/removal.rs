@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use ccm_core::{Cause, Notice, Plan, Problem, Read, Reconciler};
+use ccm_core::{Cause, Notice, Plan, Problem, Read, Reconciler, reason};
 
 use super::{Key, address, ownership, record::Record};
 use crate::{
@@ -61,7 +61,7 @@ impl Reconciler for Removal {
                         "load balancer {id} has this name, but may be another cluster's: it lacks our tags, or is \
                          not on subnet-id. To delete it, set id = {id} in the section"
                     );
-                    return Err(Problem::fix("ForeignLoadBalancer", message));
+                    return Err(Problem::fix(reason::FOREIGN_LOAD_BALANCER, message));
                 }
             }
         }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use ccm_core::Notice;
+use ccm_core::{Notice, reason};
 use kube::ResourceExt;
 
 use super::{observe::Actual, parse::Wanted, pods::State, status, template};
@@ -65,7 +65,7 @@ pub(super) fn idle(config: &Config, want: &Wanted, actual: &Actual) -> Notice {
         let message = format!(
             "no Node may run the pods: check the labels {opt_in} and {pool}, and taints against {tolerations}"
         );
-        Notice::new("NoNodeSelected", message)
+        Notice::new(reason::NO_NODE_SELECTED, message)
     } else {
         Notice::new("PodsNotReady", "no klipper-lb pod is ready yet")
     }

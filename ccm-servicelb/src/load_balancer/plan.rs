@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use ccm_core::{
-    Notice, Plan, Problem,
+    Notice, Plan, Problem, reason,
     service::{Record, Report},
 };
 use k8s_openapi::api::{
@@ -82,7 +82,7 @@ fn misplaced(config: &Config, live: &DaemonSet) -> Option<Notice> {
     } else {
         return None;
     };
-    Some(Notice::new("ForeignLoadBalancer", format!("DaemonSet {name} {advice}, or delete it")))
+    Some(Notice::new(reason::FOREIGN_LOAD_BALANCER, format!("DaemonSet {name} {advice}, or delete it")))
 }
 
 fn converge(

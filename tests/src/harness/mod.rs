@@ -18,6 +18,7 @@
 
 mod cluster;
 mod daemon;
+mod expect;
 mod fixtures;
 mod metrics;
 mod port;
@@ -31,6 +32,7 @@ use std::path::Path;
 
 pub use cluster::{Account, Admin, ApiRequest, Cluster, Hold, Mishap, Relay, rules_of};
 pub use daemon::{Daemon, Launch};
+pub use expect::{FINALIZER, RECORD, assert_mentions};
 pub use fixtures::{
     NodeFacts, NodeFixture, SHUTDOWN_TAINT, ServiceFacts, ServiceFixture, UNINITIALIZED_TAINT, node, service,
 };

@@ -3,12 +3,9 @@
 
 use std::collections::BTreeSet;
 
-use ccm_core::{Notice, Problem};
+use ccm_core::{Notice, Problem, reason};
 
-use super::{
-    draft::{Draft, joined},
-    ownership::NAME_IN_USE,
-};
+use super::draft::{Draft, joined};
 use crate::{
     client::{Certificate, Issuance, LoadBalancer},
     load_balancer::{
@@ -116,7 +113,7 @@ impl Draft<'_> {
                 let message = format!(
                     "certificate {name:?} belongs to {holder}: choose another {PREFIX}http-managed-certificate-name"
                 );
-                return Err(Problem::fix(NAME_IN_USE, message));
+                return Err(Problem::fix(reason::NAME_IN_USE, message));
             }
             if is_left_over && covers(item, domains) {
                 self.change(CertificateChange::Reuse {

@@ -1,7 +1,7 @@
 //! Whose load balancer it is: adopting one, labelling it, and letting go of it.
 
 use ccm_core::{
-    Notice, Plan, Problem, Standing,
+    Notice, Plan, Problem, Standing, reason,
     service::{ADOPT, Report},
 };
 
@@ -18,15 +18,13 @@ use crate::{
     project::{self, SERVICE_UID},
 };
 
-pub(super) const NAME_IN_USE: &str = "NameInUse";
-
 pub(super) fn name_in_use(namesake: &Held<LoadBalancer>) -> Problem {
     let holder = namesake
         .holder
         .as_ref()
         .map_or_else(|| "already exists".to_owned(), |holder| format!("belongs to {holder}"));
     Problem::fix(
-        NAME_IN_USE,
+        reason::NAME_IN_USE,
         format!("load balancer {:?} {holder}: choose another {PREFIX}name", namesake.item.name),
     )
 }
@@ -69,7 +67,7 @@ pub(super) fn may_adopt(
          {ADOPT}=true and run the controller with --allow-foreign-adoption",
         namesake.item.name
     );
-    Err(Problem::fix("ForeignLoadBalancer", message))
+    Err(Problem::fix(reason::FOREIGN_LOAD_BALANCER, message))
 }
 
 impl Draft<'_> {
@@ -106,7 +104,7 @@ pub(super) fn let_go(id: &Identity, actual: &Actual) -> Result<Plan<Change, Repo
     };
     let kept = |why: &str| {
         Notice::new(
-            "LoadBalancerKept",
+            reason::LOAD_BALANCER_KEPT,
             format!("load balancer {:?} ({}) is not deleted, since {why}", found.name, found.id),
         )
     };

@@ -1,6 +1,6 @@
 //! A new load balancer, with its children where the provider takes them in one request.
 
-use ccm_core::{Notice, Problem};
+use ccm_core::{Notice, Problem, reason};
 
 use super::{Draft, FAILED, frontends::Provider};
 use crate::{
@@ -29,7 +29,7 @@ impl Draft<'_> {
         if want.nodes.is_empty() {
             let family = if want.ipv6 { "IPv6" } else { "IPv4" };
             let message = format!("no load balancer is made, since no selected Node has an {family} address");
-            return Err(Problem::fix("NoNodeSelected", message));
+            return Err(Problem::fix(reason::NO_NODE_SELECTED, message));
         }
         let Some(site) = actual.site.clone().transpose()? else { return Ok(()) };
         let provider = Provider { ovn: settings.provider.as_deref() == Some("ovn"), version: actual.version };

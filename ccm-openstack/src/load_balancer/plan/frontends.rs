@@ -123,7 +123,10 @@ impl Draft<'_> {
             self.notice(METHOD_UNKNOWN, format!("lb-method {method} is ignored: the ovn provider lacks it"));
         }
         if want.nodes.is_empty() {
-            self.notice("NoNodeSelected", "no Node with an address is selected, so no member is removed");
+            self.notice(
+                reason::NO_NODE_SELECTED,
+                "no Node with an address is selected, so no member is removed",
+            );
         }
         for port in want.ports.iter().filter(|port| port.node_port.is_none()) {
             self.notice(

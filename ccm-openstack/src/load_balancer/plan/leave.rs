@@ -1,9 +1,9 @@
 //! The plan towards nothing: all that is the Service's goes, and nothing else.
 
-use ccm_core::{Notice, Plan, Problem};
+use ccm_core::{Notice, Plan, Problem, reason};
 
 use super::{
-    FAILED, KEPT, Planned,
+    FAILED, Planned,
     address::{KEEP, is_left_over, may_release, release},
     block, group, on, wait,
 };
@@ -71,7 +71,10 @@ fn renamed(claim: &Claim) -> String {
 }
 
 fn kept(claim: &Claim, why: &str) -> Notice {
-    Notice::new(KEPT, format!("load balancer {} is not deleted, since {why}", claim.root().id))
+    Notice::new(
+        reason::LOAD_BALANCER_KEPT,
+        format!("load balancer {} is not deleted, since {why}", claim.root().id),
+    )
 }
 
 /// Takes the Service off a load balancer, and deletes that if nobody else has a use for it.

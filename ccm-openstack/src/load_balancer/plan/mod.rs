@@ -10,7 +10,7 @@ mod sharing;
 use std::time::Duration;
 
 use ccm_core::{
-    Notice, Plan, Problem,
+    Notice, Plan, Problem, reason,
     service::{Record, Report},
 };
 use frontends::Provider;
@@ -30,7 +30,6 @@ use crate::{
 /// Longer than Octavia itself waits for an amphora.
 const STUCK_AFTER: Duration = Duration::from_secs(15 * 60);
 const FAILED: &str = "LoadBalancerInError";
-const KEPT: &str = "LoadBalancerKept";
 
 type Planned = Plan<Change, Report>;
 
@@ -222,7 +221,7 @@ impl Draft<'_> {
                  is left as it is, even when the Service is deleted",
                 claim.root().id
             );
-            self.notice(KEPT, message);
+            self.notice(reason::LOAD_BALANCER_KEPT, message);
         }
         for claim in self.actual.claims.iter().filter(|it| it.holds() && it.root().id != current.root().id) {
             let (root, id) = (claim.root(), &claim.root().id);
@@ -234,7 +233,7 @@ impl Draft<'_> {
                 let message = format!(
                     "load balancer {id} is this Service's too. It is kept until the Service is deleted"
                 );
-                self.notice(KEPT, message);
+                self.notice(reason::LOAD_BALANCER_KEPT, message);
             } else if is_settled {
                 leave::leave(self.id, claim, self.actual, &mut self.plan);
             }

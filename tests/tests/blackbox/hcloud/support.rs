@@ -5,14 +5,13 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use ccm_tests::harness::{Daemon, ServiceFacts, ServiceFixture, eventually};
+pub(super) use ccm_tests::harness::{FINALIZER, RECORD, assert_mentions};
 use ccm_tests::hcloud::{Id, LoadBalancer, Target, World, annotation, uid};
 use k8s_openapi::api::core::v1::{Event, Service};
 use kube::ResourceExt;
 use serde_json::{Map, Value, json};
 
-pub(super) const FINALIZER: &str = "service.kubernetes.io/load-balancer-cleanup";
 pub(super) const CLUSTER_MARK: &str = "ccm.internal/cluster";
-pub(super) const RECORD: &str = "ccm.internal/managed";
 
 /// Hetzner's annotations, without their prefix.
 pub(super) type Annotations<'a> = &'a [(&'a str, &'a str)];
@@ -192,11 +191,6 @@ pub(super) fn private(servers: &[Id]) -> BTreeSet<Target> {
 pub(super) fn assert_warns(event: &Event, texts: &[&str]) {
     assert_eq!(event.type_.as_deref(), Some("Warning"));
     assert_mentions(event.message.as_deref().unwrap_or_default(), texts);
-}
-
-#[track_caller]
-pub(super) fn assert_mentions(message: &str, texts: &[&str]) {
-    assert!(texts.iter().all(|text| message.contains(text)), "{message:?} should mention {texts:?}");
 }
 
 /// How often the Event with this reason was sent.

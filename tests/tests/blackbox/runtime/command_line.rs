@@ -116,6 +116,17 @@ async fn help_shows_only_the_flags_that_mean_something(sandbox: Sandbox) -> Resu
         &["plan", "uninstall", "--kubeconfig", "--resync-period", "--delete-unmatched-nodes"],
     );
     assert!(!help.contains("allow-untagged-cloud") && !help.contains("profiling"), "{help}");
+    for (daemon, shown, hidden) in [
+        ("ccm-hcloud", "--cluster-cidr", "--cluster-name"),
+        ("ccm-openstack", "--cluster-name", "--allow-untagged-cloud"),
+        ("ccm-servicelb", "--concurrent-node-syncs", "--delete-unmatched-nodes"),
+        ("ccm-microshift", "--resync-period", "--concurrent-node-syncs"),
+    ] {
+        for command in [&["--help"][..], &["plan", "--help"], &["completions", "bash"]] {
+            let text = sandbox.launch(daemon)?.run(command).await?.with_code(0)?.stdout;
+            assert!(text.contains(shown) && !text.contains(hidden), "{daemon} {command:?}: {text}");
+        }
+    }
     assert_mentions(&launch.run(&["--version"]).await?.with_code(0)?.stdout, &[env!("CARGO_PKG_VERSION")]);
     Ok(())
 }

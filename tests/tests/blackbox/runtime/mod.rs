@@ -13,13 +13,11 @@ mod secure_port;
 mod uninstall;
 
 use anyhow::{Context, Result, ensure};
-use ccm_tests::harness::{Daemon, Sandbox, Suite, eventually};
+use ccm_tests::harness::{Daemon, FINALIZER, RECORD, Sandbox, Suite, assert_mentions, eventually};
 use ccm_tests::hcloud::{LoadBalancer, World, located_service, uid};
 use k8s_openapi::api::core::v1::Service;
 
 const LEASE: &str = "cloud-controller-manager";
-const FINALIZER: &str = "service.kubernetes.io/load-balancer-cleanup";
-const RECORD: &str = "ccm.internal/managed";
 const SHORT_LEASE: [&str; 3] = [
     "--leader-elect-lease-duration=6s",
     "--leader-elect-renew-deadline=5s",
@@ -87,10 +85,4 @@ async fn idle(daemon: &Daemon) -> Result<()> {
 fn assert_no_cloud_write(world: &World) {
     let writes = world.cloud.requests().writes();
     assert!(writes.is_empty(), "the cloud was written to:\n{writes}");
-}
-
-#[track_caller]
-fn assert_mentions(text: &str, parts: &[&str]) {
-    let missing: Vec<_> = parts.iter().filter(|part| !text.contains(**part)).collect();
-    assert!(missing.is_empty(), "{missing:?} is missing from:\n{text}");
 }

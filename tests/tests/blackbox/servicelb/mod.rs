@@ -53,6 +53,5 @@ async fn plan(ccm: Launch, code: i32) -> Result<Value> {
 
 #[track_caller]
 fn assert_says(text: impl std::fmt::Debug, words: &[&str]) {
-    let text = format!("{text:?}");
-    assert!(words.iter().all(|word| text.contains(word)), "{words:?} are not all in {text}");
+    ccm_tests::harness::assert_mentions(&format!("{text:?}"), words);
 }
