@@ -78,6 +78,10 @@ async fn openstack_shows_no_secret(sandbox: Sandbox) -> Result<()> {
     let ccm = world.occm().env("RUST_LOG", "trace");
     let daemon = ccm.start()?;
     world.wait_members(&[11], &[11]).await?;
+    world
+        .cluster
+        .label_node("master-1", "node.kubernetes.io/exclude-from-external-load-balancers", None)
+        .await?;
     world.tap.inject("POST", "/floatingips", openstack::Fault::Gateway(401), 2);
     world.cluster.add_service(service("web")).await?;
     world
