@@ -80,6 +80,7 @@ async fn hcloud_gets_what_its_controllers_need(sandbox: Sandbox) -> Result<()> {
 
 async fn openstack_gets_what_its_controllers_need(sandbox: Sandbox) -> Result<()> {
     let (world, _cloud) = openstack::World::simulated(&sandbox).await?;
+    world.cluster.add_node(openstack::master("master-1", 11)).await?;
     // The world names its own file.
     for args in ["{cloud-config: null}", "{cloud-config: null, controllers: node-load-balancer}"] {
         let values = format!("{{provider: openstack, args: {args}}}");
