@@ -9,6 +9,9 @@ use super::Admin;
 use crate::harness::eventually;
 use crate::harness::fixtures::split_name;
 
+/// The API server's own audits, which now and then warn of a Service that is just being created.
+const AUDITS: [&str; 2] = ["ipallocator-repair-controller", "portallocator-repair-controller"];
+
 impl Admin {
     /// The Events about a Service, in the order in which they were last written.
     pub async fn service_events(&self, name: &str) -> Result<Vec<Event>> {
@@ -37,6 +40,7 @@ impl Admin {
         let about = format!("involvedObject.kind={kind},involvedObject.name={name}");
         let api = Api::<Event>::namespaced(self.client(), namespace);
         let mut events = api.list(&ListParams::default().fields(&about)).await?.items;
+        events.retain(|event| !event.reporting_component.as_deref().is_some_and(|it| AUDITS.contains(&it)));
         // Their times are whole seconds; etcd's revisions give the true order.
         events.sort_by_key(|event| event.metadata.resource_version.as_ref()?.parse::<u64>().ok());
         Ok(events)
