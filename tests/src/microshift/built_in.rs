@@ -30,7 +30,7 @@ impl BuiltIn {
         Self { writes }
     }
 
-    /// How many lists it has changed.
+    /// How many lists it has changed. A write that it repeats before its cache shows the first is not counted.
     pub fn writes(&self) -> usize {
         self.writes.load(Ordering::Relaxed)
     }
@@ -42,6 +42,7 @@ async fn run(cluster: Cluster, node_ip: &str, writes: Arc<AtomicUsize>) {
     let mut changes = watch.default_backoff().reflect(writer).applied_objects().boxed();
     let mut due = HashMap::new();
     let mut refusals = HashMap::<_, u32>::new();
+    let mut written = HashMap::new();
     loop {
         if let Ok(Some(Ok(service))) = tokio::time::timeout(Duration::from_millis(5), changes.next()).await {
             due.insert(ObjectRef::from_obj(&service), Instant::now());
@@ -49,7 +50,10 @@ async fn run(cluster: Cluster, node_ip: &str, writes: Arc<AtomicUsize>) {
         let now: Vec<_> = due.extract_if(|_, due| *due <= Instant::now()).map(|(key, _)| key).collect();
         for key in now {
             let done = match cache.get(&key) {
-                Some(service) => sync(&cluster, &cache, &service, node_ip, &writes).await,
+                Some(service) => {
+                    let written = written.entry(key.clone()).or_default();
+                    sync(&cluster, &cache, &service, node_ip, &writes, written).await
+                }
                 None => false,
             };
             if done {
@@ -63,12 +67,14 @@ async fn run(cluster: Cluster, node_ip: &str, writes: Arc<AtomicUsize>) {
     }
 }
 
+/// `written` is the revision that its last counted write gave the Service.
 async fn sync(
     cluster: &Cluster,
     cache: &Store<Service>,
     service: &Service,
     node_ip: &str,
     writes: &AtomicUsize,
+    written: &mut Option<u64>,
 ) -> bool {
     let name =
         |service: &Service| format!("{}/{}", service.namespace().unwrap_or_default(), service.name_any());
@@ -90,7 +96,12 @@ async fn sync(
     if service.ingress() == [node_ip] {
         return true;
     }
-    writes.fetch_add(1, Ordering::Relaxed);
     let status = json!({"status": {"loadBalancer": {"ingress": [{"ip": node_ip}]}}});
-    cluster.patch_service_status(&name(service), status).await.is_ok()
+    let Ok(patched) = cluster.patch_service_status(&name(service), status).await else { return false };
+    let revision = |service: &Service| service.resource_version()?.parse::<u64>().ok();
+    if revision(service) >= *written {
+        *written = revision(&patched);
+        writes.fetch_add(1, Ordering::Relaxed);
+    }
+    true
 }
