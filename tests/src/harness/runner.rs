@@ -1,14 +1,12 @@
 //! The black-box binary's `main`: async tests on libtest-mimic.
 
 use std::process::ExitCode;
-use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use libtest_mimic::{Arguments, Completion, Trial};
 
+use super::wait::unless_stuck;
 use super::{LeftOut, Sandbox, programs, switched_on};
-
-const TEST_DEADLINE: Duration = Duration::from_secs(600);
 
 /// The tests of one module, as [`suite!`](crate::suite) lists them.
 pub type Suite = Vec<Trial>;
@@ -27,9 +25,7 @@ macro_rules! suite {
 pub fn trial(path: &str, test: impl AsyncFnOnce(Sandbox) -> Result<()> + Send + 'static) -> Trial {
     let name = path.split_once("::").map_or(path, |(_, name)| name);
     Trial::ignorable_test(name, move || {
-        let outcome = Sandbox::run(async |sandbox| {
-            tokio::time::timeout(TEST_DEADLINE, test(sandbox)).await.context("the test hangs")?
-        });
+        let outcome = Sandbox::run(async |sandbox| unless_stuck(test(sandbox)).await);
         match outcome.map_err(anyhow::Error::downcast::<LeftOut>) {
             Ok(()) => Ok(Completion::Completed),
             Err(Ok(reason)) if switched_on("CCM_TEST_STRICT") => {
