@@ -72,6 +72,10 @@ impl Error {
         self.status == Some(StatusCode::NOT_FOUND)
     }
 
+    pub(super) fn is_internal(&self) -> bool {
+        self.status == Some(StatusCode::INTERNAL_SERVER_ERROR)
+    }
+
     pub(super) fn is_outdated(&self) -> bool {
         self.status == Some(StatusCode::PRECONDITION_FAILED)
     }

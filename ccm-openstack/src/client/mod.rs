@@ -143,6 +143,8 @@ impl Client {
         match self.attempt(call).await {
             // The token was revoked or cut short, and the request was not acted on.
             Err(error) if error.is_unauthorized() => self.attempt(call).await,
+            // Octavia's lists now and then fail while somebody else changes the project.
+            Err(error) if call.verb == Verb::GET && error.is_internal() => self.attempt(call).await,
             other => other,
         }
     }

@@ -98,7 +98,8 @@ impl Operator {
         Ok(text(&answer["trust"]["id"]).into())
     }
 
-    /// Sends one request, again for as long as the load balancer is busy. `Null` is no body.
+    /// Sends one request, again for as long as the load balancer is busy, and a read once more after a 500: a
+    /// real list may race another test's write. `Null` is no body.
     pub async fn call(&self, method: Method, path: &str, body: Value) -> Result<Value> {
         let (kind, version) = match path.split(['/', '?']).next() {
             Some("lbaas") => ("load-balancer", "/v2.0"),
@@ -110,6 +111,7 @@ impl Operator {
             .find(|it| it["type"] == kind)
             .context("no such service")?;
         let url = format!("{}{version}/{path}", text(&service["endpoints"][0]["url"]));
+        let mut may_repeat = method == Method::GET;
         loop {
             let request = self.http.request(method.clone(), &url).header("X-Auth-Token", &self.token);
             let answer = if body.is_null() { request } else { request.json(&body) }.send().await?;
@@ -117,7 +119,8 @@ impl Operator {
             if status.is_success() {
                 return Ok(serde_json::from_str(&words).unwrap_or_default());
             }
-            if !words.contains("immutable") && !words.contains("Invalid state PENDING") {
+            let repeats = status == 500 && std::mem::take(&mut may_repeat);
+            if !repeats && !words.contains("immutable") && !words.contains("Invalid state PENDING") {
                 bail!("{method} {path}: {status}: {words}");
             }
             tokio::time::sleep(Duration::from_millis(300)).await;

@@ -21,6 +21,8 @@ const PASSED_HEADERS: [&str; 5] = ["accept", "content-type", "if-match", "x-auth
 pub enum Fault {
     /// It is answered with this status and a page of HTML, as by a gateway.
     Gateway(u16),
+    /// It is answered as by an Octavia whose list races somebody else's write.
+    Crash,
     /// The cloud acts on it, and the answer never arrives.
     LoseAnswer,
     /// The cloud acts on it, and a gateway answers 504.
@@ -215,7 +217,7 @@ impl Tap {
             return Ok((status, headers, body).into_response());
         };
         match fault {
-            Fault::Gateway(_) | Fault::Hold | Fault::LeaveOut | Fault::LeaveOutLast => {}
+            Fault::Gateway(_) | Fault::Crash | Fault::Hold | Fault::LeaveOut | Fault::LeaveOutLast => {}
             Fault::TimeOutAfter => drop(request.send().await?),
             Fault::LoseAnswer => drop(request.send().await?.error_for_status()?),
             Fault::Delay => self.shared.lock().delayed.push(request),
@@ -228,6 +230,11 @@ impl Tap {
         let status = match fault {
             Fault::Gateway(status) => status,
             Fault::TimeOutAfter => 504,
+            Fault::Crash => {
+                let words = "'NoneType' object has no attribute 'to_dict'";
+                let body = serde_json::json!({"faultcode": "Server", "faultstring": words});
+                return Ok((StatusCode::INTERNAL_SERVER_ERROR, axum::Json(body)).into_response());
+            }
             _ => return pending().await,
         };
         Ok((StatusCode::from_u16(status)?, "<html>gateway</html>").into_response())

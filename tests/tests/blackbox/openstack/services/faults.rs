@@ -16,6 +16,7 @@ pub(super) fn suite() -> Suite {
         what_is_changed_by_hand_comes_back,
         the_old_address_comes_back_when_the_new_one_is_refused,
         failing_reads_change_nothing,
+        a_read_that_octavia_fails_once_is_no_cause_for_a_warning,
         kill_9_at_any_write_leaves_one_of_everything_and_then_nothing,
         a_change_of_a_ports_groups_between_our_read_and_our_write_survives,
         services_are_served_once_octavia_appears_in_the_catalog,
@@ -171,6 +172,21 @@ async fn failing_reads_change_nothing(sandbox: Sandbox) -> Result<()> {
     it.delete("web").await?;
     ensure!(it.operator.list("lbaas/loadbalancers", "", "").await?.is_empty());
     Ok(())
+}
+
+async fn a_read_that_octavia_fails_once_is_no_cause_for_a_warning(sandbox: Sandbox) -> Result<()> {
+    let (it, _cloud) = Tenant::simulated(&sandbox, "amphora").await?;
+    it.tap.inject("GET", "/loadbalancers", Fault::Crash, 1);
+    let daemon = it.daemon().start()?;
+    it.cluster.add_service(service("web")).await?;
+    it.served("web").await?;
+    it.tap.wait_struck(1).await?;
+    it.wait_rest(&daemon).await?;
+    assert_eq!(it.warnings_of("web").await?, [""; 0]);
+
+    it.tap.inject("GET", "/loadbalancers", Fault::Crash, usize::MAX);
+    it.cluster.add_service(service("next")).await?;
+    says(&it.wait_event("next", "SyncLoadBalancerFailed").await?, &["Octavia answered 500"])
 }
 
 async fn kill_9_at_any_write_leaves_one_of_everything_and_then_nothing(sandbox: Sandbox) -> Result<()> {
