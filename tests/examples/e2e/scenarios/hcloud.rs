@@ -93,7 +93,8 @@ async fn set_pod_network(world: &World<'_>, up: bool) -> Result<()> {
     let condition = json!({"type": "NetworkUnavailable", "status": if up { "False" } else { "True" }});
     for Machine { name, .. } in &world.machines {
         let exec = format!("docker exec {name} sh -c");
-        world.shell.run_with(&exec, &[&format!("mv {from}/*.conflist {to}")]).await?;
+        // containerd notices a file that is written, but not one that is renamed into its directory.
+        world.shell.run_with(&exec, &[&format!("cp {from}/*.conflist {to} && rm {from}/*.conflist")]).await?;
         world.admin.patch_node_status(name, json!({"status": {"conditions": [condition]}})).await?;
     }
     let taints = ["node.kubernetes.io/not-ready", "node.kubernetes.io/network-unavailable"];
