@@ -44,8 +44,11 @@ pub(super) struct Placed {
 impl Actual {
     /// Whether the DaemonSet has fewer pods than it should.
     pub(super) fn lacks_pods(&self) -> bool {
-        let status = self.daemon_set.as_ref().and_then(|daemon_set| daemon_set.status.as_ref());
-        status.is_some_and(|status| self.pods.len() < status.desired_number_scheduled.unsigned_abs() as usize)
+        let Some(daemon_set) = &self.daemon_set else { return false };
+        let Some(status) = &daemon_set.status else { return false };
+        // Older DaemonSet controllers write no status while their pods are refused.
+        let at_least = usize::from(status.observed_generation != daemon_set.metadata.generation);
+        self.pods.len() < at_least.max(status.desired_number_scheduled.unsigned_abs() as usize)
     }
 }
 

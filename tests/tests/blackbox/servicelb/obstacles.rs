@@ -14,6 +14,7 @@ pub(super) fn suite() -> Suite {
         a_taken_host_port_is_named_with_its_holder,
         a_kubelet_that_refuses_the_sysctls_is_named_with_its_flag,
         pod_security_is_named_with_the_label_that_lifts_it,
+        a_refusal_is_named_although_the_daemon_set_has_no_status,
     ]
 }
 
@@ -81,4 +82,24 @@ async fn pod_security_is_named_with_the_label_that_lifts_it(sandbox: Sandbox) ->
     assert_says(refused, &["guarded", "pod-security.kubernetes.io/enforce=privileged"]);
     enforce("privileged").await?;
     world.cluster.wait_ready("web").await.map(drop)
+}
+
+/// As under the DaemonSet controller of Kubernetes 1.24.
+async fn a_refusal_is_named_although_the_daemon_set_has_no_status(sandbox: Sandbox) -> Result<()> {
+    let world = World::without_pods(&sandbox).await?;
+    let _daemon = world.ccm().start()?;
+    world.cluster.add_service(service("web")).await?;
+    world.cluster.wait_not_ready("web", "PodsNotReady").await?;
+    let uid = &world.daemon_set("web").await?["metadata"]["uid"];
+    let event = json!({
+        "apiVersion": "v1",
+        "kind": "Event",
+        "metadata": {"namespace": "kube-system", "name": "refusal"},
+        "involvedObject": {"kind": "DaemonSet", "namespace": "kube-system", "uid": uid},
+        "reason": "FailedCreate",
+        "message": "Error creating: pods \"svclb-web-x\" is forbidden: exceeded quota: pods",
+    });
+    world.cluster.apply(&event).await?;
+    assert_says(world.cluster.wait_not_ready("web", "PodsRefused").await?, &["exceeded quota"]);
+    Ok(())
 }
