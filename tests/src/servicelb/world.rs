@@ -82,6 +82,18 @@ impl World {
         Ok(())
     }
 
+    /// [`k3s_daemon_set`] for this cluster's version: `status.hostIPs` came with Kubernetes 1.30.
+    pub fn k3s_daemon_set(&self, service: &Service) -> Value {
+        let mut daemon_set = k3s_daemon_set(service);
+        if self.cluster.predates(30) {
+            let containers = daemon_set["spec"]["template"]["spec"]["containers"].as_array_mut();
+            (containers.into_iter().flatten())
+                .filter_map(|container| container.pointer_mut("/env/4/valueFrom/fieldRef/fieldPath"))
+                .for_each(|path| *path = json!("status.hostIP"));
+        }
+        daemon_set
+    }
+
     /// Creates a Service as k3s would have left it: with its finalizer, its DaemonSet and these addresses.
     pub async fn add_k3s_service(
         &self,
@@ -90,7 +102,7 @@ impl World {
         edit: impl FnOnce(&mut Value),
     ) -> Result<Service> {
         let service = self.cluster.add_service(service.finalizer(CLEANUP_FINALIZER)).await?;
-        let mut daemon_set = k3s_daemon_set(&service);
+        let mut daemon_set = self.k3s_daemon_set(&service);
         edit(&mut daemon_set);
         let daemon_set: DaemonSet = from_value(daemon_set)?;
         let api = Api::namespaced(self.cluster.client(), &daemon_set.namespace().unwrap_or_default());

@@ -17,6 +17,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Result, ensure};
+use k8s_openapi::api::core::v1::LoadBalancerIngress;
 use k8s_openapi::jiff::Timestamp;
 use parking_lot::Mutex;
 
@@ -37,6 +38,8 @@ struct Shared {
     plane: Arc<ControlPlane>,
     pooled: bool,
     admin: Admin,
+    /// The 34 of Kubernetes 1.34.
+    minor: u32,
     audit: AuditLog,
     expected_forbidden: Mutex<Vec<String>>,
     /// A starting API server refuses everybody until it has read its roles.
@@ -54,9 +57,10 @@ impl Cluster {
 
     async fn on(plane: Arc<ControlPlane>, pooled: bool) -> Result<Self> {
         let admin = Admin::connect(plane.admin_kubeconfig()).await?;
+        let minor = admin.client().apiserver_version().await?.minor.trim_end_matches('+').parse()?;
         let audit = AuditLog::from_now(plane.audit_log())?;
         let (expected_forbidden, restarts) = Default::default();
-        Ok(Self(Arc::new(Shared { plane, pooled, admin, audit, expected_forbidden, restarts })))
+        Ok(Self(Arc::new(Shared { plane, pooled, admin, minor, audit, expected_forbidden, restarts })))
     }
 
     /// Gives up the control plane. Fails if a daemon met a 403 that the test did not expect.
@@ -79,6 +83,17 @@ impl Cluster {
     /// Lets the test pass although a daemon is refused access to `resource`, such as `services/status`.
     pub fn expect_forbidden(&self, resource: &str) {
         self.0.expected_forbidden.lock().push(resource.into());
+    }
+
+    /// Whether Kubernetes is older than 1.`minor`.
+    pub fn predates(&self, minor: u32) -> bool {
+        self.0.minor < minor
+    }
+
+    /// An address in a Service's status as the API server keeps it: before 1.30, with no `ipMode`.
+    pub fn stored_ingress(&self, ip: &str, mode: &str) -> LoadBalancerIngress {
+        let ip_mode = (!self.predates(30)).then(|| mode.into());
+        LoadBalancerIngress { ip: Some(ip.into()), ip_mode, ..Default::default() }
     }
 
     /// The administrator's kubeconfig, for kubectl and Kubernetes' own components.

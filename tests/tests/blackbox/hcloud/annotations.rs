@@ -8,6 +8,7 @@ use ccm_tests::hcloud::{
 use ccm_tests::suite;
 use futures::future::try_join_all;
 use k8s_openapi::api::core::v1::Service;
+use serde_json::json;
 
 use super::cases::{CASES, Case};
 use super::support::*;
@@ -39,11 +40,6 @@ fn plain(service: &Service, actual: &LoadBalancer, servers: &[Id]) -> LoadBalanc
         targets: public(servers),
         ..actual.clone()
     }
-}
-
-fn ip_modes(service: &Service) -> Vec<Option<&str>> {
-    let status = service.status.iter().filter_map(|status| status.load_balancer.as_ref()?.ingress.as_ref());
-    status.flatten().map(|ingress| ingress.ip_mode.as_deref()).collect()
 }
 
 async fn each_annotation_shapes_a_new_load_balancer(sandbox: Sandbox) -> Result<()> {
@@ -96,15 +92,16 @@ async fn annotations_choose_the_addresses_in_the_status(sandbox: Sandbox) -> Res
     for (name, annotations, shown, mode) in cases {
         let all = addresses(&world.serve(located_service(name, annotations)).await?);
         let service = world.cluster.service(name).await?;
-        assert_eq!(service.ingress(), shown.iter().map(|index| &all[*index]).collect::<Vec<_>>(), "{name}");
-        assert_eq!(ip_modes(&service), vec![Some(mode); shown.len()], "{name}");
+        let expected =
+            Vec::from_iter(shown.iter().map(|index| world.cluster.stored_ingress(&all[*index], mode)));
+        assert_eq!(json!(service.status)["loadBalancer"]["ingress"], json!(expected), "{name}");
     }
 
     world.cloud.forget_requests();
     world.annotate("all", &[("hostname", "lb.example.com")]).await?;
     let named =
         world.cluster.wait_service("all", "a host name", |it| it.ingress() == ["lb.example.com"]).await?;
-    assert_eq!(ip_modes(&named), [None]);
+    assert_eq!(json!(named.status)["loadBalancer"]["ingress"], json!([{"hostname": "lb.example.com"}]));
     assert!(world.cloud.requests().writes().is_empty());
     Ok(())
 }

@@ -250,6 +250,8 @@ async fn a_node_is_deleted_only_when_it_is_not_ready_and_its_server_is_gone(sand
     let deletions: Vec<_> =
         world.account.writes()?.into_iter().filter(|it| it.is("delete", "nodes")).collect();
     let preconditions = json!({"uid": last_seen.uid(), "resourceVersion": last_seen.resource_version()});
+    // The audit log of 1.24 leaves out a deletion's body.
+    let preconditions = json!((!cluster.predates(25)).then_some(preconditions));
     assert_eq!(deletions.iter().map(|it| &it.body["preconditions"]).collect::<Vec<_>>(), [&preconditions]);
     Ok(())
 }

@@ -31,7 +31,10 @@ async fn a_service_gets_the_node_ip_and_no_finalizer_and_is_then_left_alone(sand
     world.cluster.add_service(service("other").class("example.com/other").ports([8080])).await?;
     let web = world.serve(service("web").ports([8080]), &[NODE_IP]).await?;
 
-    assert_eq!(json!(web.status)["loadBalancer"], json!({"ingress": [{"ip": NODE_IP, "ipMode": "VIP"}]}));
+    assert_eq!(
+        json!(web.status)["loadBalancer"],
+        json!({"ingress": [world.cluster.stored_ingress(NODE_IP, "VIP")]})
+    );
     assert_eq!(web.finalizers(), [""; 0]);
     world.ensure_quiet(&daemon).await?;
     let events = world.cluster.service_events("web").await?;

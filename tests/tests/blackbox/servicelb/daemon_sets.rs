@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use ccm_tests::harness::{Sandbox, Suite, node, service};
-use ccm_tests::servicelb::{CLEANUP_FINALIZER, World, daemon_set_name, k3s_daemon_set, key};
+use ccm_tests::servicelb::{CLEANUP_FINALIZER, World, daemon_set_name, key};
 use ccm_tests::suite;
 use k8s_openapi::api::apps::v1::DaemonSet;
 use k8s_openapi::api::core::v1::{Namespace, ServiceAccount, ServiceSpec};
@@ -41,7 +41,7 @@ async fn a_new_daemon_set_is_the_one_that_k3s_would_make(sandbox: Sandbox) -> Re
         let mut ours = world.daemon_set(name).await?;
         ours["metadata"]["annotations"].as_object_mut().map(|all| all.remove("ccm.internal/template"));
         // The API server fills in the same defaults on both.
-        let mut k3s: DaemonSet = from_value(k3s_daemon_set(&created))?;
+        let mut k3s: DaemonSet = from_value(world.k3s_daemon_set(&created))?;
         k3s.metadata.name = Some("as-k3s-makes-it".into());
         k3s.annotations_mut().remove("objectset.rio.cattle.io/applied");
         let k3s = json!(
@@ -77,7 +77,7 @@ async fn the_file_and_the_flags_set_up_rke2_in_a_namespace_of_its_own(sandbox: S
     let served = world.wait_addresses("web", &["127.0.0.1"]).await?;
     assert_eq!(
         json!(served.status)["loadBalancer"]["ingress"],
-        json!([{"ip": "127.0.0.1", "ipMode": "Proxy"}])
+        json!([world.cluster.stored_ingress("127.0.0.1", "Proxy")])
     );
     let daemon_set = world.daemon_set("web").await?;
     assert_eq!(daemon_set["metadata"]["namespace"], "edge");
@@ -187,7 +187,7 @@ async fn annotations_shape_the_pods_and_a_bad_one_leaves_them_running(sandbox: S
 }
 
 async fn a_daemon_set_that_is_edited_or_deleted_by_hand_is_restored(sandbox: Sandbox) -> Result<()> {
-    let world = World::without_pods(&sandbox).await?;
+    let world = World::new(&sandbox, 1).await?;
     let _daemon = world.ccm().start()?;
     let name = daemon_set_name(&world.cluster.add_service(service("web")).await?);
     let made = world.daemon_set("web").await?;
@@ -200,7 +200,7 @@ async fn a_daemon_set_that_is_edited_or_deleted_by_hand_is_restored(sandbox: San
         json!({"metadata": {"labels": {key("svcname"): null}}}),
     ];
     for edit in edits {
-        world.cluster.wait_not_ready("web", "PodsNotReady").await?;
+        world.cluster.wait_ready("web").await?;
         world.daemon_sets().patch(&name, &PatchParams::default(), &Patch::Strategic(edit)).await?;
         world.wait_daemon_set("web", "restored", is_restored).await?;
     }

@@ -52,7 +52,7 @@ async fn addresses_follow_the_pods_and_their_nodes(sandbox: Sandbox) -> Result<(
     let served = world.wait_addresses("web", &["10.0.0.10", "10.0.0.9", "fd00::10", "fd00::9"]).await?;
     assert_eq!(
         json!(served.status)["loadBalancer"]["ingress"][0],
-        json!({"ip": "10.0.0.10", "ipMode": "VIP"})
+        json!(world.cluster.stored_ingress("10.0.0.10", "VIP"))
     );
 
     let external = json!({"addresses": [{"type": "ExternalIP", "address": "192.0.2.1"}, {"type": "InternalIP", "address": "fd00::9"}, {"$patch": "replace"}]});

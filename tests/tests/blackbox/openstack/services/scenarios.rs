@@ -115,7 +115,8 @@ async fn a_service_changes_its_settings_and_protocols_in_place(world: World) -> 
     assert_eq!([&pool["monitor"]["type"], &pool["monitor"]["url_path"]], ["HTTP", "/healthz"]);
     assert_eq!([&pool["monitor"]["delay"], &pool["listener"]["timeout_client_data"]], [7, 70_000]);
     assert_eq!(pool["members"][0]["monitor_port"], json!(health_port(&web)));
-    assert_eq!(json!(web.status)["loadBalancer"]["ingress"][0]["ipMode"], "Proxy");
+    let proxied = it.cluster.stored_ingress(web.ingress()[0], "Proxy");
+    assert_eq!(json!(web.status)["loadBalancer"]["ingress"][0], json!(proxied));
     let node_port = web.node_port(80).map(i32::from);
     assert_eq!(
         rules_of(&it, "web").await?.1,
