@@ -12,7 +12,7 @@ use tokio::{
 use super::{Error, error::Refusal, transport::Transport};
 
 /// The first wait, and the least time between two polls.
-const TICK: Duration = Duration::from_millis(250);
+const TICK: Duration = Duration::from_millis(200);
 const SLOWEST: Duration = Duration::from_secs(10);
 const GIVE_UP: Duration = Duration::from_secs(900);
 /// Failed polls in a row after which the waiting passes are told.
