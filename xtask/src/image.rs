@@ -2,7 +2,7 @@
 
 use std::fs::{self, Permissions};
 use std::os::unix::fs::{PermissionsExt, symlink};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::{env, fmt};
 
@@ -82,7 +82,8 @@ fn check_glibc(version: &str) -> Result<()> {
     Ok(())
 }
 
-pub(crate) fn build(providers: &[Provider], tag: &str) -> Result<()> {
+/// Builds the daemons as the images hold them, and returns their directory.
+pub(crate) fn compile(providers: &[Provider]) -> Result<PathBuf> {
     if cfg!(target_env = "gnu") {
         check_glibc(&tools::output(Command::new("getconf").arg("GNU_LIBC_VERSION"))?)?;
     }
@@ -95,11 +96,14 @@ pub(crate) fn build(providers: &[Provider], tag: &str) -> Result<()> {
         .arg(&target)
         .args(providers.iter().map(|provider| format!("--package={}", provider.daemon())))
         .env("RUSTFLAGS", flags))?;
+    Ok(target.join(triple).join("release"))
+}
 
+pub(crate) fn build(providers: &[Provider], tag: &str) -> Result<()> {
+    let compiled = compile(providers)?;
     for provider in providers {
         let (daemon, context) = (provider.daemon(), tempfile::tempdir()?);
-        let binary = target.join(&triple).join("release").join(&daemon);
-        let bytes = lay_out(*provider, &binary, &context.path().join("root"))?;
+        let bytes = lay_out(*provider, &compiled.join(&daemon), &context.path().join("root"))?;
         ensure!(bytes <= MAX_BYTES, "the image of {daemon} would hold {bytes} bytes, over {MAX_BYTES}");
 
         let image = format!("{daemon}:{tag}");

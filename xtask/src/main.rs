@@ -51,7 +51,8 @@ enum Task {
         #[arg(long, exclusive = true)]
         list: bool,
     },
-    /// Measure release builds of the daemons, on a real API server and a simulated cloud
+    /// Measure the daemons as the images hold them, on a real API server and a simulated cloud
+    #[cfg(target_os = "linux")]
     #[command(disable_help_flag = true)]
     Bench {
         /// See --help
@@ -73,6 +74,7 @@ fn main() -> ExitCode {
         #[cfg(target_os = "linux")]
         Task::Generate { check } => generate::generate(check),
         Task::Demo { provider, keep, list } => demo(provider, keep, list),
+        #[cfg(target_os = "linux")]
         Task::Bench { args } => bench(&args),
         #[cfg(target_os = "linux")]
         Task::Image(args) => image::main(&args),
@@ -111,11 +113,13 @@ fn demo(provider: Option<String>, keep: bool, list: bool) -> Result<()> {
     run(cargo("run --locked --example demo --").args(provider).args(flags.into_iter().flatten()))
 }
 
+#[cfg(target_os = "linux")]
 fn bench(args: &[String]) -> Result<()> {
-    ensure!(cfg!(target_os = "linux"), "the benchmark needs {LINUX_ONLY}");
-    let is_built = args.iter().any(|arg| arg.starts_with("--ours"));
-    let release = (!is_built).then_some(("CCM_TEST_RELEASE", "1"));
-    run(cargo("run --locked --example bench --").args(args).envs(release))
+    let mut driver = cargo("run --locked --example bench --");
+    if !args.iter().any(|arg| arg.starts_with("--ours") || ["--help", "-h"].contains(&arg.as_str())) {
+        driver.arg("--ours").arg(image::compile(&image::Provider::chosen(&[]))?);
+    }
+    run(driver.args(args))
 }
 
 fn cargo(args: &str) -> Command {

@@ -23,9 +23,9 @@ struct Args {
     /// A further argument for those programs; may be repeated
     #[arg(long, value_name = "ARG", allow_hyphen_values = true, requires = "daemon")]
     daemon_arg: Vec<String>,
-    /// Take our daemons from this directory, and make no release build
-    #[arg(long, value_name = "DIR")]
-    ours: Option<PathBuf>,
+    /// Take our daemons from this directory [default: build them as for the images]
+    #[arg(long, value_name = "DIR", required = false)]
+    ours: PathBuf,
     /// Instead, measure how these daemons of ours grow with the cluster [default: all]
     #[arg(long, value_name = "DAEMON", num_args = 0.., value_delimiter = ',')]
     scale: Option<Vec<scale::Subject>>,
@@ -57,8 +57,7 @@ fn run(args: &Args) -> Result<()> {
         |path: &PathBuf| path.canonicalize().with_context(|| format!("cannot find {}", path.display()));
     let others = args.daemon.iter().map(found).collect::<Result<Vec<_>>>()?;
     programs::prepare()?;
-    let ours =
-        |name: &str| args.ours.as_ref().map_or_else(|| programs::built(name), |dir| found(&dir.join(name)));
+    let ours = |name: &str| found(&args.ours.join(name));
 
     let mut table = Table::default();
     let mut measure = |title: String, play: &dyn Fn(&mut Column) -> Result<()>| {
