@@ -4,14 +4,14 @@
 //! cargo run --example address_pool -- --kubeconfig FILE --ledger DIR --pool 192.0.2.0/28
 //! ```
 
-use std::{collections::BTreeMap, fmt, fs, io, net::IpAddr, path::PathBuf, process::ExitCode, sync::Arc};
+use std::{collections::BTreeMap, fmt, fs, io, net::IpAddr, path::PathBuf, process::ExitCode};
 
 use ccm_core::{
     Effect, Fence, Mistakes, Plan, Problem, Profile, Provider, Read, Runtime, Settings, Step, reason,
     service::{LoadBalancers, Report},
 };
 use ipnet::IpNet;
-use k8s_openapi::api::core::v1::{LoadBalancerIngress, Node, Service};
+use k8s_openapi::api::core::v1::{LoadBalancerIngress, Service};
 
 fn main() -> ExitCode {
     ccm_core::main::<Flags>()
@@ -95,7 +95,7 @@ impl LoadBalancers for Pool {
         Some("pool".into())
     }
 
-    fn parse(&self, _: &Service, _: &[Arc<Node>]) -> Result<(), Problem> {
+    fn parse(&self, _: &Service) -> Result<(), Problem> {
         Ok(())
     }
 

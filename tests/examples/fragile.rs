@@ -2,11 +2,10 @@
 
 use std::fmt;
 use std::process::ExitCode;
-use std::sync::Arc;
 
 use ccm_core::service::{LoadBalancers, Report};
 use ccm_core::{Mistakes, NoFlags, Plan, Problem, Profile, Provider, Read, Runtime, Settings, Step};
-use k8s_openapi::api::core::v1::{LoadBalancerIngress, Node, Service};
+use k8s_openapi::api::core::v1::{LoadBalancerIngress, Service};
 use kube::ResourceExt;
 
 fn main() -> ExitCode {
@@ -68,7 +67,7 @@ impl LoadBalancers for Fragile {
         Some("all".into())
     }
 
-    fn parse(&self, service: &Service, _: &[Arc<Node>]) -> Result<(), Problem> {
+    fn parse(&self, service: &Service) -> Result<(), Problem> {
         self.identify(service).strike("parse");
         Ok(())
     }

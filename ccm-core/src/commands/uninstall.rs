@@ -1,8 +1,8 @@
 //! `uninstall`: lets go of every Service, through the same passes as a deletion.
 
-use std::{convert::Infallible, sync::Arc, time::Duration};
+use std::{convert::Infallible, time::Duration};
 
-use k8s_openapi::api::core::v1::{Node, Service};
+use k8s_openapi::api::core::v1::Service;
 use tokio::{task::JoinSet, time::Instant};
 
 use super::{daemon::Daemon, findings::Findings};
@@ -138,7 +138,7 @@ impl LoadBalancers for NoCloud {
 
     fn identify(&self, _: &Service) {}
 
-    fn parse(&self, _: &Service, _: &[Arc<Node>]) -> Result<(), Problem> {
+    fn parse(&self, _: &Service) -> Result<(), Problem> {
         Ok(())
     }
 

@@ -14,6 +14,8 @@ pub struct Trigger<K>(Arc<Shared<K>>);
 
 struct Shared<K> {
     woken: Mutex<HashMap<K, Wake>>,
+    /// The cause for which all keys were woken, until a wake is taken.
+    all_woken: Mutex<Option<Cause>>,
     requests: UnboundedSender<ScheduleRequest<K>>,
     receiver: Mutex<Option<UnboundedReceiver<ScheduleRequest<K>>>>,
 }
@@ -34,7 +36,8 @@ impl<K> Clone for Trigger<K> {
 impl<K> Default for Trigger<K> {
     fn default() -> Self {
         let (requests, receiver) = unbounded();
-        Self(Arc::new(Shared { woken: Mutex::default(), requests, receiver: Mutex::new(Some(receiver)) }))
+        let (woken, all_woken) = Default::default();
+        Self(Arc::new(Shared { woken, all_woken, requests, receiver: Mutex::new(Some(receiver)) }))
     }
 }
 
@@ -56,6 +59,15 @@ impl<K: Clone + Eq + Hash> Trigger<K> {
         }
     }
 
+    /// Costs nothing while all are still waiting, as they are during a list of thousands of Nodes. A new key
+    /// needs a wake of its own.
+    pub(crate) fn wake_all(&self, keys: impl FnOnce() -> Vec<K>, cause: Cause, delay: Duration) {
+        if *self.0.all_woken.lock() < Some(cause) {
+            *self.0.all_woken.lock() = Some(cause);
+            keys().into_iter().for_each(|key| self.wake_after(key, cause, delay));
+        }
+    }
+
     /// Starts no pass, but keeps the next one from taking this change for drift.
     pub(crate) fn note(&self, key: K, cause: Cause) {
         let mut woken = self.0.woken.lock();
@@ -69,6 +81,7 @@ impl<K: Clone + Eq + Hash> Trigger<K> {
     }
 
     pub(super) fn take(&self, key: &K) -> Option<Wake> {
+        *self.0.all_woken.lock() = None;
         self.0.woken.lock().remove(key)
     }
 
@@ -82,5 +95,29 @@ impl<K: Clone + Eq + Hash> Trigger<K> {
 
     pub(super) fn requests(&self) -> UnboundedReceiver<ScheduleRequest<K>> {
         self.0.receiver.lock().take().expect("a trigger belongs to one controller")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn all_are_woken_again_only_for_a_greater_cause_or_after_a_pass() {
+        let trigger = Trigger::default();
+        let wake_all = |cause| {
+            let mut asked = false;
+            let keys = || {
+                asked = true;
+                vec!["a", "b"]
+            };
+            trigger.wake_all(keys, cause, Duration::ZERO);
+            asked
+        };
+        let causes = [Cause::Related, Cause::Related, Cause::Drift, Cause::Edit];
+        assert_eq!(causes.map(wake_all), [true, false, false, true]);
+        trigger.take(&"a");
+        assert!(wake_all(Cause::Related));
+        assert_eq!([trigger.peek(&"a"), trigger.peek(&"b")], [Some(Cause::Related), Some(Cause::Edit)]);
     }
 }

@@ -6,6 +6,7 @@ mod access;
 mod arrange;
 mod fields;
 mod identity;
+mod labels;
 mod lifecycle;
 
 use std::collections::BTreeMap;
@@ -18,6 +19,7 @@ pub use fields::{
 pub(crate) use fields::{condition, trim};
 pub(crate) use identity::Identity;
 use k8s_openapi::api::core::v1::{Node, NodeAddress};
+pub(crate) use labels::LabelIndex;
 pub(crate) use lifecycle::Lifecycle;
 
 use crate::{Notice, Problem, Read};

@@ -1,6 +1,6 @@
 //! What providers may know of the cluster.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use k8s_openapi::api::core::v1::{Node, Service};
 use kube::ResourceExt;
@@ -22,6 +22,7 @@ const EXCLUDE_LABEL: &str = "node.kubernetes.io/exclude-from-external-load-balan
 pub struct Cluster {
     services: Store<Service>,
     nodes: Store<Node>,
+    labels: node::LabelIndex,
     /// When each Node came into view, by name.
     arrivals: Arc<Mutex<HashMap<String, Instant>>>,
     pub(crate) identity: Arc<Identity>,
@@ -48,6 +49,7 @@ impl Cluster {
         });
         Self {
             services,
+            labels: node::LabelIndex::new(nodes.clone()),
             nodes,
             arrivals,
             identity,
@@ -65,6 +67,19 @@ impl Cluster {
     /// Every Node.
     pub fn nodes(&self) -> &Store<Node> {
         &self.nodes
+    }
+
+    /// The selected Nodes that may receive load balancer traffic, by name. One may still lack a provider ID or
+    /// addresses.
+    pub fn backends(&self, selector: &text::LabelSelector) -> Vec<Arc<Node>> {
+        let mut nodes = self.labels.select(selector);
+        nodes.retain(|node| !is_excluded(node) && !node::is_draining(node));
+        nodes
+    }
+
+    /// Whether any Node has this label, whatever its value.
+    pub fn any_node_has(&self, label: &str) -> bool {
+        self.labels.is_used(label)
     }
 
     /// When the Node came into view. A server exists before its Node does, so a list that began later has it.
@@ -97,16 +112,11 @@ impl Cluster {
 
     /// Asks for a pass over every Service of ours. Calls in quick succession are served together.
     pub fn wake_all(&self, cause: Cause) {
-        let burst = std::time::Duration::from_millis(200);
-        self.tracker.keys().into_iter().for_each(|key| self.trigger.wake_after(key, cause, burst));
+        self.trigger.wake_all(|| self.tracker.keys(), cause, Duration::from_millis(200));
     }
 
     pub(crate) fn of_other_classes(&self) -> Vec<Arc<Service>> {
         self.services.filter(|service| self.scope.is_of_another_class(service))
-    }
-
-    pub(super) fn backends(&self) -> Vec<Arc<Node>> {
-        self.nodes.filter(|node| !is_excluded(node) && !node::is_draining(node))
     }
 
     /// Wakes Services for the changes of Nodes that can move a backend. A heartbeat is none.

@@ -130,7 +130,7 @@ impl<P: LoadBalancers> Controller<P> {
                 }));
             }
         }
-        let want = serve.then(|| self.provider.parse(service, &self.cluster.backends())).transpose()?;
+        let want = serve.then(|| self.provider.parse(service)).transpose()?;
         let actual = self.provider.observe(id, want.as_ref(), read).await?;
         Ok(Cloud::Seen { want, actual })
     }

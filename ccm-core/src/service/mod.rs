@@ -13,7 +13,7 @@ mod status;
 mod step;
 mod tracker;
 
-use std::{sync::Arc, time::Duration};
+use std::time::Duration;
 
 pub use cluster::Cluster;
 pub(crate) use cluster::trim;
@@ -22,7 +22,7 @@ pub use fields::{
     ADOPT, Family, PAUSED, SOURCE_RANGES, default_name, families, is_load_balancer, load_balancer_ip,
     local_check_port, published, published_ips, source_ranges, switch,
 };
-use k8s_openapi::api::core::v1::{LoadBalancerIngress, Node, Service};
+use k8s_openapi::api::core::v1::{LoadBalancerIngress, Service};
 pub(crate) use record::ANNOTATION as RECORD;
 pub use record::Record;
 pub(crate) use scope::Scope;
@@ -60,9 +60,8 @@ pub trait LoadBalancers: Send + Sync + 'static {
         true
     }
 
-    /// `backends` are the Nodes that may receive load balancer traffic, by name. One may still lack a provider
-    /// ID or addresses.
-    fn parse(&self, service: &Service, backends: &[Arc<Node>]) -> Result<Self::Wanted, Problem>;
+    /// Reads what the Service asks for, with no I/O. Its Nodes come from [`Cluster::backends`].
+    fn parse(&self, service: &Service) -> Result<Self::Wanted, Problem>;
 
     /// Brings shared caches up to date, before each resync.
     fn refresh(&self) -> impl Future<Output = Result<(), Problem>> + Send {

@@ -34,6 +34,14 @@ impl LabelSelector {
             }
         })
     }
+
+    /// A label that whatever matches has, with one of these values.
+    pub(crate) fn required(&self) -> Option<(&str, &[String])> {
+        self.0.iter().find_map(|(key, test)| match test {
+            Test::In(values) => Some((key.as_str(), values.as_slice())),
+            _ => None,
+        })
+    }
 }
 
 impl FromStr for LabelSelector {

@@ -16,7 +16,7 @@ mod step;
 #[cfg(test)]
 mod tests;
 
-use std::{sync::Arc, time::Duration};
+use std::time::Duration;
 
 pub(crate) use balancers::Balancers;
 pub(crate) use catalog::reference;
@@ -25,7 +25,7 @@ use ccm_core::{
     service::{LoadBalancers, Report},
 };
 use identify::Identity;
-use k8s_openapi::api::core::v1::{Node, Service};
+use k8s_openapi::api::core::v1::Service;
 use observe::Actual;
 use parse::Wanted;
 use step::Change;
@@ -47,8 +47,8 @@ impl LoadBalancers for Balancers {
         id.asked_name.clone()
     }
 
-    fn parse(&self, service: &Service, backends: &[Arc<Node>]) -> Result<Wanted, Problem> {
-        parse::parse(service, backends, &self.cloud.config)
+    fn parse(&self, service: &Service) -> Result<Wanted, Problem> {
+        parse::parse(service, |selector| self.cloud.cluster.backends(selector), &self.cloud.config)
     }
 
     async fn refresh(&self) -> Result<(), Problem> {

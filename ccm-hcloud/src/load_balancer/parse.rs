@@ -76,7 +76,11 @@ pub(super) struct Shown {
     pub(super) private: bool,
 }
 
-pub(super) fn parse(service: &Service, backends: &[Arc<Node>], config: &Config) -> Result<Wanted, Problem> {
+pub(super) fn parse(
+    service: &Service,
+    backends: impl Fn(&LabelSelector) -> Vec<Arc<Node>>,
+    config: &Config,
+) -> Result<Wanted, Problem> {
     let (spec, defaults) = (service.spec.as_ref(), &config.defaults);
     let before = Record::read::<Managed>(service).unwrap_or_default().settings;
     let read = &mut Annotations::new(service.metadata.annotations.as_ref(), &before);
@@ -256,16 +260,12 @@ fn managed_certificate(read: &mut Annotations, uid: &str) -> Option<ManagedCerti
 }
 
 fn select(
-    backends: &[Arc<Node>],
+    backends: impl Fn(&LabelSelector) -> Vec<Arc<Node>>,
     (text, selector): &(String, LabelSelector),
     config: &Config,
     notices: &mut Vec<Notice>,
 ) -> Vec<(ProviderId, Arc<Node>)> {
-    let no_labels = BTreeMap::new();
-    let selected: Vec<_> = backends
-        .iter()
-        .filter(|node| selector.matches(node.metadata.labels.as_ref().unwrap_or(&no_labels)))
-        .collect();
+    let selected = backends(selector);
     let mut usable = Vec::new();
     for node in &selected {
         match ProviderId::of(node) {
@@ -276,12 +276,12 @@ fn select(
             Ok(None) if node::is_uninitialized(node) => {}
             Ok(None) => {
                 let message = "the Node has no provider ID, so it is no target: start its kubelet with --cloud-provider=external";
-                notices.push(Notice::new(reason::UNKNOWN_PROVIDER_ID, message).about(Subject::of(&***node)));
+                notices.push(Notice::new(reason::UNKNOWN_PROVIDER_ID, message).about(Subject::of(&**node)));
             }
             Err(notice) => notices.push(notice),
         }
     }
-    if selected.is_empty() && !backends.is_empty() {
+    if selected.is_empty() && !backends(&LabelSelector::default()).is_empty() {
         let message = format!(
             "{}node-selector {text:?} matches no eligible Node, so the targets stay as they are. Check the Nodes' Warnings and any node-selector",
             super::catalog::PREFIX

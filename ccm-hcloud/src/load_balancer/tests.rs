@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use ccm_core::{Mistakes, Plan, Problem, Standing, Step, Subject, service::Report};
+use ccm_core::{Mistakes, Plan, Problem, Standing, Step, Subject, service::Report, text::LabelSelector};
 use k8s_openapi::{
     api::core::v1::{Node, Service},
     jiff::Timestamp,
@@ -122,8 +122,11 @@ impl Scene {
         let node = |id| json!({ "metadata": { "name": format!("n{id}") }, "spec": { "providerID": format!("hcloud://{id}") } });
         let nodes: Vec<Arc<Node>> =
             self.servers.iter().map(|id| Arc::new(from_value(node(id)).unwrap())).collect();
+        let backends = |selector: &LabelSelector| {
+            Vec::from_iter(nodes.iter().filter(|_| selector.matches(&Default::default())).cloned())
+        };
         let (id, want) =
-            (Identity::of(&service, true), serve.then(|| parse(&service, &nodes, &config)).transpose()?);
+            (Identity::of(&service, true), serve.then(|| parse(&service, backends, &config)).transpose()?);
 
         let backends = want.iter().flat_map(|want| {
             want.backends.iter().map(|(id, node)| {

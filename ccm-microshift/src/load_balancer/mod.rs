@@ -10,7 +10,7 @@ mod plan;
 #[cfg(test)]
 mod tests;
 
-use std::{convert::Infallible, sync::Arc};
+use std::convert::Infallible;
 
 use ccm_core::{
     Event, Notice, Plan, Problem, Read,
@@ -18,7 +18,7 @@ use ccm_core::{
 };
 use identify::{Identity, Role};
 pub(crate) use inventory::Balancers;
-use k8s_openapi::api::core::v1::{Node, Service};
+use k8s_openapi::api::core::v1::Service;
 use observe::Actual;
 pub(crate) use parse::PORTS_ERROR;
 use parse::Wanted;
@@ -44,7 +44,7 @@ impl LoadBalancers for Balancers {
         matches!(id.role, Role::Ours | Role::Router)
     }
 
-    fn parse(&self, service: &Service, _: &[Arc<Node>]) -> Result<Wanted, Problem> {
+    fn parse(&self, service: &Service) -> Result<Wanted, Problem> {
         Ok(Wanted::of(service))
     }
 

@@ -25,7 +25,7 @@ use document::Document;
 pub(crate) use flags::{Flags, regional};
 pub(crate) use networking::Networking;
 pub(crate) use node_balancer::{ApiMonitor, NodeBalancer, Tuning};
-pub(crate) use services::{Placement, Services};
+pub(crate) use services::{NodeSelector, Placement, Services};
 pub(crate) use subnet_choice::SubnetChoice;
 
 use crate::client::{Cloud, Id};

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, str::FromStr};
 
-use ccm_core::text;
+use ccm_core::text::{self, LabelSelector};
 
 use super::{
     Remarks, SubnetChoice, Tuning,
@@ -100,28 +100,21 @@ impl Placement {
 
 /// `k=v,k2`. Unlike in a label selector, `k=` asks only that the label be there.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub(crate) struct NodeSelector(BTreeMap<String, String>);
-
-impl NodeSelector {
-    pub(crate) fn matches(&self, labels: Option<&BTreeMap<String, String>>) -> bool {
-        self.0.iter().all(|(key, wanted)| {
-            labels
-                .and_then(|labels| labels.get(key))
-                .is_some_and(|value| wanted.is_empty() || value == wanted)
-        })
-    }
-}
+pub(crate) struct NodeSelector(pub(crate) LabelSelector);
 
 impl FromStr for NodeSelector {
     type Err = String;
 
     fn from_str(terms: &str) -> Result<Self, String> {
-        let term = |term: &str| {
+        let mut by_key = BTreeMap::new();
+        for term in text::list(terms) {
             let (key, value) = term.split_once('=').unwrap_or((term, ""));
             let (key, value) = (key.trim(), text::clean(value));
-            let valid = text::is_label_key(key) && text::is_label_value(value);
-            valid.then(|| (key.into(), value.into())).ok_or("must be a list of key=value or key".to_owned())
-        };
-        text::list(terms).map(term).collect::<Result<_, _>>().map(Self)
+            if !text::is_label_key(key) || !text::is_label_value(value) {
+                return Err("must be a list of key=value or key".into());
+            }
+            by_key.insert(key, if value.is_empty() { key.to_owned() } else { format!("{key}={value}") });
+        }
+        Vec::from_iter(by_key.into_values()).join(",").parse().map(Self)
     }
 }

@@ -22,7 +22,7 @@ use ccm_core::{
     service::{Cluster, LoadBalancers, Report, Work},
 };
 use identify::Identity;
-use k8s_openapi::api::core::v1::{Node, Service};
+use k8s_openapi::api::core::v1::Service;
 use memory::{Histories, Proofs};
 use observe::Actual;
 use parse::Wanted;
@@ -79,8 +79,8 @@ impl LoadBalancers for Balancers {
         id.lane().map(ToString::to_string)
     }
 
-    fn parse(&self, service: &Service, backends: &[Arc<Node>]) -> Result<Wanted, Problem> {
-        parse::parse(service, backends, self.settings()?)
+    fn parse(&self, service: &Service) -> Result<Wanted, Problem> {
+        parse::parse(service, |selector| self.cluster.backends(selector), self.settings()?)
     }
 
     async fn refresh(&self) -> Result<(), Problem> {

@@ -2,7 +2,10 @@
 
 use std::{net::IpAddr, sync::Arc};
 
-use ccm_core::{Notice, Problem, node, reason, service, text};
+use ccm_core::{
+    Notice, Problem, node, reason, service,
+    text::{self, LabelSelector},
+};
 use ipnet::IpNet;
 use k8s_openapi::api::core::v1::{Node, Service, ServiceSpec};
 
@@ -12,7 +15,7 @@ use super::{
 };
 use crate::{
     client::{Id, ListenerSettings, Method, Protocol, Socket, Stored, Timing},
-    config::{Placement, Services, SubnetChoice},
+    config::{NodeSelector, Placement, Services, SubnetChoice},
 };
 
 pub(super) const CERTIFICATE: &str = "default-tls-container-ref";
@@ -112,7 +115,7 @@ impl Wanted {
 
 pub(super) fn parse(
     service: &Service,
-    backends: &[Arc<Node>],
+    backends: impl Fn(&LabelSelector) -> Vec<Arc<Node>>,
     settings: Arc<Services>,
 ) -> Result<Wanted, Problem> {
     let (mut notes, no_spec) = (Annotations::of(service), ServiceSpec::default());
@@ -130,11 +133,10 @@ pub(super) fn parse(
     }
     let families = service::families(service);
     let ipv6 = families.first() == Some(&service::Family::IPv6);
-    let selector = match notes.raw("node-selector") {
+    let NodeSelector(selector) = match notes.raw("node-selector") {
         Some(_) => notes.parsed("node-selector")?.unwrap_or_default(),
         None => settings.node_selector.clone(),
     };
-    let selected = backends.iter().filter(|node| selector.matches(node.metadata.labels.as_ref()));
     let ports = identify::ports(service).map(|(socket, port)| WantedPort {
         socket,
         node_port: port_number(port.node_port),
@@ -146,7 +148,7 @@ pub(super) fn parse(
         ports: ports.collect(),
         ipv6,
         dual_stack: families.len() > 1,
-        nodes: selected.filter_map(|node| machine(node, ipv6)).collect(),
+        nodes: backends(&selector).iter().filter_map(|node| machine(node, ipv6)).collect(),
         exposure,
         load_balancer_ip: load_balancer_ip(service)?,
         source_ranges: service::source_ranges(service)?.into_iter().collect(),

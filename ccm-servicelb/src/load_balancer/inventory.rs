@@ -108,8 +108,7 @@ impl Inventory {
 
     /// Whether any Node has the `enablelb` label, whatever its value.
     pub(super) fn nodes_opt_in(&self) -> bool {
-        let key = self.config.program.key("enablelb");
-        !self.cluster.nodes().filter(|node| node.labels().contains_key(&key)).is_empty()
+        self.cluster.any_node_has(&self.config.program.key("enablelb"))
     }
 
     fn wake_owner(&self, meta: &ObjectMeta) {

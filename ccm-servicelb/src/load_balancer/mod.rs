@@ -33,7 +33,7 @@ use identify::Identity;
 use inventory::Inventory;
 use k8s_openapi::api::{
     apps::v1::DaemonSet,
-    core::v1::{self, Node, Service},
+    core::v1::{self, Service},
 };
 
 use self::{observe::Actual, parse::Wanted, step::Change};
@@ -74,7 +74,7 @@ impl LoadBalancers for Balancers {
     }
 
     /// The label that excludes a Node from load balancers has no say in ServiceLB, so every Node counts.
-    fn parse(&self, service: &Service, _: &[Arc<Node>]) -> Result<Wanted, Problem> {
+    fn parse(&self, service: &Service) -> Result<Wanted, Problem> {
         Ok(parse::parse(&self.config, service, self.inventory.nodes_opt_in(), self.host_ips))
     }
 

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, sync::Arc};
 
-use ccm_core::{Event, Problem, Step};
+use ccm_core::{Event, Problem, Step, text::LabelSelector};
 use k8s_openapi::api::core::v1::{Node, Service};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
@@ -175,7 +175,12 @@ impl Case {
         let node: Node = typed(
             json!({"metadata": {"name": "n1", "labels": {"a": "1"}}, "status": {"addresses": addresses}}),
         );
-        parse(&typed(self.service.clone()), &[Arc::new(node)], services(&self.keys))
+        let backends = |selector: &LabelSelector| {
+            Vec::from_iter(
+                node.metadata.labels.iter().filter(|it| selector.matches(it)).map(|_| Arc::new(node.clone())),
+            )
+        };
+        parse(&typed(self.service.clone()), backends, services(&self.keys))
     }
 
     fn observed(&self) -> (Identity, Actual) {
