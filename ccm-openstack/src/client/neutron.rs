@@ -78,6 +78,11 @@ impl Client {
         Ok(self.list(list, "floatingips").await?.pop())
     }
 
+    pub(crate) async fn floating_ips_described(&self, description: &str) -> Result<Vec<FloatingIp>, Error> {
+        let list = self.ours("floating_ip_list", "floatingips").await?.query("description", description);
+        self.list(list, "floatingips").await
+    }
+
     pub(crate) async fn create_floating_ip(&self, new: &NewFloatingIp) -> Result<(), Error> {
         let mut subnets = new.subnets.iter();
         loop {

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::annotations::{self, Annotations};
 use crate::{
-    client::{Id, Socket, Transport},
+    client::{FloatingIp, Id, Socket, Transport},
     inventory::balancers::GROUP_PREFIX,
 };
 
@@ -16,6 +16,10 @@ use crate::{
 pub(super) const PREFIX: &str = "kube_service_";
 /// Begins the description of a load balancer that any of the controllers has made.
 pub(super) const PURPOSE: &str = "Kubernetes external service ";
+/// Comes before the load balancer's description, in that of a floating IP that a controller has allocated.
+const ALLOCATED: &str = "Floating IP for ";
+/// Follows it in ours.
+const UID: &str = ", UID ";
 const LONGEST: usize = 255;
 
 /// All that finding and deleting a load balancer needs. Nothing here can fail to parse.
@@ -58,6 +62,9 @@ pub(super) struct Managed {
     /// The one that is attached, and any that are on their way in or out.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub(super) floating_ips: BTreeSet<IpAddr>,
+    /// Whether a floating IP may have been allocated whose address is not among them yet.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub(super) allocating: bool,
     /// Load balancers that the Service has moved away from, and has yet to leave.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub(super) former: BTreeSet<Id>,
@@ -117,6 +124,12 @@ impl Managed {
 pub(super) fn cut(mut name: String) -> String {
     name.truncate(name.floor_char_boundary(LONGEST));
     name
+}
+
+/// The description of the load balancer for which a controller has allocated it.
+pub(super) fn purpose(floating_ip: &FloatingIp) -> Option<&str> {
+    let text = floating_ip.description.as_deref()?.strip_prefix(ALLOCATED)?;
+    Some(text.rsplit_once(UID).map_or(text, |(purpose, _)| purpose))
 }
 
 /// Whether the in-tree provider would call some Service's load balancer so.
@@ -209,6 +222,21 @@ impl Identity {
 
     pub(super) fn description(&self) -> String {
         cut(format!("{PURPOSE}{}/{} from cluster {}", self.namespace, self.service, self.cluster))
+    }
+
+    /// The UID tells a floating IP that is on no port from one that a namesake has kept.
+    pub(super) fn floating_ip_description(&self) -> String {
+        let mut text = format!("{ALLOCATED}{}", self.description());
+        text.truncate(text.floor_char_boundary(LONGEST.saturating_sub(UID.len() + self.uid.len())));
+        text + UID + &self.uid
+    }
+
+    pub(super) fn has_allocated(&self, floating_ip: &FloatingIp) -> bool {
+        floating_ip.description == Some(self.floating_ip_description())
+    }
+
+    pub(super) fn is_allocating(&self) -> bool {
+        self.record.as_ref().is_some_and(|record| record.allocating)
     }
 
     pub(super) fn group_name(&self) -> String {

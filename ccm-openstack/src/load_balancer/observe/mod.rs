@@ -142,6 +142,9 @@ impl Balancers {
             Some(want) => look.for_serving(want, groups.item, &mut actual).await?,
             None => look.for_leaving(groups.item, &mut actual).await?,
         }
+        if id.is_allocating() && actual.claims.iter().all(|claim| claim.held.floating_ip.is_none()) {
+            look.add_strays(&mut actual).await?;
+        }
         Ok(actual)
     }
 }
@@ -203,6 +206,16 @@ impl Look<'_> {
             actual.source = Some(self.source(want).await);
             actual.private_sharer = self.private_sharer(claim, &actual.settings);
         }
+        Ok(())
+    }
+
+    /// A floating IP that came off its port before its address was recorded is known by its description alone.
+    async fn add_strays(&self, actual: &mut Actual) -> Result<(), Problem> {
+        let mut found = self.setup.client.floating_ips_described(&self.id.floating_ip_description()).await?;
+        found.retain(|it| {
+            self.id.has_allocated(it) && actual.floating_ips.iter().all(|known| known.id != it.id)
+        });
+        actual.floating_ips.extend(found);
         Ok(())
     }
 

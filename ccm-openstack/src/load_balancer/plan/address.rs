@@ -12,7 +12,7 @@ use crate::{
     load_balancer::{
         Change, Identity,
         annotations::{ADDRESS, INTERNAL},
-        identify::{PURPOSE, cut},
+        identify::{PURPOSE, purpose},
         inherit::{asked_address, former_addresses},
         observe::{Source, UNAVAILABLE},
         ownership::{Claim, Role},
@@ -21,16 +21,13 @@ use crate::{
     tree::Step,
 };
 
-/// Comes before the load balancer's description, in that of a floating IP that a controller has allocated.
-const ALLOCATED: &str = "Floating IP for ";
-
 /// The tag by which an owner that has gone tells the last guest to keep the floating IP.
 pub(super) const KEEP: &str = "ccm.internal/keep-floating-ip";
 
 /// Whether a controller allocated it for this Service, or for the one that `claim` was made for. One that another
 /// Service left behind, and that the user then asked for by address, is the user's.
 pub(super) fn may_release(id: &Identity, floating_ip: &FloatingIp, claim: Option<&Claim>) -> bool {
-    let purpose = floating_ip.description.as_deref().and_then(|text| text.strip_prefix(ALLOCATED));
+    let purpose = purpose(floating_ip);
     let ours = format!("{PURPOSE}{}/{} ", id.namespace, id.service);
     let owners = claim.and_then(|claim| claim.root().description.as_deref());
     let owners = owners.filter(|text| text.starts_with(PURPOSE));
@@ -42,15 +39,12 @@ pub(super) fn may_release(id: &Identity, floating_ip: &FloatingIp, claim: Option
 /// [`may_release`], for one that is on no load balancer. The record may be all that ties it to the Service, and a
 /// Service of the same name in another cluster may have kept it. `own` is the Service's load balancer.
 pub(super) fn is_left_over(id: &Identity, floating_ip: &FloatingIp, own: Option<&Claim>) -> bool {
-    let purpose = floating_ip.description.as_deref().and_then(|text| text.strip_prefix(ALLOCATED));
+    let purpose = purpose(floating_ip);
     let is_from_here = id.published.contains(&floating_ip.address)
-        || floating_ip.description == Some(description(id))
+        || id.has_allocated(floating_ip)
+        || purpose == Some(&id.description())
         || own.is_some_and(|claim| claim.root().description.as_deref() == purpose);
     floating_ip.port_id.is_none() && is_from_here && may_release(id, floating_ip, None)
-}
-
-fn description(id: &Identity) -> String {
-    cut(format!("{ALLOCATED}{}", id.description()))
 }
 
 pub(super) fn release(floating_ip: &FloatingIp) -> Step {
@@ -129,7 +123,8 @@ impl Draft<'_> {
             return false;
         }
         let find = |address| actual.floating_ips.iter().find(|it| it.address == address);
-        let former = former_addresses(id).filter_map(find).find(|it| it.port_id.is_none());
+        let former = former_addresses(id).chain(self.record.floating_ips.iter().copied());
+        let former = former.filter_map(find).find(|it| it.port_id.is_none());
         let former = former.filter(|_| attached.is_none());
         let existing = asked.and_then(find);
         // Clients hold the former one, so it comes back first. Detaching it is also how one moves to another network.
@@ -185,13 +180,14 @@ impl Draft<'_> {
                 let new = NewFloatingIp {
                     floating_network_id,
                     port_id: is_first.then(|| port.clone()),
-                    description: description(self.id),
+                    description: self.id.floating_ip_description(),
                     subnets,
                     floating_ip_address: asked,
                 };
                 let mut replaces = self.id.record.iter().flat_map(|record| &record.floating_ips).copied();
                 let replaces = replaces.find(|old| is_first && self.id.published.contains(old));
                 self.record.floating_ips.extend(asked);
+                self.record.allocating |= asked.is_none();
                 self.plan.steps.push(on(&claim.root().id, Step::AllocateAddress { new, replaces }));
             }
             Some(Ok(Source::NoNetwork)) => {
@@ -239,7 +235,7 @@ impl Draft<'_> {
         if self.want.exposure == Exposure::Unclear || (asked.is_some() && asked != attached) {
             return;
         }
-        self.record.floating_ips = attached.into_iter().collect();
+        (self.record.floating_ips, self.record.allocating) = (attached.into_iter().collect(), false);
         for old in self.actual.floating_ips.iter().filter(|it| is_left_over(self.id, it, Some(claim))) {
             self.record.floating_ips.insert(old.address);
             self.plan.steps.push(on(&claim.root().id, release(old)));

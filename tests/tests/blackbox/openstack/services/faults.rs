@@ -14,6 +14,7 @@ pub(super) fn suite() -> Suite {
         a_stuck_load_balancer_and_a_spent_quota_hold_up_no_other_service,
         one_that_never_served_is_made_again_and_one_that_has_is_kept,
         what_is_changed_by_hand_comes_back,
+        a_floating_ip_that_comes_off_before_it_is_recorded_is_found_again,
         the_old_address_comes_back_when_the_new_one_is_refused,
         failing_reads_change_nothing,
         a_read_that_octavia_fails_once_is_no_cause_for_a_warning,
@@ -113,6 +114,45 @@ async fn what_is_changed_by_hand_comes_back(sandbox: Sandbox) -> Result<()> {
     assert_eq!(web.ingress(), [third.identity()[2]]);
     it.delete("web").await?;
     assert_eq!(it.holdings().await?, before);
+    Ok(())
+}
+
+async fn a_floating_ip_that_comes_off_before_it_is_recorded_is_found_again(sandbox: Sandbox) -> Result<()> {
+    let (it, _cloud) = Tenant::simulated(&sandbox, "amphora").await?;
+    let (before, operator) = (it.holdings().await?, &it.operator);
+    for (count, name) in (1..).zip(["detached", "made-again", "deleted"]) {
+        it.tap.inject("POST", "/floatingips", Fault::LoseAnswer, 1);
+        let daemon = it.daemon().start()?;
+        it.cluster.add_service(service(name)).await?;
+        it.tap.wait_struck(count).await?;
+        let first = it
+            .until("its floating IP", async || {
+                let found = operator.balancer(&it.name_of(name)).await?;
+                ensure!(!found.floating_ip.is_null(), "it has none");
+                Ok(found)
+            })
+            .await?;
+        daemon.kill();
+        assert_eq!(it.cluster.service(name).await?.ingress(), [""; 0]);
+        match name {
+            "detached" => {
+                operator.update("floatingips", &first.floating_ip, json!({"port_id": null})).await?
+            }
+            _ => operator.delete("lbaas/loadbalancers", &first.root).await?,
+        }
+        if name == "deleted" {
+            it.cluster.delete_service(name).await?;
+        }
+
+        let daemon = it.daemon().start()?;
+        if name != "deleted" {
+            assert_eq!(it.served(name).await?.0.ingress(), [first.identity()[2]], "{name}");
+            it.cluster.delete_service(name).await?;
+        }
+        it.cluster.wait_service_gone(name).await?;
+        assert_eq!(it.holdings().await?, before, "{name}");
+        daemon.terminate().await?;
+    }
     Ok(())
 }
 

@@ -34,7 +34,10 @@ async fn a_service_is_created_changed_and_deleted(world: World) -> Result<()> {
     assert_eq!(first.root["description"], format!("Kubernetes external service {purpose}"));
     assert_eq!(
         first.floating_ip["description"],
-        format!("Floating IP for Kubernetes external service {purpose}")
+        format!(
+            "Floating IP for Kubernetes external service {purpose}, UID {}",
+            web.metadata.uid.as_deref().unwrap_or_default()
+        )
     );
     for (index, port, protocol) in [(0, 80, "TCP"), (1, 53, "UDP")] {
         let (pool, listener) = (&first.pools[&port], &first.pools[&port]["listener"]);
