@@ -152,7 +152,12 @@ impl From<kube::Error> for Problem {
             let cause = crate::text::root_cause(&error as &dyn Error);
             return Self::retry("KubernetesUnavailable", format!("cannot reach Kubernetes: {cause}"));
         };
-        let answer = |reason| Notice::new(reason, format!("Kubernetes answered: {}", status.message));
+        // A proxy's error may have no text.
+        let message = match status.message.trim() {
+            "" => format!("Kubernetes answered with HTTP status {}", status.code),
+            message => format!("Kubernetes answered: {message}"),
+        };
+        let answer = |reason| Notice::new(reason, message);
         match status.code {
             404 | 409 => Self::Stale(answer("KubernetesConflict")),
             400 | 422 => Self::Fix(answer("KubernetesRefused")),
@@ -160,5 +165,22 @@ impl From<kube::Error> for Problem {
             401 | 403 => Self::Retry(answer("KubernetesRefused")),
             _ => Self::Retry(answer("KubernetesUnavailable")),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use kube::core::Status;
+
+    use super::*;
+
+    #[test]
+    fn an_error_with_no_text_is_named_by_its_status() {
+        let said = |message: &str| {
+            let status = Status { code: 502, message: message.into(), ..Default::default() };
+            Problem::from(kube::Error::Api(status.into())).to_string()
+        };
+        assert_eq!(said("\n"), "Kubernetes answered with HTTP status 502");
+        assert_eq!(said("etcd is away"), "Kubernetes answered: etcd is away");
     }
 }
