@@ -316,8 +316,11 @@ impl<P: LoadBalancers> Reconciler for Controller<P> {
                     update.send(&self.client, store).await?;
                 }
                 farewell.iter().for_each(|notice| self.record(&key, Event::Warning(notice.clone())));
-                self.cluster.tracker.release(&key);
                 self.provider.forget(&observed.id);
+                // The watch may have brought an edit before the reply came, and will not bring it again.
+                if !self.live(&key).is_some_and(|now| tracker::is_back(&self.cluster.scope, &service, &now)) {
+                    self.cluster.tracker.release(&key);
+                }
             }
         }
         Ok(())

@@ -68,6 +68,11 @@ pub(super) fn follow(
     });
 }
 
+/// Whether an edit has made a Service ours again since it was `released`.
+pub(super) fn is_back(scope: &Scope, released: &Service, now: &Service) -> bool {
+    inputs(released) != inputs(now) && concerns_us(scope, now)
+}
+
 fn concerns_us(scope: &Scope, service: &Service) -> bool {
     let live = service.metadata.deletion_timestamp.is_none();
     // Its type was changed while we were away, and there is no finalizer to tell whose it was.

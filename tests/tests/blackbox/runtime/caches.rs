@@ -4,6 +4,7 @@ use anyhow::Result;
 use ccm_tests::harness::{Relay, Sandbox, ServiceFacts, Suite};
 use ccm_tests::hcloud::{Fault, Pattern, World, located_service};
 use ccm_tests::suite;
+use kube::ResourceExt;
 use serde_json::json;
 
 use super::{LEASE, PAUSED, assert_mentions, assert_no_cloud_write, balancer, idle, serve, set_ports, world};
@@ -17,6 +18,7 @@ pub(super) fn suite() -> Suite {
         a_kubeconfig_that_turns_to_another_cluster_ends_the_daemon,
         a_pause_that_the_cache_has_missed_still_stops_a_repair,
         a_type_and_finalizer_replaced_while_no_daemon_ran_leak_nothing,
+        a_service_that_comes_back_before_its_release_is_answered_is_served,
     ]
 }
 
@@ -168,4 +170,24 @@ async fn a_type_and_finalizer_replaced_while_no_daemon_ran_leak_nothing(sandbox:
     world.cluster.wait_service("web", "our condition to go", |it| it.ready_condition().is_none()).await?;
     assert_eq!(world.cloud.load_balancers(), []);
     Ok(())
+}
+
+async fn a_service_that_comes_back_before_its_release_is_answered_is_served(sandbox: Sandbox) -> Result<()> {
+    let world = world(&sandbox).await?;
+    let (cluster, relay) = (&world.cluster, Relay::start(&world.account).await?);
+    let _daemon = world.ccm().kubeconfig(relay.kubeconfig()).start()?;
+    serve(&world, "web").await?;
+
+    let request = relay.hold(&["/web/status"]);
+    cluster.patch_service("web", json!({"spec": {"type": "NodePort"}})).await?;
+    request.reached().await?;
+    let reply = relay.hold(&["/web/status"]);
+    request.release();
+    cluster.wait_service("web", "its release", |it| it.finalizers().is_empty()).await?;
+    cluster.patch_service("web", json!({"spec": {"type": "LoadBalancer"}})).await?;
+    // The watch delivers this one after that edit.
+    serve(&world, "later").await?;
+
+    reply.release();
+    balancer(&world, &cluster.wait_ready("web").await?).map(drop)
 }
