@@ -377,7 +377,6 @@ fn a_misspelt_annotation_gets_the_nearest_name() {
 
 proptest! {
     #![proptest_config(ProptestConfig {
-        rng_seed: proptest::test_runner::RngSeed::Fixed(1),
         failure_persistence: None,
         ..ProptestConfig::default()
     })]

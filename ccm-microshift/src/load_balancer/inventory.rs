@@ -1,18 +1,19 @@
 //! The host, the Services and the allocation between them, which all passes share.
 
 use std::{
-    collections::{BTreeMap, HashSet},
+    collections::{HashMap, HashSet},
     sync::Arc,
     time::{Duration, Instant},
 };
 
 use ccm_core::{Cause, Problem, Runtime, service::Cluster};
-use k8s_openapi::{api::core::v1::Service, jiff::Timestamp};
+use k8s_openapi::jiff::Timestamp;
 use parking_lot::Mutex;
 
 use super::{
     allocate::{self, Decision, Holder, Standing},
     parse::Applicant,
+    rivals::Applicants,
 };
 use crate::{
     config::{Config, Mode},
@@ -29,7 +30,6 @@ const LISTENERS_LIFE: Duration = Duration::from_secs(1);
 pub(crate) struct Balancers {
     config: Arc<Config>,
     pub(super) mode: Mode,
-    started: Timestamp,
     pub(super) cluster: Cluster,
     pub(super) northbound: Option<Northbound>,
     links: Arc<Mutex<Vec<Link>>>,
@@ -39,16 +39,19 @@ pub(crate) struct Balancers {
 /// What all passes share until an input changes.
 #[derive(Default)]
 struct Kept {
-    /// Kept apart, since the kernel takes milliseconds to list them and each of our own writes ends a survey.
+    applicants: Applicants,
+    /// Kept apart, since the kernel takes milliseconds to list them.
     listeners: Option<(Instant, HashSet<Endpoint>)>,
-    survey: Option<Arc<Survey>>,
+    host: Option<Arc<Host>>,
+    /// Made for that host.
+    decisions: HashMap<Name, Decision>,
 }
 
-/// The allocation, and what it was made from.
+/// One Service's share of the allocation, and what it was made from.
 pub(super) struct Survey {
-    pub(super) host: Host,
-    pub(super) applicants: BTreeMap<Name, Applicant>,
-    pub(super) decisions: BTreeMap<Name, Decision>,
+    pub(super) host: Arc<Host>,
+    pub(super) applicant: Applicant,
+    pub(super) decision: Decision,
 }
 
 impl Balancers {
@@ -64,86 +67,83 @@ impl Balancers {
         };
         let links = Arc::new(Mutex::new(netlink::links().await.map_err(unreadable)?));
         let started = Timestamp::now();
-        let this = Self {
-            config,
-            mode,
-            started,
-            cluster: runtime.cluster(),
-            northbound,
-            links,
-            kept: Arc::default(),
-        };
+        let this = Self { config, mode, cluster: runtime.cluster(), northbound, links, kept: Arc::default() };
 
         let (kept, cluster) = (this.kept.clone(), this.cluster.clone());
         this.cluster.services().on_change(move |old, new| {
-            let read =
-                |service: &Arc<Service>| Applicant::of(service, cluster.serves(service), mode, started);
-            let (old, new) = (old.and_then(read), new.and_then(read));
-            if old == new {
+            let Some(name) = new.or(old).map(|service| Name::of(service)) else { return };
+            let new = new.and_then(|service| Applicant::of(service, cluster.serves(service), mode, started));
+            let kept = &mut *kept.lock();
+            let old = kept.applicants.get(&name);
+            if old == new.as_ref() {
                 return;
             }
-            let mut kept = kept.lock();
-            kept.survey = None;
-            if old.map(|it| it.ports) != new.map(|it| it.ports) {
+            if old.map(|it| &it.ports) != new.as_ref().map(|it| &it.ports) {
                 kept.listeners = None;
             }
-            cluster.wake_all(Cause::Related);
+            for affected in kept.applicants.set(&name, new) {
+                kept.decisions.remove(&affected);
+                cluster.wake(&affected.namespace, &affected.name, Cause::Related);
+            }
         });
         // The runtime itself wakes Services when a Node's addresses change.
         let kept = this.kept.clone();
-        this.cluster.nodes().on_change(move |_, _| kept.lock().survey = None);
+        this.cluster.nodes().on_change(move |_, _| kept.lock().host = None);
         let (links, kept, cluster) = (this.links.clone(), this.kept.clone(), this.cluster.clone());
         runtime.background(netlink::follow(move |now| {
             // Each pod brings a link, as a member of OVN's bridge.
             let own = |links: &[Link]| Vec::from_iter(links.iter().filter(|link| !link.has_master).cloned());
             let before = std::mem::replace(&mut *links.lock(), now.clone());
             if own(&before) != own(&now) {
-                *kept.lock() = Kept::default();
+                kept.lock().listeners = None;
                 cluster.wake_all(Cause::Related);
             }
         }));
         Ok(this)
     }
 
-    pub(super) fn survey(&self) -> Result<Arc<Survey>, Problem> {
-        let Kept { listeners, survey } = &mut *self.kept.lock();
+    /// `None` if the Service has just stopped being ours to serve.
+    pub(super) fn survey(&self, name: &Name) -> Result<Option<Survey>, Problem> {
+        let kept = &mut *self.kept.lock();
+        let host = self.host(kept)?;
+        if !kept.decisions.contains_key(name) {
+            kept.decisions.extend(allocate::allocate(&kept.applicants.around(name), &host));
+        }
+        let found = kept.applicants.get(name).cloned().zip(kept.decisions.get(name).cloned());
+        Ok(found.map(|(applicant, decision)| Survey { host, applicant, decision }))
+    }
+
+    fn host(&self, Kept { listeners, host, decisions, .. }: &mut Kept) -> Result<Arc<Host>, Problem> {
         let (_, listeners) = match listeners.take().filter(|(read, _)| read.elapsed() < LISTENERS_LIFE) {
             Some(recent) => listeners.insert(recent),
             None => {
-                *survey = None;
+                *host = None;
                 let unreadable = |error| {
                     Problem::retry(HOST_UNREADABLE, format!("cannot read the host's sockets: {error}"))
                 };
                 listeners.insert((Instant::now(), sockets::listeners().map_err(unreadable)?))
             }
         };
-        if let Some(survey) = survey {
-            return Ok(survey.clone());
+        if let Some(host) = host {
+            return Ok(host.clone());
         }
+        decisions.clear();
         let internal_ips = host::internal_ips(&self.config, &self.cluster.nodes().all());
         let mut config = self.config.clone();
         if self.mode == Mode::Alongside && !internal_ips.is_empty() {
             // The file may have been edited since MicroShift started; the Node says what it runs with.
             Arc::make_mut(&mut config).node_ip = None;
         }
-        let host = Host::new(config, &internal_ips, self.links.lock().clone(), listeners.clone())?;
-        let services = self.cluster.services().all();
-        let applicants: Vec<_> = services
-            .iter()
-            .filter_map(|it| Applicant::of(it, self.cluster.serves(it), self.mode, self.started))
-            .collect();
-        let decisions = allocate::allocate(&applicants, &host);
-        let applicants = applicants.into_iter().map(|it| (it.name.clone(), it)).collect();
-        Ok(survey.insert(Arc::new(Survey { host, applicants, decisions })).clone())
+        let now = Host::new(config, &internal_ips, self.links.lock().clone(), listeners.clone())?;
+        Ok(host.insert(Arc::new(now)).clone())
     }
 }
 
 impl Survey {
     /// The Services for whose sake a published address would be withdrawn.
-    pub(super) fn displacers(&self, name: &Name) -> impl Iterator<Item = &Name> {
-        let is_published = self.applicants.get(name).is_some_and(|it| it.has_ingress);
-        let clashes = match self.decisions.get(name).map(|decision| &decision.standing) {
-            Some(Standing::Refused(clashes)) if is_published => &clashes.0[..],
+    pub(super) fn displacers(&self) -> impl Iterator<Item = &Name> {
+        let clashes = match &self.decision.standing {
+            Standing::Refused(clashes) if self.applicant.has_ingress => &clashes.0[..],
             _ => &[],
         };
         clashes.iter().filter_map(|clash| match &clash.holder {

@@ -7,6 +7,7 @@ mod inventory;
 mod observe;
 mod parse;
 mod plan;
+mod rivals;
 #[cfg(test)]
 mod tests;
 

@@ -4,7 +4,11 @@ use std::net::IpAddr;
 
 use ccm_core::{Notice, Problem, reason};
 
-use super::{allocate::Decision, identify::Identity, inventory::Balancers};
+use super::{
+    allocate::Decision,
+    identify::Identity,
+    inventory::{Balancers, Survey},
+};
 use crate::{endpoint::Endpoint, ovn::Forwarding};
 
 pub(crate) struct Actual {
@@ -21,22 +25,19 @@ impl Balancers {
         if let Some(northbound) = &self.northbound {
             northbound.first_attempt().await;
         }
+        let changed = || Problem::Stale(Notice::new(reason::RECONCILING, "the Service has just changed"));
+        let survey = || self.survey(&id.name)?.ok_or_else(changed);
         // After an outage the cache may still have a holder that is gone.
-        for holder in self.survey()?.displacers(&id.name) {
+        for holder in survey()?.displacers() {
             self.cluster.services().reload(Some(&holder.namespace), &holder.name).await?;
         }
-        let survey = self.survey()?;
-        let (Some(applicant), Some(decision)) =
-            (survey.applicants.get(&id.name), survey.decisions.get(&id.name))
-        else {
-            return Err(Problem::Stale(Notice::new(reason::RECONCILING, "the Service has just changed")));
-        };
+        let Survey { host, applicant, decision } = survey()?;
         let addresses = decision.publish.as_ref().unwrap_or(&applicant.published);
         let endpoints = Endpoint::all(addresses, &applicant.ports);
         Ok(Actual {
             decision: decision.clone(),
             has_address: !addresses.is_empty(),
-            absent: addresses.iter().copied().find(|address| !survey.host.has(*address)),
+            absent: addresses.iter().copied().find(|address| !host.has(*address)),
             forwarding: self.northbound.as_ref().map(|northbound| northbound.check(&id.name, endpoints)),
         })
     }

@@ -1,13 +1,15 @@
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use proptest::{
     collection::vec,
     prelude::*,
     sample::{Index, select, subsequence},
-    test_runner::RngSeed,
 };
 
-use super::{super::allocate::Standing, *};
+use super::{
+    super::{allocate::Standing, rivals::Applicants},
+    *,
+};
 use crate::host::tests::endpoint;
 
 #[derive(Clone, Debug)]
@@ -123,11 +125,37 @@ impl World {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig {
-        rng_seed: RngSeed::Fixed(1),
-        failure_persistence: None,
-        ..ProptestConfig::default()
-    })]
+    #![proptest_config(ProptestConfig { failure_persistence: None, ..ProptestConfig::default() })]
+
+    #[test]
+    fn a_decision_depends_on_the_rivals_alone(history in history(), classless in select(vec![Role::Ours, Role::Shared])) {
+        let (mut world, mut known, mut decided) = (World::new(), Applicants::default(), BTreeMap::new());
+        let mut names = BTreeSet::new();
+        for (change, order) in &history {
+            world.change(change, classless);
+            if matches!(change, Change::Listen(_) | Change::MoveNode) {
+                decided.clear();
+            }
+            let count = world.services.len();
+            for index in order.iter().filter(|_| count > 0).take(4) {
+                let _ = world.write(index.index(count)) || (classless == Role::Shared && world.built_in(index.index(count)));
+            }
+            names.extend(world.services.iter().map(|it| it.name.clone()));
+            for name in &names {
+                let now = world.services.iter().find(|it| it.name == *name);
+                if now != known.get(name) {
+                    known.set(name, now.cloned()).iter().for_each(|affected| drop(decided.remove(affected)));
+                }
+            }
+            let host = world.host();
+            for name in &names {
+                if !decided.contains_key(name) {
+                    decided.extend(allocate(&known.around(name), &host));
+                }
+            }
+            prop_assert_eq!(&decided, &allocate(&world.services, &host));
+        }
+    }
 
     #[test]
     fn no_port_has_two_holders_and_no_write_gives_it_a_second(history in history()) {
