@@ -20,7 +20,7 @@ use crate::{Problem, Subject, metrics};
 /// Small pages keep the untrimmed objects of a relist from raising the peak of memory.
 const PAGE: u32 = 200;
 
-/// A kind that can be watched: any built-in one.
+/// A kind that can be watched: any built-in one, or a smaller type that is read from one.
 pub trait Watched:
     kube::Resource<DynamicType = ()>
     + Metadata<Ty = ObjectMeta>

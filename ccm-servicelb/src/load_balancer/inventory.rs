@@ -86,9 +86,11 @@ impl Inventory {
             old.into_iter().chain(new).for_each(|daemon_set| this.wake_owner(&daemon_set.metadata));
         });
         let this = inventory.clone();
-        runtime.watch(namespace, ours, pods::trim).on_change(move |old, new| {
+        runtime.watch::<pods::Summary>(namespace, ours, |_| ()).on_change(move |old, new| {
             if this.pods.lock().update(old.map(|old| &**old), new.map(|new| &**new), Instant::now()) {
-                old.into_iter().chain(new).for_each(|pod| this.wake_owner(&pod.metadata));
+                for (namespace, name) in old.into_iter().chain(new).flat_map(|pod| &pod.service) {
+                    this.cluster.wake(namespace, name, Cause::Drift);
+                }
             }
         });
         // A headless Service is never a load balancer.

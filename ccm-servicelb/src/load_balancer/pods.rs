@@ -5,10 +5,15 @@ use std::{
     time::{Duration, Instant},
 };
 
-use k8s_openapi::api::core::v1::{ContainerStatus, Pod, PodSpec, PodStatus};
+use k8s_openapi::{
+    Metadata, NamespaceResourceScope, Resource, api::core::v1::Pod,
+    apimachinery::pkg::apis::meta::v1::ObjectMeta,
+};
 use kube::ResourceExt;
+use serde::Deserialize;
 
-use crate::names::APP;
+use super::inventory::owner;
+use crate::names::{APP, Program};
 
 /// Longer than the DaemonSet controller ever waits before it replaces a failed pod.
 const REFUSAL_LIFETIME: Duration = Duration::from_secs(20 * 60);
@@ -27,6 +32,52 @@ pub(super) enum State {
     Crashing,
 }
 
+/// All that is kept of a pod. There is one for each Service on each Node, and even an empty [`Pod`] takes 2 KiB.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(from = "Pod")]
+pub(super) struct Summary {
+    metadata: ObjectMeta,
+    /// The namespace and name of its Service.
+    pub(super) service: Option<(String, String)>,
+    /// Its DaemonSet, Node and state.
+    place: Option<(String, String, State)>,
+}
+
+impl From<Pod> for Summary {
+    fn from(pod: Pod) -> Self {
+        let service =
+            [Program::K3s, Program::Rke2].into_iter().find_map(|program| owner(program, &pod.metadata));
+        let service = service.map(|(namespace, name)| (namespace.into(), name.into()));
+        let place =
+            pod.labels().get(APP).zip(node(&pod)).map(|(app, node)| (app.clone(), node.into(), state(&pod)));
+        let ObjectMeta { name, namespace, uid, resource_version, deletion_timestamp, .. } = pod.metadata;
+        let metadata =
+            ObjectMeta { name, namespace, uid, resource_version, deletion_timestamp, ..Default::default() };
+        Self { metadata, service, place }
+    }
+}
+
+impl Resource for Summary {
+    const API_VERSION: &str = Pod::API_VERSION;
+    const GROUP: &str = Pod::GROUP;
+    const KIND: &str = Pod::KIND;
+    const VERSION: &str = Pod::VERSION;
+    const URL_PATH_SEGMENT: &str = Pod::URL_PATH_SEGMENT;
+    type Scope = NamespaceResourceScope;
+}
+
+impl Metadata for Summary {
+    type Ty = ObjectMeta;
+
+    fn metadata(&self) -> &ObjectMeta {
+        &self.metadata
+    }
+
+    fn metadata_mut(&mut self) -> &mut ObjectMeta {
+        &mut self.metadata
+    }
+}
+
 /// The pods of each DaemonSet. They are told apart by the `app` label, which has the Service's UID in it.
 #[derive(Default)]
 pub(super) struct PodIndex {
@@ -39,10 +90,10 @@ pub(super) struct PodIndex {
 
 impl PodIndex {
     /// Says whether anything that we care about has changed.
-    pub(super) fn update(&mut self, old: Option<&Pod>, new: Option<&Pod>, now: Instant) -> bool {
+    pub(super) fn update(&mut self, old: Option<&Summary>, new: Option<&Summary>, now: Instant) -> bool {
         let [before, after] = [old, new].map(|pod| {
-            let pod = pod?;
-            Some((pod.labels().get(APP)?.clone(), pod.name_any(), node(pod)?.to_owned(), state(pod)))
+            let (daemon_set, node, state) = pod?.place.clone()?;
+            Some((daemon_set, pod?.name_any(), node, state))
         });
         if before == after {
             return false;
@@ -131,34 +182,6 @@ fn state(pod: &Pod) -> State {
     }
 }
 
-/// Leaves what [`node`] and [`state`] read.
-pub(super) fn trim(pod: &mut Pod) {
-    (pod.metadata.annotations, pod.metadata.owner_references) = (None, None);
-    pod.spec = pod.spec.take().map(|spec| PodSpec {
-        affinity: spec.affinity.filter(|_| spec.node_name.is_none()),
-        node_name: spec.node_name,
-        ..PodSpec::default()
-    });
-    pod.status = pod.status.take().map(|status| {
-        let conditions = status.conditions.into_iter().flatten();
-        let mut conditions: Vec<_> =
-            conditions.filter(|one| one.type_ == "Ready" || one.message.is_some()).collect();
-        conditions.shrink_to_fit();
-        let is_waiting = |container: &&ContainerStatus| {
-            container.state.as_ref().is_some_and(|state| state.waiting.is_some())
-        };
-        PodStatus {
-            conditions: Some(conditions),
-            container_statuses: Some(
-                status.container_statuses.iter().flatten().filter(is_waiting).cloned().collect(),
-            ),
-            pod_ip: status.pod_ip,
-            reason: status.reason,
-            ..PodStatus::default()
-        }
-    });
-}
-
 #[cfg(test)]
 mod tests {
     use serde_json::{Value, json};
@@ -169,9 +192,7 @@ mod tests {
         let metadata = json!({ "name": "p", "labels": { APP: "set" } });
         let pod =
             json!({ "metadata": metadata, "spec": { "nodeName": "a", "containers": [] }, "status": status });
-        let mut pod = serde_json::from_value(pod).unwrap();
-        trim(&mut pod);
-        pod
+        serde_json::from_value(pod).unwrap()
     }
 
     fn ready() -> Pod {
@@ -203,14 +224,14 @@ mod tests {
     #[test]
     fn a_refusal_stands_until_a_pod_is_let_in_or_none_has_been_refused_for_long() {
         let (mut index, now) = (PodIndex::default(), Instant::now());
-        let (refused, fresh) = (pod(json!({ "reason": "SysctlForbidden" })), pod(json!({})));
+        let (refused, fresh) = (pod(json!({ "reason": "SysctlForbidden" })).into(), pod(json!({})).into());
         let on_a = |state| ("a".to_owned(), state);
         index.update(None, Some(&refused), now);
         index.update(Some(&refused), None, now);
         index.update(None, Some(&fresh), now);
         assert_eq!(index.of("set", now), [on_a(State::Pending), on_a(State::SysctlForbidden)]);
         assert_eq!(index.of("set", now + REFUSAL_LIFETIME), [on_a(State::Pending)]);
-        index.update(Some(&fresh), Some(&ready()), now);
+        index.update(Some(&fresh), Some(&ready().into()), now);
         assert_eq!(index.of("set", now), [on_a(State::Ready)]);
     }
 }
