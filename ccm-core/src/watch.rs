@@ -18,7 +18,7 @@ use tokio::sync::{Notify, watch};
 use crate::{Problem, Subject, metrics};
 
 /// Small pages keep the untrimmed objects of a relist from raising the peak of memory.
-const PAGE: u32 = 200;
+const PAGE: u32 = 100;
 
 /// A kind that can be watched: any built-in one, or a smaller type that is read from one.
 pub trait Watched:

@@ -52,6 +52,9 @@ pub(crate) struct Driver<R: Reconciler> {
     pub(crate) fence: Fence,
 }
 
+/// How many due keys may wait for a lane or a slot as tasks. The others wait in the queue, where they are smaller.
+const WAITING: usize = 256;
+
 /// What is remembered of one key between passes.
 struct Memory<S> {
     /// Why the work that is still unfinished began.
@@ -79,6 +82,29 @@ impl<S> Default for Memory<S> {
             notices: Vec::new(),
             failure: None,
         }
+    }
+}
+
+impl<S> Memory<S> {
+    fn at_rest() -> Self {
+        Self { unfinished: None, ..Self::default() }
+    }
+
+    fn is_at_rest(&self) -> bool {
+        let Self {
+            unfinished: None,
+            retry: None,
+            slow_retry: None,
+            stale: 0,
+            lane: _,
+            holds,
+            notices,
+            failure: None,
+        } = self
+        else {
+            return false;
+        };
+        holds.is_empty() && notices.is_empty()
     }
 }
 
@@ -126,7 +152,8 @@ impl<R: Reconciler> Driver<R> {
     async fn dispatch(self: &Arc<Self>) {
         let mut scheduler = pin!(kube_runtime::scheduler(self.trigger.requests()));
         let limits = Arc::new((Lanes::default(), Semaphore::new(self.schedule.concurrency)));
-        let mut memories: HashMap<R::Key, Memory<R::Step>> = HashMap::new();
+        // `None` for a key at rest, as nearly all of thousands of Nodes are.
+        let mut memories: HashMap<R::Key, Option<Box<Memory<R::Step>>>> = HashMap::new();
         let mut running: HashMap<R::Key, Instant> = HashMap::new();
         let mut passes = JoinSet::new();
         let mut gauging = tokio::time::interval(Duration::from_secs(1));
@@ -135,8 +162,9 @@ impl<R: Reconciler> Driver<R> {
         loop {
             let due = async { scheduler.as_mut().hold_unless(|key| !running.contains_key(key)).next().await };
             tokio::select! {
-                Some(key) = due => {
-                    let mut memory = memories.remove(&key).unwrap_or_default();
+                Some(key) = due, if running.len() < self.schedule.concurrency.saturating_add(WAITING) => {
+                    let at_rest = || Box::new(Memory::at_rest());
+                    let mut memory = memories.remove(&key).map_or_else(Box::default, |it| it.unwrap_or_else(at_rest));
                     running.insert(key.clone(), Instant::now());
                     let (this, limits) = (self.clone(), limits.clone());
                     passes.spawn(async move {
@@ -145,7 +173,7 @@ impl<R: Reconciler> Driver<R> {
                         let _lane = OptionFuture::from(lane.clone().map(|lane| limits.0.enter(lane))).await;
                         memory.lane = Some(lane);
                         let _slot = limits.1.acquire().await;
-                        // Boxed only now, so that thousands of waiting keys stay small.
+                        // Boxed only now, so that the waiting keys stay small.
                         Box::pin(this.pass_if_due(&key, &mut memory)).await;
                         (key, memory)
                     });
@@ -154,7 +182,7 @@ impl<R: Reconciler> Driver<R> {
                     let (key, memory) = finished.expect("a pass catches its panics");
                     running.remove(&key);
                     if self.reconciler.knows(&key) {
-                        memories.insert(key, memory);
+                        memories.insert(key, Some(memory).filter(|it| !it.is_at_rest()));
                     } else {
                         self.recorder.restate(&memory.notices, &[]);
                         self.recorder.restate(memory.failure.as_slice(), &[]);

@@ -34,6 +34,12 @@ pub(super) fn slow_backoff() -> Backoff {
     Backoff::new(Duration::from_secs(10), HOUR)
 }
 
+impl<S> Holds<S> {
+    pub(super) fn is_empty(&self) -> bool {
+        self.refused.is_empty() && self.repaired.is_empty() && self.left_over.is_empty()
+    }
+}
+
 impl<S> Default for Holds<S> {
     fn default() -> Self {
         Self { refused: Vec::new(), repaired: Vec::new(), left_over: Vec::new() }

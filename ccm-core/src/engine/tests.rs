@@ -33,6 +33,7 @@ struct World {
     panics: bool,
     confirm: bool,
     fresh_reads: usize,
+    keys_seen: BTreeSet<&'static str>,
     writes: Vec<u8>,
     last_problem: Option<Problem>,
 }
@@ -49,8 +50,9 @@ impl Reconciler for Numbers {
         vec!["set"]
     }
 
-    async fn observe(&self, _: &&'static str, read: Read) -> Result<BTreeSet<u8>, Problem> {
+    async fn observe(&self, key: &&'static str, read: Read) -> Result<BTreeSet<u8>, Problem> {
         let mut world = self.0.lock();
+        world.keys_seen.insert(key);
         world.fresh_reads += usize::from(read == Read::Fresh);
         Ok(world.present.clone())
     }
@@ -231,4 +233,12 @@ async fn what_waits_for_a_step_that_was_left_out_is_left_out_too() {
     let (world, _) = start(World { answer_to_one: refusal, also_wanted: vec![11, 21], ..Default::default() });
     minutes(0).await;
     assert_eq!(world.lock().writes, [1, 2]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn thousands_of_keys_that_are_due_at_once_all_get_their_pass() {
+    let (world, trigger) = start(World::default());
+    (0..2000).for_each(|number| trigger.wake(number.to_string().leak(), Cause::Edit));
+    sleep(Duration::from_secs(1)).await;
+    assert_eq!(world.lock().keys_seen.len(), 2001);
 }

@@ -80,7 +80,10 @@ pub(crate) struct Fleet {
 impl Fleet {
     fn new(servers: Vec<Server>, all_ports: Vec<Port>) -> Self {
         let mut ports = HashMap::<_, Vec<_>>::new();
-        all_ports.into_iter().for_each(|port| ports.entry(port.device_id.clone()).or_default().push(port));
+        for port in all_ports {
+            // Most servers have one port, and a vector would begin with room for four.
+            ports.entry(port.device_id.clone()).or_insert_with(|| Vec::with_capacity(1)).push(port);
+        }
         Self { servers: servers.into_iter().map(|server| (server.id.clone(), server)).collect(), ports }
     }
 
