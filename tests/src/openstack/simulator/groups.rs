@@ -19,8 +19,8 @@ impl State {
         };
         match (request.method, path) {
             ("GET", ["security-groups"]) => {
-                let groups = self.visible(GROUPS, project).into_iter().map(|it| self.with_rules(it));
-                Ok(self.page(request, GROUPS, groups.collect()))
+                let show = |page: Vec<_>| page.into_iter().map(|it| self.with_rules(it)).collect();
+                Ok(self.page(request, GROUPS, self.visible(GROUPS, project), show))
             }
             ("POST", ["security-groups"]) => {
                 let group = self.add(GROUPS, project, request.body["security_group"].clone());

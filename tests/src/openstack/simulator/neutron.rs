@@ -21,7 +21,7 @@ impl State {
         };
         match (request.method, path) {
             ("GET", [collection @ ("networks" | "subnets" | "ports" | "routers" | FLOATING_IPS)]) => {
-                Ok(self.page(request, collection, self.visible(collection, project)))
+                Ok(self.page(request, collection, self.visible(collection, project), |page| page))
             }
             ("GET" | "PUT", [collection @ ("ports" | "routers"), id]) => {
                 self.revised(request, collection, id, project)

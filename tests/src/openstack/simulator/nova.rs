@@ -47,8 +47,8 @@ impl State {
         let existing = |id| self.get(SERVERS, project, id).ok_or_else(|| not_found("Instance", id));
         match (request.method, path) {
             ("GET", [SERVERS, "detail"]) => {
-                let servers = self.visible(SERVERS, project).into_iter().map(|it| self.with_addresses(it));
-                Ok(self.page(request, SERVERS, servers.collect()))
+                let show = |page: Vec<_>| page.into_iter().map(|it| self.with_addresses(it)).collect();
+                Ok(self.page(request, SERVERS, self.visible(SERVERS, project), show))
             }
             ("GET", [SERVERS, id]) => {
                 Ok(Reply::new(200, json!({"server": self.with_addresses(existing(id)?)})))

@@ -1,5 +1,6 @@
 //! Load balancers and their children. Every child carries `loadbalancer_id`.
 
+use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
@@ -50,10 +51,11 @@ impl State {
         let object = id.map(|id| self.existing(collection, project, id)).transpose()?;
         let (status, id) = match (request.method, object, pool) {
             ("GET", None, pool) => {
-                let mut all = self.visible(collection, project);
-                all.retain(|it| pool.as_ref().is_none_or(|pool| it["pool_id"] == pool["id"]));
-                let all = all.into_iter().map(|it| self.shown(collection, it)).collect();
-                return Ok(self.page(request, collection, all));
+                let pool = pool.as_ref().map(|pool| &pool["id"]);
+                let all = self
+                    .visible(collection, project)
+                    .filter(|it| pool.is_none_or(|pool| it["pool_id"] == *pool));
+                return Ok(self.page(request, collection, all, |page| self.shown(collection, page)));
             }
             ("GET", Some(object), _) => (200, object["id"].clone()),
             ("POST", None, pool) => {
@@ -84,7 +86,7 @@ impl State {
             _ => return Err(refusal(405, "Method not allowed")),
         };
         let object = self.existing(collection, project, text(&id))?;
-        Ok(Reply::new(status, json!({singular: self.shown(collection, object)})))
+        Ok(Reply::new(status, json!({singular: self.shown(collection, vec![object])[0]})))
     }
 
     fn existing(&self, collection: &str, project: &str, id: &str) -> Result<Value, Reply> {
@@ -94,25 +96,42 @@ impl State {
         Ok(object)
     }
 
-    /// With its references to other objects.
-    fn shown(&self, collection: &str, mut object: Value) -> Value {
-        let ids = |collection, field| {
-            self.having(collection, field, &object["id"])
-                .iter()
-                .map(|it| json!({"id": it["id"]}))
-                .collect::<Vec<_>>()
+    /// With their references to other objects.
+    fn shown(&self, collection: &str, mut objects: Vec<Value>) -> Vec<Value> {
+        let children: &[_] = match collection {
+            ROOTS => &[(LISTENERS, PARENT), (POOLS, PARENT)],
+            POOLS => &[(MEMBERS, "pool_id"), (MONITORS, "pool_id")],
+            _ => &[],
         };
-        let parents = json!([{"id": object[PARENT]}]);
-        let references = match collection {
-            ROOTS => json!({LISTENERS: ids(LISTENERS, PARENT), POOLS: ids(POOLS, PARENT)}),
-            LISTENERS => json!({ROOTS: parents}),
-            POOLS => {
-                json!({ROOTS: parents, MEMBERS: ids(MEMBERS, "pool_id"), "healthmonitor_id": ids(MONITORS, "pool_id").first().map(|it| &it["id"])})
+        // One walk serves a whole page, which the benchmark's 25,000 members need.
+        let mut links: HashMap<_, _> =
+            objects.iter().map(|it| (text(&it["id"]).to_owned(), Vec::new())).collect();
+        for (kind, field) in children {
+            for child in self.all(kind) {
+                links
+                    .get_mut(text(&child[field]))
+                    .into_iter()
+                    .for_each(|links| links.push((*kind, &child["id"])));
             }
-            _ => json!({}),
-        };
-        merge(&mut object, &references);
-        object
+        }
+        for object in &mut objects {
+            let links = &links[text(&object["id"])];
+            let ids = |kind| {
+                Vec::from_iter(links.iter().filter(|it| it.0 == kind).map(|(_, id)| json!({"id": id})))
+            };
+            let parents = json!([{"id": object[PARENT]}]);
+            let references = match collection {
+                ROOTS => json!({LISTENERS: ids(LISTENERS), POOLS: ids(POOLS)}),
+                LISTENERS => json!({ROOTS: parents}),
+                POOLS => {
+                    let monitor = ids(MONITORS).first().map(|it| it["id"].clone());
+                    json!({ROOTS: parents, MEMBERS: ids(MEMBERS), "healthmonitor_id": monitor})
+                }
+                _ => json!({}),
+            };
+            merge(object, &references);
+        }
+        objects
     }
 
     /// The load balancer of `object`, if it and the object's pool take a change now.

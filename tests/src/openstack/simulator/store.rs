@@ -96,13 +96,14 @@ impl State {
         self.all(collection).iter().filter(|object| object[field] == *value).cloned().collect()
     }
 
-    pub(super) fn visible(&self, collection: &str, project: &str) -> Vec<Value> {
-        let visible = |object: &&Value| object["project_id"] == project || object["router:external"] == true;
-        self.all(collection).iter().filter(visible).cloned().collect()
+    pub(super) fn visible(&self, collection: &str, project: &str) -> impl Iterator<Item = &Value> {
+        self.all(collection)
+            .iter()
+            .filter(move |it| it["project_id"] == project || it["router:external"] == true)
     }
 
     pub(super) fn get(&self, collection: &str, project: &str, id: &str) -> Option<Value> {
-        self.visible(collection, project).into_iter().find(|object| object["id"] == id)
+        self.visible(collection, project).find(|object| object["id"] == id).cloned()
     }
 
     /// Writes `changes` into the objects whose `field` has this value.
@@ -116,8 +117,15 @@ impl State {
     }
 
     /// One page of those `objects` that pass the query's filters. A full last page links to an empty one, and
-    /// Octavia's link drops the filters.
-    pub(super) fn page(&self, request: &Request<'_>, collection: &str, mut objects: Vec<Value>) -> Reply {
+    /// Octavia's link drops the filters. `show` adds what is not stored with them.
+    pub(super) fn page<'a>(
+        &self,
+        request: &Request<'_>,
+        collection: &str,
+        objects: impl Iterator<Item = &'a Value>,
+        show: impl FnOnce(Vec<Value>) -> Vec<Value>,
+    ) -> Reply {
+        let mut objects: Vec<_> = objects.collect();
         if let Some(marker) = request.query.get("marker") {
             let passed = objects.iter().position(|object| object["id"] == **marker);
             objects.drain(..passed.map_or(0, |index| index + 1));
@@ -126,7 +134,7 @@ impl State {
             request.query.iter().filter(|(key, _)| !matches!(key.as_str(), "marker" | "limit")).collect();
         objects.retain(|object| filters.iter().all(|(key, wanted)| passes(object, key, wanted)));
         let size = self.knobs.page_size;
-        objects.truncate(size);
+        let objects = show(objects.into_iter().take(size).cloned().collect());
         let next = objects.get(size - 1).map(|last| {
             let kept = filters.iter().filter(|_| request.path[0] != "load-balancer");
             let kept: String = kept.map(|(key, value)| format!("&{key}={value}")).collect();

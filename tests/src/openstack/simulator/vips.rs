@@ -24,7 +24,8 @@ impl State {
                 .reduce(|a, b| a && b)
                 == Some(true)
         };
-        let subnet = self.visible("subnets", project).into_iter().find(fits).ok_or(missing("Subnet"))?;
+        let subnet =
+            self.visible("subnets", project).find(|it| fits(it)).cloned().ok_or(missing("Subnet"))?;
         if new["vip_address"].is_null() {
             new["vip_address"] = self.address_in(&subnet).into();
         }
