@@ -18,14 +18,15 @@ pub(super) const PREFIX: &str = "kube_service_";
 pub(super) const PURPOSE: &str = "Kubernetes external service ";
 /// Comes before the load balancer's description, in that of a floating IP that a controller has allocated.
 const ALLOCATED: &str = "Floating IP for ";
-/// Follows it in ours.
-const UID: &str = ", UID ";
+const FROM: &str = " from cluster ";
 const LONGEST: usize = 255;
 
 /// All that finding and deleting a load balancer needs. Nothing here can fail to parse.
 #[derive(Debug)]
 pub(crate) struct Identity {
     pub(super) uid: String,
+    /// Its `resourceVersion`.
+    pub(super) version: u64,
     pub(super) namespace: String,
     pub(super) service: String,
     cluster: String,
@@ -62,9 +63,9 @@ pub(super) struct Managed {
     /// The one that is attached, and any that are on their way in or out.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub(super) floating_ips: BTreeSet<IpAddr>,
-    /// Whether a floating IP may have been allocated whose address is not among them yet.
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
-    pub(super) allocating: bool,
+    /// Numbers an allocation whose address is not among them yet.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) allocation: Option<u64>,
     /// Load balancers that the Service has moved away from, and has yet to leave.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub(super) former: BTreeSet<Id>,
@@ -127,9 +128,11 @@ pub(super) fn cut(mut name: String) -> String {
 }
 
 /// The description of the load balancer for which a controller has allocated it.
-pub(super) fn purpose(floating_ip: &FloatingIp) -> Option<&str> {
+pub(super) fn purpose(floating_ip: &FloatingIp) -> Option<String> {
     let text = floating_ip.description.as_deref()?.strip_prefix(ALLOCATED)?;
-    Some(text.rsplit_once(UID).map_or(text, |(purpose, _)| purpose))
+    let unmarked =
+        |(head, cluster): (&str, &str)| Some(format!("{}{FROM}{cluster}", head.split_once(" (")?.0));
+    Some(text.split_once(FROM).and_then(unmarked).unwrap_or_else(|| text.into()))
 }
 
 /// Whether the in-tree provider would call some Service's load balancer so.
@@ -169,6 +172,7 @@ impl Identity {
         Self {
             name: cut(format!("{PREFIX}{cluster}_{namespace}_{name}")),
             uid,
+            version: meta.resource_version.as_ref().and_then(|it| it.parse().ok()).unwrap_or_default(),
             namespace,
             service: name,
             cluster: cluster.into(),
@@ -221,22 +225,25 @@ impl Identity {
     }
 
     pub(super) fn description(&self) -> String {
-        cut(format!("{PURPOSE}{}/{} from cluster {}", self.namespace, self.service, self.cluster))
+        cut(format!("{PURPOSE}{}/{}{FROM}{}", self.namespace, self.service, self.cluster))
     }
 
-    /// The UID tells a floating IP that is on no port from one that a namesake has kept.
-    pub(super) fn floating_ip_description(&self) -> String {
-        let mut text = format!("{ALLOCATED}{}", self.description());
-        text.truncate(text.floor_char_boundary(LONGEST.saturating_sub(UID.len() + self.uid.len())));
-        text + UID + &self.uid
+    /// With an allocation's number it is unique, so that no address that was kept is taken for that one. The end
+    /// stays OCCM's, which Magnum's clean-up looks for.
+    pub(super) fn floating_ip_description(&self, allocation: Option<u64>) -> String {
+        let Self { uid, namespace, service, cluster, .. } = self;
+        let mark = allocation.map(|number| format!(" ({uid:.8}-{number})")).unwrap_or_default();
+        cut(format!("{ALLOCATED}{PURPOSE}{namespace}/{service}{mark}{FROM}{cluster}"))
     }
 
-    pub(super) fn has_allocated(&self, floating_ip: &FloatingIp) -> bool {
-        floating_ip.description == Some(self.floating_ip_description())
+    pub(super) fn allocation(&self) -> Option<u64> {
+        self.record.as_ref()?.allocation
     }
 
-    pub(super) fn is_allocating(&self) -> bool {
-        self.record.as_ref().is_some_and(|record| record.allocating)
+    /// Whether it comes from the allocation that is under way.
+    pub(super) fn is_allocating(&self, floating_ip: &FloatingIp) -> bool {
+        self.allocation().is_some()
+            && floating_ip.description == Some(self.floating_ip_description(self.allocation()))
     }
 
     pub(super) fn group_name(&self) -> String {

@@ -142,7 +142,8 @@ impl Balancers {
             Some(want) => look.for_serving(want, groups.item, &mut actual).await?,
             None => look.for_leaving(groups.item, &mut actual).await?,
         }
-        if id.is_allocating() && actual.claims.iter().all(|claim| claim.held.floating_ip.is_none()) {
+        let mut attached = actual.claims.iter().flat_map(|claim| &claim.held.floating_ip);
+        if id.allocation().is_some() && !attached.any(|it| id.is_allocating(it)) {
             look.add_strays(&mut actual).await?;
         }
         Ok(actual)
@@ -211,9 +212,10 @@ impl Look<'_> {
 
     /// A floating IP that came off its port before its address was recorded is known by its description alone.
     async fn add_strays(&self, actual: &mut Actual) -> Result<(), Problem> {
-        let mut found = self.setup.client.floating_ips_described(&self.id.floating_ip_description()).await?;
+        let description = self.id.floating_ip_description(self.id.allocation());
+        let mut found = self.setup.client.floating_ips_described(&description).await?;
         found.retain(|it| {
-            self.id.has_allocated(it) && actual.floating_ips.iter().all(|known| known.id != it.id)
+            self.id.is_allocating(it) && actual.floating_ips.iter().all(|known| known.id != it.id)
         });
         actual.floating_ips.extend(found);
         Ok(())

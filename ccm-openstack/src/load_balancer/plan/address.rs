@@ -33,7 +33,7 @@ pub(super) fn may_release(id: &Identity, floating_ip: &FloatingIp, claim: Option
     let owners = owners.filter(|text| text.starts_with(PURPOSE));
     let is_kept = id.keeps_floating_ip
         || claim.is_some_and(|it| it.role != Role::Owner && it.root().tags.iter().any(|tag| tag == KEEP));
-    !is_kept && purpose.is_some_and(|purpose| purpose.starts_with(&ours) || Some(purpose) == owners)
+    !is_kept && purpose.is_some_and(|purpose| purpose.starts_with(&ours) || Some(&*purpose) == owners)
 }
 
 /// [`may_release`], for one that is on no load balancer. The record may be all that ties it to the Service, and a
@@ -41,9 +41,9 @@ pub(super) fn may_release(id: &Identity, floating_ip: &FloatingIp, claim: Option
 pub(super) fn is_left_over(id: &Identity, floating_ip: &FloatingIp, own: Option<&Claim>) -> bool {
     let purpose = purpose(floating_ip);
     let is_from_here = id.published.contains(&floating_ip.address)
-        || id.has_allocated(floating_ip)
-        || purpose == Some(&id.description())
-        || own.is_some_and(|claim| claim.root().description.as_deref() == purpose);
+        || floating_ip.description == Some(id.floating_ip_description(None))
+        || purpose == Some(id.description())
+        || own.is_some_and(|claim| claim.root().description == purpose);
     floating_ip.port_id.is_none() && is_from_here && may_release(id, floating_ip, None)
 }
 
@@ -177,17 +177,18 @@ impl Draft<'_> {
         match self.actual.source.clone() {
             Some(Ok(Source::Network(floating_network_id, subnets))) => {
                 let is_first = claim.held.floating_ip.is_none();
+                let allocation =
+                    asked.is_none().then(|| *self.record.allocation.get_or_insert(self.id.version));
                 let new = NewFloatingIp {
                     floating_network_id,
                     port_id: is_first.then(|| port.clone()),
-                    description: self.id.floating_ip_description(),
+                    description: self.id.floating_ip_description(allocation),
                     subnets,
                     floating_ip_address: asked,
                 };
                 let mut replaces = self.id.record.iter().flat_map(|record| &record.floating_ips).copied();
                 let replaces = replaces.find(|old| is_first && self.id.published.contains(old));
                 self.record.floating_ips.extend(asked);
-                self.record.allocating |= asked.is_none();
                 self.plan.steps.push(on(&claim.root().id, Step::AllocateAddress { new, replaces }));
             }
             Some(Ok(Source::NoNetwork)) => {
@@ -235,7 +236,7 @@ impl Draft<'_> {
         if self.want.exposure == Exposure::Unclear || (asked.is_some() && asked != attached) {
             return;
         }
-        (self.record.floating_ips, self.record.allocating) = (attached.into_iter().collect(), false);
+        (self.record.floating_ips, self.record.allocation) = (attached.into_iter().collect(), None);
         for old in self.actual.floating_ips.iter().filter(|it| is_left_over(self.id, it, Some(claim))) {
             self.record.floating_ips.insert(old.address);
             self.plan.steps.push(on(&claim.root().id, release(old)));

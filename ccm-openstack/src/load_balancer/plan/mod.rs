@@ -83,13 +83,13 @@ fn record(id: &Identity, want: &Wanted, actual: &Actual, current: Option<&Claim>
     let mut record = Managed {
         name: current.and_then(|claim| claim.alias.clone()).unwrap_or_else(|| id.name.clone()),
         floating_ips: id.record.as_ref().map(|record| record.floating_ips.clone()).unwrap_or_default(),
-        allocating: id.is_allocating() && current.is_none_or(|claim| claim.role == Role::Owner),
+        allocation: id.allocation().filter(|_| current.is_none_or(|claim| claim.role == Role::Owner)),
         former: others.map(|claim| claim.root().id.clone()).collect(),
         gone: id.annotated.clone().filter(|_| ownership::is_gone(id, &actual.claims)),
         inherited: inherited(id, want, current),
         ..Managed::default()
     };
-    let strays = actual.floating_ips.iter().filter(|it| id.is_allocating() && id.has_allocated(it));
+    let strays = actual.floating_ips.iter().filter(|it| id.is_allocating(it));
     record.floating_ips.extend(strays.map(|it| it.address));
     if let Some(claim) = current {
         let (root, before) = (claim.root(), id.record_of(&claim.root().id));

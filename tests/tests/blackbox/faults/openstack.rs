@@ -48,6 +48,11 @@ fn name_of(service: &Service) -> String {
     format!("kube_service_kubernetes_default_{}", service.name_any())
 }
 
+/// A name or description, less the mark of one allocation.
+fn purpose(field: &Value) -> &str {
+    text(field).split(" (").next().unwrap_or_default()
+}
+
 fn with_pods(node: NodeFixture, number: u8) -> NodeFixture {
     node.spec(|spec| spec.pod_cidrs = Some(vec![format!("10.244.{number}.0/24")]))
 }
@@ -263,7 +268,9 @@ impl Part for OpenStack {
             let staying = || all.iter().filter(|it| it["provisioning_status"] != "PENDING_DELETE");
             // Pages are read one by one, so a list can hold an object twice, or one and its successor.
             for one in staying() {
-                if let Some(other) = staying().find(|it| it[field] == one[field] && it["id"] != one["id"]) {
+                if let Some(other) =
+                    staying().find(|it| purpose(&it[field]) == purpose(&one[field]) && it["id"] != one["id"])
+                {
                     ensure!(
                         !self.stays(collection, one).await? || !self.stays(collection, other).await?,
                         "there are two: {one} and {other}"

@@ -15,6 +15,7 @@ pub(super) fn suite() -> Suite {
         one_that_never_served_is_made_again_and_one_that_has_is_kept,
         what_is_changed_by_hand_comes_back,
         a_floating_ip_that_comes_off_before_it_is_recorded_is_found_again,
+        an_address_that_the_service_once_kept_is_not_taken_for_a_lost_one,
         the_old_address_comes_back_when_the_new_one_is_refused,
         failing_reads_change_nothing,
         a_read_that_octavia_fails_once_is_no_cause_for_a_warning,
@@ -153,6 +154,25 @@ async fn a_floating_ip_that_comes_off_before_it_is_recorded_is_found_again(sandb
         assert_eq!(it.holdings().await?, before, "{name}");
         daemon.terminate().await?;
     }
+    Ok(())
+}
+
+async fn an_address_that_the_service_once_kept_is_not_taken_for_a_lost_one(sandbox: Sandbox) -> Result<()> {
+    const KEEP: &str = "loadbalancer.openstack.org/keep-floatingip";
+    let (it, _cloud) = Tenant::simulated(&sandbox, "amphora").await?;
+    let _daemon = it.daemon().start()?;
+    it.cluster.add_service(service("web").annotation(KEEP, "true")).await?;
+    let (_, first) = it.served("web").await?;
+    it.cluster.patch_service("web", json!({"spec": {"type": "NodePort"}})).await?;
+    it.cluster.wait_service("web", "its release", |now| now.metadata.finalizers.is_none()).await?;
+
+    it.tap.inject("POST", "/floatingips", Fault::Gateway(502), 1);
+    let again = json!({"metadata": {"annotations": {KEEP: null}}, "spec": {"type": "LoadBalancer"}});
+    it.cluster.patch_service("web", again).await?;
+    it.tap.wait_struck(1).await?;
+    assert_ne!(it.served("web").await?.1.identity()[2], first.identity()[2]);
+    it.delete("web").await?;
+    assert_eq!(it.operator.list("floatingips", "id", text(&first.floating_ip["id"])).await?.len(), 1);
     Ok(())
 }
 

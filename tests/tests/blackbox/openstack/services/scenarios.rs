@@ -32,13 +32,13 @@ async fn a_service_is_created_changed_and_deleted(world: World) -> Result<()> {
     assert_eq!(annotation(&web, "loadbalancer.openstack.org/load-balancer-address"), Some(address));
     assert_eq!((text(&first.root["name"]), sharers(&first)), (&*name, vec![&*name]));
     assert_eq!(first.root["description"], format!("Kubernetes external service {purpose}"));
-    assert_eq!(
-        first.floating_ip["description"],
-        format!(
-            "Floating IP for Kubernetes external service {purpose}, UID {}",
-            web.metadata.uid.as_deref().unwrap_or_default()
-        )
-    );
+    // OCCM's clean-up goes by its beginning, and Magnum's by its end.
+    let (uid, described) =
+        (web.metadata.uid.as_deref().unwrap_or_default(), text(&first.floating_ip["description"]));
+    let number = described
+        .strip_prefix(&format!("Floating IP for Kubernetes external service default/web ({uid:.8}-"))
+        .and_then(|rest| rest.strip_suffix(&format!(") from cluster {}", it.cluster_name)));
+    assert!(number.is_some_and(|number| number.parse::<u64>().is_ok()), "{described}");
     for (index, port, protocol) in [(0, 80, "TCP"), (1, 53, "UDP")] {
         let (pool, listener) = (&first.pools[&port], &first.pools[&port]["listener"]);
         assert_eq!(
