@@ -16,6 +16,8 @@ use super::{
 use crate::{Cause, Problem, Store, Trigger, identity::Identity, node, text};
 
 const EXCLUDE_LABEL: &str = "node.kubernetes.io/exclude-from-external-load-balancers";
+/// Also bounds the rate of writes when another controller undoes ours.
+const BURST: Duration = Duration::from_millis(200);
 
 /// The shared, cached view of Services and Nodes.
 #[derive(Clone)]
@@ -102,17 +104,17 @@ impl Cluster {
         self.scope.has_claimed(service) || Record::is_on(service) || !published(service).is_empty()
     }
 
-    /// Asks for a pass over one Service, if it is ours.
+    /// Asks for a pass over one Service, if it is ours. Calls in quick succession are served together.
     pub fn wake(&self, namespace: &str, name: &str, cause: Cause) {
         let key = self.services.get(Some(namespace), name).map(|service| Key::of(&*service));
         if let Some(key) = key.filter(|key| self.tracker.knows(key)) {
-            self.trigger.wake(key, cause);
+            self.trigger.wake_after(key, cause, BURST);
         }
     }
 
-    /// Asks for a pass over every Service of ours. Calls in quick succession are served together.
+    /// [`wake`](Self::wake) for every Service of ours.
     pub fn wake_all(&self, cause: Cause) {
-        self.trigger.wake_all(|| self.tracker.keys(), cause, Duration::from_millis(200));
+        self.trigger.wake_all(|| self.tracker.keys(), cause, BURST);
     }
 
     pub(crate) fn of_other_classes(&self) -> Vec<Arc<Service>> {

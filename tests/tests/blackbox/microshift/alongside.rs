@@ -1,5 +1,7 @@
 //! The default mode, beside a stand-in for MicroShift's own controller.
 
+use std::time::{Duration, Instant};
+
 use anyhow::{Context, Result};
 use ccm_tests::harness::{Daemon, Sandbox, ServiceFacts, Suite, eventually, service};
 use ccm_tests::microshift::{
@@ -158,10 +160,12 @@ async fn replace_mode_would_fight_the_built_in_controller(sandbox: Sandbox) -> R
     let world = World::new(&sandbox).await?;
     world.replace()?;
     world.serve(dual_stack(service("dual").ports([8080]), &["IPv4", "IPv6"]), &[NODE_IP, NODE_IPV6]).await?;
-    let built_in = BuiltIn::start(&world.cluster, NODE_IP);
+    let (began, built_in) = (Instant::now(), BuiltIn::start(&world.cluster, NODE_IP));
     eventually("the list to go back and forth", async || {
-        anyhow::ensure!(built_in.writes() >= 4, "it has changed {} times", built_in.writes());
+        anyhow::ensure!(built_in.writes() >= 7, "it has changed {} times", built_in.writes());
         Ok(())
     })
-    .await
+    .await?;
+    assert!(began.elapsed() >= Duration::from_secs(1), "we write back more than five times a second");
+    Ok(())
 }
