@@ -10,7 +10,8 @@ use serde::{Deserialize, Serialize};
 use crate::Provider;
 use crate::kind::Machine;
 
-pub(crate) const PORT: u16 = 8080;
+/// No Service can have it, since the API listens on every address.
+pub(crate) const PORT: u16 = 28_462;
 /// Where the two simulators take their load balancers' public addresses from.
 pub(crate) const PUBLIC_RANGES: [&str; 2] = ["198.18.0.0/15", "203.0.113.0/24"];
 
