@@ -28,7 +28,7 @@ const SETTLE: Duration = Duration::from_secs(5);
 const PATIENCE: Duration = Duration::from_secs(3600);
 /// With no periodic work, whatever happens at rest is the heartbeats' doing.
 const QUIET: [&str; 3] = ["--leader-elect=false", "--resync-period=0", "--node-status-update-frequency=0"];
-const DEFAULTS: [&str; 1] = ["--leader-elect=false"];
+const RESYNCING: [&str; 2] = ["--leader-elect=false", "--resync-period=30s"];
 
 /// Starts the daemon with these flags.
 type Start = Box<dyn Fn(&[&str]) -> Result<Daemon>>;
@@ -110,7 +110,7 @@ pub(crate) async fn measure(
     out.memory("Peak memory", daemon.peak_bytes()?);
 
     daemon.terminate().await?;
-    let daemon = start(&DEFAULTS)?;
+    let daemon = start(&RESYNCING)?;
     slowly("a resync", async || {
         sleep(SETTLE).await;
         ensure!(
