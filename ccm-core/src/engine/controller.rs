@@ -153,7 +153,7 @@ impl<R: Reconciler> Driver<R> {
         let mut scheduler = pin!(kube_runtime::scheduler(self.trigger.requests()));
         let limits = Arc::new((Lanes::default(), Semaphore::new(self.schedule.concurrency)));
         // `None` for a key at rest, as nearly all of thousands of Nodes are.
-        let mut memories: HashMap<R::Key, Option<Box<Memory<R::Step>>>> = HashMap::new();
+        let mut memories = HashMap::<R::Key, Option<Box<Memory<_>>>>::new();
         let mut running: HashMap<R::Key, Instant> = HashMap::new();
         let mut passes = JoinSet::new();
         let mut gauging = tokio::time::interval(Duration::from_secs(1));
