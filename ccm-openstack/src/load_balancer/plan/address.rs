@@ -41,6 +41,7 @@ pub(super) fn may_release(id: &Identity, floating_ip: &FloatingIp, claim: Option
 pub(super) fn is_left_over(id: &Identity, floating_ip: &FloatingIp, own: Option<&Claim>) -> bool {
     let purpose = purpose(floating_ip);
     let is_from_here = id.published.contains(&floating_ip.address)
+        || id.is_allocating(floating_ip)
         || floating_ip.description == Some(id.floating_ip_description(None))
         || purpose == Some(id.description())
         || own.is_some_and(|claim| claim.root().description == purpose);

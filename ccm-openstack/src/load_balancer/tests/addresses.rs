@@ -87,6 +87,20 @@ fn a_record_releases_no_floating_ip_of_another_cluster() {
 }
 
 #[test]
+fn a_lost_allocation_is_released_although_its_description_was_cut() {
+    let cluster = "c".repeat(200);
+    let mut description = format!(
+        "Floating IP for Kubernetes external service default/web (0123-456-7) from cluster {cluster}"
+    );
+    description.truncate(255);
+    let lost = |number| {
+        let case = case().cluster(&cluster).fresh().record(json!({ "allocation": number }));
+        case.spare(6, json!({ "description": description }))
+    };
+    check(Case::deleted, [(lost(7), "release floating IP 203.0.113.6"), (lost(8), "")]);
+}
+
+#[test]
 fn a_floating_ip_that_was_attached_by_hand_stays_out_of_an_internal_services_status() {
     let (other, mark) = ("kube_service_k_a_b", "ccm.internal/cluster=us");
     let shared = |name| {

@@ -38,6 +38,7 @@ fn merge(object: &mut Value, patch: Value) {
 #[derive(Clone)]
 pub(super) struct Case {
     service: Value,
+    cluster: String,
     keys: String,
     version: u32,
     /// With `root`, `listener`, `pool`, `member`, `monitor` and `floating_ip`.
@@ -55,6 +56,7 @@ pub(super) fn case() -> Case {
             "spec": {"type": "LoadBalancer", "ports": [{"port": 80, "nodePort": 30080}]},
             "status": {"loadBalancer": {"ingress": [{"ip": "203.0.113.5"}]}},
         }),
+        cluster: "k".into(),
         keys: String::new(),
         version: 26,
         spares: Vec::new(),
@@ -122,6 +124,10 @@ impl Case {
         self.spec(json!({"externalTrafficPolicy": "Local", "healthCheckNodePort": 31000}))
     }
 
+    pub(super) fn cluster(self, name: &str) -> Self {
+        Self { cluster: name.into(), ..self }
+    }
+
     pub(super) fn keys(self, keys: &str) -> Self {
         Self { keys: keys.into(), ..self }
     }
@@ -184,7 +190,8 @@ impl Case {
     }
 
     fn observed(&self) -> (Identity, Actual) {
-        let (id, cloud) = (Identity::of(&typed::<Service>(self.service.clone()), "k", true), &self.cloud);
+        let (id, cloud) =
+            (Identity::of(&typed::<Service>(self.service.clone()), &self.cluster, true), &self.cloud);
         let leading = BTreeSet::from_iter(self.leads_here.then(|| typed(cloud["listener"]["id"].clone())));
         let claim = |root| {
             let branch = Branch {
