@@ -1,11 +1,6 @@
 //! One watch per kind, feeding a cache that all controllers share.
 
-use std::{
-    collections::{BTreeMap, HashSet},
-    fmt::Debug,
-    pin::pin,
-    sync::Arc,
-};
+use std::{collections::BTreeMap, fmt::Debug, pin::pin, sync::Arc};
 
 use futures::{FutureExt, StreamExt, future::BoxFuture};
 use k8s_openapi::{Metadata, apimachinery::pkg::apis::meta::v1::ObjectMeta};
@@ -62,9 +57,15 @@ struct Shared<K> {
 }
 
 struct Cache<K> {
-    objects: BTreeMap<Key, Arc<K>>,
+    objects: BTreeMap<Key, Entry<K>>,
     /// The newest version that the watch has delivered.
     watched_to: u64,
+}
+
+struct Entry<K> {
+    object: Arc<K>,
+    /// A list is under way and has not yet had it. A list replaces objects one by one, so nothing is held twice.
+    unlisted: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -115,7 +116,8 @@ impl<K: Watched> Store<K> {
 
     /// The object of this name; `namespace` is `None` for a kind without namespaces.
     pub fn get(&self, namespace: Option<&str>, name: &str) -> Option<Arc<K>> {
-        self.0.cache.read().objects.get(&(namespace.map(String::from), name.to_owned())).cloned()
+        let key = (namespace.map(String::from), name.to_owned());
+        self.0.cache.read().objects.get(&key).map(|entry| entry.object.clone())
     }
 
     /// The very object that `subject` names, and no successor of that name.
@@ -126,7 +128,7 @@ impl<K: Watched> Store<K> {
 
     /// Names every object, as the keys of a controller over them.
     pub fn subjects(&self) -> Vec<Subject> {
-        self.0.cache.read().objects.values().map(|object| Subject::of(&**object)).collect()
+        self.0.cache.read().objects.values().map(|entry| Subject::of(&*entry.object)).collect()
     }
 
     /// Every object, by namespace and name.
@@ -136,7 +138,8 @@ impl<K: Watched> Store<K> {
 
     /// The objects that pass `test`, by namespace and name.
     pub fn filter(&self, test: impl Fn(&K) -> bool) -> Vec<Arc<K>> {
-        self.0.cache.read().objects.values().filter(|object| test(object)).cloned().collect()
+        let cache = self.0.cache.read();
+        cache.objects.values().map(|entry| &entry.object).filter(|object| test(object)).cloned().collect()
     }
 
     /// Calls `handler` with the old and the new object after each change. An object that was made again under
@@ -218,11 +221,12 @@ impl<K: Watched> Store<K> {
     pub fn remove(&self, object: &K) {
         let removed = {
             let (mut cache, key) = (self.0.cache.write(), key(object));
-            let same = cache.objects.get(&key).is_some_and(|cached| cached.meta().uid == object.meta().uid);
+            let same =
+                cache.objects.get(&key).is_some_and(|cached| cached.object.meta().uid == object.meta().uid);
             same.then(|| cache.objects.remove(&key)).flatten()
         };
         if let Some(removed) = removed {
-            self.notify(Some(&removed), None);
+            self.notify(Some(&removed.object), None);
         }
     }
 
@@ -240,23 +244,13 @@ impl<K: Watched> Store<K> {
         let config =
             watcher::Config { label_selector: self.0.labels.clone(), ..Default::default() }.page_size(PAGE);
         let mut events = pin!(watcher(self.0.api.clone(), config).default_backoff());
-        // A relist replaces objects one by one, so the cache is never held twice.
-        let mut unlisted = HashSet::new();
         while let Some(event) = events.next().await {
             match event {
-                Ok(watcher::Event::Init) => {
-                    let mut cache = self.0.cache.write();
-                    cache.watched_to = 0;
-                    unlisted = cache.objects.keys().cloned().collect();
-                }
-                Ok(watcher::Event::InitApply(object)) => {
-                    unlisted.remove(&key(&object));
-                    self.absorb(object, Origin::List);
-                }
+                Ok(watcher::Event::Init) => self.0.cache.write().begin_list(),
+                Ok(watcher::Event::InitApply(object)) => drop(self.absorb(object, Origin::List)),
                 Ok(watcher::Event::InitDone) => {
-                    for (namespace, name) in std::mem::take(&mut unlisted) {
-                        self.get(namespace.as_deref(), &name).inspect(|vanished| self.remove(vanished));
-                    }
+                    let vanished = self.0.cache.read().unlisted();
+                    vanished.iter().for_each(|object| self.remove(object));
                     progress.send_replace(Progress::Synced);
                 }
                 Ok(watcher::Event::Apply(object)) => drop(self.absorb(object, Origin::Watch)),
@@ -286,7 +280,8 @@ impl<K: Watched> Store<K> {
             annotations.remove("kubectl.kubernetes.io/last-applied-configuration");
         }
         (self.0.trim)(&mut object);
-        let new = Arc::new(object);
+        // A copy has none of the spare capacity that parsing and trimming leave in lists and maps.
+        let new = Arc::new(object.clone());
         let taken = self.0.cache.write().take(&new, origin);
         match taken {
             None => {}
@@ -305,11 +300,22 @@ impl<K: Watched> Store<K> {
 }
 
 impl<K: Watched> Cache<K> {
+    fn begin_list(&mut self) {
+        self.watched_to = 0;
+        self.objects.values_mut().for_each(|entry| entry.unlisted = true);
+    }
+
+    fn unlisted(&self) -> Vec<Arc<K>> {
+        self.objects.values().filter(|entry| entry.unlisted).map(|entry| entry.object.clone()).collect()
+    }
+
     /// Stores `new` unless the cache is already past it, and then returns what it replaced.
     fn take(&mut self, new: &Arc<K>, origin: Origin) -> Option<Option<Arc<K>>> {
         let key = key(&**new);
-        let cached = self.objects.get(&key).map(|cached| version(&**cached));
-        let is_news = match (origin, version(&**new), cached) {
+        let cached = self.objects.get(&key);
+        // A reply may be older than the list, and so does not show that the object is still there.
+        let unlisted = !matches!(origin, Origin::List) && cached.is_some_and(|cached| cached.unlisted);
+        let is_news = match (origin, version(&**new), cached.map(|cached| version(&*cached.object))) {
             // After etcd is restored, versions go backwards; only a list can tell.
             (Origin::List, ..) | (_, None, _) | (_, _, Some(None)) | (Origin::Watch, _, None) => true,
             (Origin::Watch, Some(new), Some(Some(cached))) => new > cached,
@@ -321,7 +327,8 @@ impl<K: Watched> Cache<K> {
         if !matches!(origin, Origin::Reply) {
             self.watched_to = self.watched_to.max(version(&**new).unwrap_or_default());
         }
-        is_news.then(|| self.objects.insert(key, new.clone()))
+        is_news
+            .then(|| self.objects.insert(key, Entry { object: new.clone(), unlisted }).map(|old| old.object))
     }
 }
 
@@ -369,6 +376,19 @@ mod tests {
         assert!(cache.take(&node("a", 13), Origin::Watch).is_some());
         assert!(cache.take(&node("a", 12), Origin::Reply).is_none());
         assert!(cache.take(&node("a", 2), Origin::List).is_some());
+    }
+
+    #[test]
+    fn only_the_list_itself_shows_that_an_object_has_outlasted_a_relist() {
+        let mut cache = Cache { objects: BTreeMap::new(), watched_to: 0 };
+        for name in ["listed", "vanished", "written"] {
+            cache.take(&node(name, 1), Origin::List);
+        }
+        cache.begin_list();
+        cache.take(&node("listed", 1), Origin::List);
+        cache.take(&node("written", 2), Origin::Reply);
+        cache.take(&node("created", 3), Origin::Reply);
+        assert_eq!(cache.unlisted(), [node("vanished", 1), node("written", 2)]);
     }
 
     #[test]

@@ -87,11 +87,9 @@ pub(crate) fn trim(node: &mut Node) {
             reason,
             ..Default::default()
         });
-    let mut conditions: Vec<_> = conditions.collect();
-    conditions.shrink_to_fit();
     node.status = Some(NodeStatus {
         addresses: status.addresses,
-        conditions: Some(conditions),
+        conditions: Some(conditions.collect()),
         node_info: status
             .node_info
             .map(|info| NodeSystemInfo { system_uuid: info.system_uuid, ..Default::default() }),

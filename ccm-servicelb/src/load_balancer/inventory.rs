@@ -87,7 +87,7 @@ impl Inventory {
         });
         let this = inventory.clone();
         runtime.watch::<pods::Summary>(namespace, ours, |_| ()).on_change(move |old, new| {
-            if this.pods.lock().update(old.map(|old| &**old), new.map(|new| &**new), Instant::now()) {
+            if this.pods.lock().update(old, new, Instant::now()) {
                 for (namespace, name) in old.into_iter().chain(new).flat_map(|pod| &pod.service) {
                     this.cluster.wake(namespace, name, Cause::Drift);
                 }

@@ -2,6 +2,7 @@
 
 use std::{
     collections::{BTreeMap, HashMap},
+    sync::Arc,
     time::{Duration, Instant},
 };
 
@@ -39,8 +40,14 @@ pub(super) struct Summary {
     metadata: ObjectMeta,
     /// The namespace and name of its Service.
     pub(super) service: Option<(String, String)>,
-    /// Its DaemonSet, Node and state.
-    place: Option<(String, String, State)>,
+    place: Option<Place>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+struct Place {
+    daemon_set: String,
+    node: String,
+    state: State,
 }
 
 impl From<Pod> for Summary {
@@ -48,8 +55,11 @@ impl From<Pod> for Summary {
         let service =
             [Program::K3s, Program::Rke2].into_iter().find_map(|program| owner(program, &pod.metadata));
         let service = service.map(|(namespace, name)| (namespace.into(), name.into()));
-        let place =
-            pod.labels().get(APP).zip(node(&pod)).map(|(app, node)| (app.clone(), node.into(), state(&pod)));
+        let place = pod.labels().get(APP).zip(node(&pod)).map(|(app, node)| Place {
+            daemon_set: app.clone(),
+            node: node.into(),
+            state: state(&pod),
+        });
         let ObjectMeta { name, namespace, uid, resource_version, deletion_timestamp, .. } = pod.metadata;
         let metadata =
             ObjectMeta { name, namespace, uid, resource_version, deletion_timestamp, ..Default::default() };
@@ -81,8 +91,8 @@ impl Metadata for Summary {
 /// The pods of each DaemonSet. They are told apart by the `app` label, which has the Service's UID in it.
 #[derive(Default)]
 pub(super) struct PodIndex {
-    /// By pod: its Node and its state.
-    pods: HashMap<String, BTreeMap<String, (String, State)>>,
+    /// In the order of their names.
+    pods: HashMap<String, Vec<Arc<Summary>>>,
     /// By Node. A refused pod is deleted at once and its successor comes later and later, so the refusal has to
     /// outlive it.
     refusals: HashMap<String, BTreeMap<String, Instant>>,
@@ -90,32 +100,43 @@ pub(super) struct PodIndex {
 
 impl PodIndex {
     /// Says whether anything that we care about has changed.
-    pub(super) fn update(&mut self, old: Option<&Summary>, new: Option<&Summary>, now: Instant) -> bool {
-        let [before, after] = [old, new].map(|pod| {
-            let (daemon_set, node, state) = pod?.place.clone()?;
-            Some((daemon_set, pod?.name_any(), node, state))
-        });
-        if before == after {
+    pub(super) fn update(
+        &mut self,
+        old: Option<&Arc<Summary>>,
+        new: Option<&Arc<Summary>>,
+        now: Instant,
+    ) -> bool {
+        let [before, after] = [old, new].map(|pod| Some((pod?, pod?.place.as_ref()?)));
+        let find = |pods: &[Arc<Summary>], pod: &Summary| {
+            pods.binary_search_by_key(&&pod.metadata.name, |other| &other.metadata.name)
+        };
+        if let Some((pod, place)) = before
+            && let Some(pods) = self.pods.get_mut(&place.daemon_set)
+            && let Ok(at) = find(pods, pod)
+        {
+            pods.remove(at);
+            if pods.is_empty() {
+                self.pods.remove(&place.daemon_set);
+            }
+        }
+        // Even if nothing has changed, or the index would keep a second copy of the pod alive.
+        if let Some((pod, place)) = after {
+            let pods = self.pods.entry(place.daemon_set.clone()).or_default();
+            match find(pods, pod) {
+                Ok(at) => pods[at] = pod.clone(),
+                Err(at) => pods.insert(at, pod.clone()),
+            }
+        }
+        if before.map(|(_, place)| place) == after.map(|(_, place)| place) {
             return false;
         }
-        if let Some((daemon_set, name, ..)) = before
-            && let Some(pods) = self.pods.get_mut(&daemon_set)
-        {
-            pods.remove(&name);
-            if pods.is_empty() {
-                self.pods.remove(&daemon_set);
-            }
-        }
-        if let Some((daemon_set, name, node, state)) = after {
-            let leaving = new.is_some_and(|pod| pod.metadata.deletion_timestamp.is_some());
-            if state == State::SysctlForbidden {
+        if let Some((pod, Place { daemon_set, node, state })) = after {
+            let let_in = *state != State::Pending && pod.metadata.deletion_timestamp.is_none();
+            if *state == State::SysctlForbidden {
                 self.refusals.entry(daemon_set.clone()).or_default().insert(node.clone(), now);
-            } else if let Some(nodes) =
-                self.refusals.get_mut(&daemon_set).filter(|_| state != State::Pending && !leaving)
-            {
-                nodes.remove(&node);
+            } else if let Some(nodes) = self.refusals.get_mut(daemon_set).filter(|_| let_in) {
+                nodes.remove(node);
             }
-            self.pods.entry(daemon_set).or_default().insert(name, (node, state));
         }
         true
     }
@@ -130,12 +151,20 @@ impl PodIndex {
         let refusals = self.refusals.get(daemon_set).into_iter().flatten();
         let refusals = refusals.filter(|(_, at)| now < **at + REFUSAL_LIFETIME);
         let refused = refusals.map(|(node, _)| (node.clone(), State::SysctlForbidden));
-        self.pods.get(daemon_set).into_iter().flat_map(BTreeMap::values).cloned().chain(refused).collect()
+        self.places(daemon_set)
+            .map(|place| (place.node.clone(), place.state.clone()))
+            .chain(refused)
+            .collect()
     }
 
     pub(super) fn holds_ports(&self, daemon_set: &str, node: &str) -> bool {
-        let mut pods = self.pods.get(daemon_set).into_iter().flat_map(BTreeMap::values);
-        pods.any(|(on, state)| on == node && !matches!(state, State::PortTaken | State::SysctlForbidden))
+        self.places(daemon_set).any(|place| {
+            place.node == node && !matches!(place.state, State::PortTaken | State::SysctlForbidden)
+        })
+    }
+
+    fn places(&self, daemon_set: &str) -> impl Iterator<Item = &Place> {
+        self.pods.get(daemon_set).into_iter().flatten().flat_map(|pod| &pod.place)
     }
 }
 
@@ -222,16 +251,27 @@ mod tests {
     }
 
     #[test]
+    fn a_pod_that_is_listed_again_wakes_nothing_and_is_held_once() {
+        let (mut index, now) = (PodIndex::default(), Instant::now());
+        let [first, again] = [ready(), ready()].map(|pod| Arc::new(Summary::from(pod)));
+        assert!(index.update(None, Some(&first), now));
+        assert!(!index.update(Some(&first), Some(&again), now));
+        assert_eq!(Arc::strong_count(&first), 1);
+        assert_eq!(index.of("set", now), [("a".to_owned(), State::Ready)]);
+    }
+
+    #[test]
     fn a_refusal_stands_until_a_pod_is_let_in_or_none_has_been_refused_for_long() {
         let (mut index, now) = (PodIndex::default(), Instant::now());
-        let (refused, fresh) = (pod(json!({ "reason": "SysctlForbidden" })).into(), pod(json!({})).into());
+        let [refused, fresh, ready] = [pod(json!({ "reason": "SysctlForbidden" })), pod(json!({})), ready()]
+            .map(|pod| Arc::new(Summary::from(pod)));
         let on_a = |state| ("a".to_owned(), state);
         index.update(None, Some(&refused), now);
         index.update(Some(&refused), None, now);
         index.update(None, Some(&fresh), now);
         assert_eq!(index.of("set", now), [on_a(State::Pending), on_a(State::SysctlForbidden)]);
         assert_eq!(index.of("set", now + REFUSAL_LIFETIME), [on_a(State::Pending)]);
-        index.update(Some(&fresh), Some(&ready().into()), now);
+        index.update(Some(&fresh), Some(&ready), now);
         assert_eq!(index.of("set", now), [on_a(State::Ready)]);
     }
 }
