@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+
 /// The ServiceAccount of the klipper-lb pods.
 pub(crate) const ACCOUNT: &str = "svclb";
 /// The pod label that holds the DaemonSet's name.
@@ -30,6 +32,12 @@ impl Program {
     /// A key that the agent sets on its Node, such as `k3s.io/internal-ip`.
     pub(crate) fn node_key(self, name: &str) -> String {
         format!("{self}.io/{name}")
+    }
+
+    /// The namespace and name of the Service that a DaemonSet or pod is labelled with.
+    pub(crate) fn owner(self, meta: &ObjectMeta) -> Option<(&str, &str)> {
+        let labels = meta.labels.as_ref()?;
+        Some((labels.get(&self.key("svcnamespace"))?, labels.get(&self.key("svcname"))?))
     }
 
     pub(crate) fn other(self) -> Self {

@@ -1,131 +1,95 @@
-//! Reading a Service's annotations: per-port forms, mistakes, and which ones have been set before.
+//! Every annotation that is read, with its line in the reference.
 
-use std::collections::{BTreeMap, BTreeSet};
+use ccm_core::{Annotation, Reference};
 
-use ccm_core::{Notice, Problem, reason, text};
+pub(super) const PREFIX: &str = "load-balancer.hetzner.cloud/";
 
-use super::catalog::{PER_PORT, PREFIX, WHOLE, is_per_port, is_whole};
+#[rustfmt::skip]
+pub(super) const WHOLE: &[Annotation] = &[
+    Annotation::new("name", "text", "`a` and the Service's UID; kept",
+        "Renames, or [adopts](../hcloud.md#whose-load-balancer-it-is)"),
+    Annotation::new("type", "such as `lb21`", "`$TYPE`, `lb11`; kept",
+        "Changed in place. An empty value cancels the variable"),
+    Annotation::new("location", "such as `fsn1`", "`$LOCATION`",
+        "This or `network-zone` is needed to create. An empty value cancels the variable"),
+    Annotation::new("network-zone", "such as `eu-central`", "`$NETWORK_ZONE`",
+        "Counts if there is no location. An empty value cancels the variable"),
+    Annotation::new("algorithm-type", "`round_robin`, `least_connections`", "`$ALGORITHM_TYPE`, `round_robin`; kept",
+        "How a target is chosen"),
+    Annotation::new("node-selector", "label selector", "all", "Which Nodes are targets"),
+    Annotation::new("use-private-ip", "boolean", "`$USE_PRIVATE_IP`, false",
+        "Reach targets through `HCLOUD_NETWORK`. They switch one at a time"),
+    Annotation::new("disable-public-network", "boolean", "`$DISABLE_PUBLIC_NETWORK`, false; kept",
+        "Turns the public interface off. Needs `use-private-ip`"),
+    Annotation::new("private-ipv4", "address", "",
+        "Its address in the network. A change detaches and attaches again, which interrupts private targets"),
+    Annotation::new("private-subnet-ip-range", "a subnet of the network", "`$PRIVATE_SUBNET_IP_RANGE`",
+        "Used when attaching"),
+    Annotation::new("disable-private-ingress", "boolean", "`$DISABLE_PRIVATE_INGRESS`, false",
+        "Leaves the private address out of the status"),
+    Annotation::new("ipv6-disabled", "boolean", "`$DISABLE_IPV6`, false", "Leaves the IPv6 address out of the status"),
+    Annotation::new("hostname", "DNS name", "", "The status holds this and no address"),
+    Annotation::new("ipv4-rdns", "DNS name", "kept", "Reverse DNS of the IPv4 address"),
+    Annotation::new("ipv6-rdns", "DNS name", "kept", "Reverse DNS of the IPv6 address"),
+    Annotation::new("labels", "such as `team=a,tier=edge`", "", "Labels on the load balancer"),
+    Annotation::new("delete-protection", "boolean", "false; kept", "The load balancer outlives the Service"),
+    Annotation::new("certificate-type", "`uploaded`, `managed`", "`uploaded`", "Whether Hetzner issues the certificate"),
+    Annotation::new("http-managed-certificate-domains", "list", "", "Required for a managed certificate"),
+    Annotation::new("http-managed-certificate-name", "text", "`ccm-managed-certificate-<UID>`",
+        "The managed certificate's name"),
+    Annotation::new("http-managed-certificate-acme-staging", "boolean", "false", "For Hetzner's own use"),
+];
 
-pub(super) struct Annotations<'a> {
-    values: BTreeMap<&'a str, &'a str>,
-    /// The settings that were annotated at an earlier pass.
-    before: &'a BTreeSet<String>,
-    /// The port that is being read for, if any.
-    pub(super) port: Option<u16>,
-    /// The settings that are annotated now, of those that otherwise stay as they are found.
-    pub(super) set: BTreeSet<String>,
-    /// What is being read has no effect, so a mistake in it is only worth a Warning.
-    pub(super) lenient: bool,
-    mistakes: BTreeSet<String>,
-    harmless: BTreeSet<String>,
+#[rustfmt::skip]
+pub(super) const PER_PORT: &[Annotation] = &[
+    Annotation::new("protocol", "`tcp`, `http`, `https`", "`tcp`", "The listener's protocol"),
+    Annotation::new("uses-proxyprotocol", "boolean", "`$USES_PROXYPROTOCOL`, false; kept",
+        "Sends the PROXY header, and sets `ipMode: Proxy`"),
+    Annotation::new("http-certificates", "names or IDs", "kept", "With none, `https` passes TLS through"),
+    Annotation::new("http-redirect-http", "boolean", "false; kept",
+        "Redirects to HTTPS, in place of the listener on port 80"),
+    Annotation::new("http-sticky-sessions", "boolean", "false; kept", "A cookie keeps a client on one target"),
+    Annotation::new("http-cookie-name", "text", "`HCLBSTICKY`; kept", "That cookie's name"),
+    Annotation::new("http-cookie-lifetime", "30 s to 24 h", "300 s; kept", "That cookie's life"),
+    Annotation::new("http-timeout-idle", "30 to 300 s", "50 s; kept", "When an idle connection is closed"),
+    Annotation::new("health-check-protocol", "`tcp`, `http`, `https`", "[depends](../hcloud.md#health-checks)",
+        "The check's protocol"),
+    Annotation::new("health-check-port", "port", "the node port", "Where targets are checked"),
+    Annotation::new("health-check-interval", "3 to 60 s", "`$HEALTH_CHECK_INTERVAL`, 15 s; kept",
+        "The time between checks"),
+    Annotation::new("health-check-timeout", "1 to 60 s", "`$HEALTH_CHECK_TIMEOUT`, 10 s; kept",
+        "How long a check may take"),
+    Annotation::new("health-check-retries", "1 to 5", "`$HEALTH_CHECK_RETRIES`, 3; kept",
+        "Failed checks before a target is out"),
+    Annotation::new("health-check-http-domain", "DNS name", "kept", "The `Host` of an HTTP check"),
+    Annotation::new("health-check-http-path", "path", "`/`; kept", "The path of an HTTP check"),
+    Annotation::new("http-status-codes", "list", "`2??,3??`; kept", "The answers that pass an HTTP check"),
+    Annotation::new("health-check-http-validate-certificate", "boolean", "false; kept", "Checks over HTTPS"),
+    Annotation::new("health-check-local-traffic", "boolean", "[depends](../hcloud.md#health-checks)",
+        "With `externalTrafficPolicy: Local`, checks `healthCheckNodePort`"),
+];
+
+/// Early releases of the Go controller wrote these. They are never read.
+const RETIRED: [&str; 3] = ["id", "ipv4", "ipv6"];
+
+pub(super) fn is_whole(name: &str) -> bool {
+    RETIRED.contains(&name) || WHOLE.iter().any(|known| known.name == name)
 }
 
-impl<'a> Annotations<'a> {
-    pub(super) fn new(all: Option<&'a BTreeMap<String, String>>, before: &'a BTreeSet<String>) -> Self {
-        let ours = all
-            .into_iter()
-            .flatten()
-            .filter_map(|(key, value)| Some((key.strip_prefix(PREFIX)?, value.as_str())));
-        Self {
-            values: ours.collect(),
-            before,
-            port: None,
-            set: BTreeSet::new(),
-            lenient: false,
-            mistakes: BTreeSet::new(),
-            harmless: BTreeSet::new(),
-        }
-    }
+pub(super) fn is_per_port(name: &str) -> bool {
+    PER_PORT.iter().any(|known| known.name == name)
+}
 
-    /// The value, if the annotation is there and can be read.
-    pub(super) fn get<T>(&mut self, name: &str, parse: impl Fn(&str) -> Result<T, String>) -> Option<T> {
-        let value = *self.values.get(&*self.key(name)?)?;
-        parse(text::clean(value)).map_err(|allowed| self.refuse(name, &allowed)).ok()
-    }
-
-    /// For text, where a blank value is none: charts render one for each value that is left out.
-    pub(super) fn text<T>(&mut self, name: &str, parse: impl Fn(&str) -> Result<T, String>) -> Option<T> {
-        self.get(name, |value| (!value.is_empty()).then(|| parse(value)).transpose()).flatten()
-    }
-
-    /// For a setting that stays as it is found unless somebody has an opinion. `annotated` or the cluster-wide
-    /// default decides; if its annotation has been removed, it goes back to `default`.
-    pub(super) fn kept<T>(
-        &mut self,
-        name: &str,
-        annotated: Option<T>,
-        cluster_wide: Option<T>,
-        default: T,
-    ) -> Option<T> {
-        if annotated.is_some() {
-            self.set.insert(self.key(name).unwrap_or_else(|| self.for_port(name)));
-        }
-        let was_set = self.before.contains(name) || self.before.contains(&self.for_port(name));
-        annotated.or(cluster_wide).or(was_set.then_some(default))
-    }
-
-    /// Notes that an annotation cannot be honoured.
-    pub(super) fn refuse(&mut self, name: &str, why: &str) {
-        let key = self.key(name).unwrap_or_else(|| name.to_owned());
-        let list = if self.lenient { &mut self.harmless } else { &mut self.mistakes };
-        list.insert(match self.values.get(&*key) {
-            Some(value) => format!("{PREFIX}{key} is {value:?}: {why}"),
-            None => format!("{PREFIX}{key}: {why}"),
-        });
-    }
-
-    pub(super) fn is_for_this_port(&self, name: &str) -> bool {
-        self.values.contains_key(&*self.for_port(name))
-    }
-
-    /// Names all that was wrong.
-    pub(super) fn check(&self) -> Result<(), Problem> {
-        if self.mistakes.is_empty() {
-            return Ok(());
-        }
-        Err(Problem::fix(
-            reason::INVALID_ANNOTATION,
-            self.mistakes.iter().map(String::as_str).collect::<Vec<_>>().join("; "),
-        ))
-    }
-
-    /// A Warning for each annotation under our prefix that has no effect, because of its name or of a harmless mistake.
-    pub(super) fn unknown(&self, ports: &BTreeSet<u16>) -> Vec<Notice> {
-        let hint = |key: &str| {
-            let (name, port) = key.split_once('.').map_or((key, None), |(name, port)| (name, Some(port)));
-            match port {
-                None if is_whole(name) || is_per_port(name) => None,
-                Some(port) if is_per_port(name) && ports.iter().any(|known| known.to_string() == port) => {
-                    None
-                }
-                Some(port) if is_per_port(name) => Some(format!("the Service has no TCP port {port}")),
-                Some(_) if is_whole(name) => Some(format!("{name} cannot be set for one port")),
-                _ => {
-                    let distance = |known: &&str| strsim::damerau_levenshtein(known, &name.to_lowercase());
-                    WHOLE
-                        .iter()
-                        .chain(PER_PORT)
-                        .map(|known| known.name)
-                        .min_by_key(distance)
-                        .map(|nearest| format!("did you mean {PREFIX}{nearest}?"))
-                }
-            }
-        };
-        let notice = |key: &&str| {
-            Some(Notice::new(reason::UNKNOWN_ANNOTATION, format!("{PREFIX}{key} is ignored: {}", hint(key)?)))
-        };
-        let harmless = self.harmless.iter().map(|mistake| {
-            Notice::new("AnnotationIgnored", format!("{mistake}. A TCP check does not use it"))
-        });
-        self.values.keys().filter_map(notice).chain(harmless).collect()
-    }
-
-    fn key(&self, name: &str) -> Option<String> {
-        debug_assert!(is_whole(name) || is_per_port(name), "{name} is not listed");
-        [self.for_port(name), name.to_owned()].into_iter().find(|key| self.values.contains_key(&**key))
-    }
-
-    fn for_port(&self, name: &str) -> String {
-        self.port.map_or_else(|| name.to_owned(), |port| format!("{name}.{port}"))
-    }
+pub(crate) fn reference() -> Reference {
+    let introduction = format!(
+        "All have the prefix `{PREFIX}`. Blanks, quotes and the letter case of keywords do not matter,\n\
+         and a bare number is seconds. A name that we do not know gives a Warning with the nearest one.\n\n\
+         `$NAME` stands for the variable `HCLOUD_LOAD_BALANCERS_NAME`, which sets a default for all Services.\n\
+         A *kept* setting stays as it is found while neither the annotation nor the variable is set. Removing an\n\
+         annotation that we have seen brings back the default, except for `name`, `type` and `http-certificates`."
+    );
+    Reference::default().annotations(&introduction, WHOLE).annotations(
+        "These apply to every port. With a suffix, as in `uses-proxyprotocol.22`, they apply to one and win there.",
+        PER_PORT,
+    )
 }

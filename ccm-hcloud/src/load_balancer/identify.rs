@@ -9,7 +9,7 @@ use ccm_core::{
 use k8s_openapi::api::core::v1::Service;
 use serde::{Deserialize, Serialize};
 
-use super::catalog::PREFIX;
+use super::annotations::PREFIX;
 use crate::{
     client::{Labels, LoadBalancer, Target},
     project::SERVICE_UID,

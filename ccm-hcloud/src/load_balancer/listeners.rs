@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use ccm_core::text;
 
-use super::annotations::Annotations;
+use super::reader::Annotations;
 use crate::{
     client::{HealthCheck, HttpCheck, HttpSettings, Listener, Protocol},
     config::{Defaults, values},

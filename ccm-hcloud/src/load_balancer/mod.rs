@@ -3,7 +3,6 @@
 mod annotations;
 mod apply;
 mod balancers;
-mod catalog;
 mod health;
 mod identify;
 mod listeners;
@@ -12,14 +11,15 @@ mod parse;
 mod plan;
 #[cfg(test)]
 mod properties;
+mod reader;
 mod step;
 #[cfg(test)]
 mod tests;
 
 use std::time::Duration;
 
+pub(crate) use annotations::reference;
 pub(crate) use balancers::Balancers;
-pub(crate) use catalog::reference;
 use ccm_core::{
     Plan, Problem, Read,
     service::{LoadBalancers, Report},

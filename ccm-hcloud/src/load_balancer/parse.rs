@@ -15,9 +15,9 @@ use ipnet::Ipv4Net;
 use k8s_openapi::api::core::v1::{Node, Service, ServiceSpec};
 
 use super::{
-    annotations::Annotations,
     identify::{Managed, OUR_PREFIX},
     listeners::ListenerWish,
+    reader::Annotations,
 };
 use crate::{
     client::{Algorithm, Labels, Protocol},
@@ -160,7 +160,7 @@ pub(super) fn parse(
 }
 
 fn ignored(name: &str, why: &str) -> Notice {
-    Notice::new("AnnotationIgnored", format!("{}{name} is ignored: {why}", super::catalog::PREFIX))
+    Notice::new("AnnotationIgnored", format!("{}{name} is ignored: {why}", super::annotations::PREFIX))
 }
 
 /// An empty annotation cancels the cluster-wide default.
@@ -284,7 +284,7 @@ fn select(
     if selected.is_empty() && !backends(&LabelSelector::default()).is_empty() {
         let message = format!(
             "{}node-selector {text:?} matches no eligible Node, so the targets stay as they are. Check the Nodes' Warnings and any node-selector",
-            super::catalog::PREFIX
+            super::annotations::PREFIX
         );
         notices.push(Notice::new(reason::NO_NODE_SELECTED, message));
     } else if usable.is_empty() {

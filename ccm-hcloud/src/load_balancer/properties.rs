@@ -8,7 +8,7 @@ use proptest::{collection::vec, prelude::*, sample::select};
 
 use super::{
     Identity,
-    catalog::{PER_PORT, PREFIX, WHOLE},
+    annotations::{PER_PORT, PREFIX, WHOLE},
     parse::parse,
 };
 use crate::config::Config;

@@ -8,7 +8,7 @@ use std::{
 use ccm_core::{Effect, Event, Notice, Step};
 use ipnet::Ipv4Net;
 
-use super::{catalog::PREFIX, observe::Backend, parse::Placement};
+use super::{annotations::PREFIX, observe::Backend, parse::Placement};
 use crate::client::{Algorithm, Labels, Listener, Target};
 
 #[derive(Clone, Debug, PartialEq)]

@@ -12,7 +12,7 @@ use serde_json::{Value, from_value, json};
 
 use super::{
     Actual, Change, Identity,
-    catalog::PREFIX,
+    annotations::PREFIX,
     observe::{Backend, Backends, Held},
     parse::parse,
     plan::plan,

@@ -2,8 +2,8 @@
 
 mod addresses;
 mod allocate;
+mod balancers;
 mod identify;
-mod inventory;
 mod observe;
 mod parse;
 mod plan;
@@ -13,12 +13,12 @@ mod tests;
 
 use std::convert::Infallible;
 
+pub(crate) use balancers::Balancers;
 use ccm_core::{
     Event, Notice, Plan, Problem, Read,
     service::{LoadBalancers, Report},
 };
 use identify::{Identity, Role};
-pub(crate) use inventory::Balancers;
 use k8s_openapi::api::core::v1::Service;
 use observe::Actual;
 pub(crate) use parse::PORTS_ERROR;

@@ -6,8 +6,8 @@ use ccm_core::{Notice, Problem, reason};
 
 use super::{
     allocate::Decision,
+    balancers::{Balancers, Survey},
     identify::Identity,
-    inventory::{Balancers, Survey},
 };
 use crate::{endpoint::Endpoint, ovn::Forwarding};
 

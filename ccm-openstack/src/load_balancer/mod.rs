@@ -2,6 +2,7 @@
 
 mod annotations;
 mod apply;
+mod balancers;
 mod health;
 mod identify;
 mod inherit;
@@ -14,56 +15,21 @@ mod step;
 #[cfg(test)]
 mod tests;
 
-use std::{sync::Arc, time::Duration};
+use std::time::Duration;
 
 pub(crate) use annotations::reference;
+pub(crate) use balancers::Balancers;
 use ccm_core::{
-    Lanes, Notice, Plan, Problem, Read, Settings,
-    service::{Cluster, LoadBalancers, Report, Work},
+    Plan, Problem, Read,
+    service::{LoadBalancers, Report, Work},
 };
 use identify::Identity;
 use k8s_openapi::api::core::v1::Service;
-use memory::{Histories, Proofs};
 use observe::Actual;
 use parse::Wanted;
 use step::Change;
 
-use crate::{client::Id, config::Services, metrics, reload::Current};
-
-pub(crate) struct Balancers {
-    current: Arc<Current>,
-    cluster: Cluster,
-    cluster_name: String,
-    allow_foreign_adoption: bool,
-    histories: Histories,
-    proofs: Proofs,
-    health: health::Gauges,
-    /// Every Service writes to a new Node's port at once, and all but one would have to read it again.
-    port_turns: Lanes<Id>,
-}
-
-impl Balancers {
-    pub(crate) fn new(current: Arc<Current>, cluster: Cluster, flags: &Settings) -> Self {
-        Self {
-            current,
-            cluster,
-            cluster_name: flags.cluster_name.clone(),
-            allow_foreign_adoption: flags.allow_foreign_adoption,
-            histories: Histories::default(),
-            proofs: Proofs::default(),
-            health: health::Gauges::default(),
-            port_turns: Lanes::default(),
-        }
-    }
-
-    /// The controller has started, so they are missing only if the file has changed since.
-    fn settings(&self) -> Result<Arc<Services>, Problem> {
-        self.current.get().config.services.clone().ok_or_else(|| {
-            let notice = Notice::new("Disabled", "cloud.conf says enabled = false, so nothing is changed");
-            Problem::Wait(Duration::from_secs(3600), notice)
-        })
-    }
-}
+use crate::metrics;
 
 impl LoadBalancers for Balancers {
     type Identity = Identity;

@@ -10,43 +10,46 @@ use kube::{
 
 use super::{adoption, inventory::Inventory, step::Change, template};
 
-pub(super) async fn apply(inventory: &Inventory, change: &Change) -> Result<(), Problem> {
-    let (api, store) = (inventory.api(), &inventory.daemon_sets);
-    match change {
-        Change::Create(wanted) => {
-            let created = api
-                .create(&PostParams::default(), &adoption::signed(*wanted.clone()))
-                .await
-                .map_err(|error| match &error {
-                    kube::Error::Api(status) if status.code == 404 => {
-                        Problem::wait(Duration::from_secs(1), "the DaemonSets' namespace does not exist yet")
-                    }
-                    _ => error.into(),
-                })?;
-            store.wrote(created);
+impl Inventory {
+    pub(super) async fn write(&self, change: &Change) -> Result<(), Problem> {
+        let (api, store) = (self.api(), &self.daemon_sets);
+        match change {
+            Change::Create(wanted) => {
+                let created = api
+                    .create(&PostParams::default(), &adoption::signed(*wanted.clone()))
+                    .await
+                    .map_err(|error| match &error {
+                        kube::Error::Api(status) if status.code == 404 => Problem::wait(
+                            Duration::from_secs(1),
+                            "the DaemonSets' namespace does not exist yet",
+                        ),
+                        _ => error.into(),
+                    })?;
+                store.wrote(created);
+            }
+            Change::Update { wanted, restarts_for } => {
+                // The cached copy is trimmed, so the change is laid over a whole one.
+                let name = wanted.name_any();
+                let replace = async {
+                    let live = api.get(&name).await?;
+                    let merged = template::imposed(&live, wanted);
+                    let merged = if restarts_for.is_empty() { merged } else { adoption::signed(merged) };
+                    api.replace(&name, &PostParams::default(), &merged).await
+                };
+                let reply = replace.await;
+                let answered = matches!(reply, Err(kube::Error::Api(_)));
+                match store.settle(wanted, reply).await {
+                    // Such as from a webhook that is down. Only the step backs off then, and the status goes on.
+                    Err(Problem::Retry(notice)) if answered => return Err(Problem::Fix(notice)),
+                    other => other?,
+                };
+            }
+            Change::Delete { name, uid, .. } => {
+                let preconditions = Preconditions { uid: uid.clone(), resource_version: None };
+                api.delete_opt(name, &DeleteParams::background().preconditions(preconditions)).await?;
+                self.reload(name).await?;
+            }
         }
-        Change::Update { wanted, restarts_for } => {
-            // The cached copy is trimmed, so the change is laid over a whole one.
-            let name = wanted.name_any();
-            let replace = async {
-                let live = api.get(&name).await?;
-                let merged = template::imposed(&live, wanted);
-                let merged = if restarts_for.is_empty() { merged } else { adoption::signed(merged) };
-                api.replace(&name, &PostParams::default(), &merged).await
-            };
-            let reply = replace.await;
-            let answered = matches!(reply, Err(kube::Error::Api(_)));
-            match store.settle(wanted, reply).await {
-                // Such as from a webhook that is down. Only the step backs off then, and the status goes on.
-                Err(Problem::Retry(notice)) if answered => return Err(Problem::Fix(notice)),
-                other => other?,
-            };
-        }
-        Change::Delete { name, uid, .. } => {
-            let preconditions = Preconditions { uid: uid.clone(), resource_version: None };
-            api.delete_opt(name, &DeleteParams::background().preconditions(preconditions)).await?;
-            inventory.reload(name).await?;
-        }
+        Ok(())
     }
-    Ok(())
 }

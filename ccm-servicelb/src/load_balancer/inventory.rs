@@ -21,7 +21,7 @@ use super::{
     pods::{self, PodIndex},
     template::{self, APPLIED},
 };
-use crate::{config::Config, names::Program};
+use crate::config::Config;
 
 pub(super) const SERVICE_NAME: &str = "kubernetes.io/service-name";
 
@@ -35,12 +35,6 @@ pub(super) struct Inventory {
     pub(super) client: Client,
     pub(super) pods: Mutex<PodIndex>,
     pub(super) slices: Mutex<SliceIndex>,
-}
-
-/// The namespace and name of the Service that a DaemonSet or pod is labelled with.
-pub(super) fn owner(program: Program, meta: &ObjectMeta) -> Option<(&str, &str)> {
-    let labels = meta.labels.as_ref()?;
-    Some((labels.get(&program.key("svcnamespace"))?, labels.get(&program.key("svcname"))?))
 }
 
 pub(super) fn trim_daemon_set(daemon_set: &mut DaemonSet) {
@@ -114,7 +108,7 @@ impl Inventory {
     }
 
     fn wake_owner(&self, meta: &ObjectMeta) {
-        if let Some((namespace, name)) = owner(self.config.program, meta) {
+        if let Some((namespace, name)) = self.config.program.owner(meta) {
             self.cluster.wake(namespace, name, Cause::Drift);
         }
     }

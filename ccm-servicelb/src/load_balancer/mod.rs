@@ -3,6 +3,7 @@
 mod adoption;
 mod annotations;
 mod apply;
+mod balancers;
 mod diagnose;
 mod home;
 mod identify;
@@ -24,42 +25,22 @@ mod tolerations;
 use std::sync::Arc;
 
 pub(crate) use annotations::reference;
+use balancers::Balancers;
 use ccm_core::{
-    Cause, Event, Plan, Problem, Read, Runtime, Trigger,
+    Cause, Event, Plan, Problem, Read, Runtime,
     service::{LoadBalancers, Report},
 };
 pub(crate) use diagnose::DEGRADED;
 use identify::Identity;
-use inventory::Inventory;
-use k8s_openapi::api::{
-    apps::v1::DaemonSet,
-    core::v1::{self, Service},
-};
+use k8s_openapi::api::core::v1::Service;
 
 use self::{observe::Actual, parse::Wanted, step::Change};
 use crate::config::Config;
 
-struct Balancers {
-    config: Arc<Config>,
-    inventory: Arc<Inventory>,
-    /// Whether the API server knows `status.hostIPs`.
-    host_ips: bool,
-    home: Trigger<home::Key>,
-}
-
 pub(crate) async fn register(runtime: &mut Runtime, config: &Arc<Config>) -> Result<(), Problem> {
-    let version = runtime.client().apiserver_version().await?;
-    // Some distributions append a `+`.
-    let host_ips = !version.minor.trim_end_matches('+').parse().is_ok_and(|minor: u32| minor < 30);
-
-    let namespace = Some(config.namespace.as_str());
-    runtime.needs::<DaemonSet>(&["get", "create", "update", "delete"], namespace);
-    runtime.needs::<DaemonSet>(&["list"], None);
-    runtime.needs::<v1::Event>(&["list"], namespace);
-    let inventory = Inventory::watch(runtime, config);
-    let home = home::register(runtime, &config.namespace);
-    orphans::register(runtime, &inventory);
-    runtime.services(Balancers { config: config.clone(), inventory, host_ips, home });
+    let balancers = Balancers::start(runtime, config).await?;
+    orphans::register(runtime, &balancers.inventory);
+    runtime.services(balancers);
     Ok(())
 }
 
@@ -79,7 +60,7 @@ impl LoadBalancers for Balancers {
     }
 
     async fn observe(&self, id: &Identity, want: Option<&Wanted>, read: Read) -> Result<Actual, Problem> {
-        self.inventory.observe(id, want, read).await
+        self.inventory.look(id, want, read).await
     }
 
     fn plan(
@@ -92,7 +73,7 @@ impl LoadBalancers for Balancers {
     }
 
     async fn apply(&self, change: &Change) -> Result<(), Problem> {
-        let applied = apply::apply(&self.inventory, change).await;
+        let applied = self.inventory.write(change).await;
         if applied.is_err() && matches!(change, Change::Create(_)) {
             self.home.wake(home::Key(self.config.namespace.clone()), Cause::Related);
         }

@@ -11,7 +11,7 @@ use kube::{Api, ResourceExt, api::ListParams};
 
 use super::{
     identify::Identity,
-    inventory::{Inventory, owner, ready_nodes, trim_daemon_set},
+    inventory::{Inventory, ready_nodes, trim_daemon_set},
     parse::Wanted,
     pods::State,
     template::{self, host_ports},
@@ -53,7 +53,7 @@ impl Actual {
 }
 
 impl Inventory {
-    pub(super) async fn observe(
+    pub(super) async fn look(
         &self,
         id: &Identity,
         want: Option<&Wanted>,
@@ -111,7 +111,7 @@ impl Inventory {
         let is_labelled = |daemon_set: &DaemonSet| {
             [Program::K3s, Program::Rke2]
                 .into_iter()
-                .any(|program| owner(program, &daemon_set.metadata).is_some())
+                .any(|program| program.owner(&daemon_set.metadata).is_some())
         };
         Ok(found.into_iter().filter(|one| is_here(one) || is_labelled(one)).max_by_key(is_here).map(Arc::new))
     }
@@ -130,7 +130,7 @@ impl Inventory {
     fn holders(&self, waiting: &DaemonSet, node: &str) -> Vec<(String, String)> {
         let (wanted, mut holders) = (host_ports(waiting), Vec::new());
         for other in self.daemon_sets.filter(|other| other.metadata.name != waiting.metadata.name) {
-            let Some((namespace, name)) = owner(self.config.program, &other.metadata) else { continue };
+            let Some((namespace, name)) = self.config.program.owner(&other.metadata) else { continue };
             if self.pods.lock().holds_ports(&other.name_any(), node) {
                 let shared = host_ports(&other).into_iter().filter(|port| wanted.contains(port));
                 holders.extend(shared.map(|port| (port, format!("{namespace}/{name}"))));

@@ -9,7 +9,7 @@ use kube::ResourceExt;
 use super::{
     apply,
     identify::Identity,
-    inventory::{self, Inventory},
+    inventory::Inventory,
     step::Change,
 };
 use crate::names;
@@ -62,7 +62,7 @@ impl Reconciler for Orphans {
         else {
             return Ok(None);
         };
-        let owner = inventory::owner(self.0.config.program, &daemon_set.metadata);
+        let owner = self.0.config.program.owner(&daemon_set.metadata);
         let Some((namespace, name)) =
             owner.filter(|(_, name)| names::is_daemon_set_of(&daemon_set.name_any(), name))
         else {

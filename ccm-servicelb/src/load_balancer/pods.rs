@@ -13,7 +13,6 @@ use k8s_openapi::{
 use kube::ResourceExt;
 use serde::Deserialize;
 
-use super::inventory::owner;
 use crate::names::{APP, Program};
 
 /// Longer than the DaemonSet controller ever waits before it replaces a failed pod.
@@ -53,7 +52,7 @@ struct Place {
 impl From<Pod> for Summary {
     fn from(pod: Pod) -> Self {
         let service =
-            [Program::K3s, Program::Rke2].into_iter().find_map(|program| owner(program, &pod.metadata));
+            [Program::K3s, Program::Rke2].into_iter().find_map(|program| program.owner(&pod.metadata));
         let service = service.map(|(namespace, name)| (namespace.into(), name.into()));
         let place = pod.labels().get(APP).zip(node(&pod)).map(|(app, node)| Place {
             daemon_set: app.clone(),

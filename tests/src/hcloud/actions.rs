@@ -7,7 +7,8 @@ use tokio::sync::watch;
 
 use super::change::Change;
 use super::faults::Gate;
-use super::model::{Id, Issuance, Project};
+use super::id::Id;
+use super::model::{Issuance, Project};
 use super::reply::{Outcome, Refusal};
 use super::robot::Robot;
 use super::routes::RouteChange;

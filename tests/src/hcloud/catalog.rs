@@ -1,6 +1,6 @@
 //! The locations and load balancer types on offer.
 
-use super::model::Id;
+use super::id::Id;
 
 /// A data centre site.
 #[derive(Clone, Copy, Debug, PartialEq)]

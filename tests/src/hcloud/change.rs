@@ -7,9 +7,10 @@ use ipnet::Ipv4Net;
 use serde::Deserialize;
 
 use super::catalog::{LoadBalancerType, Offer, TYPES};
+use super::id::Id;
 use super::labels::Selector;
 use super::listener::{Listener, ListenerPatch};
-use super::model::{Algorithm, Id, LoadBalancer, Project, Target};
+use super::model::{Algorithm, LoadBalancer, Project, Target};
 use super::reply::{Outcome, Refusal, decode};
 use super::robot::Robot;
 

@@ -4,7 +4,7 @@ use std::ops::RangeInclusive;
 
 use serde::{Deserialize, Deserializer, Serialize};
 
-use super::model::Id;
+use super::id::Id;
 use super::reply::{Outcome, Refusal};
 
 /// What a listener or a health check speaks.

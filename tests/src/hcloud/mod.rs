@@ -8,6 +8,7 @@ mod actions;
 pub mod catalog;
 mod change;
 mod faults;
+mod id;
 mod labels;
 mod listener;
 mod log;
@@ -29,11 +30,10 @@ mod world;
 mod writes;
 
 pub use faults::{Fault, Injection};
+pub use id::Id;
 pub use listener::{HealthCheck, Http, HttpCheck, Listener, Protocol};
 pub use log::{Api, Pattern, Request, Requests};
-pub use model::{
-    Algorithm, Certificate, Id, Issuance, Labels, LoadBalancer, Network, Project, Server, Target,
-};
+pub use model::{Algorithm, Certificate, Issuance, Labels, LoadBalancer, Network, Project, Server, Target};
 pub use robot::{Allowance, ROBOT_PASSWORD, ROBOT_USER, Robot, RobotServer};
 pub use seed::{SERVICE_UID_LABEL, default_name};
 pub use simulator::Simulator;

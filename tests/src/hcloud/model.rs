@@ -8,10 +8,9 @@ use k8s_openapi::jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::catalog::{self, LoadBalancerType, Location};
+use super::id::Id;
 use super::listener::Listener;
 
-/// The ID of any object in the cloud.
-pub type Id = u64;
 /// The labels of any object in the cloud.
 pub type Labels = BTreeMap<String, String>;
 

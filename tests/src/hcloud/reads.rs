@@ -4,9 +4,10 @@ use serde_json::{Value, json};
 
 use super::actions::Actions;
 use super::catalog::{LOCATIONS, TYPES};
+use super::id::Id;
 use super::labels::Selector;
 use super::log::Request;
-use super::model::{Id, Labels, Project};
+use super::model::{Labels, Project};
 use super::reply::{Outcome, Refusal, Reply};
 use super::wire;
 

@@ -1,7 +1,8 @@
 //! Load balancers as other controllers leave them.
 
+use super::id::Id;
 use super::listener::Listener;
-use super::model::{Id, LoadBalancer, Project, Target};
+use super::model::{LoadBalancer, Project, Target};
 
 /// The label that ties a load balancer or certificate to its Service.
 pub const SERVICE_UID_LABEL: &str = "hcloud-ccm/service-uid";

@@ -5,8 +5,9 @@ use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
 use super::actions::{Actions, Fate};
 use super::faults::Rule;
+use super::id::Id;
 use super::log::Request;
-use super::model::{Id, Project};
+use super::model::Project;
 use super::reads;
 use super::reply::{Refusal, Reply};
 use super::robot::Robot;

@@ -5,8 +5,9 @@ use std::net::IpAddr;
 use serde_json::{Value, json};
 
 use super::catalog::{LoadBalancerType, Location, Offer};
+use super::id::Id;
 use super::labels::Selector;
-use super::model::{Certificate, Id, Issuance, LoadBalancer, Network, Project, Server, Target};
+use super::model::{Certificate, Issuance, LoadBalancer, Network, Project, Server, Target};
 
 pub(super) const TIMESTAMP: &str = "2026-01-01T00:00:00Z";
 const FAR_FUTURE: &str = "2099-01-01T00:00:00Z";

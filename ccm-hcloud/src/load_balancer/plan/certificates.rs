@@ -10,7 +10,7 @@ use crate::{
     client::{Certificate, Issuance, LoadBalancer},
     load_balancer::{
         Change,
-        catalog::PREFIX,
+        annotations::PREFIX,
         identify::CLUSTER_MARK,
         observe::{Held, issuance_poll},
         parse::ManagedCertificate,

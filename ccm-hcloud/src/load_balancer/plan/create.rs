@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     client::Algorithm,
-    load_balancer::{Change, catalog::PREFIX, observe::DEFAULT_TYPE, parse::Placement, step::Blueprint},
+    load_balancer::{Change, annotations::PREFIX, observe::DEFAULT_TYPE, parse::Placement, step::Blueprint},
 };
 
 impl Draft<'_> {

@@ -9,7 +9,7 @@ use ccm_core::{
 
 use crate::{
     client::LoadBalancer,
-    load_balancer::{Actual, Change, Identity, Wanted, catalog::PREFIX, identify::Managed, step::Edit},
+    load_balancer::{Actual, Change, Identity, Wanted, annotations::PREFIX, identify::Managed, step::Edit},
 };
 
 /// Each module adds the steps of its subject.

@@ -10,7 +10,7 @@ use crate::{
     client::{Labels, LoadBalancer},
     load_balancer::{
         Actual, Change, Identity, Wanted,
-        catalog::PREFIX,
+        annotations::PREFIX,
         identify::{CLUSTER_MARK, OUR_PREFIX, is_cluster_apis},
         observe::Held,
         step::{Edit, Relabel},

@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     client::{LoadBalancer, LoadBalancerType},
-    load_balancer::{catalog::PREFIX, parse::Placement, step::Edit},
+    load_balancer::{annotations::PREFIX, parse::Placement, step::Edit},
 };
 
 impl Draft<'_> {

@@ -7,7 +7,7 @@ use ccm_core::Notice;
 use super::draft::Draft;
 use crate::{
     client::{LoadBalancer, LoadBalancerType, Target},
-    load_balancer::{catalog::PREFIX, observe::Backend, step::Edit},
+    load_balancer::{annotations::PREFIX, observe::Backend, step::Edit},
 };
 
 impl Draft<'_> {

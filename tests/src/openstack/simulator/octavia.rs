@@ -5,28 +5,17 @@ use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 
-use super::schema::{check_pool, check_settings, checked, transport};
+use super::schema::{
+    LISTENERS, MEMBERS, MONITORS, POOLS, ROOTS, check_pool, check_settings, checked, ensure, refusal,
+    transport,
+};
 use super::store::{State, merge};
 use super::{Answer, Reply, Request};
 use crate::openstack::{items, text};
 
-pub(super) const ROOTS: &str = "loadbalancers";
-pub(super) const LISTENERS: &str = "listeners";
-pub(super) const POOLS: &str = "pools";
-pub(super) const MEMBERS: &str = "members";
-pub(super) const MONITORS: &str = "healthmonitors";
 const PARENT: &str = "loadbalancer_id";
 const STATUS: &str = "provisioning_status";
 const FORBIDDEN: &str = "Policy does not allow this request to be performed.";
-
-pub(super) fn refusal(status: u16, message: impl Into<String>) -> Reply {
-    let code = if status < 500 { "Client" } else { "Server" };
-    Reply::new(status, json!({"faultcode": code, "faultstring": message.into(), "debuginfo": null}))
-}
-
-pub(super) fn ensure(holds: bool, status: u16, message: &str) -> Result<(), Reply> {
-    if holds { Ok(()) } else { Err(refusal(status, message)) }
-}
 
 /// The collection above this one, and the field that links to it.
 fn parentage(collection: &str) -> (&'static str, &'static str) {

@@ -3,9 +3,23 @@
 use serde_json::{Value, json};
 
 use super::Reply;
-use super::octavia::{LISTENERS, MEMBERS, POOLS, ROOTS, ensure, refusal};
 use super::store::merge;
 use crate::openstack::{items, text};
+
+pub(super) const ROOTS: &str = "loadbalancers";
+pub(super) const LISTENERS: &str = "listeners";
+pub(super) const POOLS: &str = "pools";
+pub(super) const MEMBERS: &str = "members";
+pub(super) const MONITORS: &str = "healthmonitors";
+
+pub(super) fn refusal(status: u16, message: impl Into<String>) -> Reply {
+    let code = if status < 500 { "Client" } else { "Server" };
+    Reply::new(status, json!({"faultcode": code, "faultstring": message.into(), "debuginfo": null}))
+}
+
+pub(super) fn ensure(holds: bool, status: u16, message: &str) -> Result<(), Reply> {
+    if holds { Ok(()) } else { Err(refusal(status, message)) }
+}
 
 /// A collection's defaults, the further fields that a create takes, and those that an update takes too.
 fn schema(collection: &str) -> (Value, &'static str, &'static str) {

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::Reply;
-use super::octavia::{ROOTS, refusal};
+use super::schema::{ROOTS, refusal};
 use super::store::{State, merge};
 use crate::openstack::{items, text};
 

@@ -1,96 +1,16 @@
-//! The flags, and the file that k3s gives its own cloud controller. A flag overrides the file.
+//! The file that k3s gives its own cloud controller.
 
 use std::{fmt, path::Path};
 
-use ccm_core::{Mistakes, Settings, controllers, limits, text};
+use ccm_core::{limits, text};
 use serde::de::{self, Deserialize, DeserializeSeed, IgnoredAny, MapAccess, Visitor};
 
-use crate::names::Program;
+use super::{
+    Config,
+    values::{given, image, namespace, priority_class},
+};
 
-pub(crate) const DEFAULT_IMAGE: &str = "rancher/klipper-lb:v0.4.17";
-
-#[derive(Debug, clap::Args)]
-#[group(skip)]
-#[command(next_help_heading = "ServiceLB")]
-pub(crate) struct Flags {
-    /// Whose labels and annotations to use
-    #[arg(long, value_enum, default_value = "k3s", ignore_case = true)]
-    program: Program,
-    /// The klipper-lb image of every DaemonSet [default: rancher/klipper-lb:v0.4.17 for a new one; an
-    /// existing one keeps its own]
-    #[arg(long, value_name = "IMAGE", value_parser = image)]
-    svclb_image: Option<String>,
-    /// Where the DaemonSets live [default: kube-system]
-    #[arg(long, value_name = "NAME", value_parser = namespace)]
-    svclb_namespace: Option<String>,
-    /// The ipMode of published addresses. proxy keeps kube-proxy in IPVS mode from claiming the Nodes' addresses
-    #[arg(long, value_name = "MODE", value_enum, default_value = "vip", ignore_case = true)]
-    svclb_ip_mode: IpMode,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
-pub(crate) enum IpMode {
-    Vip,
-    Proxy,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub(crate) struct Config {
-    pub(crate) program: Program,
-    pub(crate) load_balancers: bool,
-    pub(crate) nodes: bool,
-    pub(crate) namespace: String,
-    /// `None` if the operator named none.
-    pub(crate) image: Option<String>,
-    pub(crate) priority_class: Option<String>,
-    pub(crate) rootless: bool,
-    pub(crate) ip_mode: IpMode,
-}
-
-impl Default for Config {
-    fn default() -> Self {
-        Self {
-            program: Program::K3s,
-            load_balancers: true,
-            nodes: true,
-            namespace: "kube-system".into(),
-            image: None,
-            priority_class: Some("system-node-critical".into()),
-            rootless: false,
-            ip_mode: IpMode::Vip,
-        }
-    }
-}
-
-impl Config {
-    pub(crate) fn new(flags: Flags, settings: &Settings, mistakes: &mut Mistakes) -> Option<Self> {
-        let file = settings.cloud_config.as_deref().map_or_else(|| Ok(Self::default()), read);
-        let file = file.map_err(|mistake| mistakes.add(mistake)).ok()?;
-        let config = Self {
-            program: flags.program,
-            load_balancers: file.load_balancers && settings.runs(controllers::SERVICE),
-            nodes: file.nodes && settings.runs(controllers::NODE),
-            namespace: flags.svclb_namespace.filter(|name| !name.is_empty()).unwrap_or(file.namespace),
-            image: flags.svclb_image.filter(|image| !image.is_empty()).or(file.image),
-            ip_mode: flags.svclb_ip_mode,
-            ..file
-        };
-        if !config.load_balancers && !config.nodes {
-            mistakes.add(
-                "there is nothing to do: lbEnabled, nodeEnabled and --controllers leave on neither load \
-                 balancers (service) nor Nodes (cloud-node)",
-            );
-        }
-        Some(config)
-    }
-
-    /// The image for a DaemonSet that now runs `live`.
-    pub(crate) fn image<'a>(&'a self, live: Option<&'a str>) -> &'a str {
-        self.image.as_deref().or(live).unwrap_or(DEFAULT_IMAGE)
-    }
-}
-
-fn read(path: &Path) -> Result<Config, String> {
+pub(super) fn read(path: &Path) -> Result<Config, String> {
     let config = limits::read_file(path).map_err(|error| error.to_string()).and_then(|text| parse(&text));
     config.map_err(|error| format!("--cloud-config {}: {error}", path.display()))
 }
@@ -177,31 +97,6 @@ impl<'de, F: FnOnce(&str) -> Result<(), String>> Visitor<'de> for Setting<F> {
     fn visit_str<E: de::Error>(self, value: &str) -> Result<(), E> {
         self.0(value).map_err(|why| E::custom(format!("{value:?} {why}")))
     }
-}
-
-fn given(value: String) -> Option<String> {
-    Some(value).filter(|value| !value.is_empty())
-}
-
-/// An empty value, which charts render for "none", passes.
-fn checked(value: &str, is_valid: impl Fn(&str) -> bool, allowed: &str) -> Result<String, String> {
-    let value = text::clean(value);
-    if value.is_empty() || is_valid(value) { Ok(value.into()) } else { Err(format!("must be {allowed}")) }
-}
-
-fn image(value: &str) -> Result<String, String> {
-    let is_valid = |image: &str| image.chars().all(|c| c.is_ascii_alphanumeric() || "._-/:@[]".contains(c));
-    checked(value, is_valid, &format!("an image such as {DEFAULT_IMAGE}"))
-}
-
-fn namespace(value: &str) -> Result<String, String> {
-    let is_valid = |name: &str| text::is_dns_name(name) && !name.contains('.');
-    checked(value, is_valid, "at most 63 lower-case letters, digits and '-'")
-}
-
-/// An empty name is no class.
-pub(crate) fn priority_class(value: &str) -> Result<Option<String>, String> {
-    checked(value, text::is_dns_name, "the name of a PriorityClass, or empty").map(given)
 }
 
 #[cfg(test)]

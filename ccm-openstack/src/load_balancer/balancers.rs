@@ -1,0 +1,46 @@
+//! What the passes of all Services share.
+
+use std::{sync::Arc, time::Duration};
+
+use ccm_core::{Lanes, Notice, Problem, Settings, service::Cluster};
+
+use super::{
+    health,
+    memory::{Histories, Proofs},
+};
+use crate::{client::Id, config::Services, reload::Current};
+
+pub(crate) struct Balancers {
+    pub(super) current: Arc<Current>,
+    pub(super) cluster: Cluster,
+    pub(super) cluster_name: String,
+    pub(super) allow_foreign_adoption: bool,
+    pub(super) histories: Histories,
+    pub(super) proofs: Proofs,
+    pub(super) health: health::Gauges,
+    /// Every Service writes to a new Node's port at once, and all but one would have to read it again.
+    pub(super) port_turns: Lanes<Id>,
+}
+
+impl Balancers {
+    pub(crate) fn new(current: Arc<Current>, cluster: Cluster, flags: &Settings) -> Self {
+        Self {
+            current,
+            cluster,
+            cluster_name: flags.cluster_name.clone(),
+            allow_foreign_adoption: flags.allow_foreign_adoption,
+            histories: Histories::default(),
+            proofs: Proofs::default(),
+            health: health::Gauges::default(),
+            port_turns: Lanes::default(),
+        }
+    }
+
+    /// The controller has started, so they are missing only if the file has changed since.
+    pub(super) fn settings(&self) -> Result<Arc<Services>, Problem> {
+        self.current.get().config.services.clone().ok_or_else(|| {
+            let notice = Notice::new("Disabled", "cloud.conf says enabled = false, so nothing is changed");
+            Problem::Wait(Duration::from_secs(3600), notice)
+        })
+    }
+}
