@@ -32,6 +32,14 @@ pub mod reason {
     pub const LOAD_BALANCER_KEPT: &str = "LoadBalancerKept";
     /// No Node is left to send traffic to.
     pub const NO_NODE_SELECTED: &str = "NoNodeSelected";
+    /// Listeners that are somebody else's stay on the load balancer.
+    pub const FOREIGN_LISTENERS: &str = "ForeignListeners";
+    /// A port cannot be served without a node port.
+    pub const NO_NODE_PORT: &str = "NoNodePort";
+    /// The Service's source ranges are not enforced.
+    pub const SOURCE_RANGES_IGNORED: &str = "SourceRangesIgnored";
+    /// No Node can serve the Service. The spelling is that of the Go controllers.
+    pub const UNAVAILABLE_LOAD_BALANCER: &str = "UnAvailableLoadBalancer";
     /// An annotation is ignored, and may be misspelt.
     pub const UNKNOWN_ANNOTATION: &str = "UnknownAnnotation";
 }

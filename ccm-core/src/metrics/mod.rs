@@ -2,9 +2,11 @@
 //! name.
 
 mod declare;
+mod ports;
 
 use declare::register;
 pub use declare::{counters, gauge, gauges, histograms};
+pub use ports::PortSeries;
 use prometheus::{
     GaugeVec, Histogram, HistogramOpts, HistogramVec, IntCounter, IntCounterVec, IntGaugeVec, Opts,
     exponential_buckets,

@@ -5,17 +5,17 @@ use std::{
     sync::Arc,
 };
 
+use ccm_core::metrics::PortSeries;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use super::health;
 use crate::{client::Target, cloud::Cloud, robot::Robot};
 
 pub(crate) struct Balancers {
     pub(super) cloud: Arc<Cloud>,
     pub(super) robot: Option<Arc<Robot>>,
     pub(super) allow_foreign_adoption: bool,
-    pub(super) health: health::Gauges,
+    pub(super) health: PortSeries,
     /// The targets that each load balancer has refused, and whether as private ones.
     pub(super) refused_targets: Mutex<HashMap<u64, BTreeSet<(Target, bool)>>>,
     /// Since when each certificate has been known to have failed.

@@ -62,7 +62,7 @@ impl LoadBalancers for Balancers {
             None => "hcloud/loadBalancers.EnsureLoadBalancerDeleted",
         });
         let actual = self.look(id, want, read).await?;
-        self.health.show(id, actual.ours.as_deref());
+        health::show(&self.health, id, actual.ours.as_deref());
         Ok(actual)
     }
 
@@ -80,6 +80,6 @@ impl LoadBalancers for Balancers {
     }
 
     fn forget(&self, id: &Identity) {
-        self.health.show(id, None);
+        health::show(&self.health, id, None);
     }
 }

@@ -154,7 +154,7 @@ pub(super) fn parse(
     {
         let message =
             "Hetzner's load balancers cannot filter by source, so the source ranges are not enforced there";
-        wanted.notices.push(Notice::new("SourceRangesIgnored", message));
+        wanted.notices.push(Notice::new(reason::SOURCE_RANGES_IGNORED, message));
     }
     Ok(wanted)
 }
@@ -289,7 +289,7 @@ fn select(
         notices.push(Notice::new(reason::NO_NODE_SELECTED, message));
     } else if usable.is_empty() {
         notices.push(Notice::new(
-            "UnAvailableLoadBalancer",
+            reason::UNAVAILABLE_LOAD_BALANCER,
             "no Node can be a target, so the targets stay as they are",
         ));
     }

@@ -43,7 +43,7 @@ impl Error {
             // Octavia says 403, Neutron 409, and Octavia 500 when it is Neutron's quota.
             _ if says(&["quota", "no more ip addresses"]) => Problem::Fix(notice("QuotaExceeded")),
             409 if says(&["immutable", "invalid state pending"]) => {
-                Problem::Wait(Duration::from_secs(1), notice("Reconciling"))
+                Problem::Wait(Duration::from_secs(1), notice(reason::RECONCILING))
             }
             404 | 409 | 412 => Problem::Stale(notice(reason::CLOUD_REFUSED)),
             400..=499 | 501 => Problem::Fix(notice(reason::CLOUD_REFUSED)),

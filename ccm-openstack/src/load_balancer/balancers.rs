@@ -2,12 +2,9 @@
 
 use std::{sync::Arc, time::Duration};
 
-use ccm_core::{Lanes, Notice, Problem, Settings, service::Cluster};
+use ccm_core::{Lanes, Notice, Problem, Settings, metrics::PortSeries, service::Cluster};
 
-use super::{
-    health,
-    memory::{Histories, Proofs},
-};
+use super::memory::{Histories, Proofs};
 use crate::{client::Id, config::Services, reload::Current};
 
 pub(crate) struct Balancers {
@@ -17,7 +14,7 @@ pub(crate) struct Balancers {
     pub(super) allow_foreign_adoption: bool,
     pub(super) histories: Histories,
     pub(super) proofs: Proofs,
-    pub(super) health: health::Gauges,
+    pub(super) health: PortSeries,
     /// Every Service writes to a new Node's port at once, and all but one would have to read it again.
     pub(super) port_turns: Lanes<Id>,
 }
@@ -31,7 +28,7 @@ impl Balancers {
             allow_foreign_adoption: flags.allow_foreign_adoption,
             histories: Histories::default(),
             proofs: Proofs::default(),
-            health: health::Gauges::default(),
+            health: PortSeries::default(),
             port_turns: Lanes::default(),
         }
     }

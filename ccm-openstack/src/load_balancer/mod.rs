@@ -59,7 +59,7 @@ impl LoadBalancers for Balancers {
 
     async fn observe(&self, id: &Identity, want: Option<&Wanted>, read: Read) -> Result<Actual, Problem> {
         let actual = self.look(id, want, read).await?;
-        self.health.show(id, actual.claims.iter().find(|claim| claim.holds()));
+        health::show(&self.health, id, actual.claims.iter().find(|claim| claim.holds()));
         Ok(actual)
     }
 
@@ -83,6 +83,6 @@ impl LoadBalancers for Balancers {
     fn forget(&self, id: &Identity) {
         self.histories.forget(&id.name);
         self.proofs.forget(&id.uid);
-        self.health.show(id, None);
+        health::show(&self.health, id, None);
     }
 }

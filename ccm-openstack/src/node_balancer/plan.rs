@@ -11,14 +11,14 @@ use super::{
 };
 use crate::{
     client::{Id, NewLoadBalancer, Socket, Status},
-    tree::{self, Edit, Step, Tree, refuse},
+    tree::{
+        self, Edit, Step, Tree, refuse,
+        stalled::{self, FAILED},
+    },
 };
 
-/// Longer than Octavia itself waits for an amphora.
-const STUCK_AFTER: Duration = Duration::from_secs(15 * 60);
 /// How many load balancers may fail to come up before `bootstrap` gives up.
 const BOOTSTRAP_ATTEMPTS: u32 = 2;
-const FAILED: &str = "LoadBalancerInError";
 
 pub(super) fn plan(situation: &Situation) -> Result<Plan<Step, Report>, Problem> {
     let mut plan = Plan::default();
@@ -47,8 +47,7 @@ fn create(situation: &Situation, subnet: Id, plan: &mut Plan<Step, Report>) {
         }
         plan.notices.push(Notice::new(FAILED, format!("{message}. It is made again, less and less often")));
         if !history.rebuild_in.is_zero() {
-            let notice = Notice::new("Reconciling", "for the next try to create the load balancer");
-            plan.blocked = Some(Problem::Wait(history.rebuild_in, notice));
+            plan.blocked = Some(Problem::wait(history.rebuild_in, stalled::NOT_DUE));
             return;
         }
     }
@@ -99,13 +98,10 @@ fn maintain(situation: &Situation, tree: &Tree, plan: &mut Plan<Step, Report>) {
         _ if tree.is_pending() => format!("a pool of load balancer {id} is pending"),
         _ => format!("a duplicate of load balancer {id} is pending"),
     };
-    if pending > STUCK_AFTER {
-        let message = format!("{what}, and has been for a long time. The cloud's operator can reset it");
-        plan.notices.push(Notice::new("LoadBalancerStuck", message));
-    }
+    plan.notices.extend(stalled::stuck(&what, pending));
     let delay = (pending / 10).clamp(Duration::from_millis(500), Duration::from_secs(30));
     plan.recheck = Some(delay);
-    plan.blocked.get_or_insert(Problem::Wait(delay, Notice::new("Reconciling", what)));
+    plan.blocked.get_or_insert(Problem::wait(delay, what));
 }
 
 fn converge(situation: &Situation, tree: &Tree, plan: &mut Plan<Step, Report>) {

@@ -111,7 +111,7 @@ impl Ports<'_> {
                  the port out of the section, or delete those members",
                 members[0].protocol_port
             );
-            refuse(plan, "ForeignListeners", message);
+            refuse(plan, reason::FOREIGN_LISTENERS, message);
             return None;
         }
         Some(())

@@ -84,9 +84,8 @@ impl Reconciler for Removal {
         let mut plan = Plan::of(settled.iter().map(|one| Step::Delete { id: one.id.clone() }).collect());
         match pending.first() {
             Some(LoadBalancer { id, provisioning_status, .. }) => {
-                let notice =
-                    Notice::new("Reconciling", format!("load balancer {id} is {provisioning_status}"));
-                plan.blocked = Some(Problem::Wait(Duration::from_secs(1), notice));
+                let message = format!("load balancer {id} is {provisioning_status}");
+                plan.blocked = Some(Problem::wait(Duration::from_secs(1), message));
             }
             None => plan.steps.extend(remains.floating_ips.iter().map(release)),
         }

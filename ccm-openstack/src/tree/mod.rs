@@ -3,6 +3,7 @@
 mod apply;
 mod observe;
 mod plan;
+pub(crate) mod stalled;
 mod step;
 
 use std::{collections::HashSet, net::IpAddr};

@@ -6,12 +6,7 @@ use ccm_core::{Cause, Plan, Problem, Read, Reconciler, Runtime, Schedule, Subjec
 use k8s_openapi::api::{apps::v1::DaemonSet, core::v1::Service};
 use kube::ResourceExt;
 
-use super::{
-    apply,
-    identify::Identity,
-    inventory::Inventory,
-    step::Change,
-};
+use super::{apply, identify::Identity, inventory::Inventory, step::Change};
 use crate::names;
 
 struct Orphans(Arc<Inventory>);

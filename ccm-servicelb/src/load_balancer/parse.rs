@@ -76,7 +76,7 @@ pub(super) fn parse(config: &Config, service: &Service, opt_in: bool, host_ips: 
              IP and may reach another Node: set allocateLoadBalancerNodePorts to true",
             port.number
         );
-        notices.push(Notice::new("NoNodePort", message));
+        notices.push(Notice::new(reason::NO_NODE_PORT, message));
     }
     let forwarder = || {
         let priority_class =

@@ -132,7 +132,7 @@ fn converge(
     }
     if !image.filters_sources() && !forwarder.ranges.iter().any(|range| range == ANY_IPV4) {
         let message = format!("{} ignores source ranges: pass a newer --svclb-image", image.0);
-        plan.notices.push(Notice::new("SourceRangesIgnored", message));
+        plan.notices.push(Notice::new(reason::SOURCE_RANGES_IGNORED, message));
     }
     plan.report.record = Some(Record::new(&id.uid, &managed));
     plan.confirm = live.is_none();

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, net::IpAddr};
 
-use ccm_core::{Event, Notice, node, service::Family};
+use ccm_core::{Event, Notice, node, reason, service::Family};
 use k8s_openapi::api::core::v1::{LoadBalancerIngress, Node};
 use kube::ResourceExt;
 
@@ -42,7 +42,7 @@ pub(super) fn event(old: &[&str], new: &[&str]) -> Event {
     let message = format!("The addresses were [{}] and are now [{}]", old.join(", "), new.join(", "));
     if new.is_empty() {
         Event::Warning(Notice::new(
-            "UnAvailableLoadBalancer",
+            reason::UNAVAILABLE_LOAD_BALANCER,
             format!("No Node serves this Service. {message}"),
         ))
     } else {

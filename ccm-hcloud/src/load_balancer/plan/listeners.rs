@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use ccm_core::{Notice, Problem};
+use ccm_core::{Notice, Problem, reason};
 
 use super::{
     certificates::Serving,
@@ -63,7 +63,7 @@ impl Draft<'_> {
                  we did not add, and the load balancer will outlive the Service",
                 joined(&foreign)
             );
-            self.plan.notices.push(Notice::new("ForeignListeners", message));
+            self.plan.notices.push(Notice::new(reason::FOREIGN_LISTENERS, message));
         }
         Ok(!foreign.is_empty())
     }

@@ -2,11 +2,12 @@
 
 use ccm_core::{Notice, Problem, reason};
 
-use super::{Draft, FAILED, frontends::Provider};
+use super::{Draft, frontends::Provider};
 use crate::{
     client::{NewLoadBalancer, Transport, since},
     inventory,
     load_balancer::{Actual, Change, ownership::mark_tag, parse::Exposure},
+    tree::stalled::{self, FAILED},
 };
 
 /// In the wrong project, "not found" would have the user remove the one thing that finds it again.
@@ -48,9 +49,7 @@ impl Draft<'_> {
                            made again, less and less often";
             self.notice(FAILED, message);
             if !delay.is_zero() {
-                let notice =
-                    Notice::new("Reconciling", "waiting for the next try to create the load balancer");
-                self.plan.blocked = Some(Problem::Wait(delay, notice));
+                self.plan.blocked = Some(Problem::wait(delay, stalled::NOT_DUE));
                 return Ok(());
             }
         }

@@ -130,7 +130,7 @@ impl Draft<'_> {
         }
         for port in want.ports.iter().filter(|port| port.node_port.is_none()) {
             self.notice(
-                "NoNodePort",
+                reason::NO_NODE_PORT,
                 format!("port {} has no node port, so its pool has no members", port.socket),
             );
         }

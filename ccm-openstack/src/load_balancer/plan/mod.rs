@@ -24,12 +24,11 @@ use super::{
 };
 use crate::{
     client::{Id, Listener, Status},
-    tree::{self, Step},
+    tree::{
+        self, Step,
+        stalled::{self, FAILED},
+    },
 };
-
-/// Longer than Octavia itself waits for an amphora.
-const STUCK_AFTER: Duration = Duration::from_secs(15 * 60);
-const FAILED: &str = "LoadBalancerInError";
 
 type Planned = Plan<Change, Report>;
 
@@ -120,13 +119,10 @@ fn block(plan: &mut Planned, problem: Problem) {
 
 /// Waits for Octavia, and looks less often the longer it takes.
 fn wait(plan: &mut Planned, history: History, what: String) {
-    if history.pending_for > STUCK_AFTER {
-        let message = format!("{what}, and has been for a long time. The cloud's operator can reset it");
-        plan.notices.push(Notice::new("LoadBalancerStuck", message));
-    }
+    plan.notices.extend(stalled::stuck(&what, history.pending_for));
     let delay = (history.pending_for / 8).clamp(Duration::from_millis(500), Duration::from_secs(60));
     plan.recheck = Some(delay);
-    block(plan, Problem::Wait(delay, Notice::new("Reconciling", what)));
+    block(plan, Problem::wait(delay, what));
 }
 
 fn on(load_balancer: &Id, step: Step) -> Change {
