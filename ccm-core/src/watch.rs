@@ -60,6 +60,7 @@ struct Cache<K> {
     objects: BTreeMap<Key, Entry<K>>,
     /// The newest version that the watch has delivered.
     watched_to: u64,
+    listing: bool,
 }
 
 struct Entry<K> {
@@ -101,7 +102,7 @@ impl<K: Watched> Store<K> {
         labels: Option<String>,
         trim: impl Fn(&mut K) + Send + Sync + 'static,
     ) -> (Self, Watch) {
-        let cache = RwLock::new(Cache { objects: BTreeMap::new(), watched_to: 0 });
+        let cache = RwLock::new(Cache::new());
         let store = Self(Arc::new(Shared {
             api,
             labels,
@@ -249,7 +250,7 @@ impl<K: Watched> Store<K> {
                 Ok(watcher::Event::Init) => self.0.cache.write().begin_list(),
                 Ok(watcher::Event::InitApply(object)) => drop(self.absorb(object, Origin::List)),
                 Ok(watcher::Event::InitDone) => {
-                    let vanished = self.0.cache.read().unlisted();
+                    let vanished = self.0.cache.write().end_list();
                     vanished.iter().for_each(|object| self.remove(object));
                     progress.send_replace(Progress::Synced);
                 }
@@ -300,12 +301,18 @@ impl<K: Watched> Store<K> {
 }
 
 impl<K: Watched> Cache<K> {
+    fn new() -> Self {
+        Self { objects: BTreeMap::new(), watched_to: 0, listing: false }
+    }
+
     fn begin_list(&mut self) {
-        self.watched_to = 0;
+        (self.watched_to, self.listing) = (0, true);
         self.objects.values_mut().for_each(|entry| entry.unlisted = true);
     }
 
-    fn unlisted(&self) -> Vec<Arc<K>> {
+    /// Returns what the list has not had. If any of that is newer than the list, the watch brings it back.
+    fn end_list(&mut self) -> Vec<Arc<K>> {
+        self.listing = false;
         self.objects.values().filter(|entry| entry.unlisted).map(|entry| entry.object.clone()).collect()
     }
 
@@ -314,7 +321,8 @@ impl<K: Watched> Cache<K> {
         let key = key(&**new);
         let cached = self.objects.get(&key);
         // A reply may be older than the list, and so does not show that the object is still there.
-        let unlisted = !matches!(origin, Origin::List) && cached.is_some_and(|cached| cached.unlisted);
+        let unlisted =
+            !matches!(origin, Origin::List) && cached.map_or(self.listing, |cached| cached.unlisted);
         let is_news = match (origin, version(&**new), cached.map(|cached| version(&*cached.object))) {
             // After etcd is restored, versions go backwards; only a list can tell.
             (Origin::List, ..) | (_, None, _) | (_, _, Some(None)) | (Origin::Watch, _, None) => true,
@@ -368,7 +376,7 @@ mod tests {
 
     #[test]
     fn a_lagging_watch_does_not_undo_our_write() {
-        let mut cache = Cache { objects: BTreeMap::new(), watched_to: 0 };
+        let mut cache = Cache::new();
         assert!(cache.take(&node("a", 9), Origin::List).is_some());
         assert!(cache.take(&node("a", 12), Origin::Reply).is_some());
         assert!(cache.take(&node("a", 10), Origin::Watch).is_none());
@@ -380,20 +388,22 @@ mod tests {
 
     #[test]
     fn only_the_list_itself_shows_that_an_object_has_outlasted_a_relist() {
-        let mut cache = Cache { objects: BTreeMap::new(), watched_to: 0 };
+        let mut cache = Cache::new();
         for name in ["listed", "vanished", "written"] {
             cache.take(&node(name, 1), Origin::List);
         }
         cache.begin_list();
         cache.take(&node("listed", 1), Origin::List);
         cache.take(&node("written", 2), Origin::Reply);
-        cache.take(&node("created", 3), Origin::Reply);
-        assert_eq!(cache.unlisted(), [node("vanished", 1), node("written", 2)]);
+        cache.take(&node("listed", 3), Origin::Reply);
+        cache.take(&node("deleted, with a late reply", 4), Origin::Reply);
+        let vanished = [node("deleted, with a late reply", 4), node("vanished", 1), node("written", 2)];
+        assert_eq!(cache.end_list(), vanished);
     }
 
     #[test]
     fn a_late_reply_does_not_bring_back_a_deleted_object() {
-        let mut cache = Cache { objects: BTreeMap::new(), watched_to: 20 };
+        let mut cache = Cache { watched_to: 20, ..Cache::new() };
         assert!(cache.take(&node("deleted", 19), Origin::Reply).is_none());
         assert!(cache.take(&node("created", 21), Origin::Reply).is_some());
     }

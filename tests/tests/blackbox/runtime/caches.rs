@@ -1,7 +1,7 @@
 //! Caches lag and API servers go away: neither may cost a load balancer, a target or a Node.
 
-use anyhow::Result;
-use ccm_tests::harness::{Relay, Sandbox, ServiceFacts, Suite};
+use anyhow::{Result, ensure};
+use ccm_tests::harness::{Relay, Sandbox, ServiceFacts, Suite, eventually};
 use ccm_tests::hcloud::{Fault, Pattern, World, located_service};
 use ccm_tests::suite;
 use kube::ResourceExt;
@@ -15,6 +15,7 @@ pub(super) fn suite() -> Suite {
         no_load_balancer_is_created_for_a_service_that_only_the_cache_still_has,
         a_node_is_not_deleted_for_what_the_cache_remembers,
         an_api_server_that_is_down_or_restarts_is_waited_for,
+        a_node_that_left_while_no_watch_ran_stops_being_a_target,
         a_kubeconfig_that_turns_to_another_cluster_ends_the_daemon,
         a_pause_that_the_cache_has_missed_still_stops_a_repair,
         a_type_and_finalizer_replaced_while_no_daemon_ran_leak_nothing,
@@ -123,6 +124,33 @@ async fn an_api_server_that_is_down_or_restarts_is_waited_for(sandbox: Sandbox) 
     let targets: Vec<_> = world.cloud.load_balancers().iter().map(|it| it.targets.len()).collect();
     assert_eq!(targets, [2, 2, 2]);
     Ok(())
+}
+
+async fn a_node_that_left_while_no_watch_ran_stops_being_a_target(sandbox: Sandbox) -> Result<()> {
+    let world = World::on(&sandbox, sandbox.own_cluster().await?).await?;
+    let cluster = &world.cluster;
+    world.add_workers(2).await?;
+    let daemon = world.ccm().start()?;
+    let web = serve(&world, "web").await?;
+    assert_eq!(balancer(&world, &web)?.targets.len(), 2);
+
+    // The first restart ends its watches, and the second takes the history that they would go on from.
+    daemon.freeze()?;
+    cluster.stop_api_server();
+    cluster.start_api_server().await?;
+    cluster.delete_node("worker-2").await?;
+    cluster.set_node_ready("worker-1", true).await?;
+    cluster.stop_api_server();
+    cluster.compact_history().await?;
+    cluster.start_api_server().await?;
+    daemon.thaw()?;
+
+    eventually("one target", async || {
+        let targets = balancer(&world, &web)?.targets;
+        ensure!(targets.len() == 1, "they are {targets:?}");
+        Ok(())
+    })
+    .await
 }
 
 async fn a_kubeconfig_that_turns_to_another_cluster_ends_the_daemon(sandbox: Sandbox) -> Result<()> {
