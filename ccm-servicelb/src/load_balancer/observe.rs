@@ -1,6 +1,10 @@
 //! What the inventory shows of one Service.
 
-use std::{collections::BTreeSet, sync::Arc, time::Instant};
+use std::{
+    collections::{BTreeSet, HashMap},
+    sync::Arc,
+    time::Instant,
+};
 
 use ccm_core::{Problem, Read};
 use k8s_openapi::api::{
@@ -77,11 +81,12 @@ impl Inventory {
         actual.weak_ports =
             self.daemon_sets.filter(is_weak).iter().flat_map(|other| host_ports(other)).collect();
         let states = self.pods.lock().of(&id.daemon_set, Instant::now());
+        let waiting =
+            actual.daemon_set.as_ref().filter(|_| states.iter().any(|(_, state)| *state == State::PortTaken));
+        let by_node = waiting.map(|waiting| self.holders(waiting)).unwrap_or_default();
         for (node, state) in states {
-            let holders = match (&state, &actual.daemon_set) {
-                (State::PortTaken, Some(daemon_set)) => self.holders(daemon_set, &node),
-                _ => Vec::new(),
-            };
+            let holders =
+                by_node.get(&node).filter(|_| state == State::PortTaken).cloned().unwrap_or_default();
             actual.pods.extend(self.cluster.nodes().get(None, &node).map(|node| Placed {
                 node,
                 state,
@@ -127,13 +132,20 @@ impl Inventory {
             .and_then(|event| event.message))
     }
 
-    fn holders(&self, waiting: &DaemonSet, node: &str) -> Vec<(String, String)> {
-        let (wanted, mut holders) = (host_ports(waiting), Vec::new());
+    /// By Node: each of the host ports of `waiting` that another Service has there, with that Service.
+    fn holders(&self, waiting: &DaemonSet) -> HashMap<String, Vec<(String, String)>> {
+        let (wanted, mut holders) = (host_ports(waiting), HashMap::<_, Vec<_>>::new());
         for other in self.daemon_sets.filter(|other| other.metadata.name != waiting.metadata.name) {
             let Some((namespace, name)) = self.config.program.owner(&other.metadata) else { continue };
-            if self.pods.lock().holds_ports(&other.name_any(), node) {
-                let shared = host_ports(&other).into_iter().filter(|port| wanted.contains(port));
-                holders.extend(shared.map(|port| (port, format!("{namespace}/{name}"))));
+            for port in host_ports(&other).into_iter().filter(|port| wanted.contains(port)) {
+                let pods = self.pods.lock();
+                // A Node has two of its pods while one replaces the other.
+                for node in pods.nodes_held(&other.name_any()).collect::<BTreeSet<_>>() {
+                    holders
+                        .entry(node.to_owned())
+                        .or_default()
+                        .push((port.clone(), format!("{namespace}/{name}")));
+                }
             }
         }
         holders

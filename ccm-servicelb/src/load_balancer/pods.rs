@@ -156,10 +156,12 @@ impl PodIndex {
             .collect()
     }
 
-    pub(super) fn holds_ports(&self, daemon_set: &str, node: &str) -> bool {
-        self.places(daemon_set).any(|place| {
-            place.node == node && !matches!(place.state, State::PortTaken | State::SysctlForbidden)
-        })
+    /// The Nodes where its pods have their host ports.
+    pub(super) fn nodes_held(&self, daemon_set: &str) -> impl Iterator<Item = &str> {
+        let places = self.places(daemon_set);
+        places
+            .filter(|place| !matches!(place.state, State::PortTaken | State::SysctlForbidden))
+            .map(|place| &*place.node)
     }
 
     fn places(&self, daemon_set: &str) -> impl Iterator<Item = &Place> {
