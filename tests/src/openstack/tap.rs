@@ -92,9 +92,9 @@ impl Tap {
         self.shared.lock().token.clone()
     }
 
-    /// Whether the daemon has been given a token for this project.
-    pub fn has_logged_in_to(&self, project: &str) -> bool {
-        self.shared.lock().projects.iter().any(|it| it == project)
+    /// How many tokens for this project the daemon has been given.
+    pub fn logins_to(&self, project: &str) -> usize {
+        self.shared.lock().projects.iter().filter(|it| *it == project).count()
     }
 
     /// Every request so far, as `METHOD /path`.

@@ -276,6 +276,11 @@ impl Part for Hetzner {
         (0..self.tokens.len()).try_for_each(|process| self.write_token(process).map(drop))
     }
 
+    fn uses_of_wrong_credential(&self) -> Option<usize> {
+        let requests = self.world.cloud.requests();
+        Some(requests.iter().filter(|request| request.token.as_ref() == Some(&self.wrong_token)).count())
+    }
+
     async fn calm(&mut self) -> Result<()> {
         self.faults.iter().for_each(Injection::clear);
         self.world.cloud.edit(|project| project.unlisted.clear());
@@ -313,9 +318,6 @@ impl Part for Hetzner {
     }
 
     async fn converged(&self, view: &View) -> Result<()> {
-        let is_astray = |token: &Option<String>| token.as_ref() == Some(&self.wrong_token);
-        let tried = self.world.cloud.requests().iter().any(|request| is_astray(&request.token));
-        ensure!(tried, "the other project's token was never used");
         let project = self.world.cloud.project();
         let (mut targets, mut routes) = (BTreeSet::new(), BTreeMap::from([FOREIGN_ROUTE]));
         for (name, node) in view.nodes.iter().filter(|(name, _)| *name != "foreign") {

@@ -255,6 +255,11 @@ impl Part for OpenStack {
         (0..self.taps.len()).try_for_each(|process| self.write_config(process).map(drop))
     }
 
+    fn uses_of_wrong_credential(&self) -> Option<usize> {
+        let stranger = self.stranger.user_and_project()[1];
+        Some(self.taps.iter().map(|tap| tap.logins_to(stranger)).sum())
+    }
+
     async fn calm(&mut self) -> Result<()> {
         self.taps.iter().for_each(Tap::mend);
         Ok(())
@@ -290,11 +295,6 @@ impl Part for OpenStack {
     }
 
     async fn converged(&self, view: &View) -> Result<()> {
-        let stranger = self.stranger.user_and_project()[1];
-        ensure!(
-            self.taps.iter().any(|tap| tap.has_logged_in_to(stranger)),
-            "the other project was never tried"
-        );
         let (operator, mut members, mut routes) = (&self.world.operator, BTreeSet::new(), BTreeSet::new());
         for (name, node) in &view.nodes {
             let address = node.addresses().into_iter().find(|(kind, _)| *kind == "InternalIP");

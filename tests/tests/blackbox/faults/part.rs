@@ -55,6 +55,11 @@ pub(super) trait Part: Sized {
         Ok(())
     }
 
+    /// How often the other project's credential has been used, or `None` for a daemon that has none.
+    fn uses_of_wrong_credential(&self) -> Option<usize> {
+        None
+    }
+
     /// Ends every fault of the cloud.
     async fn calm(&mut self) -> Result<()>;
 

@@ -117,16 +117,22 @@ impl<P: Part> Run<P> {
     }
 
     async fn with_wrong_credential(&mut self, restart: bool) -> Result<()> {
-        let first_astray = self.replicas.all.len();
+        let (first_astray, uses) = (self.replicas.all.len(), self.part.uses_of_wrong_credential());
         self.part.swap_credential(true)?;
         if restart {
             self.terminate_from(0).await?;
         }
         self.leader().await?;
-        // Long enough for the daemons to read their files again.
-        let read = Instant::now() + Duration::from_millis(2500);
-        self.small_moves(4).await?;
-        tokio::time::sleep_until(read.into()).await;
+        self.small_moves(2).await?;
+        self.until("the wrong credential to be tried", async |run| {
+            ensure!(uses.is_none() || run.part.uses_of_wrong_credential() > uses, "it has not been");
+            Ok(())
+        })
+        .await?;
+        // Time in which to do harm with it.
+        let end = Instant::now() + Duration::from_millis(1500);
+        self.small_moves(2).await?;
+        tokio::time::sleep_until(end.into()).await;
         self.note("the right credential is back");
         self.part.swap_credential(false)?;
         if P::KEEPS_ITS_FIRST_PROJECT {
