@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use ccm_core::{Cause, Notice, Plan, Problem, Read, Reconciler, reason};
+use ccm_core::{Cause, Plan, Problem, Read, Reconciler, reason};
 
 use super::{Key, address, ownership, record::Record};
 use crate::{

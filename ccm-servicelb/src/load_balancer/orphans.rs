@@ -6,7 +6,7 @@ use ccm_core::{Cause, Plan, Problem, Read, Reconciler, Runtime, Schedule, Subjec
 use k8s_openapi::api::{apps::v1::DaemonSet, core::v1::Service};
 use kube::ResourceExt;
 
-use super::{apply, identify::Identity, inventory::Inventory, step::Change};
+use super::{identify::Identity, inventory::Inventory, step::Change};
 use crate::names;
 
 struct Orphans(Arc<Inventory>);
@@ -76,6 +76,6 @@ impl Reconciler for Orphans {
     }
 
     async fn apply(&self, _: &mut Self::Actual, change: &Change) -> Result<(), Problem> {
-        apply::apply(&self.0, change).await
+        self.0.write(change).await
     }
 }

@@ -1,6 +1,6 @@
 //! A new load balancer, with its children where the provider takes them in one request.
 
-use ccm_core::{Notice, Problem, reason};
+use ccm_core::{Problem, reason};
 
 use super::{Draft, frontends::Provider};
 use crate::{
