@@ -33,7 +33,7 @@ spec:
       dnsPolicy: Default
       securityContext: {runAsNonRoot: true, runAsUser: 65532, runAsGroup: 65532, seccompProfile: {type: RuntimeDefault}}
       containers:
-        - name: manager
+        - name: hcloud-cloud-controller-manager
           image: IMAGE
           securityContext: {readOnlyRootFilesystem: true, allowPrivilegeEscalation: false, capabilities: {drop: [ALL]}}
           ports: [{name: metrics, containerPort: 8233}]

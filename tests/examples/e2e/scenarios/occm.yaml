@@ -38,7 +38,7 @@ spec:
         - {name: roots, hostPath: {path: /etc/ssl/certs, type: DirectoryOrCreate}}
         - {name: config, secret: {secretName: cloud-config}}
       containers:
-        - name: manager
+        - name: openstack-cloud-controller-manager
           image: IMAGE
           args:
             - /bin/openstack-cloud-controller-manager
