@@ -220,17 +220,19 @@ async fn a_leader_that_was_frozen_past_its_lease_writes_nothing(sandbox: Sandbox
     let world = world(&sandbox).await?;
     let old = Replica::leading(&world, &SHORT_LEASE, 0).await?;
     let _new = Replica::start(&world, &SHORT_LEASE).await?;
+    serve(&world, "web").await?;
+    world.cluster.wait_service_event("web", "EnsuredLoadBalancer").await?;
 
-    // It is frozen between two tries of a write, so the next is due the moment it wakes.
+    // It is frozen between two tries of a write, so the next is due the moment it wakes. The write is for a Node,
+    // since a Service's first comes with an Event, which could be in flight.
     let writes = old.cloud.clone().and(|request| request.is_write());
     let conflict = world.cloud.inject(writes, Fault::Error(409, "conflict"));
-    world.cluster.add_service(located_service("web", &[])).await?;
+    world.cluster.delete_node("worker-2").await?;
     conflict.hit(1).await?;
     old.daemon.freeze()?;
     conflict.clear();
 
     world.cluster.wait_leader(LEASE, 1).await?;
-    world.cluster.wait_ready("web").await?;
     serve(&world, "unseen").await?;
     let before = old.writes(&world)?;
     old.daemon.thaw()?;
