@@ -40,6 +40,11 @@ impl Program {
         Some((labels.get(&self.key("svcnamespace"))?, labels.get(&self.key("svcname"))?))
     }
 
+    /// Like [`owner`](Self::owner), by the labels of either distribution.
+    pub(crate) fn any_owner(meta: &ObjectMeta) -> Option<(&str, &str)> {
+        Self::K3s.owner(meta).or_else(|| Self::Rke2.owner(meta))
+    }
+
     pub(crate) fn other(self) -> Self {
         match self {
             Self::K3s => Self::Rke2,

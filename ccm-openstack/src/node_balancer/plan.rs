@@ -41,13 +41,10 @@ pub(super) fn plan(situation: &Situation) -> Result<Plan<Step, Report>, Problem>
 fn create(situation: &Situation, subnet: Id, plan: &mut Plan<Step, Report>) {
     let (section, history) = (&situation.section, &situation.history);
     if history.failures > 0 {
-        let message = "a new load balancer went to state ERROR, for a reason that only Octavia's log tells";
         if situation.keeper == Keeper::Bootstrap && history.failures >= BOOTSTRAP_ATTEMPTS {
-            return refuse(plan, FAILED, message.into());
+            return refuse(plan, FAILED, stalled::WHY_FAILED.into());
         }
-        plan.notices.push(Notice::new(FAILED, format!("{message}. It is made again, less and less often")));
-        if !history.rebuild_in.is_zero() {
-            plan.blocked = Some(Problem::wait(history.rebuild_in, stalled::NOT_DUE));
+        if !stalled::may_rebuild(plan, history.rebuild_in) {
             return;
         }
     }

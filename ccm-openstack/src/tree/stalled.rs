@@ -2,12 +2,22 @@
 
 use std::time::Duration;
 
-use ccm_core::Notice;
+use ccm_core::{Notice, Plan, Problem};
 
 pub(crate) const FAILED: &str = "LoadBalancerInError";
-pub(crate) const NOT_DUE: &str = "the next try to create the load balancer is not due yet";
+pub(crate) const WHY_FAILED: &str =
+    "a new load balancer went to state ERROR, for a reason that only Octavia's log tells";
 /// Longer than Octavia itself waits for an amphora.
 const STUCK_AFTER: Duration = Duration::from_secs(15 * 60);
+
+/// Warns that a load balancer is made again after `delay`. Until then the plan is blocked, and this is false.
+pub(crate) fn may_rebuild<S, R>(plan: &mut Plan<S, R>, delay: Duration) -> bool {
+    plan.notices.push(Notice::new(FAILED, format!("{WHY_FAILED}. It is made again, less and less often")));
+    if !delay.is_zero() {
+        plan.blocked = Some(Problem::wait(delay, "the next try to create the load balancer is not due yet"));
+    }
+    delay.is_zero()
+}
 
 /// The Warning that is due once `what` has been so for `pending`.
 pub(crate) fn stuck(what: &str, pending: Duration) -> Option<Notice> {

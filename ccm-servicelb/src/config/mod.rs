@@ -46,8 +46,8 @@ impl Config {
             program: flags.program,
             load_balancers: file.load_balancers && settings.runs(controllers::SERVICE),
             nodes: file.nodes && settings.runs(controllers::NODE),
-            namespace: flags.svclb_namespace.filter(|name| !name.is_empty()).unwrap_or(file.namespace),
-            image: flags.svclb_image.filter(|image| !image.is_empty()).or(file.image),
+            namespace: flags.svclb_namespace.and_then(values::given).unwrap_or(file.namespace),
+            image: flags.svclb_image.and_then(values::given).or(file.image),
             ip_mode: flags.svclb_ip_mode,
             ..file
         };

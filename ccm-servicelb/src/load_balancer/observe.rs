@@ -113,11 +113,7 @@ impl Inventory {
         found.iter_mut().for_each(trim_daemon_set);
         let is_here =
             |daemon_set: &DaemonSet| daemon_set.metadata.namespace.as_ref() == Some(&self.config.namespace);
-        let is_labelled = |daemon_set: &DaemonSet| {
-            [Program::K3s, Program::Rke2]
-                .into_iter()
-                .any(|program| program.owner(&daemon_set.metadata).is_some())
-        };
+        let is_labelled = |daemon_set: &DaemonSet| Program::any_owner(&daemon_set.metadata).is_some();
         Ok(found.into_iter().filter(|one| is_here(one) || is_labelled(one)).max_by_key(is_here).map(Arc::new))
     }
 

@@ -52,8 +52,7 @@ struct Place {
 impl From<Pod> for Summary {
     fn from(pod: Pod) -> Self {
         let service =
-            [Program::K3s, Program::Rke2].into_iter().find_map(|program| program.owner(&pod.metadata));
-        let service = service.map(|(namespace, name)| (namespace.into(), name.into()));
+            Program::any_owner(&pod.metadata).map(|(namespace, name)| (namespace.into(), name.into()));
         let place = pod.labels().get(APP).zip(node(&pod)).map(|(app, node)| Place {
             daemon_set: app.clone(),
             node: node.into(),

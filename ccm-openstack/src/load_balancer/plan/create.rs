@@ -7,7 +7,7 @@ use crate::{
     client::{NewLoadBalancer, Transport, since},
     inventory,
     load_balancer::{Actual, Change, ownership::mark_tag, parse::Exposure},
-    tree::stalled::{self, FAILED},
+    tree::stalled,
 };
 
 /// In the wrong project, "not found" would have the user remove the one thing that finds it again.
@@ -44,14 +44,10 @@ impl Draft<'_> {
         if let Some(problem) = self.plan.blocked.take() {
             return Err(problem);
         }
-        if let Some(delay) = actual.history.rebuild_in {
-            let message = "a new load balancer went to state ERROR, for a reason that only Octavia's log tells. It is \
-                           made again, less and less often";
-            self.notice(FAILED, message);
-            if !delay.is_zero() {
-                self.plan.blocked = Some(Problem::wait(delay, stalled::NOT_DUE));
-                return Ok(());
-            }
+        if let Some(delay) = actual.history.rebuild_in
+            && !stalled::may_rebuild(&mut self.plan, delay)
+        {
+            return Ok(());
         }
         // What a provider takes is not known until the cloud has chosen one, and ovn needs each member's subnet.
         let is_whole = !settings.serial
