@@ -138,9 +138,7 @@ async fn slowly(what: &str, check: impl AsyncFn() -> Result<()>) -> Result<()> {
 /// Takes away the history that the daemon's watches would go on from.
 async fn relist(cluster: &Cluster, account: &Account) -> Result<()> {
     let before = account.requests()?;
-    cluster.stop_api_server();
-    cluster.compact_history().await?;
-    cluster.start_api_server().await?;
+    cluster.restart_without_history().await?;
     slowly("each kind to be listed again", async || {
         let since = account.requests()?.split_off(before.len());
         for kind in before.iter().filter(|it| it.verb == "watch").map(|it| &it.resource) {

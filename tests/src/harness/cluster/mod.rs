@@ -123,6 +123,13 @@ impl Cluster {
     pub async fn compact_history(&self) -> Result<()> {
         self.0.plane.compact_history().await
     }
+
+    /// Restarts the API server without the history that watches would go on from, so that they list again.
+    pub async fn restart_without_history(&self) -> Result<()> {
+        self.stop_api_server();
+        self.compact_history().await?;
+        self.start_api_server().await
+    }
 }
 
 impl Deref for Cluster {

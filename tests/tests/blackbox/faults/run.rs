@@ -107,12 +107,7 @@ impl<P: Part> Run<P> {
             }
             Upheaval::SwapCredential => self.with_wrong_credential(false).await,
             Upheaval::StartWithWrongCredential => self.with_wrong_credential(true).await,
-            Upheaval::RestartApiServer => {
-                let cluster = self.part.cluster();
-                cluster.stop_api_server();
-                cluster.compact_history().await?;
-                cluster.start_api_server().await
-            }
+            Upheaval::RestartApiServer => self.part.cluster().restart_without_history().await,
         }
     }
 

@@ -1,13 +1,16 @@
 //! Caches lag and API servers go away: neither may cost a load balancer, a target or a Node.
 
-use anyhow::{Result, ensure};
-use ccm_tests::harness::{Relay, Sandbox, ServiceFacts, Suite, eventually};
+use anyhow::Result;
+use ccm_tests::harness::{Relay, Sandbox, ServiceFacts, Suite};
 use ccm_tests::hcloud::{Fault, Pattern, World, located_service};
 use ccm_tests::suite;
 use kube::ResourceExt;
 use serde_json::json;
 
-use super::{LEASE, PAUSED, assert_mentions, assert_no_cloud_write, balancer, idle, serve, set_ports, world};
+use super::{
+    LEASE, PAUSED, assert_mentions, assert_no_cloud_write, balancer, idle, serve, set_ports, wait_targets,
+    world,
+};
 
 pub(super) fn suite() -> Suite {
     suite![
@@ -140,17 +143,10 @@ async fn a_node_that_left_while_no_watch_ran_stops_being_a_target(sandbox: Sandb
     cluster.start_api_server().await?;
     cluster.delete_node("worker-2").await?;
     cluster.set_node_ready("worker-1", true).await?;
-    cluster.stop_api_server();
-    cluster.compact_history().await?;
-    cluster.start_api_server().await?;
+    cluster.restart_without_history().await?;
     daemon.thaw()?;
 
-    eventually("one target", async || {
-        let targets = balancer(&world, &web)?.targets;
-        ensure!(targets.len() == 1, "they are {targets:?}");
-        Ok(())
-    })
-    .await
+    wait_targets(&world, &web, 1).await
 }
 
 async fn a_kubeconfig_that_turns_to_another_cluster_ends_the_daemon(sandbox: Sandbox) -> Result<()> {

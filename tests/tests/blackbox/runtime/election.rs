@@ -10,7 +10,7 @@ use kube::api::{Patch, PatchParams};
 use nix::sys::signal::Signal;
 use serde_json::json;
 
-use super::{LEASE, SHORT_LEASE, serve, world};
+use super::{LEASE, SHORT_LEASE, serve, wait_targets, world};
 
 const SHORT_SECONDS: i64 = 6;
 /// Longer than any test waits, so that only a release lets another candidate in.
@@ -220,7 +220,7 @@ async fn a_leader_that_was_frozen_past_its_lease_writes_nothing(sandbox: Sandbox
     let world = world(&sandbox).await?;
     let old = Replica::leading(&world, &SHORT_LEASE, 0).await?;
     let _new = Replica::start(&world, &SHORT_LEASE).await?;
-    serve(&world, "web").await?;
+    let web = serve(&world, "web").await?;
     world.cluster.wait_service_event("web", "EnsuredLoadBalancer").await?;
 
     // It is frozen between two tries of a write, so the next is due the moment it wakes. The write is for a Node,
@@ -233,6 +233,7 @@ async fn a_leader_that_was_frozen_past_its_lease_writes_nothing(sandbox: Sandbox
     conflict.clear();
 
     world.cluster.wait_leader(LEASE, 1).await?;
+    wait_targets(&world, &web, 1).await?;
     serve(&world, "unseen").await?;
     let before = old.writes(&world)?;
     old.daemon.thaw()?;

@@ -70,6 +70,15 @@ async fn wait_ports(world: &World, service: &Service, ports: &[u16]) -> Result<(
     .await
 }
 
+async fn wait_targets(world: &World, service: &Service, count: usize) -> Result<()> {
+    eventually(&format!("{count} targets"), async || {
+        let found = balancer(world, service)?.targets;
+        ensure!(found.len() == count, "they are {found:?}");
+        Ok(())
+    })
+    .await
+}
+
 /// Replaces the Service's ports.
 async fn set_ports(world: &World, name: &str, ports: &[u16]) -> Result<Service> {
     let ports = ports.iter().map(|port| serde_json::json!({"name": format!("tcp-{port}"), "port": port}));
