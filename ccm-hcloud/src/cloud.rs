@@ -17,7 +17,7 @@ use crate::{
 };
 
 /// How long one write may keep the others of its network waiting. Those may then meet a `conflict` and retry.
-const NETWORK_TURN: Duration = Duration::from_secs(15);
+const NETWORK_LOCK_TIMEOUT: Duration = Duration::from_secs(15);
 
 pub(crate) struct Cloud {
     pub(crate) client: Arc<Client>,
@@ -83,7 +83,7 @@ impl Cloud {
             None => None,
         };
         if found.is_none() && known.is_none() {
-            found = self.networks.named(wanted, Self::lately()).await?;
+            found = self.networks.named(wanted, Self::few_seconds_ago()).await?;
         }
         let missing = || {
             Problem::fix(
@@ -98,22 +98,22 @@ impl Cloud {
         Ok(Some(network))
     }
 
-    /// Runs a write that holds the network, which takes one at a time.
-    pub(crate) async fn in_network_turn<T>(
+    /// Hetzner lets one action run on a network at a time, so writes to it are serialised.
+    pub(crate) async fn with_network_lock<T>(
         &self,
         write: impl Future<Output = Result<T, Error>>,
     ) -> Result<T, Error> {
         let mut write = pin!(write);
-        let turn = self.network_writes.lock().await;
-        if let Ok(result) = timeout(NETWORK_TURN, &mut write).await {
+        let lock = self.network_writes.lock().await;
+        if let Ok(result) = timeout(NETWORK_LOCK_TIMEOUT, &mut write).await {
             return result;
         }
-        drop(turn);
+        drop(lock);
         write.await
     }
 
     /// For a lookup that may repeat a miss of the last few seconds, but no older one.
-    pub(crate) fn lately() -> Instant {
+    pub(crate) fn few_seconds_ago() -> Instant {
         Instant::now() - Duration::from_secs(5)
     }
 

@@ -1,8 +1,8 @@
 //! What the project holds of one kind, shared by all objects, so that reads grow with pages and not with them.
 //!
-//! A write is never replayed here. It puts its entry in doubt, and whoever needs the entry next waits for one
+//! A write is never replayed here. It marks its entry as stale, and whoever needs the entry next waits for one
 //! shared read begun after that: a list, or reads by ID when those are fewer. Pages shift, so an entry that a
-//! list lacks is only in doubt too; it is gone once a read by ID says so.
+//! list lacks is only stale too; it is gone once a read by ID says so.
 
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap},
@@ -22,8 +22,8 @@ use tokio::time::{Instant, sleep};
 use crate::client::{Client, Error, Listed};
 
 /// Lets the passes whose actions ended in the same poll share one read.
-const GATHER: Duration = Duration::from_millis(20);
-const FORGET_GONE: Duration = Duration::from_secs(3600);
+const BATCH_WINDOW: Duration = Duration::from_millis(20);
+const KEEP_DELETED_FOR: Duration = Duration::from_secs(3600);
 
 pub(crate) struct Inventory<T> {
     client: Arc<Client>,
@@ -36,9 +36,9 @@ pub(crate) struct Inventory<T> {
 
 struct State<T> {
     entries: BTreeMap<u64, Entry<T>>,
-    /// Since when each of these has been in doubt.
-    doubts: HashMap<u64, Instant>,
-    /// Those of them that a pass is waiting for.
+    /// The entries that need a new read, and since when.
+    stale: HashMap<u64, Instant>,
+    /// The stale entries that a pass is waiting for.
     awaited: BTreeSet<u64>,
     /// When each name was last searched for in vain.
     unknown_names: HashMap<String, Instant>,
@@ -54,7 +54,7 @@ struct State<T> {
 struct Entry<T> {
     /// `None` if it is known to be gone.
     item: Option<Arc<T>>,
-    /// When the read that told began.
+    /// When the read that gave this answer began.
     as_of: Instant,
 }
 
@@ -67,7 +67,7 @@ impl<T> Default for State<T> {
     fn default() -> Self {
         Self {
             entries: BTreeMap::new(),
-            doubts: HashMap::new(),
+            stale: HashMap::new(),
             awaited: BTreeSet::new(),
             unknown_names: HashMap::new(),
             listed: None,
@@ -142,20 +142,20 @@ impl<T: Listed> Inventory<T> {
                 if entry.is_none_or(|entry| {
                     entry.item.is_some() && since.is_some_and(|since| entry.as_of < since)
                 }) {
-                    state.doubts.entry(*id).or_insert_with(Instant::now);
+                    state.stale.entry(*id).or_insert_with(Instant::now);
                 }
             }
         }
-        self.settle(ids).await?;
+        self.reread_stale(ids).await?;
         let state = self.state.lock();
         Ok(ids.iter().filter_map(|id| Some((*id, state.entries.get(id)?.item.clone()?))).collect())
     }
 
-    /// The items that pass `test`, with no doubt left about them.
+    /// The items that pass `test`, after reading again those that are stale.
     pub(crate) async fn find(&self, test: impl Fn(&T) -> bool) -> Result<Vec<Arc<T>>, Error> {
         self.load().await?;
         let ids: Vec<_> = self.peek(&test).iter().map(|item| item.id()).collect();
-        self.settle(&ids).await?;
+        self.reread_stale(&ids).await?;
         Ok(self.peek(test))
     }
 
@@ -178,11 +178,11 @@ impl<T: Listed> Inventory<T> {
         // While there is one page, a list costs no more than a search and answers for everybody.
         self.list_if(|state| state.pages == 1 && state.listed < Some(since) && state.failed_list.is_none())
             .await;
-        let looked = {
+        let last_miss = {
             let state = self.state.lock();
             state.listed.max(state.unknown_names.get(name).copied())
         };
-        if looked < Some(since) {
+        if last_miss < Some(since) {
             let began = Instant::now();
             self.search("name", name, |item| item.name() == name).await?;
             self.state.lock().unknown_names.insert(name.to_owned(), began);
@@ -190,8 +190,8 @@ impl<T: Listed> Inventory<T> {
         find().await
     }
 
-    /// Asks the API directly. `test` says what the filter means: whatever passed it in the cache and is not in
-    /// the answer is read by ID, so that it takes both to call something absent.
+    /// Asks the API directly. `test` is the same filter, for the cache. A search can miss an item, so a cached
+    /// match that the answer lacks is read by ID before it counts as absent.
     pub(crate) async fn search(
         &self,
         key: &str,
@@ -220,7 +220,7 @@ impl<T: Listed> Inventory<T> {
         Ok(state.entries.get(&id).and_then(|entry| entry.item.clone()))
     }
 
-    /// What is cached, doubts and all.
+    /// What is cached, including stale entries.
     pub(crate) fn peek(&self, test: impl Fn(&T) -> bool) -> Vec<Arc<T>> {
         let state = self.state.lock();
         state
@@ -232,16 +232,16 @@ impl<T: Listed> Inventory<T> {
             .collect()
     }
 
-    /// To be called after each write, even one that failed.
-    pub(crate) fn doubt(&self, id: u64) {
-        self.state.lock().doubts.insert(id, Instant::now());
+    /// To be called after each write. Even a write that failed may have changed the item.
+    pub(crate) fn mark_stale(&self, id: u64) {
+        self.state.lock().stale.insert(id, Instant::now());
     }
 
-    /// Takes in the reply to a create, so that a search of the cache finds the item and then asks after it.
+    /// Takes in the reply to a create, so that a search of the cache finds the item and then reads it again.
     pub(crate) fn created(&self, item: T) {
         let id = item.id();
         self.state.lock().put(id, Some(item), Instant::now());
-        self.doubt(id);
+        self.mark_stale(id);
     }
 
     /// For when the token has been swapped for another project's.
@@ -297,25 +297,25 @@ impl<T: Listed> Inventory<T> {
         }
     }
 
-    /// Waits until none of `ids` is in doubt for anything that happened before this call.
-    async fn settle(&self, ids: &[u64]) -> Result<(), Error> {
+    /// Waits until none of `ids` is stale for anything that happened before this call.
+    async fn reread_stale(&self, ids: &[u64]) -> Result<(), Error> {
         let asked = Instant::now();
-        let unsettled = || {
+        let any_stale = || {
             let state = &mut *self.state.lock();
-            let open: Vec<_> =
-                ids.iter().filter(|id| state.doubts.get(id).is_some_and(|since| *since <= asked)).collect();
-            state.awaited.extend(open.iter().copied());
+            let pending: Vec<_> =
+                ids.iter().filter(|id| state.stale.get(id).is_some_and(|since| *since <= asked)).collect();
+            state.awaited.extend(pending.iter().copied());
             match &state.failed_read {
-                Some(failure) if !open.is_empty() && failure.began >= asked => Err(failure.error.clone()),
-                _ => Ok(!open.is_empty()),
+                Some(failure) if !pending.is_empty() && failure.began >= asked => Err(failure.error.clone()),
+                _ => Ok(!pending.is_empty()),
             }
         };
-        while unsettled()? {
+        while any_stale()? {
             let _reading = self.reading.lock().await;
-            if !unsettled()? {
+            if !any_stale()? {
                 break;
             }
-            sleep(GATHER).await;
+            sleep(BATCH_WINDOW).await;
             let began = Instant::now();
             if let Err(error) = self.read_awaited().await {
                 self.state.lock().failed_read = Some(Failure { began, error });
@@ -328,9 +328,9 @@ impl<T: Listed> Inventory<T> {
         let (ids, list_is_cheaper) = {
             let state = &mut *self.state.lock();
             let mut ids = std::mem::take(&mut state.awaited);
-            ids.retain(|id| state.doubts.contains_key(id));
-            // Another list is no use for what the last one lacked.
-            let listable = ids.iter().filter(|id| state.doubts.get(id).copied() > state.listed).count();
+            ids.retain(|id| state.stale.contains_key(id));
+            // An item that the last list lacked needs a read by ID, so it does not count in favour of a list.
+            let listable = ids.iter().filter(|id| state.stale.get(id).copied() > state.listed).count();
             (ids, listable > state.pages as usize && state.failed_list.is_none())
         };
         // If the list fails, reads by ID may still work.
@@ -348,27 +348,27 @@ impl<T: Listed> State<T> {
         if self.entries.get(&id).is_none_or(|entry| entry.as_of <= began) {
             self.entries.insert(id, Entry { item: item.map(Arc::new), as_of: began });
         }
-        if self.doubts.get(&id).is_some_and(|since| *since <= began) {
-            self.doubts.remove(&id);
+        if self.stale.get(&id).is_some_and(|since| *since <= began) {
+            self.stale.remove(&id);
         }
     }
 
     fn replace(&mut self, items: Vec<T>, pages: u32, began: Instant) {
         items.into_iter().for_each(|item| self.put(item.id(), Some(item), began));
-        let Self { entries, doubts, awaited, .. } = self;
+        let Self { entries, stale, awaited, .. } = self;
         entries.retain(|id, entry| match &entry.item {
             _ if entry.as_of >= began => true,
-            None => entry.as_of.elapsed() < FORGET_GONE,
-            // Lists have lacked it for long, and nobody has asked.
+            None => entry.as_of.elapsed() < KEEP_DELETED_FOR,
+            // No list has had this item for an hour and no pass needs it, so it is dropped without a read.
             Some(_)
-                if doubts.get(id).is_some_and(|since| since.elapsed() > FORGET_GONE)
+                if stale.get(id).is_some_and(|since| since.elapsed() > KEEP_DELETED_FOR)
                     && !awaited.contains(id) =>
             {
-                doubts.remove(id);
+                stale.remove(id);
                 false
             }
             Some(_) => {
-                doubts.entry(*id).or_insert(began);
+                stale.entry(*id).or_insert(began);
                 true
             }
         });

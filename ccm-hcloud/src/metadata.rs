@@ -37,6 +37,6 @@ pub(crate) async fn check_attached(endpoint: &str, network: &Network) -> Result<
             format!("cannot ask the metadata service whether this host is in HCLOUD_NETWORK: {error}")
         }
     };
-    let cure = "If that is as it should be, such as on a dedicated server, set HCLOUD_NETWORK_DISABLE_ATTACHED_CHECK=true";
-    Err(Problem::fix("NetworkNotAttached", format!("{why}. {cure}")))
+    let fix = "If that is as it should be, such as on a dedicated server, set HCLOUD_NETWORK_DISABLE_ATTACHED_CHECK=true";
+    Err(Problem::fix("NetworkNotAttached", format!("{why}. {fix}")))
 }

@@ -19,7 +19,7 @@ use crate::{
     config::{Config, Families, RobotConfig},
     metrics, project,
     provider_id::ProviderId,
-    robot::{Fleet, Machine, Robot},
+    robot::{Machine, Robot, ServerList},
 };
 
 /// The CSI driver selects on it.
@@ -129,7 +129,7 @@ impl Servers {
             }
             // Robot being down holds up no cloud server.
             if let Some(robot) = &self.robot
-                && robot.fleet().await.is_ok_and(|fleet| fleet.named(name).is_some())
+                && robot.servers().await.is_ok_and(|list| list.named(name).is_some())
             {
                 let message = format!(
                     "both a cloud server and a Robot server are named {name:?}: rename one, or give the kubelet --provider-id"
@@ -144,12 +144,12 @@ impl Servers {
             let certain = certain && cloud.config.robot.is_none();
             return Ok(Lookup::Unmatched { tried: format!("no cloud server is named {name:?}"), certain });
         };
-        let fleet = self.fleet_with(robot, node, read, |fleet| fleet.named(name).is_some()).await?;
-        Ok(match fleet.named(name) {
+        let list = self.list_with(robot, node, read, |list| list.named(name).is_some()).await?;
+        Ok(match list.named(name) {
             Some(machine) => self.found_machine(robot, node, machine).await,
             None => Lookup::Unmatched {
                 tried: format!("no cloud server and no Robot server is named {name:?}"),
-                certain: certain && fleet.confirmed,
+                certain: certain && list.confirmed,
             },
         })
     }
@@ -162,10 +162,10 @@ impl Servers {
         read: Read,
     ) -> Result<Lookup, Problem> {
         let name = node::name(node);
-        let fleet = self
-            .fleet_with(robot, node, read, |fleet| fleet.numbered(number).is_some_and(|it| it.name == name))
+        let list = self
+            .list_with(robot, node, read, |list| list.numbered(number).is_some_and(|it| it.name == name))
             .await?;
-        match fleet.numbered(number) {
+        match list.numbered(number) {
             Some(machine) if machine.name == name => {
                 robot.confirm();
                 Ok(self.found_machine(robot, node, machine).await)
@@ -178,7 +178,7 @@ impl Servers {
                 );
                 Ok(Lookup::Gone { why, warning: Some(Notice::new("PossibleNodeDeletion", warning)) })
             }
-            None if fleet.confirmed => {
+            None if list.confirmed => {
                 Ok(Lookup::Gone { why: format!("Robot has no server {number}"), warning: None })
             }
             None => Err(Problem::retry(
@@ -192,21 +192,21 @@ impl Servers {
     }
 
     /// The cached list if it has the server, and otherwise one that is newer than the Node.
-    async fn fleet_with(
+    async fn list_with(
         &self,
         robot: &Arc<Robot>,
         node: &Node,
         read: Read,
-        has_it: impl Fn(&Fleet) -> bool,
-    ) -> Result<Arc<Fleet>, Problem> {
+        has_it: impl Fn(&ServerList) -> bool,
+    ) -> Result<Arc<ServerList>, Problem> {
         if read == Read::Fresh {
-            return robot.fleet_since(Some(Instant::now())).await;
+            return robot.servers_since(Some(Instant::now())).await;
         }
-        let fleet = robot.fleet().await?;
-        if has_it(&fleet) {
-            Ok(fleet)
+        let list = robot.servers().await?;
+        if has_it(&list) {
+            Ok(list)
         } else {
-            robot.fleet_since(Some(self.cloud.cluster.arrival(node))).await
+            robot.servers_since(Some(self.cloud.cluster.arrival(node))).await
         }
     }
 

@@ -27,8 +27,8 @@ impl NetworkRoutes {
         let (cloud, network) = (&self.0, self.network_id().await?);
         let path = format!("/networks/{network}/actions/{action}");
         let body = json!({ "destination": route.destination, "gateway": route.gateway });
-        let result = cloud.in_network_turn(cloud.client.write(Method::POST, &path, Some(&body))).await;
-        cloud.networks.doubt(network);
+        let result = cloud.with_network_lock(cloud.client.write(Method::POST, &path, Some(&body))).await;
+        cloud.networks.mark_stale(network);
         Ok(result?)
     }
 }
@@ -55,7 +55,7 @@ impl Routes for NetworkRoutes {
     async fn gateway(&self, node: &Node, range: IpNet) -> Result<Gateway, Problem> {
         let servers = &self.0.servers;
         let server = match ProviderId::of(node) {
-            // Neither can be a gateway: the one is not in the network, and the other is behind a vSwitch.
+            // A foreign Node is not in the network and a Robot server is behind a vSwitch, so neither can be a gateway.
             Err(_) | Ok(Some(ProviderId::Robot(..))) => return Ok(Gateway::NotOurs),
             _ if matches!(range, IpNet::V6(_)) => return Ok(Gateway::NotNeeded),
             _ if node::is_uninitialized(node) => return Ok(Gateway::Unknown(None)),

@@ -1,4 +1,4 @@
-//! Waiting for actions. All that are running are asked after in one request.
+//! Waiting for actions. All that are running are polled in one request.
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
@@ -98,7 +98,7 @@ impl Actions {
             for ids in ids.chunks(PER_REQUEST) {
                 let reply = self.poll(ids).await;
                 failures = if reply.is_ok() { 0 } else { failures + 1 };
-                self.state.lock().settle(ids, reply, failures >= FAILURES);
+                self.state.lock().record_poll(ids, reply, failures >= FAILURES);
             }
             earliest = Instant::now() + TICK * (1 + 4 * failures.min(FAILURES));
         }
@@ -115,16 +115,16 @@ impl Actions {
 }
 
 impl State {
-    fn settle(&mut self, asked: &[u64], reply: Result<Vec<Action>, Error>, hopeless: bool) {
+    fn record_poll(&mut self, asked: &[u64], reply: Result<Vec<Action>, Error>, give_up: bool) {
         let ended: Vec<_> = match reply {
             Ok(actions) => {
                 actions.into_iter().filter_map(|action| Some((action.id, action.result()?))).collect()
             }
-            Err(error) if hopeless => asked.iter().map(|id| (*id, Err(error.clone()))).collect(),
+            Err(error) if give_up => asked.iter().map(|id| (*id, Err(error.clone()))).collect(),
             Err(_) => Vec::new(),
         };
         for (id, result) in ended {
-            // Its pass may have been dropped.
+            // The pass that waited may have been dropped, so a failed send is no error.
             self.waiting.remove(&id).map(|waiter| waiter.done.send(result));
         }
         // The longer an action has run, the less often it is worth asking.

@@ -54,8 +54,8 @@ impl Error {
                 .iter()
                 .for_each(|field| message += &format!("; {}: {}", field.name, field.messages.join(", ")));
         }
-        // A code that we do not know is as passing as its status says.
-        if status.is_server_error() && !Self::is_passing(&code) {
+        // A code that we do not know is transient if its status is 5xx.
+        if status.is_server_error() && !Self::is_transient(&code) {
             return Self::Unanswered(format!("{message} ({code})"));
         }
         Self::Api { code, message }
@@ -70,7 +70,7 @@ impl Error {
     }
 
     /// Whether the request changed nothing and is likely to go through in a moment.
-    pub(super) fn was_turned_away(&self) -> bool {
+    pub(super) fn is_safe_to_retry(&self) -> bool {
         ["rate_limit_exceeded", "conflict", "locked"].iter().any(|code| self.is(code))
     }
 
@@ -86,7 +86,7 @@ impl Error {
             || self.is("not_found")
     }
 
-    fn is_passing(code: &str) -> bool {
+    fn is_transient(code: &str) -> bool {
         matches!(
             code,
             "conflict"
@@ -133,7 +133,7 @@ impl From<Error> for Problem {
                 reason::RATE_LIMITED,
                 "the project's rate limit is spent; work resumes as it refills",
             ),
-            // A retry, since the token's file can be mended at any moment.
+            // A retry, since the token's file can be fixed at any moment.
             "unauthorized" | "token_readonly" => Self::retry(
                 reason::CREDENTIALS_REFUSED,
                 format!("{error}. HCLOUD_TOKEN must be a Read & Write token of the cluster's project"),
@@ -145,7 +145,7 @@ impl From<Error> for Problem {
             | "source_port_already_used" => {
                 Self::Stale(Notice::new(reason::CLOUD_REFUSED, error.to_string()))
             }
-            _ if Error::is_passing(code) => Self::retry(reason::CLOUD_UNAVAILABLE, error.to_string()),
+            _ if Error::is_transient(code) => Self::retry(reason::CLOUD_UNAVAILABLE, error.to_string()),
             _ => Self::fix(reason::CLOUD_REFUSED, error.to_string()),
         }
     }

@@ -13,7 +13,7 @@ use crate::metrics;
 
 const HOUR: Duration = Duration::from_secs(3600);
 /// A request that would wait longer for its turn fails instead, so that the user hears of it.
-const PATIENCE: Duration = Duration::from_secs(5);
+const MAX_WAIT: Duration = Duration::from_secs(5);
 
 pub(crate) struct RateLimit(Mutex<State>);
 
@@ -53,7 +53,7 @@ impl RateLimit {
     }
 
     pub(super) async fn turn(&self) -> Result<(), Error> {
-        let deadline = Instant::now() + PATIENCE;
+        let deadline = Instant::now() + MAX_WAIT;
         loop {
             let turn = {
                 let (mut state, now) = (self.0.lock(), Instant::now());
@@ -72,18 +72,18 @@ impl RateLimit {
     }
 
     /// Takes in a reply: what its headers say of the limit and of what is left, and whether it was a 429.
-    pub(super) fn note(&self, sent: Instant, headers: Option<(u32, u32)>, refused: bool) {
+    pub(super) fn record_reply(&self, sent: Instant, headers: Option<(u32, u32)>, refused: bool) {
         let (mut state, now) = (self.0.lock(), Instant::now());
-        let is_news = sent >= state.as_of;
+        let is_newer = sent >= state.as_of;
         if let Some((per_hour @ 1.., remaining)) = headers {
             (state.per_hour, state.remaining, state.as_of) = (per_hour, remaining, now);
             metrics::RATE_LIMIT.set(per_hour.into());
             metrics::RATE_LIMIT_REMAINING.set(remaining.into());
         }
         // The requests that were in flight together are refused together, and count as one refusal.
-        if refused && (is_news || state.next_turn.is_none()) {
+        if refused && (is_newer || state.next_turn.is_none()) {
             (state.next_turn, state.as_of) = (Some(now + state.backoff.next_delay()), now);
-        } else if !refused && is_news {
+        } else if !refused && is_newer {
             state.backoff.reset();
             state.next_turn = state.next_turn.filter(|_| state.remaining < 10);
         }
@@ -97,7 +97,7 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn background_reads_stop_under_a_fifth_and_resume_as_the_bucket_refills() {
         let limit = RateLimit::default();
-        limit.note(Instant::now(), Some((3600, 700)), false);
+        limit.record_reply(Instant::now(), Some((3600, 700)), false);
         assert!(!limit.has_spare());
         tokio::time::advance(Duration::from_secs(21)).await;
         assert!(limit.has_spare());
@@ -106,12 +106,12 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn after_a_refusal_requests_go_one_a_second_and_the_rest_fail_unsent() {
         let limit = RateLimit::default();
-        limit.note(Instant::now(), Some((3600, 0)), true);
+        limit.record_reply(Instant::now(), Some((3600, 0)), true);
         let turns = futures::future::join_all((0..20).map(|_| limit.turn())).await;
         let sent = turns.iter().filter(|turn| turn.is_ok()).count();
         assert!((4..=5).contains(&sent), "{sent}");
 
-        limit.note(Instant::now(), Some((3600, 100)), false);
+        limit.record_reply(Instant::now(), Some((3600, 100)), false);
         let turns = futures::future::join_all((0..20).map(|_| limit.turn())).await;
         assert!(turns.iter().all(Result::is_ok));
     }

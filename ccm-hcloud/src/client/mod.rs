@@ -132,7 +132,8 @@ impl Client {
         }
     }
 
-    /// Sends a write. It is repeated only if it was turned away; after a lost answer, the caller must look.
+    /// Sends a write. It is repeated only if the API refused it without effect. After a lost answer the write may
+    /// have happened, so the caller must read before it writes again.
     pub(crate) async fn begin(
         &self,
         method: Method,

@@ -104,7 +104,7 @@ impl Transport {
                 Err(error) => error,
             };
             let read_again = method == Method::GET && error.was_lost() && attempt < READ_ATTEMPTS;
-            if !(read_again || error.was_turned_away() && attempt < ATTEMPTS) {
+            if !(read_again || error.is_safe_to_retry() && attempt < ATTEMPTS) {
                 return Err(error);
             }
             attempt += 1;
@@ -140,7 +140,7 @@ impl Transport {
         let header = |name| headers.get(name).and_then(|value| value.to_str().ok());
         let number = |name| header(name)?.parse().ok();
         let refused = status == StatusCode::TOO_MANY_REQUESTS;
-        self.limit.note(sent, number("ratelimit-limit").zip(number("ratelimit-remaining")), refused);
+        self.limit.record_reply(sent, number("ratelimit-limit").zip(number("ratelimit-remaining")), refused);
         if self.debug {
             tracing::info!(body = %String::from_utf8_lossy(&body), "reply to {method} {path}: {status}");
         }

@@ -21,7 +21,7 @@ pub(super) struct Env<'a> {
 pub(crate) struct Credential {
     at_start: Secret,
     file: Option<PathBuf>,
-    /// Whether the file was there at the last look, and could not be read.
+    /// Whether the file was there at the last read, and could not be read.
     unreadable: Arc<AtomicBool>,
 }
 
@@ -72,8 +72,8 @@ impl Credential {
         let path = self.file.as_ref()?;
         let content = limits::read_file(path);
         let error = content.as_ref().err().filter(|error| error.kind() != ErrorKind::NotFound);
-        let was_said = self.unreadable.swap(error.is_some(), Ordering::Relaxed);
-        if let Some(error) = error.filter(|_| !was_said) {
+        let was_logged = self.unreadable.swap(error.is_some(), Ordering::Relaxed);
+        if let Some(error) = error.filter(|_| !was_logged) {
             tracing::warn!("cannot read {}, so its change is not taken up: {error}", path.display());
         }
         trimmed(&content.ok()?)

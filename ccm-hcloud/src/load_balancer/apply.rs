@@ -8,7 +8,7 @@ use super::{
     balancers::Balancers,
     observe::Backend,
     parse::Placement,
-    step::{Blueprint, CertificateChange, Change, Edit},
+    step::{CertificateChange, Change, Edit, NewLoadBalancer},
 };
 use crate::client::{Error, Target};
 
@@ -18,23 +18,23 @@ const ROBOT_DOWN: &str = "robot_unavailable";
 impl Balancers {
     pub(super) async fn write(&self, change: &Change) -> Result<(), Problem> {
         match change {
-            Change::Create(blueprint) => match self.create(blueprint, &blueprint.targets).await {
+            Change::Create(new) => match self.create(new, &new.targets).await {
                 Err(error) if error.is(ROBOT_DOWN) => {
-                    let mut targets = blueprint.targets.clone();
+                    let mut targets = new.targets.clone();
                     targets.retain(|backend| matches!(backend.target, Target::Server(_)));
-                    Ok(self.create(blueprint, &targets).await?)
+                    Ok(self.create(new, &targets).await?)
                 }
                 // The next round adds them one by one, which tells the bad one from the good.
-                Err(error) if !blueprint.targets.is_empty() && error.may_concern_a_target() => {
+                Err(error) if !new.targets.is_empty() && error.may_concern_a_target() => {
                     tracing::info!("creating the load balancer without its targets, since {error}");
-                    Ok(self.create(blueprint, &[]).await?)
+                    Ok(self.create(new, &[]).await?)
                 }
                 result => Ok(result?),
             },
             Change::On(id, edit) => {
                 let result = self.edit(*id, edit).await;
-                self.cloud.load_balancers.doubt(*id);
-                let result = result.map_err(|error| blame(edit, error));
+                self.cloud.load_balancers.mark_stale(*id);
+                let result = result.map_err(|error| attribute_to_node(edit, error));
                 match (edit, &result) {
                     (Edit::AddTarget(backend), Err(Problem::Fix(_))) => {
                         self.refused_targets
@@ -52,21 +52,21 @@ impl Balancers {
         }
     }
 
-    async fn create(&self, blueprint: &Blueprint, targets: &[Backend]) -> Result<(), Error> {
+    async fn create(&self, new: &NewLoadBalancer, targets: &[Backend]) -> Result<(), Error> {
         let mut body = json!({
-            "name": blueprint.name,
-            "load_balancer_type": blueprint.type_,
-            "algorithm": { "type": blueprint.algorithm },
-            "labels": blueprint.labels,
-            "public_interface": blueprint.public,
-            "services": blueprint.listeners,
+            "name": new.name,
+            "load_balancer_type": new.type_,
+            "algorithm": { "type": new.algorithm },
+            "labels": new.labels,
+            "public_interface": new.public,
+            "services": new.listeners,
             "targets": targets.iter().map(addition).collect::<Vec<_>>(),
         });
-        match &blueprint.placement {
+        match &new.placement {
             Placement::Location(location) => body["location"] = json!(location),
             Placement::Zone(zone) => body["network_zone"] = json!(zone),
         }
-        if let Some(network) = blueprint.network {
+        if let Some(network) = new.network {
             body["network"] = json!(network);
         }
         let cloud = &self.cloud;
@@ -79,10 +79,10 @@ impl Balancers {
                 .into_iter()
                 .for_each(|created| cloud.load_balancers.created(created));
             let result = cloud.client.complete(accepted).await;
-            id.into_iter().for_each(|id| cloud.load_balancers.doubt(id));
+            id.into_iter().for_each(|id| cloud.load_balancers.mark_stale(id));
             result
         };
-        if blueprint.network.is_some() { cloud.in_network_turn(create).await } else { create.await }
+        if new.network.is_some() { cloud.with_network_lock(create).await } else { create.await }
     }
 
     async fn edit(&self, id: u64, edit: &Edit) -> Result<(), Error> {
@@ -118,7 +118,7 @@ impl Balancers {
         let path = format!("{path}/actions/{action}");
         let write = client.write(Method::POST, &path, body.as_ref());
         if matches!(edit, Edit::Attach { .. } | Edit::Detach(_)) {
-            self.cloud.in_network_turn(write).await
+            self.cloud.with_network_lock(write).await
         } else {
             write.await
         }
@@ -144,7 +144,7 @@ impl Balancers {
         };
         let result = client.begin(method, &format!("/certificates/{id}{action}"), body.as_ref()).await;
         self.failed_certificates.lock().remove(id);
-        inventory.doubt(*id);
+        inventory.mark_stale(*id);
         result.map(drop)
     }
 }
@@ -165,7 +165,7 @@ fn addition(backend: &Backend) -> Value {
 }
 
 /// A refused target is reported on its Node, and does not fail the Service.
-fn blame(edit: &Edit, error: Error) -> Problem {
+fn attribute_to_node(edit: &Edit, error: Error) -> Problem {
     let reason = if error.is("resource_limit_exceeded") { "MaxTargetsReached" } else { "TargetRefused" };
     let concerns_all =
         ["forbidden", "resource_locked", "deprecated_api_endpoint"].iter().any(|code| error.is(code));

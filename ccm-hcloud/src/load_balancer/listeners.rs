@@ -12,7 +12,7 @@ use crate::{
 
 /// `None` leaves a setting as it is found, or at the API's default on a new listener.
 #[derive(Debug)]
-pub(super) struct ListenerWish {
+pub(super) struct ListenerSpec {
     node_port: u16,
     pub(super) protocol: Protocol,
     pub(super) proxy_protocol: Option<bool>,
@@ -23,11 +23,11 @@ pub(super) struct ListenerWish {
     timeout_idle: Option<u32>,
     /// Names and IDs.
     pub(super) certificates: Option<Vec<String>>,
-    check: CheckWish,
+    check: HealthCheckSpec,
 }
 
 #[derive(Debug)]
-struct CheckWish {
+struct HealthCheckSpec {
     protocol: Option<Protocol>,
     port: Option<u16>,
     /// Once any timing is given, the protocol follows the listener's.
@@ -53,7 +53,7 @@ pub(super) struct LocalCheck {
 const LOCAL_TIMING: HealthCheck =
     HealthCheck { protocol: Protocol::Http, port: 0, interval: 5, timeout: 3, retries: 2, http: None };
 
-impl ListenerWish {
+impl ListenerSpec {
     /// Reads the annotations for `read.port`.
     pub(super) fn parse(read: &mut Annotations, node_port: u16, defaults: &Defaults) -> Self {
         let api = HttpSettings::default();
@@ -84,7 +84,7 @@ impl ListenerWish {
             cookie_lifetime,
             timeout_idle,
             certificates: certificates.filter(|certificates| !certificates.is_empty()),
-            check: CheckWish::parse(read, protocol, defaults),
+            check: HealthCheckSpec::parse(read, protocol, defaults),
         }
     }
 
@@ -116,7 +116,7 @@ impl ListenerWish {
     }
 }
 
-impl CheckWish {
+impl HealthCheckSpec {
     fn parse(read: &mut Annotations, listener: Protocol, defaults: &Defaults) -> Self {
         const TLS: &str = "health-check-http-validate-certificate";
         let (api, http) = (HealthCheck::tcp(0), HttpCheck::default());
@@ -167,7 +167,7 @@ impl CheckWish {
 
     fn resolve(
         &self,
-        listener: &ListenerWish,
+        listener: &ListenerSpec,
         found: Option<&HealthCheck>,
         local: Option<LocalCheck>,
     ) -> HealthCheck {

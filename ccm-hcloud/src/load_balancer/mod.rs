@@ -61,7 +61,7 @@ impl LoadBalancers for Balancers {
             Some(_) => "hcloud/loadBalancers.EnsureLoadBalancer",
             None => "hcloud/loadBalancers.EnsureLoadBalancerDeleted",
         });
-        let actual = self.look(id, want, read).await?;
+        let actual = self.read_actual(id, want, read).await?;
         health::show(&self.health, id, actual.ours.as_deref());
         Ok(actual)
     }

@@ -16,7 +16,7 @@ use k8s_openapi::api::core::v1::{Node, Service, ServiceSpec};
 
 use super::{
     identify::{Managed, OUR_PREFIX},
-    listeners::ListenerWish,
+    listeners::ListenerSpec,
     reader::Annotations,
 };
 use crate::{
@@ -42,11 +42,11 @@ pub(crate) struct Wanted {
     pub(super) private_ipv4: Option<Ipv4Addr>,
     pub(super) subnet: Option<Ipv4Net>,
     pub(super) private_targets: bool,
-    pub(super) listeners: BTreeMap<u16, ListenerWish>,
+    pub(super) listeners: BTreeMap<u16, ListenerSpec>,
     /// `healthCheckNodePort`, under `externalTrafficPolicy: Local`.
     pub(super) local_port: Option<u16>,
     pub(super) certificate: Option<ManagedCertificate>,
-    pub(super) shown: Shown,
+    pub(super) status: StatusOptions,
     /// Cloud servers first, since they come first at the limit of targets.
     pub(super) backends: Vec<(ProviderId, Arc<Node>)>,
     /// The annotations that are set, of those whose removal brings back a default.
@@ -70,7 +70,7 @@ pub(super) struct ManagedCertificate {
 
 /// What the Service's status holds.
 #[derive(Debug)]
-pub(super) struct Shown {
+pub(super) struct StatusOptions {
     pub(super) hostname: Option<String>,
     pub(super) ipv6: bool,
     pub(super) private: bool,
@@ -124,7 +124,7 @@ pub(super) fn parse(
         private_targets,
         local_port: service::local_check_port(service),
         certificate: managed_certificate(read, service.metadata.uid.as_deref().unwrap_or_default()),
-        shown: Shown {
+        status: StatusOptions {
             hostname: read.text("hostname", text::host_name),
             ipv6: !read.get("ipv6-disabled", text::boolean).unwrap_or(defaults.disable_ipv6),
             private: !read
@@ -147,7 +147,7 @@ pub(super) fn parse(
         );
     }
     read.check()?;
-    wanted.certificate.take_if(|_| wanted.listeners.values().all(|wish| wish.protocol != Protocol::Https));
+    wanted.certificate.take_if(|_| wanted.listeners.values().all(|spec| spec.protocol != Protocol::Https));
     let mut annotations = service.metadata.annotations.iter().flatten();
     if spec.is_some_and(|spec| spec.load_balancer_source_ranges.iter().flatten().next().is_some())
         || annotations.any(|(key, _)| key == service::SOURCE_RANGES)
@@ -179,7 +179,7 @@ fn listeners(
     spec: Option<&ServiceSpec>,
     defaults: &Defaults,
     notices: &mut Vec<Notice>,
-) -> Result<BTreeMap<u16, ListenerWish>, Problem> {
+) -> Result<BTreeMap<u16, ListenerSpec>, Problem> {
     let mut listeners = BTreeMap::new();
     let mut redirecting = Vec::new();
     for port in spec.iter().flat_map(|spec| spec.ports.iter().flatten()) {
@@ -201,17 +201,17 @@ fn listeners(
             return Err(Problem::fix(reason::INVALID_SERVICE, message));
         };
         read.port = Some(number);
-        let wish = ListenerWish::parse(read, node_port, defaults);
-        if wish.redirect == Some(true) {
+        let spec = ListenerSpec::parse(read, node_port, defaults);
+        if spec.redirect == Some(true) {
             redirecting.push((
-                wish.protocol != Protocol::Https,
+                spec.protocol != Protocol::Https,
                 !read.is_for_this_port("http-redirect-http"),
                 number != 443,
                 number == 80,
                 number,
             ));
         }
-        listeners.insert(number, wish);
+        listeners.insert(number, spec);
     }
     read.port = None;
     notices.extend(read.unknown(&listeners.keys().copied().collect()));
@@ -221,8 +221,8 @@ fn listeners(
         Some(&(false, .., chosen)) => {
             listeners
                 .iter_mut()
-                .filter(|(port, wish)| **port != chosen && wish.redirect == Some(true))
-                .for_each(|(_, wish)| wish.redirect = Some(false));
+                .filter(|(port, spec)| **port != chosen && spec.redirect == Some(true))
+                .for_each(|(_, spec)| spec.redirect = Some(false));
             listeners.retain(|port, _| *port != 80 || chosen == 80);
         }
         Some(_) => notices.push(ignored("http-redirect-http", "it needs protocol https")),

@@ -13,7 +13,7 @@ use crate::client::{Algorithm, Labels, Listener, Target};
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Change {
-    Create(Box<Blueprint>),
+    Create(Box<NewLoadBalancer>),
     /// A change to the load balancer with this ID.
     On(u64, Edit),
     Certificate(CertificateChange),
@@ -21,7 +21,7 @@ pub(crate) enum Change {
 
 /// All that the one create call can carry.
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) struct Blueprint {
+pub(crate) struct NewLoadBalancer {
     pub(super) name: String,
     pub(super) type_: String,
     pub(super) type_was_chosen: bool,
@@ -75,7 +75,7 @@ pub(crate) enum Relabel {
         name: String,
     },
     Update,
-    /// Lets go of a load balancer that stays, and says why.
+    /// Releases a load balancer that stays, and says why.
     Release(Notice),
 }
 
@@ -91,7 +91,7 @@ pub(crate) enum CertificateChange {
 impl Step for Change {
     fn effect(&self) -> Effect {
         match self {
-            Self::Create(blueprint) if blueprint.replaces_address => Effect::ChangesAddress,
+            Self::Create(new) if new.replaces_address => Effect::ChangesAddress,
             Self::On(_, Edit::Delete | Edit::Detach(_) | Edit::SetPublic(false)) => Effect::ChangesAddress,
             Self::On(_, Edit::DeleteListener(_) | Edit::RemoveTarget { .. } | Edit::SetType(_)) => {
                 Effect::InterruptsTraffic
@@ -136,11 +136,11 @@ impl Step for Change {
             Self::On(_, Edit::Relabel { purpose: Relabel::Release(why), .. }) => {
                 Some(Event::Warning(why.clone()))
             }
-            Self::Create(blueprint) if !blueprint.type_was_chosen => Some(Event::Warning(Notice::new(
+            Self::Create(new) if !new.type_was_chosen => Some(Event::Warning(Notice::new(
                 "LoadBalancerTypeUnconfigured",
                 format!(
                     "no type was given, so it is {}: set {PREFIX}type or HCLOUD_LOAD_BALANCERS_TYPE",
-                    blueprint.type_
+                    new.type_
                 ),
             ))),
             _ => None,
@@ -151,21 +151,16 @@ impl Step for Change {
 impl fmt::Display for Change {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Create(blueprint) => {
-                let Blueprint {
+            Self::Create(new) => {
+                let NewLoadBalancer {
                     name,
                     type_,
                     placement: Placement::Location(place) | Placement::Zone(place),
                     ..
-                } = &**blueprint;
+                } = &**new;
                 write!(f, "create load balancer {name:?} ({type_} in {place}) with ")?;
-                blueprint.listeners.iter().try_for_each(|listener| write!(f, "{listener}, "))?;
-                write!(
-                    f,
-                    "{} target{}",
-                    blueprint.targets.len(),
-                    if blueprint.targets.len() == 1 { "" } else { "s" }
-                )
+                new.listeners.iter().try_for_each(|listener| write!(f, "{listener}, "))?;
+                write!(f, "{} target{}", new.targets.len(), if new.targets.len() == 1 { "" } else { "s" })
             }
             Self::On(id, edit) => edit.describe(&format!("load balancer {id}"), f),
             Self::Certificate(change) => match change {

@@ -13,7 +13,7 @@ use serde_json::{Value, from_value, json};
 use super::{
     Actual, Change, Identity,
     annotations::PREFIX,
-    observe::{Backend, Backends, Held},
+    observe::{Backend, Backends, WithOwner},
     parse::parse,
     plan::plan,
     step::Edit,
@@ -30,7 +30,7 @@ struct Scene {
     servers: Vec<u64>,
     found: Value,
     standing: Standing,
-    doubted: Vec<u64>,
+    unreachable: Vec<u64>,
     variables: Vec<(&'static str, &'static str)>,
 }
 
@@ -63,7 +63,7 @@ impl Scene {
             servers: vec![1, 2],
             found,
             standing: Standing::Confirmed,
-            doubted: Vec::new(),
+            unreachable: Vec::new(),
             variables: Vec::new(),
         };
         scene.ports(&[80]).listeners(&[80]).targets(&[1, 2])
@@ -138,7 +138,8 @@ impl Scene {
                 }
             })
         });
-        let doubts = self.doubted.iter().map(|id| (Target::Server(*id), "it is out of reach")).collect();
+        let expected_refusals =
+            self.unreachable.iter().map(|id| (Target::Server(*id), "it is out of reach")).collect();
         let found = from_value::<Option<LoadBalancer>>(self.found.clone()).unwrap().map(Arc::new);
         let network =
             json!({ "id": 5, "name": "net", "subnets": [{ "ip_range": "10.0.0.0/24" }], "routes": [] });
@@ -148,13 +149,15 @@ impl Scene {
             standing: self.standing,
             allow_foreign_adoption: false,
             ours: found.clone().filter(|found| id.owns(&found.labels)),
-            namesake: found.filter(|found| !id.owns(&found.labels)).map(|item| Held { item, holder: None }),
-            namesake_leads_elsewhere: false,
+            same_name: found
+                .filter(|found| !id.owns(&found.labels))
+                .map(|item| WithOwner { item, owner: None }),
+            same_name_has_foreign_targets: false,
             locations: vec![from_value(location()).unwrap()],
             types: vec![Arc::new(from_value(small_type()).unwrap())],
             network: Some(Arc::new(from_value(network).unwrap())),
-            private_ipv4_holder: None,
-            backends: Backends { wanted: backends.collect(), doubts, ..Default::default() },
+            private_ipv4_user: None,
+            backends: Backends { wanted: backends.collect(), expected_refusals, ..Default::default() },
             certificates: Default::default(),
         };
         plan(&id, want.as_ref(), &actual)
@@ -355,7 +358,7 @@ fn the_private_address_is_not_given_up_for_one_that_cannot_be_had() {
 
 #[test]
 fn targets_turn_private_one_at_a_time_and_only_if_they_can() {
-    let scene = Scene { doubted: vec![2], ..Scene::new() }.annotate("use-private-ip", "true");
+    let scene = Scene { unreachable: vec![2], ..Scene::new() }.annotate("use-private-ip", "true");
     scene.gives(&["remove target server 1 from it", "add server 1 (Node n1) to it as a private target"]);
 }
 
@@ -389,9 +392,9 @@ proptest! {
         refused in proptest::collection::btree_set(1..7u64, 0..4),
     ) {
         let wanted: Vec<_> = wanted.into_iter().collect();
-        let mut doubted = Vec::new();
+        let mut unreachable = Vec::new();
         for _ in 0..4 {
-            let scene = Scene { doubted: doubted.clone(), ..Scene::new() }.nodes(&wanted);
+            let scene = Scene { unreachable: unreachable.clone(), ..Scene::new() }.nodes(&wanted);
             let scene = scene.targets(&present.iter().copied().collect::<Vec<_>>());
             let mut failed = Vec::new();
             for step in scene.planned(true).unwrap().steps {
@@ -400,7 +403,7 @@ proptest! {
                     Change::On(_, Edit::AddTarget(Backend { target: Target::Server(id), .. })) => {
                         prop_assert!(present.len() < 3);
                         if refused.contains(id) {
-                            doubted.push(*id);
+                            unreachable.push(*id);
                             failed.push(step.clone());
                         } else {
                             present.insert(*id);

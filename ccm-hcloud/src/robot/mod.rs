@@ -19,7 +19,7 @@ use tokio::{
 use crate::{config::RobotConfig, provider_id::ProviderId};
 
 /// How long a pass waits for Robot. The request goes on without it.
-const PATIENCE: Duration = Duration::from_secs(5);
+const MAX_WAIT: Duration = Duration::from_secs(5);
 /// Longer than Robot remembers a failed login.
 const LOGIN_PAUSE: Duration = Duration::from_secs(15 * 60);
 /// With their bursts, at most 175 of the 200 lists an hour and 270 of the 500 power states.
@@ -38,11 +38,11 @@ pub(crate) struct Robot {
     /// When the list that is on its way began.
     listing: watch::Sender<Option<Instant>>,
     /// One request at a time, so that a wrong password fails one login.
-    turn: tokio::sync::Mutex<()>,
+    request_lock: tokio::sync::Mutex<()>,
 }
 
 /// The account's servers at one moment.
-pub(crate) struct Fleet {
+pub(crate) struct ServerList {
     pub(crate) machines: Vec<Machine>,
     /// Whether this login has shown one of the cluster's servers, so that absence counts.
     pub(crate) confirmed: bool,
@@ -55,7 +55,7 @@ struct State {
     rejected: Option<(Login, Instant)>,
     /// When logins were refused lately, and whether it was the one in use.
     refusals: Vec<(Instant, bool)>,
-    fleet: Option<Arc<Fleet>>,
+    list: Option<Arc<ServerList>>,
     /// Until when no request is sent, and why.
     pause: Option<(Instant, Problem)>,
     backoff: Backoff,
@@ -65,7 +65,7 @@ struct State {
     power: HashMap<u64, (bool, Instant)>,
 }
 
-impl Fleet {
+impl ServerList {
     pub(crate) fn numbered(&self, number: u64) -> Option<&Machine> {
         self.machines.iter().find(|machine| machine.number == number)
     }
@@ -83,7 +83,7 @@ impl Robot {
             login: Login(config.login.as_ref()?.each_ref().map(|credential| credential.value())),
             rejected: None,
             refusals: Vec::new(),
-            fleet: None,
+            list: None,
             pause: None,
             backoff: Backoff::new(Duration::from_secs(5), Duration::from_secs(300)),
             lists: Allowance::new(LIST_INTERVAL, LIST_BURST),
@@ -96,7 +96,7 @@ impl Robot {
             config: config.clone(),
             state: Mutex::new(state),
             listing: watch::Sender::new(None),
-            turn: Default::default(),
+            request_lock: Default::default(),
         });
         let follower = robot.clone();
         robot.cluster.nodes().on_change(move |old, new| {
@@ -110,25 +110,28 @@ impl Robot {
     }
 
     /// The cached list, however old. An expired one is replaced in the background.
-    pub(crate) async fn fleet(self: &Arc<Self>) -> Result<Arc<Fleet>, Problem> {
-        let Some(fleet) = self.state.lock().fleet.clone() else { return self.fleet_since(None).await };
-        if fleet.began.elapsed() >= self.config.cache_timeout {
+    pub(crate) async fn servers(self: &Arc<Self>) -> Result<Arc<ServerList>, Problem> {
+        let Some(list) = self.state.lock().list.clone() else { return self.servers_since(None).await };
+        if list.began.elapsed() >= self.config.cache_timeout {
             let _ = self.begin_list(LIST_RESERVE);
         }
-        Ok(fleet)
+        Ok(list)
     }
 
     /// A list that began after `since`.
-    pub(crate) async fn fleet_since(self: &Arc<Self>, since: Option<Instant>) -> Result<Arc<Fleet>, Problem> {
+    pub(crate) async fn servers_since(
+        self: &Arc<Self>,
+        since: Option<Instant>,
+    ) -> Result<Arc<ServerList>, Problem> {
         loop {
-            if let Some(fleet) = self.state.lock().fleet.clone().filter(|fleet| Some(fleet.began) >= since) {
-                return Ok(fleet);
+            if let Some(list) = self.state.lock().list.clone().filter(|list| Some(list.began) >= since) {
+                return Ok(list);
             }
             let began = self.begin_list(0)?;
             // After a failure nobody waits, since the next try is likely to fail as slowly.
             let failure = self.state.lock().pause.clone().map(|(_, problem)| problem);
             let deadline =
-                if failure.is_some() { began + Duration::from_millis(500) } else { began + PATIENCE };
+                if failure.is_some() { began + Duration::from_millis(500) } else { began + MAX_WAIT };
             if timeout_at(deadline, self.listing.subscribe().wait_for(|now| *now != Some(began)))
                 .await
                 .is_err()
@@ -140,7 +143,7 @@ impl Robot {
         }
     }
 
-    /// Whether the server is known to be off. The more servers are asked after, the older an answer may be.
+    /// Whether the server is known to be off. The more servers are polled, the older an answer may be.
     pub(crate) async fn is_off(self: &Arc<Self>, number: u64) -> bool {
         let known = || self.state.lock().power.get(&number).is_some_and(|(off, _)| *off);
         {
@@ -154,7 +157,7 @@ impl Robot {
         }
         let robot = self.clone();
         let ask = tokio::spawn(async move {
-            let _turn = robot.turn.lock().await;
+            let _lock = robot.request_lock.lock().await;
             let login = Some(robot.state.lock())
                 .filter(|state| state.paused().is_none())
                 .map(|state| state.login.clone())?;
@@ -201,16 +204,16 @@ impl Robot {
             self.config.login.as_ref()?.each_ref().map(|part| part.reread().unwrap_or_else(|| part.value()));
         let (mut state, now) = (self.state.lock(), Login(now));
         state.refusals.retain(|(at, _)| at.elapsed() < LOGIN_PAUSE);
-        // One failure is kept in hand for the login in use, so that the two together never make three.
+        // Three failed logins block our address. One is reserved for the login in use, so a new login gets only one.
         let has_room = matches!(state.refusals[..], [] | [(_, true)]);
-        // The file is often changed a little before the password is.
+        // The file is often changed a little before the password is, so a rejected login is tried again later.
         let is_rejected =
             state.rejected.as_ref().is_some_and(|(login, at)| *login == now && at.elapsed() < LOGIN_PAUSE);
         (has_room && !is_rejected && now != state.login).then_some(now)
     }
 
     async fn list(&self, candidate: Option<Login>, began: Instant) {
-        let _turn = self.turn.lock().await;
+        let _lock = self.request_lock.lock().await;
         if candidate.is_none() && self.state.lock().paused().is_some() {
             return;
         }
@@ -247,18 +250,21 @@ impl Robot {
         }
         let mut state = self.state.lock();
         let confirmed =
-            found || (candidate.is_none() && state.fleet.as_ref().is_some_and(|fleet| fleet.confirmed));
+            found || (candidate.is_none() && state.list.as_ref().is_some_and(|list| list.confirmed));
         (state.login, state.pause) = (login, None);
-        state.fleet = Some(Arc::new(Fleet { machines, confirmed, began }));
+        state.list = Some(Arc::new(ServerList { machines, confirmed, began }));
         state.backoff.reset();
     }
 
     /// For whoever has found a server by a Node's number and name in a list that was made before that Node.
     pub(crate) fn confirm(&self) {
-        let fleet = &mut self.state.lock().fleet;
-        if let Some(old) = fleet.as_ref().filter(|fleet| !fleet.confirmed) {
-            *fleet =
-                Some(Arc::new(Fleet { machines: old.machines.clone(), confirmed: true, began: old.began }));
+        let list = &mut self.state.lock().list;
+        if let Some(old) = list.as_ref().filter(|list| !list.confirmed) {
+            *list = Some(Arc::new(ServerList {
+                machines: old.machines.clone(),
+                confirmed: true,
+                began: old.began,
+            }));
         }
     }
 

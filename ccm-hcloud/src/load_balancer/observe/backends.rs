@@ -19,7 +19,7 @@ use crate::{
 pub(crate) struct Backends {
     pub(crate) wanted: Vec<Backend>,
     /// Those of them that the cloud is expected to refuse, and why.
-    pub(crate) doubts: BTreeMap<Target, &'static str>,
+    pub(crate) expected_refusals: BTreeMap<Target, &'static str>,
     /// The other address of a Robot Node that has two, with the one that is wanted.
     pub(crate) other_addresses: BTreeMap<Target, Target>,
     /// Whether an IP target that is not among them is known to belong to no wanted Node.
@@ -55,7 +55,7 @@ impl Balancers {
             _ => None,
         });
         let ids: Vec<_> = ids.collect();
-        let doubt = |server: &Server| match network.filter(|_| private) {
+        let refusal = |server: &Server| match network.filter(|_| private) {
             Some(network) => {
                 server.ip_in(network).is_none().then_some("its server is not attached to HCLOUD_NETWORK")
             }
@@ -67,7 +67,7 @@ impl Balancers {
                 .servers
                 .counted(&metrics::SERVER_CACHE, "load_balancer", cloud.servers.get_all(&ids, None))
                 .await?;
-            if servers.values().any(|server| doubt(server).is_some())
+            if servers.values().any(|server| refusal(server).is_some())
                 && cloud.servers.refresh(cloud.config.server_max_age).await.is_ok()
             {
                 servers = cloud.servers.get_all(&ids, None).await?;
@@ -79,7 +79,9 @@ impl Balancers {
             let target = match *id {
                 ProviderId::Cloud(id) => {
                     let (target, server) = (Target::Server(id), servers.get(&id));
-                    backends.doubts.extend(server.and_then(|server| doubt(server)).map(|why| (target, why)));
+                    backends
+                        .expected_refusals
+                        .extend(server.and_then(|server| refusal(server)).map(|why| (target, why)));
                     let exists = server.is_some() || in_place.contains(&target);
                     exists
                         .then_some(target)
@@ -110,7 +112,7 @@ impl Balancers {
             };
             refused.retain(|entry| is_wanted(entry) && !in_place.contains(&entry.0));
             for (target, _) in refused.iter() {
-                backends.doubts.entry(*target).or_insert("the cloud has refused it");
+                backends.expected_refusals.entry(*target).or_insert("the cloud has refused it");
             }
         }
         Ok(backends)
@@ -127,9 +129,9 @@ impl Balancers {
             if let Some(ip) = node::internal_ips(node).next() {
                 if let Some(robot) = &self.robot {
                     let public = robot
-                        .fleet()
+                        .servers()
                         .await
-                        .map(|fleet| fleet.numbered(number).and_then(|machine| machine.ipv4));
+                        .map(|list| list.numbered(number).and_then(|machine| machine.ipv4));
                     backends.ips_are_known &= public.is_ok();
                     backends.other_addresses.extend(
                         public.ok().flatten().map(|public| (Target::Ip(public.into()), Target::Ip(ip))),
@@ -147,11 +149,11 @@ impl Balancers {
             backends.ips_are_known &= private;
             return Err("its public address cannot be looked up without ROBOT_USER and ROBOT_PASSWORD".into());
         };
-        let mut fleet = robot.fleet().await;
-        if fleet.as_ref().is_ok_and(|fleet| fleet.numbered(number).is_none()) {
-            fleet = robot.fleet_since(Some(self.cloud.cluster.arrival(node))).await;
+        let mut list = robot.servers().await;
+        if list.as_ref().is_ok_and(|list| list.numbered(number).is_none()) {
+            list = robot.servers_since(Some(self.cloud.cluster.arrival(node))).await;
         }
-        let fleet = fleet.map_err(|problem| {
+        let list = list.map_err(|problem| {
             (backends.ips_are_known, backends.incomplete) = (false, true);
             if problem.notice().reason == reason::CREDENTIALS_REFUSED {
                 problem.to_string()
@@ -159,7 +161,7 @@ impl Balancers {
                 "Robot cannot be asked for its address just now".into()
             }
         })?;
-        let machine = fleet.numbered(number);
+        let machine = list.numbered(number);
         backends.ips_are_known &= machine.is_some_and(|machine| machine.ipv4.is_some());
         let machine = machine.ok_or_else(|| format!("Robot has no server {number}"))?;
         let ip = machine

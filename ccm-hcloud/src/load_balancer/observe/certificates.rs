@@ -10,7 +10,7 @@ use ccm_core::{Problem, Read};
 use k8s_openapi::jiff::Timestamp;
 use tokio::time::Instant;
 
-use super::holder::Held;
+use super::owner::WithOwner;
 use crate::{
     client::{Certificate, Issuance, Protocol},
     cloud::Cloud,
@@ -28,7 +28,7 @@ pub(crate) struct Certificates {
     /// The managed ones that carry the Service's UID.
     pub(crate) ours: Vec<Arc<Certificate>>,
     /// Whichever has the name that the managed one should have.
-    pub(crate) namesake: Option<Held<Certificate>>,
+    pub(crate) same_name: Option<WithOwner<Certificate>>,
     /// Those of ours that failed long enough ago to try again.
     pub(crate) retry_due: BTreeSet<u64>,
 }
@@ -44,11 +44,11 @@ impl Balancers {
             return self.managed_certificates(id, managed, read).await;
         }
         let (inventory, mut certificates) = (&self.cloud.certificates, Certificates::default());
-        let secure = want.listeners.values().filter(|wish| wish.protocol == Protocol::Https);
-        for reference in secure.flat_map(|wish| wish.certificates.iter().flatten()) {
+        let secure = want.listeners.values().filter(|spec| spec.protocol == Protocol::Https);
+        for reference in secure.flat_map(|spec| spec.certificates.iter().flatten()) {
             let found = match reference.parse::<u64>() {
                 Ok(id @ 1..) => inventory.get(id, None).await?,
-                _ => inventory.named(reference, Cloud::lately()).await?,
+                _ => inventory.named(reference, Cloud::few_seconds_ago()).await?,
             };
             certificates.uploaded.extend(found.map(|found| (reference.clone(), found.id)));
         }
@@ -77,7 +77,7 @@ impl Balancers {
                 .get(pending.id, Some(Instant::now() - issuance_poll(&pending, Timestamp::now())))
                 .await?;
         }
-        // Whether it may be reused depends on who uses it now.
+        // A certificate may be reused only if no other load balancer uses it, so that is read again.
         inventory
             .find_since(
                 |certificate| named(certificate) && !is_ours(certificate),
@@ -85,8 +85,11 @@ impl Balancers {
             )
             .await?;
         let ours = inventory.find(is_ours).await?;
-        let namesake =
-            inventory.find(named).await?.pop().map(|item| Held { holder: self.holder(&item.labels), item });
+        let same_name = inventory
+            .find(named)
+            .await?
+            .pop()
+            .map(|item| WithOwner { owner: self.owner(&item.labels), item });
 
         let mut failed = self.failed_certificates.lock();
         let is_failed = |certificate: &&Arc<Certificate>| certificate.issuance() == Some(Issuance::Failed);
@@ -95,7 +98,7 @@ impl Balancers {
             .filter(is_failed)
             .filter(|one| failed.entry(one.id).or_insert_with(Instant::now).elapsed() >= CERTIFICATE_RETRY);
         let retry_due = due.map(|certificate| certificate.id).collect();
-        Ok(Certificates { uploaded: BTreeMap::new(), ours, namesake, retry_due })
+        Ok(Certificates { uploaded: BTreeMap::new(), ours, same_name, retry_due })
     }
 }
 

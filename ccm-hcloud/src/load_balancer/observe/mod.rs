@@ -2,7 +2,7 @@
 
 mod backends;
 mod certificates;
-mod holder;
+mod owner;
 
 use std::{net::Ipv4Addr, sync::Arc, time::Duration};
 
@@ -10,8 +10,8 @@ pub(super) use backends::{Backend, Backends};
 use ccm_core::{Problem, Read, Standing};
 use certificates::Certificates;
 pub(super) use certificates::issuance_poll;
-pub(crate) use holder::Held;
 use k8s_openapi::jiff::Timestamp;
+pub(crate) use owner::WithOwner;
 use tokio::time::Instant;
 
 use super::{Identity, Wanted, balancers::Balancers};
@@ -33,21 +33,21 @@ pub(crate) struct Actual {
     /// The load balancer that carries the Service's UID.
     pub(super) ours: Option<Arc<LoadBalancer>>,
     /// Another one that has the name which the Service asks for.
-    pub(super) namesake: Option<Held<LoadBalancer>>,
-    /// Whether the namesake is some Service's, and leads to servers of which none is a Node of this cluster.
-    pub(super) namesake_leads_elsewhere: bool,
+    pub(super) same_name: Option<WithOwner<LoadBalancer>>,
+    /// Whether `same_name` is some Service's, and leads to servers of which none is a Node of this cluster.
+    pub(super) same_name_has_foreign_targets: bool,
     pub(super) locations: Vec<Location>,
     /// Every type, if the load balancer is to be created or to change its type.
     pub(super) types: Vec<Arc<LoadBalancerType>>,
     pub(super) network: Option<Arc<Network>>,
     /// What else has the private address that is asked for.
-    pub(super) private_ipv4_holder: Option<String>,
+    pub(super) private_ipv4_user: Option<String>,
     pub(super) backends: Backends,
     pub(super) certificates: Certificates,
 }
 
 impl Balancers {
-    pub(super) async fn look(
+    pub(super) async fn read_actual(
         &self,
         id: &Identity,
         want: Option<&Wanted>,
@@ -64,12 +64,12 @@ impl Balancers {
             standing: cloud.standing().await?,
             allow_foreign_adoption: self.allow_foreign_adoption,
             ours,
-            namesake: None,
-            namesake_leads_elsewhere: false,
+            same_name: None,
+            same_name_has_foreign_targets: false,
             locations: Vec::new(),
             types: Vec::new(),
             network: None,
-            private_ipv4_holder: None,
+            private_ipv4_user: None,
             backends: Backends::default(),
             certificates: Certificates::default(),
         };
@@ -85,16 +85,19 @@ impl Balancers {
             // A search by label can miss what a search by name then finds.
             match found.pop() {
                 Some(item) if id.owns(&item.labels) => actual.ours = Some(item),
-                other => actual.namesake = other.map(|item| Held { holder: self.holder(&item.labels), item }),
+                other => {
+                    actual.same_name = other.map(|item| WithOwner { owner: self.owner(&item.labels), item })
+                }
             }
         }
-        actual.namesake_leads_elsewhere = (actual.namesake.as_ref())
-            .is_some_and(|namesake| Evidence::of(&cloud.cluster).leads_elsewhere(&namesake.item));
+        actual.same_name_has_foreign_targets = (actual.same_name.as_ref())
+            .is_some_and(|same_name| Evidence::of(&cloud.cluster).leads_elsewhere(&same_name.item));
         let current =
-            actual.ours.clone().or_else(|| actual.namesake.as_ref().map(|namesake| namesake.item.clone()));
+            actual.ours.clone().or_else(|| actual.same_name.as_ref().map(|same_name| same_name.item.clone()));
         let current_type = current.as_ref().map(|current| &current.load_balancer_type.name);
         if current_type.is_none() || want.type_.is_some() && want.type_.as_ref() != current_type {
-            let type_ = cloud.types.named(want.type_.as_deref().unwrap_or(DEFAULT_TYPE), Cloud::lately());
+            let type_ =
+                cloud.types.named(want.type_.as_deref().unwrap_or(DEFAULT_TYPE), Cloud::few_seconds_ago());
             cloud.types.counted(&metrics::TYPE_CACHE, "load_balancer", type_).await?;
             actual.types = cloud.types.peek(|_| true);
             actual.locations.clone_from(&cloud.locations);
@@ -106,13 +109,14 @@ impl Balancers {
             attachments
                 .any(|it| it.network == network && want.private_ipv4.is_none_or(|ip| it.ip == Some(ip)))
         };
-        // Nothing keeps the subnets and their addresses current in the background, and a refusal would rest on them.
+        // No background read keeps the subnets and their addresses current. A refusal would rest on them, so they are read now.
         if let Some(network) = network
             .filter(|network| !is_placed(*network) && (want.private_ipv4.is_some() || want.subnet.is_some()))
         {
-            actual.network = cloud.networks.get(network, Some(Cloud::lately())).await?.or(actual.network);
+            actual.network =
+                cloud.networks.get(network, Some(Cloud::few_seconds_ago())).await?.or(actual.network);
             if let Some(ip) = want.private_ipv4 {
-                actual.private_ipv4_holder = self.holder_of_ip(network, ip).await?;
+                actual.private_ipv4_user = self.user_of_ip(network, ip).await?;
             }
         }
         actual.backends = self.backends(want, current.as_deref(), network).await?;
@@ -148,18 +152,22 @@ impl Balancers {
         }
     }
 
-    async fn holder_of_ip(&self, network: u64, ip: Ipv4Addr) -> Result<Option<String>, Problem> {
+    async fn user_of_ip(&self, network: u64, ip: Ipv4Addr) -> Result<Option<String>, Problem> {
         let has_it = |attachments: &[Attachment]| {
             attachments.iter().any(|it| it.network == network && it.ip == Some(ip))
         };
         let other = self
             .cloud
             .load_balancers
-            .find_since(|other| has_it(&other.private_net), Cloud::lately())
+            .find_since(|other| has_it(&other.private_net), Cloud::few_seconds_ago())
             .await?
             .pop();
-        let server =
-            self.cloud.servers.find_since(|server| has_it(&server.private_net), Cloud::lately()).await?.pop();
+        let server = self
+            .cloud
+            .servers
+            .find_since(|server| has_it(&server.private_net), Cloud::few_seconds_ago())
+            .await?
+            .pop();
         let other = other.map(|other| format!("load balancer {:?}", other.name));
         Ok(other.or(server.map(|server| format!("server {:?}", server.name))))
     }

@@ -5,14 +5,14 @@ use std::collections::BTreeSet;
 
 use ccm_core::{Notice, Problem, reason};
 
-use super::draft::{Draft, joined};
+use super::planner::{Planner, joined};
 use crate::{
     client::{Certificate, Issuance, LoadBalancer},
     load_balancer::{
         Change,
         annotations::PREFIX,
         identify::CLUSTER_MARK,
-        observe::{Held, issuance_poll},
+        observe::{WithOwner, issuance_poll},
         parse::ManagedCertificate,
         step::CertificateChange,
     },
@@ -26,7 +26,7 @@ pub(super) enum Serving {
     Managed(Option<u64>),
 }
 
-impl Draft<'_> {
+impl Planner<'_> {
     pub(super) fn plan_certificates(&mut self, found: Option<&LoadBalancer>) -> Result<Serving, Problem> {
         let Some(managed) = &self.want.certificate else { return Ok(Serving::Uploaded) };
         let ours = &self.actual.certificates.ours;
@@ -64,7 +64,7 @@ impl Draft<'_> {
         };
         match fitting.issuance() {
             Some(Issuance::Completed) => {
-                self.tidy(managed, fitting, &in_use);
+                self.delete_replaced(managed, fitting, &in_use);
                 return Ok(Serving::Managed(Some(fitting.id)));
             }
             Some(Issuance::Failed) => {
@@ -102,16 +102,16 @@ impl Draft<'_> {
     ) -> Result<(), Problem> {
         let mut labels = self.id.labels(&self.actual.mark);
         let mut name = managed.name.clone();
-        if let Some(Held { item, holder }) = &self.actual.certificates.namesake {
-            let is_left_over = holder.is_none()
+        if let Some(WithOwner { item, owner }) = &self.actual.certificates.same_name {
+            let is_left_over = owner.is_none()
                 && item.issuance().is_some()
                 && item.labels.contains_key(SERVICE_UID)
                 && item.labels.get(CLUSTER_MARK).is_none_or(|mark| *mark == self.actual.mark)
                 && item.used_by.iter().all(|user| Some(user.id) == found.map(|found| found.id));
             if !self.id.owns(&item.labels) && !is_left_over {
-                let holder = holder.as_ref().map_or_else(|| "somebody else".to_owned(), ToString::to_string);
+                let owner = owner.as_ref().map_or_else(|| "somebody else".to_owned(), ToString::to_string);
                 let message = format!(
-                    "certificate {name:?} belongs to {holder}: choose another {PREFIX}http-managed-certificate-name"
+                    "certificate {name:?} belongs to {owner}: choose another {PREFIX}http-managed-certificate-name"
                 );
                 return Err(Problem::fix(reason::NAME_IN_USE, message));
             }
@@ -140,7 +140,12 @@ impl Draft<'_> {
     }
 
     /// Once the right certificate serves, deletes those that it replaced and gives it its name.
-    fn tidy(&mut self, managed: &ManagedCertificate, current: &Certificate, in_use: &BTreeSet<u64>) {
+    fn delete_replaced(
+        &mut self,
+        managed: &ManagedCertificate,
+        current: &Certificate,
+        in_use: &BTreeSet<u64>,
+    ) {
         let certificates = &self.actual.certificates;
         if !in_use.contains(&current.id) {
             return;
@@ -151,7 +156,7 @@ impl Draft<'_> {
                 self.change(CertificateChange::Delete(old.id));
             }
         }
-        if certificates.namesake.is_none() && current.labels.contains_key(CLUSTER_MARK) {
+        if certificates.same_name.is_none() && current.labels.contains_key(CLUSTER_MARK) {
             self.change(CertificateChange::Rename { id: current.id, name: managed.name.clone() });
         }
     }

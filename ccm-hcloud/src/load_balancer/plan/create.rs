@@ -5,15 +5,17 @@ use std::collections::BTreeSet;
 use ccm_core::{Problem, reason};
 
 use super::{
-    draft::{Draft, invalid, joined},
     ownership,
+    planner::{Planner, invalid, joined},
 };
 use crate::{
     client::Algorithm,
-    load_balancer::{Change, annotations::PREFIX, observe::DEFAULT_TYPE, parse::Placement, step::Blueprint},
+    load_balancer::{
+        Change, annotations::PREFIX, observe::DEFAULT_TYPE, parse::Placement, step::NewLoadBalancer,
+    },
 };
 
-impl Draft<'_> {
+impl Planner<'_> {
     pub(super) fn create(&mut self) -> Result<(), Problem> {
         let (id, want, actual) = (self.id, self.want, self.actual);
         ownership::may_claim(id, actual)?;
@@ -37,12 +39,11 @@ impl Draft<'_> {
         let anywhere = want.private_ipv4.is_none() && want.subnet.is_none();
         let network = actual.network.as_ref().map(|network| network.id).filter(|_| anywhere);
         let reachable = !want.private_targets || network.is_some();
-        let targets = actual
-            .backends
-            .wanted
-            .iter()
-            .filter(|backend| reachable && !actual.backends.doubts.contains_key(&backend.target));
-        let blueprint = Blueprint {
+        let targets =
+            actual.backends.wanted.iter().filter(|backend| {
+                reachable && !actual.backends.expected_refusals.contains_key(&backend.target)
+            });
+        let new = NewLoadBalancer {
             name: id.name(),
             type_: type_.name.clone(),
             type_was_chosen: want.type_.is_some(),
@@ -55,7 +56,7 @@ impl Draft<'_> {
             targets: targets.take(type_.max_targets).cloned().collect(),
             replaces_address: id.has_address,
         };
-        self.plan.steps.push(Change::Create(Box::new(blueprint)));
+        self.plan.steps.push(Change::Create(Box::new(new)));
         // A Service that is new to us cannot have one that the list missed, and its name guards against a second.
         self.plan.confirm |= id.was_served;
         Ok(())

@@ -6,17 +6,17 @@ use ccm_core::{Notice, Problem, reason};
 
 use super::{
     certificates::Serving,
-    draft::{Draft, invalid, joined},
+    planner::{Planner, invalid, joined},
 };
 use crate::{
     client::{Listener, LoadBalancer, LoadBalancerType, Protocol},
     load_balancer::{
-        listeners::{ListenerWish, LocalCheck},
+        listeners::{ListenerSpec, LocalCheck},
         step::Edit,
     },
 };
 
-impl Draft<'_> {
+impl Planner<'_> {
     /// Says whether somebody else has a listener there too.
     pub(super) fn plan_listeners(
         &mut self,
@@ -46,10 +46,11 @@ impl Draft<'_> {
             }
         }
         // Only one listener can hold port 80, by listening there or by redirecting from it.
-        let holds_80 = |listener: &Listener| listener.listen_port == 80 || listener.redirects();
-        let needs_80 = wanted.values().any(holds_80);
-        leaving.sort_by_key(|port| !holds_80(&found.listeners[port]));
-        let in_the_way = leaving.iter().filter(|port| needs_80 && holds_80(&found.listeners[port])).count();
+        let occupies_80 = |listener: &Listener| listener.listen_port == 80 || listener.redirects();
+        let needs_80 = wanted.values().any(occupies_80);
+        leaving.sort_by_key(|port| !occupies_80(&found.listeners[port]));
+        let in_the_way =
+            leaving.iter().filter(|port| needs_80 && occupies_80(&found.listeners[port])).count();
         let over_limit = (found.listeners.len() + additions.len()).saturating_sub(type_.max_services);
         let (first, last) = leaving.split_at(in_the_way.max(over_limit).min(leaving.len()));
         updates.sort_by_key(|(redirects, _)| *redirects);
@@ -76,13 +77,13 @@ impl Draft<'_> {
     ) -> Result<BTreeMap<u16, Listener>, Problem> {
         let local = self.want.local_port.map(|port| LocalCheck { port, by_default: self.record.local_check });
         let mut listeners = BTreeMap::new();
-        for (port, wish) in &self.want.listeners {
+        for (port, spec) in &self.want.listeners {
             let certificates = match serving {
-                Serving::Uploaded => self.uploaded(wish)?,
+                Serving::Uploaded => self.uploaded(spec)?,
                 Serving::Managed(id) => id.map(|id| [id].into()),
             };
             let listener =
-                wish.resolve(*port, found.and_then(|found| found.listeners.get(port)), certificates, local);
+                spec.resolve(*port, found.and_then(|found| found.listeners.get(port)), certificates, local);
             // An HTTPS listener with no certificate passes TLS through, which is not what a managed one is for.
             let is_bare = listener.protocol == Protocol::Https && listener.certificates().next().is_none();
             if !is_bare || matches!(serving, Serving::Uploaded) {
@@ -92,8 +93,8 @@ impl Draft<'_> {
         Ok(listeners)
     }
 
-    fn uploaded(&self, wish: &ListenerWish) -> Result<Option<BTreeSet<u64>>, Problem> {
-        let Some(references) = wish.certificates.as_ref().filter(|_| wish.protocol == Protocol::Https) else {
+    fn uploaded(&self, spec: &ListenerSpec) -> Result<Option<BTreeSet<u64>>, Problem> {
+        let Some(references) = spec.certificates.as_ref().filter(|_| spec.protocol == Protocol::Https) else {
             return Ok(None);
         };
         let id = |reference: &String| {

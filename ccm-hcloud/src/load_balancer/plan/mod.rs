@@ -2,10 +2,10 @@
 
 mod certificates;
 mod create;
-mod draft;
 mod listeners;
 mod network;
 mod ownership;
+mod planner;
 mod settings;
 mod status;
 mod targets;
@@ -13,7 +13,7 @@ mod targets;
 use std::time::Duration;
 
 use ccm_core::{Plan, Problem, reason, service::Report};
-use draft::Draft;
+use planner::Planner;
 
 use super::{
     Actual, Change, Identity, Wanted,
@@ -30,8 +30,8 @@ pub(super) fn plan(
     want: Option<&Wanted>,
     actual: &Actual,
 ) -> Result<Plan<Change, Report>, Problem> {
-    let Some(want) = want else { return ownership::let_go(id, actual) };
-    let mut draft = Draft {
+    let Some(want) = want else { return ownership::plan_deletion(id, actual) };
+    let mut planner = Planner {
         id,
         want,
         actual,
@@ -45,36 +45,36 @@ pub(super) fn plan(
     };
     if want.listeners.is_empty() {
         let message = "the Service has no TCP port, so no load balancer is made or changed for it";
-        return Ok(Plan { blocked: Some(Problem::fix(reason::INVALID_SERVICE, message)), ..draft.plan });
+        return Ok(Plan { blocked: Some(Problem::fix(reason::INVALID_SERVICE, message)), ..planner.plan });
     }
-    match (&actual.ours, &actual.namesake) {
+    match (&actual.ours, &actual.same_name) {
         (Some(ours), _) if ours.is_being_created() => {
             return Err(Problem::wait(Duration::from_secs(2), "the load balancer is being created"));
         }
-        (Some(ours), _) => draft.update(ours, false)?,
-        (None, Some(namesake)) => {
-            ownership::may_adopt(id, want, actual, namesake)?;
+        (Some(ours), _) => planner.update(ours, false)?,
+        (None, Some(same_name)) => {
+            ownership::may_adopt(id, want, actual, same_name)?;
             // What was managed on an earlier load balancer says nothing of this one's listeners and targets.
             if id.asked_name.is_some() {
-                (draft.before.ports, draft.before.targets) = Default::default();
+                (planner.before.ports, planner.before.targets) = Default::default();
             }
             // A departed Service's listeners lead to node ports that the next Service could be given.
-            if namesake.item.labels.contains_key(SERVICE_UID) {
-                let left = namesake
+            if same_name.item.labels.contains_key(SERVICE_UID) {
+                let left = same_name
                     .item
                     .listeners
                     .values()
                     .filter(|listener| NODE_PORTS.contains(&listener.destination_port));
-                draft.before.ports.extend(left.map(|listener| listener.listen_port));
+                planner.before.ports.extend(left.map(|listener| listener.listen_port));
             }
-            draft.update(&namesake.item, true)?;
+            planner.update(&same_name.item, true)?;
         }
-        (None, None) => draft.create()?,
+        (None, None) => planner.create()?,
     }
-    Ok(draft.finish())
+    Ok(planner.finish())
 }
 
-impl Draft<'_> {
+impl Planner<'_> {
     /// The order matters: what makes room comes first, and what takes something away last.
     fn update(&mut self, found: &LoadBalancer, adopting: bool) -> Result<(), Problem> {
         let new_type = self.new_type(found)?;
@@ -96,7 +96,7 @@ impl Draft<'_> {
         let was_ours_alone =
             !adopting && self.id.managed.as_ref().map_or(is_marked, |managed| !managed.shared);
         self.plan_targets(found, type_, shared, was_ours_alone);
-        self.plan_hiding(found);
+        self.plan_disable_public(found);
         self.edit(found, change_type.filter(|_| !grows));
         self.plan_settings(found, type_);
         if !adopting {

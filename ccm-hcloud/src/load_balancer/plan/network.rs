@@ -2,10 +2,10 @@
 
 use ccm_core::{Notice, Problem};
 
-use super::draft::{Draft, invalid, joined};
+use super::planner::{Planner, invalid, joined};
 use crate::{client::LoadBalancer, load_balancer::step::Edit};
 
-impl Draft<'_> {
+impl Planner<'_> {
     /// Detaching drops the private targets; the next round adds them again.
     pub(super) fn plan_network(&mut self, found: &LoadBalancer) -> Result<(), Problem> {
         let want = self.want;
@@ -24,17 +24,17 @@ impl Draft<'_> {
             }));
             return Ok(());
         };
-        let (right, wrong): (Vec<_>, Vec<_>) = found.private_net.iter().partition(|attachment| {
+        let (wanted, unwanted): (Vec<_>, Vec<_>) = found.private_net.iter().partition(|attachment| {
             attachment.network == network.id && want.private_ipv4.is_none_or(|ip| attachment.ip == Some(ip))
         });
-        if right.is_empty() {
+        if wanted.is_empty() {
             self.check_private_address()?;
         }
-        self.plan.confirm |= !wrong.is_empty();
-        self.edit(found, wrong.iter().map(|attachment| Edit::Detach(attachment.network)));
+        self.plan.confirm |= !unwanted.is_empty();
+        self.edit(found, unwanted.iter().map(|attachment| Edit::Detach(attachment.network)));
         self.edit(
             found,
-            right.is_empty().then_some(Edit::Attach {
+            wanted.is_empty().then_some(Edit::Attach {
                 network: network.id,
                 ip: want.private_ipv4,
                 range: want.subnet,
@@ -44,7 +44,7 @@ impl Draft<'_> {
     }
 
     /// Turning the public interface off needs every target to be private, so it comes after them.
-    pub(super) fn plan_hiding(&mut self, found: &LoadBalancer) {
+    pub(super) fn plan_disable_public(&mut self, found: &LoadBalancer) {
         if self.want.public == Some(false) && found.public_net.enabled {
             self.edit(found, [Edit::SetPublic(false)]);
         }
@@ -55,9 +55,9 @@ impl Draft<'_> {
         let Some(network) = &self.actual.network else { return Ok(()) };
         let subnets: Vec<_> = network.subnets.iter().filter_map(|subnet| subnet.ip_range).collect();
         let choice = format!("subnets of network {:?}: {}", network.name, joined(&subnets));
-        match (self.want.private_ipv4, self.want.subnet, &self.actual.private_ipv4_holder) {
-            (Some(ip), _, Some(holder)) => {
-                Err(invalid("private-ipv4", ip, format!("{holder} has that address")))
+        match (self.want.private_ipv4, self.want.subnet, &self.actual.private_ipv4_user) {
+            (Some(ip), _, Some(owner)) => {
+                Err(invalid("private-ipv4", ip, format!("{owner} has that address")))
             }
             (Some(ip), ..) if !subnets.iter().any(|subnet| subnet.contains(&ip)) => {
                 Err(invalid("private-ipv4", ip, format!("must lie in one of the {choice}")))

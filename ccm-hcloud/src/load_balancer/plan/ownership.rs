@@ -1,31 +1,31 @@
-//! Whose load balancer it is: adopting one, labelling it, and letting go of it.
+//! Whose load balancer it is: adopting one, labelling it, and releasing it.
 
 use ccm_core::{
     Notice, Plan, Problem, Standing, reason,
     service::{ADOPT, Report},
 };
 
-use super::draft::{Draft, joined};
+use super::planner::{Planner, joined};
 use crate::{
     client::{Labels, LoadBalancer},
     load_balancer::{
         Actual, Change, Identity, Wanted,
         annotations::PREFIX,
         identify::{CLUSTER_MARK, OUR_PREFIX, is_cluster_apis},
-        observe::Held,
+        observe::WithOwner,
         step::{Edit, Relabel},
     },
     project::{self, SERVICE_UID},
 };
 
-pub(super) fn name_in_use(namesake: &Held<LoadBalancer>) -> Problem {
-    let holder = namesake
-        .holder
+pub(super) fn name_in_use(same_name: &WithOwner<LoadBalancer>) -> Problem {
+    let owner = same_name
+        .owner
         .as_ref()
-        .map_or_else(|| "already exists".to_owned(), |holder| format!("belongs to {holder}"));
+        .map_or_else(|| "already exists".to_owned(), |owner| format!("belongs to {owner}"));
     Problem::fix(
         reason::NAME_IN_USE,
-        format!("load balancer {:?} {holder}: choose another {PREFIX}name", namesake.item.name),
+        format!("load balancer {:?} {owner}: choose another {PREFIX}name", same_name.item.name),
     )
 }
 
@@ -48,29 +48,31 @@ pub(super) fn may_adopt(
     id: &Identity,
     want: &Wanted,
     actual: &Actual,
-    namesake: &Held<LoadBalancer>,
+    same_name: &WithOwner<LoadBalancer>,
 ) -> Result<(), Problem> {
     may_claim(id, actual)?;
-    if namesake.holder.is_some() {
-        return Err(name_in_use(namesake));
+    if same_name.owner.is_some() {
+        return Err(name_in_use(same_name));
     }
-    let labels = &namesake.item.labels;
+    let labels = &same_name.item.labels;
     let owner = match labels.get(CLUSTER_MARK) {
         _ if want.adopt_foreign && actual.allow_foreign_adoption => return Ok(()),
         _ if is_cluster_apis(labels) => "Cluster API",
         Some(mark) if *mark != actual.mark => "another cluster",
-        None if actual.namesake_leads_elsewhere => "a Service whose targets are not this cluster's Nodes",
+        None if actual.same_name_has_foreign_targets => {
+            "a Service whose targets are not this cluster's Nodes"
+        }
         _ => return Ok(()),
     };
     let message = format!(
         "load balancer {:?} belongs to {owner}: choose another {PREFIX}name or, to take it over, annotate the Service with \
          {ADOPT}=true and run the controller with --allow-foreign-adoption",
-        namesake.item.name
+        same_name.item.name
     );
     Err(Problem::fix(reason::FOREIGN_LOAD_BALANCER, message))
 }
 
-impl Draft<'_> {
+impl Planner<'_> {
     pub(super) fn plan_labels(&mut self, found: &LoadBalancer, adopting: bool) {
         let mut labels = found.labels.clone();
         let dropped: Vec<_> =
@@ -92,8 +94,8 @@ impl Draft<'_> {
     }
 }
 
-/// The plan towards nothing.
-pub(super) fn let_go(id: &Identity, actual: &Actual) -> Result<Plan<Change, Report>, Problem> {
+/// The plan for a Service that is deleted, or is no longer a LoadBalancer.
+pub(super) fn plan_deletion(id: &Identity, actual: &Actual) -> Result<Plan<Change, Report>, Problem> {
     let Some(found) = &actual.ours else {
         if id.was_served && actual.standing == Standing::Doubtful {
             return Err(Problem::Fix(project::unconfirmed(

@@ -5,15 +5,15 @@ use std::sync::Arc;
 use ccm_core::{Notice, Problem};
 
 use super::{
-    draft::{Draft, invalid, joined},
     ownership,
+    planner::{Planner, invalid, joined},
 };
 use crate::{
     client::{LoadBalancer, LoadBalancerType},
     load_balancer::{annotations::PREFIX, parse::Placement, step::Edit},
 };
 
-impl Draft<'_> {
+impl Planner<'_> {
     /// The type to change to, if any. One that is in use may stay, even when it can no longer be ordered.
     pub(super) fn new_type(&self, found: &LoadBalancer) -> Result<Option<Arc<LoadBalancerType>>, Problem> {
         let current = &found.load_balancer_type;
@@ -46,8 +46,8 @@ impl Draft<'_> {
     pub(super) fn plan_settings(&mut self, found: &LoadBalancer, type_: &LoadBalancerType) {
         let want = self.want;
         if let Some(name) = self.id.asked_name.as_ref().filter(|name| **name != found.name) {
-            match &self.actual.namesake {
-                Some(namesake) => self.block(ownership::name_in_use(namesake)),
+            match &self.actual.same_name {
+                Some(same_name) => self.block(ownership::name_in_use(same_name)),
                 None => {
                     self.plan.confirm = true;
                     self.edit(found, [Edit::Rename(name.clone())]);

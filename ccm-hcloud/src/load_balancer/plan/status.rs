@@ -5,20 +5,20 @@ use std::net::IpAddr;
 use ccm_core::Notice;
 use k8s_openapi::api::core::v1::LoadBalancerIngress;
 
-use super::draft::Draft;
+use super::planner::Planner;
 use crate::client::LoadBalancer;
 
-impl Draft<'_> {
+impl Planner<'_> {
     pub(super) fn report(&mut self, found: &LoadBalancer) {
         let (want, public) = (self.want, &found.public_net);
-        let ingress = match &want.shown.hostname {
+        let ingress = match &want.status.hostname {
             Some(hostname) => {
                 vec![LoadBalancerIngress { hostname: Some(hostname.clone()), ..Default::default() }]
             }
             None => {
                 // An adopted load balancer is public until its targets are private; that address is never announced.
                 let is_public = public.enabled && (want.public != Some(false) || self.id.has_address);
-                let public = [public.ipv4.ip, public.ipv6.ip.filter(|_| want.shown.ipv6)]
+                let public = [public.ipv4.ip, public.ipv6.ip.filter(|_| want.status.ipv6)]
                     .into_iter()
                     .flatten()
                     .filter(|_| is_public);
@@ -26,9 +26,9 @@ impl Draft<'_> {
                     .private_net
                     .iter()
                     .filter_map(|attachment| attachment.ip)
-                    .filter(|_| want.shown.private);
+                    .filter(|_| want.status.private);
                 // Under `VIP`, kube-proxy would take traffic past the load balancer, and so past its PROXY header.
-                let proxied = want.listeners.values().any(|wish| wish.proxy_protocol == Some(true));
+                let proxied = want.listeners.values().any(|spec| spec.proxy_protocol == Some(true));
                 let entry = |ip: IpAddr| LoadBalancerIngress {
                     ip: Some(ip.to_string()),
                     ip_mode: Some(if proxied { "Proxy" } else { "VIP" }.into()),

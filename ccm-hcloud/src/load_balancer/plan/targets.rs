@@ -4,13 +4,13 @@ use std::collections::{BTreeMap, VecDeque};
 
 use ccm_core::Notice;
 
-use super::draft::Draft;
+use super::planner::Planner;
 use crate::{
     client::{LoadBalancer, LoadBalancerType, Target},
     load_balancer::{annotations::PREFIX, observe::Backend, step::Edit},
 };
 
-impl Draft<'_> {
+impl Planner<'_> {
     /// On a `shared` load balancer, only the targets on record are ours to remove: those that we added or, if it
     /// `was_ours_alone`, those that are wanted.
     pub(super) fn plan_targets(
@@ -32,7 +32,7 @@ impl Draft<'_> {
             (Vec::new(), Vec::new(), Vec::new(), Vec::new());
         let mut in_place = false;
         for backend in &backends.wanted {
-            match (present.get(&backend.target), backends.doubts.get(&backend.target)) {
+            match (present.get(&backend.target), backends.expected_refusals.get(&backend.target)) {
                 (None, None) => new.push(backend),
                 (None, Some(_)) => unlikely.push(backend),
                 (Some(private), _) if *private == backend.private || !is_ours(&backend.target) => {
@@ -87,7 +87,7 @@ impl Draft<'_> {
                 .flat_map(|backend| [remove(backend.target), Edit::AddTarget(backend.clone())]),
         );
         edits.extend(leaving.drain(..).map(remove));
-        // Last, so that their refusal holds up no removal. The cloud has the final word on them.
+        // A refused addition holds up the removals after it, so those that the cloud will probably refuse come last.
         unlikely.into_iter().for_each(|backend| add(backend, &mut leaving, &mut edits));
 
         self.record.shared = shared;

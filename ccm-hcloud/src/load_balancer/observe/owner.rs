@@ -9,18 +9,18 @@ use crate::{client::Labels, load_balancer::balancers::Balancers, project::SERVIC
 
 /// Something in the cloud, with the live Service of this cluster whose UID it carries.
 #[derive(Debug)]
-pub(crate) struct Held<T> {
+pub(crate) struct WithOwner<T> {
     pub(crate) item: Arc<T>,
-    pub(crate) holder: Option<Subject>,
+    pub(crate) owner: Option<Subject>,
 }
 
 impl Balancers {
-    pub(super) fn holder(&self, labels: &Labels) -> Option<Subject> {
+    pub(super) fn owner(&self, labels: &Labels) -> Option<Subject> {
         let (cluster, uid) = (&self.cloud.cluster, labels.get(SERVICE_UID)?);
-        let holds = |service: &Service| {
+        let is_owner = |service: &Service| {
             service.metadata.uid.as_ref() == Some(uid)
                 && (service::is_load_balancer(service) || cluster.was_served(service))
         };
-        cluster.services().filter(holds).first().map(|service| Subject::of(&**service))
+        cluster.services().filter(is_owner).first().map(|service| Subject::of(&**service))
     }
 }

@@ -1,4 +1,4 @@
-//! A plan in the making.
+//! What the planning modules share while they build one plan.
 
 use std::time::Duration;
 
@@ -13,7 +13,7 @@ use crate::{
 };
 
 /// Each module adds the steps of its subject.
-pub(super) struct Draft<'a> {
+pub(super) struct Planner<'a> {
     pub(super) id: &'a Identity,
     pub(super) want: &'a Wanted,
     pub(super) actual: &'a Actual,
@@ -32,7 +32,7 @@ pub(super) fn joined<T: ToString>(items: impl IntoIterator<Item = T>) -> String 
     items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(", ")
 }
 
-impl Draft<'_> {
+impl Planner<'_> {
     pub(super) fn edit(&mut self, found: &LoadBalancer, edits: impl IntoIterator<Item = Edit>) {
         self.plan.steps.extend(edits.into_iter().map(|edit| Change::On(found.id, edit)));
     }
