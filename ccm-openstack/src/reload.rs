@@ -9,7 +9,7 @@ use tokio::time::sleep;
 use crate::{
     client::{Client, Id},
     config::{Config, Source},
-    inventory::sections::Sightings,
+    inventory::sections::LastSeen,
     inventory::{Inventory, balancers},
     metrics::ACCEPTED,
 };
@@ -22,7 +22,7 @@ pub(crate) struct Setup {
     pub(crate) config: Config,
     pub(crate) client: Arc<Client>,
     pub(crate) inventory: Arc<Inventory>,
-    /// What one credential has shown says nothing for the next, so this goes with the client too.
+    /// Another credential may see other load balancers, so this cache is replaced with the client too.
     pub(crate) balancers: Arc<balancers::Inventory>,
 }
 
@@ -58,7 +58,7 @@ pub(crate) struct Current {
     candidate: Mutex<Option<Arc<Setup>>>,
     /// The project of the first login.
     project: Mutex<Option<Id>>,
-    pub(crate) seen: Sightings,
+    pub(crate) seen: LastSeen,
 }
 
 impl Current {
@@ -78,7 +78,7 @@ impl Current {
         self.setup.lock().clone()
     }
 
-    /// Logs in, and from then on holds every other credential to the same project.
+    /// Logs in, and remembers the project: a reloaded credential must be for the same one.
     pub(crate) async fn log_in(&self) -> Result<(), ccm_core::Problem> {
         let project = self.get().client.project().await?;
         tracing::info!(%project, "logged in to OpenStack");
@@ -88,26 +88,26 @@ impl Current {
 
     /// Follows the files for ever. `changed` gets the configuration that was replaced.
     pub(crate) async fn follow(&self, changed: impl Fn(&Config)) {
-        let (mut backoff, mut complaint) = (Backoff::new(POLL, Duration::from_secs(30)), None);
+        let (mut backoff, mut last_error) = (Backoff::new(POLL, Duration::from_secs(30)), None);
         loop {
-            ACCEPTED.set(complaint.is_none().into());
-            sleep(if complaint.is_some() { backoff.next_delay() } else { POLL }).await;
+            ACCEPTED.set(last_error.is_none().into());
+            sleep(if last_error.is_some() { backoff.next_delay() } else { POLL }).await;
             let outcome = self.reload().await;
             if let Ok(Some(old)) = &outcome {
                 changed(&old.config);
             }
             let error = outcome.err();
-            if error != complaint {
+            if error != last_error {
                 backoff.reset();
                 error
                     .iter()
                     .for_each(|error| tracing::error!("the old configuration stays in force: {error}"));
-                complaint = error;
+                last_error = error;
             }
         }
     }
 
-    /// Reads the files again. If they have changed and will do, returns the setup that they replace.
+    /// Reads the files again. If they have changed and are accepted, returns the setup that they replace.
     pub(crate) async fn reload(&self) -> Result<Option<Arc<Setup>>, String> {
         let (old, config) = (self.get(), self.source.load().map_err(|errors| errors.join("; "))?);
         if config == old.config {
@@ -152,7 +152,7 @@ impl Current {
         if !inventory.is_confirmed() && !old.balancers.is_seen_by(client).await.map_err(failed)? {
             return Err("none of the Services' load balancers is found with it; restart to move".into());
         }
-        let Some(id) = self.seen.witness() else { return Ok(()) };
+        let Some(id) = self.seen.any() else { return Ok(()) };
         let found = client.load_balancer(&id).await.map_err(failed)?;
         found.map(drop).ok_or_else(|| format!("load balancer {id} is not found with it; restart to move"))
     }

@@ -27,7 +27,7 @@ use crate::{
 pub(crate) struct RouterRoutes {
     current: Arc<Current>,
     cluster: Cluster,
-    /// What the last [`Routes::table`] read; the rest of its pass rests on that.
+    /// What the last [`Routes::table`] read; the rest of that pass uses it.
     view: Mutex<Option<Arc<View>>>,
 }
 
@@ -92,7 +92,7 @@ impl Routes for RouterRoutes {
         })
     }
 
-    /// The pair goes first, so that a route which exists works.
+    /// Port security drops a route's traffic until the port has the address pair, so the pair is added first.
     async fn add(&self, route: &Route) -> Result<(), Problem> {
         let Some(view) = self.view() else { return Ok(()) };
         let paired = view.pair(route).await?;
@@ -104,7 +104,7 @@ impl Routes for RouterRoutes {
         routed
     }
 
-    /// The route goes last, since it is all that leads to the pair.
+    /// Only the route tells us which port has the address pair, so the route is deleted last.
     async fn delete(&self, route: &Route) -> Result<(), Problem> {
         let Some(view) = self.view() else { return Ok(()) };
         view.unpair(route).await?;
@@ -219,7 +219,7 @@ fn range_of(pair: &AddressPair) -> Option<IpNet> {
     pair.ip_address.parse().ok()
 }
 
-/// Whether port security drops this range's traffic, and a pair would mend that.
+/// Whether port security drops this range's traffic, and a pair would fix that.
 fn blocks(port: &Port, range: IpNet) -> bool {
     let is_allowed = pairs(port).iter().filter_map(range_of).any(|allowed| allowed.contains(&range));
     port.port_security_enabled != Some(false) && port.allowed_address_pairs.is_some() && !is_allowed

@@ -52,7 +52,7 @@ impl Error {
         Self { status: (words.is_some() || status == StatusCode::UNAUTHORIZED).then_some(status), problem }
     }
 
-    /// A read rests on no view that could be outdated, so repeating it at once would only spin.
+    /// A stale write is planned again at once. A read depends on no earlier read, so it backs off instead.
     pub(super) fn of_read(self) -> Self {
         match self.problem {
             Problem::Stale(notice) => Self { problem: Problem::Retry(notice), ..self },

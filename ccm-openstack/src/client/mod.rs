@@ -1,4 +1,4 @@
-//! The one way to OpenStack: tokens, endpoints, deadlines, paging, fencing and request metrics.
+//! The OpenStack client: tokens, endpoints, deadlines, paging, fencing and request metrics.
 
 mod barbican;
 mod cloud;
@@ -74,7 +74,7 @@ struct Call {
     path: String,
     query: Vec<(&'static str, String)>,
     body: Option<Value>,
-    /// The Neutron object's revision that the body rests on.
+    /// The Neutron object's revision from which the body was computed.
     revision: Option<u64>,
 }
 

@@ -60,12 +60,12 @@ pub(super) fn call(label: &'static str, verb: Verb, path: impl fmt::Display) -> 
 
 impl Client {
     /// A list of our project's objects alone, whatever else the credential may see.
-    pub(super) async fn ours(&self, label: &'static str, collection: &str) -> Result<Call, Error> {
+    pub(super) async fn project_list(&self, label: &'static str, collection: &str) -> Result<Call, Error> {
         Ok(call(label, Verb::GET, collection).query("project_id", self.project().await?))
     }
 
     pub(crate) async fn floating_ips(&self) -> Result<Vec<FloatingIp>, Error> {
-        self.list(self.ours("floating_ip_list", "floatingips").await?, "floatingips").await
+        self.list(self.project_list("floating_ip_list", "floatingips").await?, "floatingips").await
     }
 
     pub(crate) async fn floating_ip_on(&self, port: &Id) -> Result<Option<FloatingIp>, Error> {
@@ -74,12 +74,14 @@ impl Client {
     }
 
     pub(crate) async fn floating_ip_at(&self, address: IpAddr) -> Result<Option<FloatingIp>, Error> {
-        let list = self.ours("floating_ip_list", "floatingips").await?.query("floating_ip_address", address);
+        let list =
+            self.project_list("floating_ip_list", "floatingips").await?.query("floating_ip_address", address);
         Ok(self.list(list, "floatingips").await?.pop())
     }
 
     pub(crate) async fn floating_ips_described(&self, description: &str) -> Result<Vec<FloatingIp>, Error> {
-        let list = self.ours("floating_ip_list", "floatingips").await?.query("description", description);
+        let list =
+            self.project_list("floating_ip_list", "floatingips").await?.query("description", description);
         self.list(list, "floatingips").await
     }
 

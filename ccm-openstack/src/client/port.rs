@@ -68,16 +68,16 @@ impl Port {
 impl Client {
     /// Every port of the project.
     pub(crate) async fn ports(&self) -> Result<Vec<Port>, Error> {
-        self.list(self.ours("port_list", "ports").await?, "ports").await
+        self.list(self.project_list("port_list", "ports").await?, "ports").await
     }
 
     pub(crate) async fn ports_at(&self, address: IpAddr) -> Result<Vec<Port>, Error> {
         let filter = format!("ip_address={address}");
-        self.list(self.ours("port_list", "ports").await?.query("fixed_ips", filter), "ports").await
+        self.list(self.project_list("port_list", "ports").await?.query("fixed_ips", filter), "ports").await
     }
 
     pub(crate) async fn ports_on(&self, network: &Id) -> Result<Vec<Port>, Error> {
-        self.list(self.ours("port_list", "ports").await?.query("network_id", network), "ports").await
+        self.list(self.project_list("port_list", "ports").await?.query("network_id", network), "ports").await
     }
 
     /// The ports of a server or a router.

@@ -76,7 +76,7 @@ impl fmt::Display for Rule {
 impl Client {
     /// The project's groups, or those of one name. A Neutron without the extension has none.
     pub(crate) async fn security_groups(&self, name: Option<&str>) -> Result<Vec<SecurityGroup>, Error> {
-        let mut list = self.ours("security_group_list", "security-groups").await?;
+        let mut list = self.project_list("security_group_list", "security-groups").await?;
         list.query.extend(name.map(|name| ("name", name.to_owned())));
         match self.list(list, "security_groups").await {
             Err(error) if error.is_not_found() => Ok(Vec::new()),

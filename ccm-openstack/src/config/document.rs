@@ -142,7 +142,7 @@ impl Section {
     }
 
     /// Notes what was read of a key, but probably not as it was meant.
-    pub(super) fn doubt(&self, key: &str, why: impl std::fmt::Display, remarks: &mut Remarks) {
+    pub(super) fn warn(&self, key: &str, why: impl std::fmt::Display, remarks: &mut Remarks) {
         if let Some((Some(line), _)) = self.values.get(key) {
             remarks.warn(*line, format!("{key}: {why}"));
         }

@@ -27,7 +27,7 @@ impl Networking {
         for word in words.filter(|word| !word.is_empty()) {
             match word.parse() {
                 Ok(range) => sort_order.push(range),
-                Err(_) => section.doubt(
+                Err(_) => section.warn(
                     ORDER,
                     format!("{word:?} is no range such as 10.0.0.0/8, and is skipped"),
                     remarks,

@@ -54,7 +54,7 @@ impl Services {
         }
         let provider = section.written("lb-provider").unwrap_or("amphora");
         if !provider.is_empty() && !KNOWN_PROVIDERS.contains(&provider) {
-            section.doubt("lb-provider", "is not one that we know, and is treated as amphora is", remarks);
+            section.warn("lb-provider", "is not one that we know, and is treated as amphora is", remarks);
         }
         let is_on = |key| section.boolean(key) == Some(true);
         let suffix = section.text("ingress-hostname-suffix").unwrap_or("nip.io");

@@ -6,10 +6,10 @@ use tokio::{sync::Mutex, time::Instant};
 
 use crate::client::Error;
 
-/// How long those who ask next get the same error, and no request of their own.
-const FAILURE_STANDS: Duration = Duration::from_secs(1);
+/// How long a failed read is cached, so that the callers who waited for it do not each repeat it.
+const ERROR_LIFETIME: Duration = Duration::from_secs(1);
 
-/// The result of one read, for all who can do with it.
+/// The result of the last read, shared by every caller for whom it is recent enough.
 pub(crate) struct Listing<T>(Mutex<Option<Listed<T>>>);
 
 struct Listed<T> {
@@ -43,11 +43,11 @@ impl<T> Listing<T> {
         read: impl Future<Output = Result<T, Error>>,
     ) -> Result<Arc<T>, Error> {
         let mut last = self.0.lock().await;
-        let will_do = |last: &&Listed<T>| match last.result {
+        let is_usable = |last: &&Listed<T>| match last.result {
             Ok(_) => Some(last.began) >= since && last.ended.elapsed() < max_age,
-            Err(_) => last.ended.elapsed() < FAILURE_STANDS,
+            Err(_) => last.ended.elapsed() < ERROR_LIFETIME,
         };
-        if let Some(last) = last.as_ref().filter(will_do) {
+        if let Some(last) = last.as_ref().filter(is_usable) {
             return last.result.clone();
         }
         let began = Instant::now();

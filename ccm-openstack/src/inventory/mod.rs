@@ -18,13 +18,13 @@ use tokio::{sync::Mutex, time::Instant};
 use crate::client::{Client, Error, Id, Port, Server};
 
 /// Servers with their ports. The two are read together, since a Node's addresses come from comparing them.
-pub(crate) struct Fleet {
+pub(crate) struct ServerList {
     pub(crate) servers: BTreeMap<Id, Server>,
     /// By `device_id`.
     ports: HashMap<String, Vec<Port>>,
 }
 
-impl Fleet {
+impl ServerList {
     fn new(servers: Vec<Server>, all_ports: Vec<Port>) -> Self {
         let mut ports = HashMap::<_, Vec<_>>::new();
         for port in all_ports {
@@ -43,10 +43,10 @@ impl Fleet {
     }
 }
 
-/// What one credential has shown.
+/// The cached reads of one credential.
 pub(crate) struct Inventory {
     client: Arc<Client>,
-    fleet: Listing<Fleet>,
+    server_list: Listing<ServerList>,
     /// Names by ID. `None` is a flavor that has been deleted.
     flavors: Mutex<HashMap<String, Option<String>>>,
     networks: Listing<HashMap<Id, String>>,
@@ -57,30 +57,31 @@ pub(crate) struct Inventory {
 
 impl Inventory {
     pub(crate) fn new(client: Arc<Client>) -> Self {
-        let (fleet, flavors, networks, confirmed, witnesses) = Default::default();
-        Self { client, fleet, flavors, networks, confirmed, witnesses }
+        let (server_list, flavors, networks, confirmed, witnesses) = Default::default();
+        Self { client, server_list, flavors, networks, confirmed, witnesses }
     }
 
-    pub(crate) async fn fleet(&self, since: Option<Instant>) -> Result<Arc<Fleet>, Error> {
-        self.recent_fleet(since, Duration::MAX).await
+    pub(crate) async fn server_list(&self, since: Option<Instant>) -> Result<Arc<ServerList>, Error> {
+        self.recent_server_list(since, Duration::MAX).await
     }
 
-    pub(crate) async fn recent_fleet(
+    pub(crate) async fn recent_server_list(
         &self,
         since: Option<Instant>,
         max_age: Duration,
-    ) -> Result<Arc<Fleet>, Error> {
-        let read = async { Ok(Fleet::new(self.client.servers().await?, self.client.ports().await?)) };
-        self.fleet.recent(since, max_age, read).await
+    ) -> Result<Arc<ServerList>, Error> {
+        let read = async { Ok(ServerList::new(self.client.servers().await?, self.client.ports().await?)) };
+        self.server_list.recent(since, max_age, read).await
     }
 
-    /// A fleet of one server, asked for by its ID: a list that lacks it is only a hint.
-    pub(crate) async fn read_server(&self, id: &Id) -> Result<Option<Arc<Fleet>>, Error> {
+    /// One server, read by its ID. Nova leaves the servers of a cell that is down out of its list, so only this
+    /// read shows that a server is gone.
+    pub(crate) async fn read_server(&self, id: &Id) -> Result<Option<Arc<ServerList>>, Error> {
         let Some(server) = self.client.server(id).await? else {
             self.witnesses.lock().remove(id);
             return Ok(None);
         };
-        Ok(Some(Arc::new(Fleet::new(vec![server], self.client.ports_of(id).await?))))
+        Ok(Some(Arc::new(ServerList::new(vec![server], self.client.ports_of(id).await?))))
     }
 
     pub(crate) async fn flavor_name(&self, id: &str) -> Result<Option<String>, Error> {

@@ -44,7 +44,7 @@ impl Inventory {
         }
         let nodes = cluster.nodes().all();
         // An older list may lack the servers of the newest Nodes.
-        let fleet = self.fleet(nodes.iter().map(|node| cluster.arrival(node)).max()).await?;
+        let server_list = self.server_list(nodes.iter().map(|node| cluster.arrival(node)).max()).await?;
         let mut standing = Standing::Untested;
         for node in nodes {
             let named = ProviderId::of(&node).ok().flatten().map(|id| id.server);
@@ -52,7 +52,7 @@ impl Inventory {
             named
                 .iter()
                 .chain(&uuid)
-                .filter(|id| fleet.servers.contains_key(id))
+                .filter(|id| server_list.servers.contains_key(id))
                 .for_each(|id| self.confirm_by(id));
             if named.is_some() && !node::is_uninitialized(&node) {
                 standing = Standing::Doubtful;
@@ -67,7 +67,7 @@ impl Inventory {
         if witnesses.is_empty() {
             return Ok(true);
         }
-        let seen = successor.fleet(Some(Instant::now())).await?;
+        let seen = successor.server_list(Some(Instant::now())).await?;
         witnesses.iter().filter(|id| seen.servers.contains_key(id)).for_each(|id| successor.confirm_by(id));
         Ok(successor.is_confirmed())
     }

@@ -7,9 +7,9 @@ use parking_lot::Mutex;
 use crate::client::Id;
 
 #[derive(Default)]
-pub(crate) struct Sightings(Mutex<HashMap<String, Id>>);
+pub(crate) struct LastSeen(Mutex<HashMap<String, Id>>);
 
-impl Sightings {
+impl LastSeen {
     pub(crate) fn of(&self, section: &str) -> Option<Id> {
         self.0.lock().get(section).cloned()
     }
@@ -21,8 +21,8 @@ impl Sightings {
         };
     }
 
-    /// One that a new credential must see too.
-    pub(crate) fn witness(&self) -> Option<Id> {
+    /// Any of them. A reloaded credential is accepted only if it finds this one too.
+    pub(crate) fn any(&self) -> Option<Id> {
         self.0.lock().values().min().cloned()
     }
 }

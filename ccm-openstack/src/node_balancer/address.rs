@@ -1,18 +1,18 @@
-//! The floating IP. Clients and certificates hold it, so it changes only when the section says so or when it
+//! The floating IP. Clients and certificates name it, so it changes only when the section says so or when it
 //! has left the project.
 
 use std::net::IpAddr;
 
 use ccm_core::{Notice, Plan};
 
-use super::{Keeper, Report, Situation, record::Record};
+use super::{Caller, Report, Situation, record::Record};
 use crate::{
     client::{Client, Error, FloatingIp, Id, LoadBalancer, Network, NewFloatingIp},
     config::NodeBalancer,
     tree::{Step, refuse},
 };
 
-/// What Neutron holds. The lists are read only when the attached address will not do.
+/// Neutron's floating IPs. The lists are read only when the attached address is not the wanted one.
 #[derive(Debug, Default)]
 pub(super) struct Addresses {
     pub(super) attached: Option<FloatingIp>,
@@ -85,7 +85,7 @@ pub(super) fn plan(situation: &Situation, root: &LoadBalancer, plan: &mut Plan<S
             "floating-ip is not one of the project's floating IPs, so {} stays",
             attached.address
         )),
-        (Some(_), Some(attached)) if situation.keeper == Keeper::Bootstrap => {
+        (Some(_), Some(attached)) if situation.caller == Caller::Bootstrap => {
             unavailable(format!("it has floating IP {}, and only the daemon replaces one", attached.address));
         }
         // Neutron may refuse the new one for want of a router, and by then the old one would be off.

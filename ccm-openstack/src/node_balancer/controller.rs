@@ -16,7 +16,7 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use super::{
-    Found, History, Keeper, Key, Machine, Report, Situation, address::Addresses, observe, plan,
+    Caller, Found, History, Key, Machine, Report, Situation, address::Addresses, observe, plan,
     record::Record, report,
 };
 use crate::{
@@ -67,12 +67,12 @@ impl Machines {
         Self::Nodes { cluster, adopts_foreign, departed }
     }
 
-    fn keeper(&self) -> Result<Keeper, Problem> {
+    fn caller(&self) -> Result<Caller, Problem> {
         Ok(match self {
             Self::Nodes { cluster, adopts_foreign, .. } => {
-                Keeper::Cluster { mark: cluster.mark()?, adopts_foreign: *adopts_foreign }
+                Caller::Daemon { mark: cluster.mark()?, adopts_foreign: *adopts_foreign }
             }
-            Self::Given(_) => Keeper::Bootstrap,
+            Self::Given(_) => Caller::Bootstrap,
         })
     }
 
@@ -83,7 +83,7 @@ impl Machines {
         };
         let cached = || nodes.all().into_iter().map(|node| Machine::of(&node, section));
         if read == Read::Fresh {
-            // A member is removed on the strength of a master being Ready, and the cache may lag.
+            // A member is removed only while some master is Ready. The cache may lag, so the masters are read again.
             let masters: Vec<_> = cached().filter(|one| one.master).collect();
             try_join_all(masters.iter().map(|one| nodes.reload(None, &one.name))).await?;
         }
@@ -172,7 +172,7 @@ impl Reconciler for Controller {
         cluster.services().get(Some("default"), "kubernetes").map(|service| Subject::of(&*service))
     }
 
-    /// Every read of the cloud is fresh: these load balancers are few.
+    /// These load balancers are few, so nothing of the cloud is cached.
     async fn observe(&self, key: &Key, read: Read) -> Result<Observed, Problem> {
         let setup = self.current.get();
         let client = setup.client.clone();
@@ -180,9 +180,9 @@ impl Reconciler for Controller {
             return Ok(Observed { key: key.clone(), client, situation: None });
         };
         client.usable_octavia_version().await?;
-        let (keeper, last_seen) = (self.machines.keeper()?, self.current.seen.of(&key.0));
+        let (caller, last_seen) = (self.machines.caller()?, self.current.seen.of(&key.0));
         let (root, duplicates) =
-            observe::find(&client, &setup.config, &section, keeper.mark(), last_seen.as_ref()).await?;
+            observe::find(&client, &setup.config, &section, caller.mark(), last_seen.as_ref()).await?;
         self.current.seen.set(&key.0, root.as_ref().map(|root| root.id.clone()));
 
         let (mut addresses, mut tree) = (Addresses::default(), None);
@@ -193,7 +193,7 @@ impl Reconciler for Controller {
         }
         let machines = self.machines.read(&section, read).await?;
         let is_ours = |tree: &Tree| {
-            keeper.mark().is_some() && Record::of(&tree.root).cluster.as_deref() == keeper.mark()
+            caller.mark().is_some() && Record::of(&tree.root).cluster.as_deref() == caller.mark()
         };
         let mut expected_subnet = None;
         if section.id.is_none() && tree.as_ref().is_some_and(|tree| !is_ours(tree)) {
@@ -205,7 +205,7 @@ impl Reconciler for Controller {
         };
         let mut situation = Situation {
             section,
-            keeper,
+            caller,
             machines,
             found,
             expected_subnet,

@@ -44,34 +44,34 @@ impl fmt::Display for Key {
 /// `None` while there is no load balancer.
 type Report = Option<Summary>;
 
-/// All that one plan rests on.
+/// The inputs of one plan.
 struct Situation {
     section: Arc<NodeBalancer>,
-    keeper: Keeper,
+    caller: Caller,
     machines: Vec<Machine>,
     found: Found,
-    /// The subnet that ours would be on, if only its name says that the one found is ours.
+    /// The subnet of our machines. It is read only if the load balancer was found by name and lacks our mark.
     expected_subnet: Option<Result<Id, Problem>>,
     duplicates: Vec<LoadBalancer>,
     addresses: address::Addresses,
     history: History,
 }
 
-/// Who is asking.
+/// The program that plans.
 #[derive(Clone, Debug, PartialEq)]
-enum Keeper {
-    Cluster {
+enum Caller {
+    Daemon {
         mark: String,
         adopts_foreign: bool,
     },
-    /// It knows only some of the machines, so it adds and never takes away.
+    /// `bootstrap` is told of only some of the machines, so it adds members and never removes one.
     Bootstrap,
 }
 
-impl Keeper {
+impl Caller {
     fn mark(&self) -> Option<&str> {
         match self {
-            Self::Cluster { mark, .. } => Some(mark),
+            Self::Daemon { mark, .. } => Some(mark),
             Self::Bootstrap => None,
         }
     }
@@ -88,7 +88,7 @@ enum Found {
 /// What this process has seen of a section's load balancers.
 #[derive(Clone, Debug, Default)]
 struct History {
-    /// For a successor, should the load balancer be deleted.
+    /// Its floating IP. If somebody deletes the load balancer, the replacement gets this address.
     floating_ip: Option<IpAddr>,
     /// For how long Octavia has been busy with it.
     pending_for: Option<Duration>,

@@ -36,7 +36,7 @@ pub(super) async fn find(
         return Ok((Some(found), Vec::new()));
     }
     let mut all = client.load_balancers().await?;
-    // Pages shift while they are read, so absence from the list is only a hint.
+    // Pages shift while they are read, so a list can miss a load balancer. The last one seen is then read by its ID.
     if let Some(id) = last_seen.filter(|id| all.iter().all(|one| one.id != **id)) {
         all.extend(client.load_balancer(id).await?);
     }

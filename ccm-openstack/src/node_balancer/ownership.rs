@@ -3,7 +3,7 @@
 use ccm_core::{Problem, reason};
 
 use super::{
-    Keeper, Situation,
+    Caller, Situation,
     record::{Record, never_served},
 };
 use crate::{
@@ -62,13 +62,13 @@ pub(super) fn admit(situation: &Situation, tree: &Tree) -> Result<(), Problem> {
         );
         Err(Problem::fix(reason::FOREIGN_LOAD_BALANCER, message))
     };
-    let mark = situation.keeper.mark();
+    let mark = situation.caller.mark();
     if mark.is_some() && record.cluster.as_deref() == mark {
         return Ok(());
     }
     let cluster_api = root.is_cluster_apis();
     if cluster_api || (mark.is_some() && record.cluster.is_some()) {
-        if named_by_id && matches!(situation.keeper, Keeper::Cluster { adopts_foreign: true, .. }) {
+        if named_by_id && matches!(situation.caller, Caller::Daemon { adopts_foreign: true, .. }) {
             return Ok(());
         }
         let why = if cluster_api { "Cluster API made it" } else { "another cluster keeps it" };

@@ -5,7 +5,7 @@ use std::time::Duration;
 use ccm_core::{Notice, Plan, Problem};
 
 use super::{
-    Found, Keeper, Report, Situation, Summary, address, ownership,
+    Caller, Found, Report, Situation, Summary, address, ownership,
     ports::Ports,
     record::{Record, never_served},
 };
@@ -41,20 +41,21 @@ pub(super) fn plan(situation: &Situation) -> Result<Plan<Step, Report>, Problem>
 fn create(situation: &Situation, subnet: Id, plan: &mut Plan<Step, Report>) {
     let (section, history) = (&situation.section, &situation.history);
     if history.failures > 0 {
-        if situation.keeper == Keeper::Bootstrap && history.failures >= BOOTSTRAP_ATTEMPTS {
+        if situation.caller == Caller::Bootstrap && history.failures >= BOOTSTRAP_ATTEMPTS {
             return refuse(plan, FAILED, stalled::WHY_FAILED.into());
         }
         if !stalled::may_rebuild(plan, history.rebuild_in) {
             return;
         }
     }
-    // Bare, since some releases leave the children of a populated one pending for good.
+    // Some Octavia releases leave listeners that are created with their load balancer pending for good, so they are
+    // added later.
     let record = Record {
         section: Some(section.name.clone()),
-        cluster: situation.keeper.mark().map(String::from),
+        cluster: situation.caller.mark().map(String::from),
         created: true,
-        ports: situation.keeper.mark().iter().flat_map(|_| section.ports()).collect(),
-        api_ports: situation.keeper.mark().iter().flat_map(|_| section.api_ports.clone()).collect(),
+        ports: situation.caller.mark().iter().flat_map(|_| section.ports()).collect(),
+        api_ports: situation.caller.mark().iter().flat_map(|_| section.api_ports.clone()).collect(),
         floating_ip: None,
     };
     plan.steps.push(Step::Create(Box::new(NewLoadBalancer {
@@ -86,8 +87,8 @@ fn maintain(situation: &Situation, tree: &Tree, plan: &mut Plan<Step, Report>) {
         }
         _ => {}
     }
-    let settled = situation.duplicates.iter().filter(|one| !one.provisioning_status.is_pending());
-    plan.steps.extend(settled.map(|one| Step::Discard { id: one.id.clone(), why: "is a duplicate" }));
+    let idle = situation.duplicates.iter().filter(|one| !one.provisioning_status.is_pending());
+    plan.steps.extend(idle.map(|one| Step::Discard { id: one.id.clone(), why: "is a duplicate" }));
 
     let Some(pending) = situation.history.pending_for else { return };
     let what = match root.provisioning_status {
@@ -114,10 +115,10 @@ fn converge(situation: &Situation, tree: &Tree, plan: &mut Plan<Step, Report>) {
 
     let mut wanted = record.clone();
     let mut unwanted = Vec::new();
-    if let Some(mark) = situation.keeper.mark() {
+    if let Some(mark) = situation.caller.mark() {
         (wanted.section, wanted.cluster) = (Some(section.name.clone()), Some(mark.into()));
         wanted.api_ports.retain(|port| tree.listener(*port).is_some());
-        // Every kubeconfig may name it, the daemon's own too, and then no edit of the file could bring it back.
+        // The daemon's own kubeconfig may name an API port. Without that listener it could undo nothing, so it stays.
         for port in wanted.api_ports.iter().filter(|port| !section.api_ports.contains(port)) {
             let message =
                 format!("port {port} led to the API, and is left as it is: delete its listener by hand");
@@ -146,7 +147,7 @@ fn converge(situation: &Situation, tree: &Tree, plan: &mut Plan<Step, Report>) {
     };
     let children = tree::plan(tree, &frontends, &unwanted, root.is_ovn(), &node_of);
     plan.steps.extend(
-        children.steps.into_iter().filter(|step| situation.keeper != Keeper::Bootstrap || !alters(step)),
+        children.steps.into_iter().filter(|step| situation.caller != Caller::Bootstrap || !alters(step)),
     );
     plan.notices.extend(children.notices);
     if let Some(Notice { reason, message, .. }) = children.blocked.as_ref().map(Problem::notice) {

@@ -4,7 +4,7 @@ use std::net::IpAddr;
 
 use ccm_core::{Notice, Plan, reason};
 
-use super::{Keeper, Machine, Report, Situation, record::Record};
+use super::{Caller, Machine, Report, Situation, record::Record};
 use crate::{
     client::{Method, MonitorKind, Probe, Status, Timing},
     config::{ApiMonitor, Tuning},
@@ -27,19 +27,19 @@ struct Choice {
 }
 
 impl Ports<'_> {
-    /// The ports that we are in charge of. What keeps one from being right goes into `plan`.
+    /// The ports that we manage. A problem with one of them is reported in `plan`.
     pub(super) fn frontends(&self, plan: &mut Plan<Step, Report>) -> Vec<Frontend> {
         let section = &self.situation.section;
         let mut frontends = Vec::new();
         for port in section.ports() {
             let api = section.api_ports.contains(&port);
-            let choice = match self.situation.keeper {
+            let choice = match self.situation.caller {
                 _ if !api && self.record.api_ports.contains(&port) && self.tree.listener(port).is_some() => {
                     None
                 }
-                Keeper::Bootstrap => Some(self.additions(port, api)),
-                Keeper::Cluster { .. } if api => self.api(port, plan),
-                Keeper::Cluster { .. } => self.ingress(port, plan),
+                Caller::Bootstrap => Some(self.additions(port, api)),
+                Caller::Daemon { .. } if api => self.api(port, plan),
+                Caller::Daemon { .. } => self.ingress(port, plan),
             };
             frontends.extend(choice.map(|choice| self.frontend(port, choice, plan)));
         }
@@ -58,7 +58,7 @@ impl Ports<'_> {
 
     fn api(&self, port: u16, plan: &mut Plan<Step, Report>) -> Option<Choice> {
         self.check_member_ports(port, plan)?;
-        // The daemon may itself reach Kubernetes through this pool.
+        // The daemon may itself reach Kubernetes through this pool, so no member is removed unless a Ready master stays.
         let has_failed = |one: &Machine| {
             one.member(self.tree.members(port)).is_some_and(|it| it.provisioning_status == Status::Error)
         };
@@ -83,10 +83,10 @@ impl Ports<'_> {
         let backends = preferred.into_iter().find(|backends| !backends.is_empty()).unwrap_or_default();
         let any_stays = members.iter().any(|member| backends.iter().any(|one| one.address == member.address));
         // `bootstrap` put the masters there only for want of an edge node.
-        let is_stand_in = self.record.created
+        let is_fallback = self.record.created
             && self.situation.machines.iter().any(|one| one.master && one.member(members).is_some());
-        let is_settled = self.record.ports.contains(&port) || self.situation.section.edge_selector.is_some();
-        if !(is_settled || members.is_empty() || any_stays || is_stand_in) {
+        let is_managed = self.record.ports.contains(&port) || self.situation.section.edge_selector.is_some();
+        if !(is_managed || members.is_empty() || any_stays || is_fallback) {
             let message = format!(
                 "port {port} is left as it is: none of its members is a Node that the default edge-selector \
                  picks, so taking it over would replace them all. Label those Nodes, or set edge-selector"
@@ -101,7 +101,8 @@ impl Ports<'_> {
         Some(Choice { keep_others: backends.is_empty(), backends })
     }
 
-    /// A pool that leads to node ports, say, was not built for what we would put in it.
+    /// Refuses to take over a pool whose members listen on another port, such as a node port: ours would not serve
+    /// the same thing.
     fn check_member_ports(&self, port: u16, plan: &mut Plan<Step, Report>) -> Option<()> {
         let members = self.tree.members(port);
         let elsewhere = !members.is_empty() && members.iter().all(|member| member.protocol_port != port);
@@ -117,7 +118,7 @@ impl Ports<'_> {
         Some(())
     }
 
-    /// What `bootstrap` adds. Masters stand in for edge nodes only in a pool that has nothing but masters.
+    /// What `bootstrap` adds. With no edge node given, masters join an ingress pool only if it has no other members.
     fn additions(&self, port: u16, api: bool) -> Choice {
         let (machines, members) = (&self.situation.machines, self.tree.members(port));
         let is_master = |address| machines.iter().any(|one| one.master && one.addresses.contains(address));
@@ -178,8 +179,8 @@ impl Ports<'_> {
         // The other API ports, such as RKE2's supervisor, have no /readyz.
         let api_server =
             section.api_ports.iter().find(|port| **port == API_SERVER_PORT).or(section.api_ports.first());
-        if let (Keeper::Bootstrap, Some(monitor)) =
-            (&self.situation.keeper, self.tree.branch(port).and_then(|it| it.monitor.as_ref()))
+        if let (Caller::Bootstrap, Some(monitor)) =
+            (&self.situation.caller, self.tree.branch(port).and_then(|it| it.monitor.as_ref()))
         {
             return monitor.probe.clone();
         }

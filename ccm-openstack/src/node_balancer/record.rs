@@ -10,15 +10,15 @@ const PREFIX: &str = "ccm.internal/";
 pub(super) struct Record {
     /// The section that it serves.
     pub(super) section: Option<String>,
-    /// The mark of the cluster that keeps it. `bootstrap` sets none.
+    /// The mark of the cluster that owns it. `bootstrap` sets none.
     pub(super) cluster: Option<String>,
     /// Whether we made it, as opposed to adopted it.
     pub(super) created: bool,
-    /// The ports that we have taken charge of.
+    /// The ports that we manage.
     pub(super) ports: BTreeSet<u16>,
     /// Those of them that lead to the API, and so are never removed.
     pub(super) api_ports: BTreeSet<u16>,
-    /// The floating IP that it had when we last looked.
+    /// The floating IP that it had at the last pass.
     pub(super) floating_ip: Option<IpAddr>,
 }
 

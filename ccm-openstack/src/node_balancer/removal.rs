@@ -11,7 +11,7 @@ use crate::{
     tree::Step,
 };
 
-/// Plans towards nothing.
+/// The reconciler that deletes a section's load balancer and floating IP.
 pub(crate) struct Removal(pub(crate) Arc<Setup>);
 
 /// What is left to remove.
@@ -79,9 +79,9 @@ impl Reconciler for Removal {
 
     fn plan(&self, remains: &Remains, _: Cause) -> Result<Plan<Step>, Problem> {
         let release = |one: &FloatingIp| Step::ReleaseAddress { id: one.id.clone(), address: one.address };
-        let (pending, settled): (Vec<_>, Vec<_>) =
+        let (pending, idle): (Vec<_>, Vec<_>) =
             remains.load_balancers.iter().partition(|one| one.provisioning_status.is_pending());
-        let mut plan = Plan::of(settled.iter().map(|one| Step::Delete { id: one.id.clone() }).collect());
+        let mut plan = Plan::of(idle.iter().map(|one| Step::Delete { id: one.id.clone() }).collect());
         match pending.first() {
             Some(LoadBalancer { id, provisioning_status, .. }) => {
                 let message = format!("load balancer {id} is {provisioning_status}");

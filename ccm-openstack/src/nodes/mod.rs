@@ -17,7 +17,7 @@ use tokio::time::Instant;
 
 use crate::{
     client::{Id, Port, Server},
-    inventory::{Fleet, unconfirmed},
+    inventory::{ServerList, unconfirmed},
     provider_id::{ProviderId, system_uuid},
     reload::{Current, Setup},
 };
@@ -91,13 +91,13 @@ struct Search<'a> {
 impl Search<'_> {
     async fn by_id(&self, id: &Id) -> Result<Lookup, Problem> {
         if self.read == Read::Cached {
-            match self.fleet().await {
-                Ok(fleet) => {
-                    if let Some(found) = self.proven(id, &fleet).await? {
+            match self.server_list().await {
+                Ok(server_list) => {
+                    if let Some(found) = self.proven(id, &server_list).await? {
                         return Ok(found);
                     }
                 }
-                // A working Node can wait for the lists; the others are worth a request each.
+                // The lists failed. A working Node can wait for them; any other Node's server is read by its ID.
                 Err(error) if node::is_ready(self.node) && !node::is_uninitialized(self.node) => {
                     return Err(error);
                 }
@@ -123,12 +123,13 @@ impl Search<'_> {
     }
 
     async fn without_id(&self) -> Result<Lookup, Problem> {
-        let fleet = self.fleet().await?;
+        let server_list = self.server_list().await?;
         let (name, uuid) = (self.node.metadata.name.as_deref().unwrap_or_default(), system_uuid(self.node));
-        // Unlike a name, it cannot be another cluster's server.
+        // The system UUID is tried first: unlike a name, it cannot match another cluster's server.
         if let Some(uuid) = &uuid {
-            let mut found = self.proven(uuid, &fleet).await?;
-            // Nova's list leaves out a cell that is down, and what follows cannot be undone.
+            let mut found = self.proven(uuid, &server_list).await?;
+            // Nova's list leaves out a cell that is down. A Node's deletion and its provider ID cannot be undone, so
+            // the server is read by its ID before either.
             if found.is_none() && (self.read == Read::Fresh || node::is_uninitialized(self.node)) {
                 found = self.ask_for(uuid).await?;
             }
@@ -137,7 +138,7 @@ impl Search<'_> {
             }
         }
         let standing = self.standing().await?;
-        match fleet.servers.values().filter(|server| server.name == name).collect::<Vec<_>>()[..] {
+        match server_list.servers.values().filter(|server| server.name == name).collect::<Vec<_>>()[..] {
             [] => {
                 let nor = uuid.map(|uuid| format!(" or has the Node's systemUUID {uuid} as its ID"));
                 let tried = format!("no server is named {name:?}{}", nor.unwrap_or_default());
@@ -148,7 +149,7 @@ impl Search<'_> {
                 "the Node is not matched to server {} by name",
                 server.id
             )))),
-            [server] => self.found(server, &fleet).await,
+            [server] => self.found(server, &server_list).await,
             _ => {
                 let message = format!(
                     "several servers are named {name:?}: rename the others, or give the kubelet --provider-id"
@@ -158,8 +159,8 @@ impl Search<'_> {
         }
     }
 
-    async fn fleet(&self) -> Result<Arc<Fleet>, Problem> {
-        Ok(self.setup.inventory.recent_fleet(self.since, self.servers.max_age).await?)
+    async fn server_list(&self) -> Result<Arc<ServerList>, Problem> {
+        Ok(self.setup.inventory.recent_server_list(self.since, self.servers.max_age).await?)
     }
 
     async fn ask_for(&self, id: &Id) -> Result<Option<Lookup>, Problem> {
@@ -170,15 +171,15 @@ impl Search<'_> {
     }
 
     /// The server with an ID that the Node holds, which shows that this is the cluster's project.
-    async fn proven(&self, id: &Id, fleet: &Fleet) -> Result<Option<Lookup>, Problem> {
-        let Some(server) = fleet.servers.get(id) else { return Ok(None) };
+    async fn proven(&self, id: &Id, server_list: &ServerList) -> Result<Option<Lookup>, Problem> {
+        let Some(server) = server_list.servers.get(id) else { return Ok(None) };
         self.setup.inventory.confirm_by(id);
-        self.found(server, fleet).await.map(Some)
+        self.found(server, server_list).await.map(Some)
     }
 
-    async fn found(&self, server: &Server, fleet: &Fleet) -> Result<Lookup, Problem> {
-        let (config, ports) = (&self.setup.config, fleet.ports_of(&server.id));
-        let trunked = self.trunked(ports, fleet).await?;
+    async fn found(&self, server: &Server, server_list: &ServerList) -> Result<Lookup, Problem> {
+        let (config, ports) = (&self.setup.config, server_list.ports_of(&server.id));
+        let trunked = self.trunked(ports, server_list).await?;
         // The addresses of a new Node are only its kubelet's guess.
         let current = if node::is_uninitialized(self.node) { &[] } else { node::addresses(self.node) };
         let region = config.cloud.region.as_deref();
@@ -198,10 +199,14 @@ impl Search<'_> {
     }
 
     /// The addresses of the server's sub-ports, which Nova does not show, each with its network's name.
-    async fn trunked(&self, ports: &[Port], fleet: &Fleet) -> Result<Vec<(String, IpAddr)>, Problem> {
+    async fn trunked(
+        &self,
+        ports: &[Port],
+        server_list: &ServerList,
+    ) -> Result<Vec<(String, IpAddr)>, Problem> {
         let mut addresses = Vec::new();
         for id in ports.iter().flat_map(Port::sub_ports) {
-            let listed = fleet.port(id).cloned();
+            let listed = server_list.port(id).cloned();
             let port = if listed.is_some() { listed } else { self.setup.client.port(id).await? };
             let names = self.setup.inventory.network_names(self.since, self.servers.max_age).await?;
             if let Some((port, name)) =

@@ -39,7 +39,7 @@ pub(crate) fn removal(tree: &Tree, port: Socket) -> impl Iterator<Item = Step> {
     pool.into_iter().chain(listener).map(move |edit| Step::Port { id: tree.root.id.clone(), port, edit })
 }
 
-/// Notes something that a person has to settle. The first such thing fails the pass; the others are Warnings.
+/// Reports a problem that a person has to fix. The first one fails the pass; the others are Warnings.
 pub(crate) fn refuse<R>(plan: &mut Plan<Step, R>, reason: &'static str, message: String) {
     let notice = Notice::new(reason, message);
     match plan.blocked {

@@ -152,7 +152,7 @@ impl ccm_core::Step for Step {
         }
     }
 
-    /// A refusal on one port, or of the address, holds up no other port.
+    /// A refusal on one port, or of the address, delays no other port.
     fn waits_for(&self, refused: &Self) -> bool {
         match (self, refused) {
             // A refused setting must not keep the members from following the Nodes.

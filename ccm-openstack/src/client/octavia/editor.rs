@@ -12,7 +12,7 @@ use super::{
 use crate::client::{Call, Client, Error, Id, Verb, fields};
 
 /// How long a write is waited for. After that the caller sees a pending load balancer, and comes back.
-const SETTLE_LIMIT: Duration = Duration::from_secs(60);
+const WAIT_LIMIT: Duration = Duration::from_secs(60);
 
 /// A load balancer, or one of its children.
 #[derive(Clone, Debug, PartialEq)]
@@ -48,7 +48,7 @@ impl<'a> Editor<'a> {
     async fn write(&self, call: Call) -> Result<(), Error> {
         self.client.send(&call).await?;
         let started = Instant::now();
-        while started.elapsed() < SETTLE_LIMIT {
+        while started.elapsed() < WAIT_LIMIT {
             sleep((started.elapsed() / 3).clamp(Duration::from_millis(200), Duration::from_secs(3))).await;
             // The write was accepted, so a failure to watch it is for the next observation to report.
             if !self.client.is_pending(self.load_balancer).await.unwrap_or(false) {

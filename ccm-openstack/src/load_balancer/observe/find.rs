@@ -12,7 +12,7 @@ use super::{Leaver, Look};
 use crate::{
     client::{Id, LoadBalancer, Member, Port, Status},
     inventory::{
-        Fleet,
+        ServerList,
         balancers::{Held, Sight},
     },
     load_balancer::{
@@ -148,13 +148,17 @@ impl Look<'_> {
     /// private addresses.
     async fn is_node(&self, member: &Member, root: &LoadBalancer, node: &Node) -> Result<bool, Problem> {
         let Some(subnet) = member.subnet_id.as_ref().or(root.vip_subnet_id.as_ref()) else { return Ok(true) };
-        let fleet = self.setup.inventory.fleet(Some(self.balancers.cluster.arrival(node))).await?;
-        if subnets_at(&ports_at(&fleet, node, member.address), member.address).iter().all(|it| it == subnet) {
+        let server_list =
+            self.setup.inventory.server_list(Some(self.balancers.cluster.arrival(node))).await?;
+        if subnets_at(&ports_at(&server_list, node, member.address), member.address)
+            .iter()
+            .all(|it| it == subnet)
+        {
             return Ok(true);
         }
         // The Go controller gives members the VIP's subnet even if a router lies between them.
         let range = self.setup.balancers.range_of(&self.setup.client, subnet).await?;
-        let ports = fleet.servers.keys().flat_map(|server| fleet.ports_of(server));
+        let ports = server_list.servers.keys().flat_map(|server| server_list.ports_of(server));
         let holders = ports.filter(|port| port.addresses().any(|it| it == member.address)).count();
         Ok(range.is_some_and(|range| !range.contains(&member.address)) && holders == 1)
     }
@@ -196,11 +200,13 @@ fn addresses(node: &Node) -> impl Iterator<Item = IpAddr> {
 }
 
 /// The ports that may hold this address of the Node: its server's, if that is known.
-pub(super) fn ports_at<'a>(fleet: &'a Fleet, node: &Node, address: IpAddr) -> Vec<&'a Port> {
+pub(super) fn ports_at<'a>(server_list: &'a ServerList, node: &Node, address: IpAddr) -> Vec<&'a Port> {
     let holds = |port: &&Port| port.addresses().any(|it| it == address);
     match ProviderId::of(node) {
-        Ok(Some(id)) => fleet.ports_of(&id.server).iter().filter(holds).collect(),
-        _ => fleet.servers.keys().flat_map(|server| fleet.ports_of(server)).filter(holds).collect(),
+        Ok(Some(id)) => server_list.ports_of(&id.server).iter().filter(holds).collect(),
+        _ => {
+            server_list.servers.keys().flat_map(|server| server_list.ports_of(server)).filter(holds).collect()
+        }
     }
 }
 

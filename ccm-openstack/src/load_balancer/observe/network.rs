@@ -65,9 +65,10 @@ impl Look<'_> {
     /// The subnet of the first Node that has a port in the project.
     async fn nodes_subnet(&self, want: &Wanted) -> Result<Id, Problem> {
         let newest = want.nodes.iter().map(|it| self.balancers.cluster.arrival(&it.node)).max();
-        let fleet = self.setup.inventory.fleet(newest.max(self.setup.balancers.listed())).await?;
+        let server_list = self.setup.inventory.server_list(newest.max(self.setup.balancers.listed())).await?;
         for machine in &want.nodes {
-            let mut subnets = subnets_at(&ports_at(&fleet, &machine.node, machine.address), machine.address);
+            let mut subnets =
+                subnets_at(&ports_at(&server_list, &machine.node, machine.address), machine.address);
             if subnets.len() > 1 {
                 let message = format!(
                     "several subnets of the project have a port at {}: set subnet-id",
@@ -143,9 +144,9 @@ impl Look<'_> {
 
         let (listed, attached) = inventory.attached_to(&kept.id);
         let newest = want.nodes.iter().map(|it| self.balancers.cluster.arrival(&it.node)).max();
-        let fleet = self.setup.inventory.fleet(newest.max(listed)).await?;
+        let server_list = self.setup.inventory.server_list(newest.max(listed)).await?;
         for machine in &want.nodes {
-            let mut ports = ports_at(&fleet, &machine.node, machine.address);
+            let mut ports = ports_at(&server_list, &machine.node, machine.address);
             ports.retain(|port| {
                 subnets_at(&[port], machine.address).contains(&subnet)
                     && port.port_security_enabled != Some(false)
@@ -155,7 +156,7 @@ impl Look<'_> {
             groups.outside.extend(ports.iter().map(|port| (port.id.clone(), machine.name().to_owned())));
         }
         if kept.rules.iter().any(|it| !it.rule.is_ingress()) {
-            let mut ports = fleet.servers.keys().flat_map(|server| fleet.ports_of(server));
+            let mut ports = server_list.servers.keys().flat_map(|server| server_list.ports_of(server));
             groups.lets_out = ports.any(|port| port.security_groups.contains(&kept.id))
                 || !self.setup.client.ports_in(&kept.id).await?.is_empty();
         }

@@ -6,7 +6,7 @@ use k8s_openapi::api::core::v1::Node;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use super::super::{Found, History, Keeper, Machine, Situation, address::Addresses, plan::plan};
+use super::super::{Caller, Found, History, Machine, Situation, address::Addresses, plan::plan};
 use crate::{
     client::{FloatingIp, LoadBalancer},
     config::tests::section,
@@ -88,7 +88,7 @@ pub(super) fn serving(tags: &str, api: &[u8], ingress: &[u8], lines: &str, nodes
     Situation {
         machines: nodes.iter().map(|node| Machine::of(node, &section)).collect(),
         section,
-        keeper: Keeper::Cluster { mark: "us".into(), adopts_foreign: false },
+        caller: Caller::Daemon { mark: "us".into(), adopts_foreign: false },
         found: Found::Present(Box::new(tree)),
         expected_subnet: None,
         duplicates: Vec::new(),
@@ -98,7 +98,7 @@ pub(super) fn serving(tags: &str, api: &[u8], ingress: &[u8], lines: &str, nodes
 }
 
 /// [`serving`] with one master, which is the only member of both ports.
-pub(super) fn settled(tags: &str, lines: &str) -> Situation {
+pub(super) fn converged(tags: &str, lines: &str) -> Situation {
     serving(tags, &[1], &[1], lines, &[node(1, MASTER, true)])
 }
 

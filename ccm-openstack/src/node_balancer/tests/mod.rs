@@ -32,7 +32,7 @@ fn each_installers_labels_are_understood() {
         ("edge=False master=false", false, false),
     ];
     for (roles, master, edge) in cases {
-        let machine = Machine::of(&node(1, roles, true), &settled("", "").section);
+        let machine = Machine::of(&node(1, roles, true), &converged("", "").section);
         assert_eq!((machine.master, machine.edge), (master, edge), "{roles}");
     }
 }
@@ -90,10 +90,10 @@ fn adoption_corrects_the_api_pool_and_waits_before_replacing_all_of_ingress() {
     let case = |tags, lines, edge_roles| {
         serving(tags, &[2], &[2], lines, &[node(1, "master=true edge=true", true), node(2, edge_roles, true)])
     };
-    let to_node_ports = settled("", "").with_tree(|tree| tree.branches[1].members[0].protocol_port = 30080);
+    let to_node_ports = converged("", "").with_tree(|tree| tree.branches[1].members[0].protocol_port = 30080);
     let bootstrapped = [node(1, MASTER, true), node(2, EDGE, true)];
     check([
-        (settled("", ""), "tag"),
+        (converged("", ""), "tag"),
         (case("", "", "worker=true"), "tag; 6443: add n1@1, remove n2@2; !EdgeSelectorNeeded"),
         (
             case("", "edge-selector = node-role.kubernetes.io/worker", "worker=true"),
@@ -112,7 +112,7 @@ fn adoption_corrects_the_api_pool_and_waits_before_replacing_all_of_ingress() {
 fn what_was_adopted_keeps_its_settings_until_the_section_sets_them() {
     let adopted = OURS.replace("created=true", "");
     let case = |tags: &str, lines| {
-        settled(tags, lines).with_tree(|tree| tree.branches[0].monitor.as_mut().unwrap().timing.delay = 1)
+        converged(tags, lines).with_tree(|tree| tree.branches[0].monitor.as_mut().unwrap().timing.delay = 1)
     };
     check([
         (case(&adopted, "[LoadBalancer]\nmonitor-delay = 60\nlb-method = SOURCE_IP"), ""),
@@ -133,9 +133,9 @@ fn what_was_adopted_keeps_its_settings_until_the_section_sets_them() {
 
 #[test]
 fn drift_is_repaired_in_the_fewest_steps() {
-    let drifted = |change: fn(&mut Tree)| settled(OURS, "").with_tree(change);
+    let drifted = |change: fn(&mut Tree)| converged(OURS, "").with_tree(change);
     check([
-        (settled(OURS, ""), ""),
+        (converged(OURS, ""), ""),
         (drifted(|tree| tree.branches[1].members.clear()), "80: add n1@1"),
         (drifted(|tree| tree.branches[1].members[0].weight = 0), "80: enable n1@1"),
         (drifted(|tree| tree.branches[1].members[0].weight = 7), ""),
@@ -153,28 +153,28 @@ fn drift_is_repaired_in_the_fewest_steps() {
             drifted(|tree| tree.listeners[1].default_pool_id = typed(json!("p6443"))),
             "!SharedPool; !SharedPool",
         ),
-        (settled(OURS, "paused").with_tree(|tree| tree.branches.clear()), "!Paused"),
+        (converged(OURS, "paused").with_tree(|tree| tree.branches.clear()), "!Paused"),
     ]);
 }
 
 #[test]
 fn only_a_port_that_was_ours_is_removed() {
     check([
-        (settled(OURS, "ingress-ports ="), "delete the pool of port 80; stop listening on port 80"),
-        (settled(OURS, "api-ports ="), "!ApiPortKept"),
+        (converged(OURS, "ingress-ports ="), "delete the pool of port 80; stop listening on port 80"),
+        (converged(OURS, "api-ports ="), "!ApiPortKept"),
         (
             serving(OURS, &[1], &[2], "api-ports =\ningress-ports = 80,6443", &[node(2, EDGE, true)]),
             "!ApiPortKept",
         ),
-        (settled(OURS, "ingress-ports = 8080"), "tag; listen on port 8080"),
-        (settled(&OURS.replace("port=80", ""), "ingress-ports ="), ""),
+        (converged(OURS, "ingress-ports = 8080"), "tag; listen on port 8080"),
+        (converged(&OURS.replace("port=80", ""), "ingress-ports ="), ""),
     ]);
 }
 
 #[test]
 fn ovn_gets_its_method_and_no_step_that_leaves_it_stuck() {
     let ovn = |lines| {
-        settled(OURS, lines).with_tree(|tree| {
+        converged(OURS, lines).with_tree(|tree| {
             tree.root.provider = "ovn".into();
             tree.branches.iter_mut().for_each(|branch| branch.pool.lb_algorithm = Method::SourceIpPort);
         })
@@ -194,7 +194,7 @@ fn ovn_gets_its_method_and_no_step_that_leaves_it_stuck() {
 #[test]
 fn the_floating_ip_comes_back_and_is_never_taken_from_another_port() {
     let case = |tags, lines, attached: Option<u8>, project: &[(u8, Option<&str>)]| {
-        settled(tags, lines).with(|situation| {
+        converged(tags, lines).with(|situation| {
             situation.addresses.attached = attached.map(|number| floating_ip(number, Some("vip")));
             situation.addresses.in_project =
                 project.iter().map(|(number, port)| floating_ip(*number, *port)).collect();
@@ -227,8 +227,8 @@ fn the_floating_ip_comes_back_and_is_never_taken_from_another_port() {
 #[test]
 fn another_owners_load_balancer_is_left_alone() {
     let theirs = |lines, adopts_foreign| {
-        settled("cluster=them", lines)
-            .with(|it| it.keeper = Keeper::Cluster { mark: "us".into(), adopts_foreign })
+        converged("cluster=them", lines)
+            .with(|it| it.caller = Caller::Daemon { mark: "us".into(), adopts_foreign })
     };
     let strangers = |lines| serving("", &[8], &[9], lines, &[node(1, MASTER, true)]);
     let cluster_api =
@@ -238,20 +238,20 @@ fn another_owners_load_balancer_is_left_alone() {
         (theirs("id = a", false), "!ForeignLoadBalancer"),
         (theirs("id = a", true), "tag"),
         (strangers(""), "!ForeignLoadBalancer"),
-        (settled("", "").with(|it| it.expected_subnet = Some(Ok(typed(json!("subnet"))))), "tag"),
+        (converged("", "").with(|it| it.expected_subnet = Some(Ok(typed(json!("subnet"))))), "tag"),
         (
-            settled("", "").with(|it| it.expected_subnet = Some(Ok(typed(json!("other"))))),
+            converged("", "").with(|it| it.expected_subnet = Some(Ok(typed(json!("other"))))),
             "!ForeignLoadBalancer",
         ),
         (
-            settled("", "").with(|it| it.expected_subnet = Some(Err(Problem::fix("SubnetAmbiguous", "")))),
+            converged("", "").with(|it| it.expected_subnet = Some(Err(Problem::fix("SubnetAmbiguous", "")))),
             "!ForeignLoadBalancer",
         ),
-        (strangers("").with(|it| it.keeper = Keeper::Bootstrap), "!ForeignLoadBalancer"),
+        (strangers("").with(|it| it.caller = Caller::Bootstrap), "!ForeignLoadBalancer"),
         (strangers("id = a"), "tag; 6443: add n1@1, remove n8@8; !EdgeSelectorNeeded"),
-        (settled("", "id = a").with_tree(cluster_api), "!ForeignLoadBalancer"),
+        (converged("", "id = a").with_tree(cluster_api), "!ForeignLoadBalancer"),
         (
-            settled("", "id = a").with_tree(|tree| tree.root.tags.push("kube_service_k_n_s".into())),
+            converged("", "id = a").with_tree(|tree| tree.root.tags.push("kube_service_k_n_s".into())),
             "!ForeignLoadBalancer",
         ),
     ]);
@@ -284,7 +284,7 @@ fn a_name_leads_to_one_load_balancer_and_only_unused_duplicates_go() {
 fn error_and_pending_states_destroy_only_what_never_served() {
     let case = |tags, status, minutes: Option<u64>| {
         let bare = Tree::bare(LoadBalancer { provisioning_status: status, ..root("a", tags) });
-        settled(tags, "").with_tree(|tree| *tree = bare).with(|situation| {
+        converged(tags, "").with_tree(|tree| *tree = bare).with(|situation| {
             situation.history.pending_for = minutes.map(|minutes| Duration::from_secs(60 * minutes));
         })
     };
@@ -304,7 +304,7 @@ fn error_and_pending_states_destroy_only_what_never_served() {
 fn bootstrap_only_adds() {
     let case = |ingress: &[u8], nodes: &[_]| {
         serving(OURS, &[1], ingress, "monitor-delay = 9\napi-monitor = readyz", nodes)
-            .with(|it| it.keeper = Keeper::Bootstrap)
+            .with(|it| it.caller = Caller::Bootstrap)
     };
     let masters = [node(1, MASTER, true), node(2, MASTER, true)];
     check([
