@@ -1,4 +1,4 @@
-//! What two Services can clash on: an address, a protocol and a port number, all three.
+//! What two Services can conflict on: an address, a protocol and a port number, all three.
 
 use std::{fmt, net::IpAddr, str::FromStr};
 

@@ -127,7 +127,7 @@ fn load_balancer_findings(config: &Config, args: &Args) -> Vec<(&'static str, St
         Program::K3s => !args.values("--disable").flat_map(text::list).any(|part| part == "servicelb"),
         Program::Rke2 => args.is_on("--enable-servicelb"),
     };
-    // The file is on the server, out of our sight. That there is one is all we can check.
+    // The file is on the server, where we cannot read it. So we only check that there is one.
     let redirected = args.passes(MANAGER_ARG, "cloud-config").is_some();
     let swept = args.values("--servicelb-namespace").last().unwrap_or("kube-system");
     let mut findings = Vec::new();

@@ -21,9 +21,9 @@ const SOURCES: [(&str, &str, bool); 5] = [
     ("hostname", "Hostname", true),
 ];
 
-pub(crate) struct Annotated(pub(crate) Program);
+pub(crate) struct AnnotatedNodes(pub(crate) Program);
 
-impl Instances for Annotated {
+impl Instances for AnnotatedNodes {
     /// A kubelet may bring any provider ID; the annotations alone say whose Node it is.
     fn foreign(&self, _: &Node) -> Option<Notice> {
         None
@@ -85,13 +85,13 @@ mod tests {
 
     use super::*;
 
-    fn look(annotations: Value, labels: Value) -> Result<Lookup, Problem> {
+    fn lookup(annotations: Value, labels: Value) -> Result<Lookup, Problem> {
         let node = json!({ "metadata": { "name": "a", "annotations": annotations, "labels": labels } });
         describe(Program::K3s, &serde_json::from_value(node).unwrap())
     }
 
     fn found(annotations: Value, labels: Value) -> (String, Vec<String>) {
-        let Ok(Lookup::Found(instance)) = look(annotations, labels) else { panic!("not found") };
+        let Ok(Lookup::Found(instance)) = lookup(annotations, labels) else { panic!("not found") };
         let addresses: Vec<_> =
             instance.addresses.iter().map(|one| format!("{}={}", one.type_, one.address)).collect();
         (addresses.join(" "), instance.notices.into_iter().map(|notice| notice.message).collect())
@@ -123,9 +123,9 @@ mod tests {
 
     #[test]
     fn without_an_internal_address_the_node_is_left_alone() {
-        let missing = look(json!({ "k3s.io/hostname": "a", "rke2.io/internal-ip": "10.0.0.1" }), json!({}));
+        let missing = lookup(json!({ "k3s.io/hostname": "a", "rke2.io/internal-ip": "10.0.0.1" }), json!({}));
         assert!(matches!(missing, Ok(Lookup::Unmatched { certain: false, .. })), "{missing:?}");
-        let bad = look(json!({ "k3s.io/hostname": "a", "k3s.io/internal-ip": "eth0" }), json!({}));
+        let bad = lookup(json!({ "k3s.io/hostname": "a", "k3s.io/internal-ip": "eth0" }), json!({}));
         assert!(matches!(&bad, Err(Problem::Fix(notice)) if notice.message.contains("eth0")), "{bad:?}");
     }
 }

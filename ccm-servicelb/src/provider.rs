@@ -7,7 +7,7 @@ use ccm_core::{Mistakes, Problem, Profile, Provider, Reference, Runtime, Setting
 use crate::{
     config::{Config, Flags},
     embedded, load_balancer,
-    nodes::Annotated,
+    nodes::AnnotatedNodes,
 };
 
 pub(crate) struct ServiceLb(Arc<Config>);
@@ -52,7 +52,7 @@ impl Provider for ServiceLb {
         }
         // No lifecycle controller: nothing here can tell that a machine is gone.
         if self.0.nodes {
-            runtime.nodes(Arc::new(Annotated(self.0.program)));
+            runtime.nodes(Arc::new(AnnotatedNodes(self.0.program)));
         }
         embedded::register(runtime, &self.0);
         Ok(())

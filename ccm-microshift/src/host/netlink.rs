@@ -32,8 +32,8 @@ pub(crate) async fn follow(seen: impl Fn(Vec<Link>)) {
 async fn subscribe(seen: &impl Fn(Vec<Link>)) -> io::Result<std::convert::Infallible> {
     let groups = [MulticastGroup::Link, MulticastGroup::Ipv4Ifaddr, MulticastGroup::Ipv6Ifaddr];
     let (connection, _handle, mut changes) = rtnetlink::new_multicast_connection(&groups)?;
-    // A notification only says when to look again, so a lost one, which the kernel reports, does no harm.
-    let look = async {
+    // A notification only says when to read again, so a lost one, which the kernel reports, does no harm.
+    let read = async {
         loop {
             seen(links().await?);
             changes.next().await.ok_or_else(closed)?;
@@ -43,7 +43,7 @@ async fn subscribe(seen: &impl Fn(Vec<Link>)) -> io::Result<std::convert::Infall
         }
     };
     tokio::select! {
-        failed = look => failed,
+        failed = read => failed,
         () = connection => Err(closed()),
     }
 }

@@ -4,13 +4,13 @@ use std::net::IpAddr;
 
 use ccm_core::{Notice, service::Family};
 
-use super::{identify::Role, parse::Applicant};
+use super::{identify::Role, parse::PortRequest};
 use crate::{config::Listen, host::Host};
 
 pub(super) const ADDRESS_MISSING: &str = "AddressMissing";
 
 #[derive(Debug, PartialEq)]
-pub(super) struct Wish {
+pub(super) struct DesiredAddresses {
     pub(super) addresses: Vec<IpAddr>,
     /// It is served by the rule of MicroShift's own controller: the node IP, whatever it asks for.
     pub(super) inherited: bool,
@@ -18,31 +18,31 @@ pub(super) struct Wish {
 }
 
 /// For any Service but the router. The error says why it can have no address.
-pub(super) fn wish(applicant: &Applicant, host: &Host) -> Result<Wish, Notice> {
-    let chosen = chosen(applicant, host);
+pub(super) fn desired(request: &PortRequest, host: &Host) -> Result<DesiredAddresses, Notice> {
+    let chosen = chosen(request, host);
     let node_ip = [host.node_ip()];
-    let taken_over = match &applicant.grant {
-        Some(grant) => grant.inherited.as_ref() == Some(&applicant.choice),
-        None => applicant.classless && applicant.published == node_ip,
+    let taken_over = match &request.grant {
+        Some(grant) => grant.inherited.as_ref() == Some(&request.choice),
+        None => request.classless && request.published == node_ip,
     };
-    let remedy = match applicant.role {
+    let fix = match request.role {
         Role::Shared => "give the Service the class that --load-balancer-class names, or use --mode replace",
         _ if taken_over => "edit one of them, or create the Service again",
         _ => return chosen,
     };
     let warning = (!chosen.is_ok_and(|chosen| chosen.addresses == node_ip)).then(|| {
         let message = format!(
-            "MicroShift's own controller publishes the node IP alone; for ipFamilies and loadBalancerIP to count, {remedy}"
+            "MicroShift's own controller publishes the node IP alone; for ipFamilies and loadBalancerIP to count, {fix}"
         );
         Notice::new("AddressChoiceIgnored", message)
     });
-    Ok(Wish { addresses: node_ip.into(), inherited: true, warnings: Vec::from_iter(warning) })
+    Ok(DesiredAddresses { addresses: node_ip.into(), inherited: true, warnings: Vec::from_iter(warning) })
 }
 
-fn chosen(applicant: &Applicant, host: &Host) -> Result<Wish, Notice> {
-    let families = &applicant.choice.families;
-    let mut wish = Wish { addresses: Vec::new(), inherited: false, warnings: Vec::new() };
-    if let Some(ip) = &applicant.choice.ip {
+fn chosen(request: &PortRequest, host: &Host) -> Result<DesiredAddresses, Notice> {
+    let families = &request.choice.families;
+    let mut desired = DesiredAddresses { addresses: Vec::new(), inherited: false, warnings: Vec::new() };
+    if let Some(ip) = &request.choice.ip {
         let refuse = |reason, why| Err(Notice::new(reason, format!("loadBalancerIP {ip:?} {why}")));
         return match ip.parse::<IpAddr>().map(|address| address.to_canonical()) {
             Err(_) => refuse(ccm_core::reason::INVALID_SERVICE, "is not an IP address"),
@@ -50,30 +50,32 @@ fn chosen(applicant: &Applicant, host: &Host) -> Result<Wish, Notice> {
                 refuse(ccm_core::reason::INVALID_SERVICE, "is of a family that ipFamilies does not list")
             }
             // A NIC that bounces must not cost a holder its port.
-            Ok(address) if !host.offers(address) && !applicant.published.contains(&address) => refuse(
+            Ok(address) if !host.offers(address) && !request.published.contains(&address) => refuse(
                 ADDRESS_MISSING,
                 "is not a usable address of this host; it is published once it is one",
             ),
-            Ok(address) => Ok(Wish { addresses: vec![address], ..wish }),
+            Ok(address) => Ok(DesiredAddresses { addresses: vec![address], ..desired }),
         };
     }
     for family in families {
         let known = host.node_ip_of(*family);
         if known.is_none() {
-            wish.warnings.push(Notice::new(ADDRESS_MISSING, format!("the node has no {family:?} address")));
+            desired
+                .warnings
+                .push(Notice::new(ADDRESS_MISSING, format!("the node has no {family:?} address")));
         }
-        // The Node may only have stopped reporting it.
-        let unpinned = applicant.grant.as_ref().is_none_or(|grant| !grant.pinned);
-        let earlier = applicant.published.iter().copied().find(|it| unpinned && Family::of(*it) == *family);
-        wish.addresses.extend(known.or(earlier));
+        // The host may still have an address that the Node has stopped reporting, so a published one stays.
+        let unpinned = request.grant.as_ref().is_none_or(|grant| !grant.pinned);
+        let earlier = request.published.iter().copied().find(|it| unpinned && Family::of(*it) == *family);
+        desired.addresses.extend(known.or(earlier));
     }
-    match wish.warnings.first() {
-        Some(why) if wish.addresses.is_empty() => Err(why.clone()),
-        _ => Ok(wish),
+    match desired.warnings.first() {
+        Some(why) if desired.addresses.is_empty() => Err(why.clone()),
+        _ => Ok(desired),
     }
 }
 
-/// What `ingress.listenAddress` asks for in vain.
+/// What `ingress.listenAddress` names and the host lacks.
 pub(super) fn router_warnings(host: &Host) -> Vec<Notice> {
     let warning = |entry: &Listen| {
         let lack = match entry {

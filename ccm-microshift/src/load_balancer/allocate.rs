@@ -1,6 +1,6 @@
 //! Who gets which port: one pure function of the Services and the host.
 //!
-//! 1. What we cannot move is laid down: the router, its reserved ports, and other controllers' Services.
+//! 1. What we cannot move is reserved: the router, its reserved ports, and other controllers' Services.
 //! 2. Each published Service takes what it already holds.
 //! 3. Published Services take what they have come to ask for since, or lose everything.
 //! 4. The rest take what is left, oldest first, all of their ports or none.
@@ -16,9 +16,9 @@ use std::{
 use ccm_core::{Notice, service::Family};
 
 use super::{
-    addresses::{self, Wish},
+    addresses::{self, DesiredAddresses},
     identify::Role,
-    parse::{Applicant, Grant},
+    parse::{Grant, PortRequest},
 };
 use crate::{
     endpoint::{Endpoint, Port},
@@ -29,7 +29,7 @@ use crate::{
 /// What is to become of one Service.
 #[derive(Clone, Debug, PartialEq)]
 pub(super) struct Decision {
-    pub(super) standing: Standing,
+    pub(super) outcome: Outcome,
     /// The list to publish; `None` leaves it as it is.
     pub(super) publish: Option<Vec<IpAddr>>,
     /// The record to write first; `None` leaves it as it is.
@@ -38,11 +38,11 @@ pub(super) struct Decision {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub(super) enum Standing {
+pub(super) enum Outcome {
     Served,
-    /// It keeps its address in spite of a clash, which is not ours to settle.
-    Contested(Clashes),
-    Refused(Clashes),
+    /// It keeps its address in spite of a conflict, because we cannot tell or change who should have the port.
+    Contested(Conflicts),
+    Refused(Conflicts),
     /// It is next, once this Service has withdrawn.
     Queued(Name),
     NoAddress(Notice),
@@ -50,10 +50,10 @@ pub(super) enum Standing {
 
 /// At least one, and at most one for each port.
 #[derive(Clone, Debug, PartialEq)]
-pub(super) struct Clashes(pub(super) Vec<Clash>);
+pub(super) struct Conflicts(pub(super) Vec<Conflict>);
 
 #[derive(Clone, Debug, PartialEq)]
-pub(super) struct Clash {
+pub(super) struct Conflict {
     pub(super) endpoint: Endpoint,
     pub(super) holder: Holder,
 }
@@ -70,88 +70,90 @@ pub(super) enum Holder {
 
 /// How firmly a Service holds an endpoint, the weakest first.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Tenure {
+enum Precedence {
     /// It held the port on the node's earlier address.
     Moving,
     /// MicroShift's own controller has just published it there.
     Fresh,
-    /// It was published there before we came, or in spite of a clash.
+    /// It was published there before we came, or in spite of a conflict.
     Presumed,
     Recorded,
 }
 
-struct Bid<'a> {
-    applicant: &'a Applicant,
-    wish: Wish,
-    /// MicroShift's own controller would undo any other list.
-    leave_list: bool,
+/// A Service that takes part in the allocation, with the addresses that it would get.
+struct Candidate<'a> {
+    request: &'a PortRequest,
+    desired: DesiredAddresses,
+    /// MicroShift's own controller writes this Service's addresses, and would undo any that we wrote.
+    built_in_writes_status: bool,
 }
 
-struct Ledger<'a> {
+/// Who has each endpoint so far.
+struct PortTable<'a> {
     host: &'a Host,
     fixed: HashMap<Endpoint, Holder>,
-    taken: HashMap<Endpoint, &'a Applicant>,
+    taken: HashMap<Endpoint, &'a PortRequest>,
     /// The presumed holders of each endpoint that has no recorded one.
     presumed: HashMap<Endpoint, Vec<&'a Name>>,
 }
 
 /// A decision for each Service that is ours to serve.
-pub(super) fn allocate(applicants: &[Applicant], host: &Host) -> BTreeMap<Name, Decision> {
-    let mut by_age: Vec<_> = applicants.iter().collect();
-    by_age.sort_by_key(|applicant| (applicant.created, &applicant.name));
-    let mut ledger = Ledger::new(host);
+pub(super) fn allocate(requests: &[PortRequest], host: &Host) -> BTreeMap<Name, Decision> {
+    let mut by_age: Vec<_> = requests.iter().collect();
+    by_age.sort_by_key(|request| (request.created, &request.name));
+    let mut table = PortTable::new(host);
     let mut decisions = BTreeMap::new();
-    let mut bids = Vec::new();
-    let numbers = numbers_in_use(applicants);
-    for &applicant in &by_age {
-        let name = applicant.name.clone();
-        match applicant.role {
-            Role::Bystander => ledger.fix(applicant, &applicant.published),
+    let mut candidates = Vec::new();
+    let numbers = numbers_in_use(requests);
+    for &request in &by_age {
+        let name = request.name.clone();
+        match request.role {
+            Role::Unmanaged => table.reserve(request, &request.published),
             Role::BuiltIn => {
-                ledger.fix(applicant, &applicant.published);
-                ledger.keep_node_ip_for(applicant);
+                table.reserve(request, &request.published);
+                table.reserve_node_ip_for(request);
             }
             Role::Router | Role::BuiltInRouter => {
-                let publish = (applicant.role == Role::Router).then(|| host.router_addresses());
-                ledger.fix(applicant, publish.as_ref().unwrap_or(&applicant.published));
+                let publish = (request.role == Role::Router).then(|| host.router_addresses());
+                table.reserve(request, publish.as_ref().unwrap_or(&request.published));
                 let warnings = addresses::router_warnings(host);
-                decisions
-                    .insert(name, Decision { standing: Standing::Served, publish, grant: None, warnings });
+                decisions.insert(name, Decision { outcome: Outcome::Served, publish, grant: None, warnings });
             }
-            Role::Ours | Role::Shared => match addresses::wish(applicant, host) {
-                Ok(wish) => bids.push(Bid::new(applicant, wish, &numbers)),
-                Err(why) => drop(decisions.insert(name, Decision::pending(Standing::NoAddress(why)))),
+            Role::Ours | Role::Shared => match addresses::desired(request, host) {
+                Ok(desired) => candidates.push(Candidate::new(request, desired, &numbers)),
+                Err(why) => drop(decisions.insert(name, Decision::pending(Outcome::NoAddress(why)))),
             },
         }
     }
 
-    for bid in bids.iter().filter(|bid| bid.leave_list) {
-        ledger.keep_node_ip_for(bid.applicant);
+    for candidate in candidates.iter().filter(|candidate| candidate.built_in_writes_status) {
+        table.reserve_node_ip_for(candidate.request);
     }
-    ledger.seat_holders(&bids);
-    let published = bids.iter().filter(|bid| !bid.applicant.published.is_empty());
-    for bid in published {
-        decisions.insert(bid.applicant.name.clone(), ledger.settle(bid));
+    table.assign_held_ports(&candidates);
+    let published = candidates.iter().filter(|candidate| !candidate.request.published.is_empty());
+    for candidate in published {
+        decisions.insert(candidate.request.name.clone(), table.assign(candidate));
     }
-    for bid in &bids {
-        // One that was refused tries again with the newcomers: its rival may have been refused after it.
-        let earlier = decisions.get(&bid.applicant.name);
+    for candidate in &candidates {
+        // The Service that displaced this one may itself have been refused later. So a refused Service tries
+        // again, together with those that have no address yet.
+        let earlier = decisions.get(&candidate.request.name);
         if earlier.is_none_or(Decision::withdraws) {
-            let (decision, is_first) = (ledger.settle(bid), earlier.is_none());
+            let (decision, is_first) = (table.assign(candidate), earlier.is_none());
             if is_first || !decision.withdraws() {
-                decisions.insert(bid.applicant.name.clone(), decision);
+                decisions.insert(candidate.request.name.clone(), decision);
             }
         }
     }
-    queue_behind_leavers(&by_age, &bids, &mut decisions);
+    queue_behind_previous_holders(&by_age, &candidates, &mut decisions);
     decisions
 }
 
 /// How many Services with a status use each port number, which is all that MicroShift's own controller looks at.
-fn numbers_in_use(applicants: &[Applicant]) -> HashMap<u16, usize> {
+fn numbers_in_use(requests: &[PortRequest]) -> HashMap<u16, usize> {
     let mut counts = HashMap::new();
-    for applicant in applicants.iter().filter(|applicant| applicant.has_ingress) {
-        let mut numbers: Vec<_> = applicant.ports.iter().map(|port| port.number).collect();
+    for request in requests.iter().filter(|request| request.has_ingress) {
+        let mut numbers: Vec<_> = request.ports.iter().map(|port| port.number).collect();
         numbers.sort_unstable();
         numbers.dedup();
         numbers.into_iter().for_each(|number| *counts.entry(number).or_default() += 1);
@@ -160,40 +162,44 @@ fn numbers_in_use(applicants: &[Applicant]) -> HashMap<u16, usize> {
 }
 
 /// Keeps an endpoint from being published for its next holder while the last one still has it.
-fn queue_behind_leavers(by_age: &[&Applicant], bids: &[Bid], decisions: &mut BTreeMap<Name, Decision>) {
+fn queue_behind_previous_holders(
+    by_age: &[&PortRequest],
+    candidates: &[Candidate],
+    decisions: &mut BTreeMap<Name, Decision>,
+) {
     let mut leaving = HashMap::new();
-    for applicant in by_age {
-        let Some(next) = decisions.get(&applicant.name).and_then(|it| it.publish.as_ref()) else { continue };
-        for endpoint in applicant.forwarded().filter(|endpoint| !next.contains(&endpoint.address)) {
-            leaving.insert(endpoint, (&applicant.name, next.is_empty()));
+    for request in by_age {
+        let Some(next) = decisions.get(&request.name).and_then(|it| it.publish.as_ref()) else { continue };
+        for endpoint in request.forwarded().filter(|endpoint| !next.contains(&endpoint.address)) {
+            leaving.insert(endpoint, (&request.name, next.is_empty()));
         }
     }
-    for bid in bids {
-        let Applicant { name, published, .. } = bid.applicant;
-        let new = bid.endpoints().filter(|endpoint| !published.contains(&endpoint.address));
+    for candidate in candidates {
+        let PortRequest { name, published, .. } = candidate.request;
+        let new = candidate.endpoints().filter(|endpoint| !published.contains(&endpoint.address));
         // Two Services that swap addresses must not wait for each other.
         let ahead =
             new.filter_map(|it| leaving.get(&it)).find(|(_, for_good)| *for_good || published.is_empty());
         let granted = decisions.get_mut(name).filter(|decision| !decision.withdraws());
-        if let (Some((leaver, _)), Some(decision)) = (ahead, granted) {
-            (decision.standing, decision.publish, decision.grant) =
-                (Standing::Queued((*leaver).clone()), None, None);
+        if let (Some((previous, _)), Some(decision)) = (ahead, granted) {
+            (decision.outcome, decision.publish, decision.grant) =
+                (Outcome::Queued((*previous).clone()), None, None);
         }
     }
 }
 
-impl Clashes {
-    fn of(found: Vec<(Clash, bool)>) -> Option<Self> {
-        let mut clashes: Vec<_> = found.into_iter().map(|(clash, _)| clash).collect();
-        clashes.sort_by_key(|clash| clash.endpoint.port);
-        clashes.dedup_by_key(|clash| clash.endpoint.port);
-        (!clashes.is_empty()).then_some(Self(clashes))
+impl Conflicts {
+    fn of(found: Vec<(Conflict, bool)>) -> Option<Self> {
+        let mut conflicts: Vec<_> = found.into_iter().map(|(conflict, _)| conflict).collect();
+        conflicts.sort_by_key(|conflict| conflict.endpoint.port);
+        conflicts.dedup_by_key(|conflict| conflict.endpoint.port);
+        (!conflicts.is_empty()).then_some(Self(conflicts))
     }
 }
 
 impl Decision {
-    fn pending(standing: Standing) -> Self {
-        Self { standing, publish: Some(Vec::new()), grant: None, warnings: Vec::new() }
+    fn pending(outcome: Outcome) -> Self {
+        Self { outcome, publish: Some(Vec::new()), grant: None, warnings: Vec::new() }
     }
 
     fn withdraws(&self) -> bool {
@@ -201,57 +207,57 @@ impl Decision {
     }
 }
 
-impl<'a> Bid<'a> {
-    fn new(applicant: &'a Applicant, mut wish: Wish, numbers: &HashMap<u16, usize>) -> Self {
+impl<'a> Candidate<'a> {
+    fn new(request: &'a PortRequest, mut desired: DesiredAddresses, numbers: &HashMap<u16, usize>) -> Self {
         // MicroShift's own controller stops writing a Service's list while another one uses any of its numbers.
-        let leave_list = applicant.role == Role::Shared
-            && !applicant.published.is_empty()
-            && applicant.ports.iter().all(|port| numbers.get(&port.number) == Some(&1));
-        if leave_list {
-            wish.addresses.clone_from(&applicant.published);
+        let built_in_writes_status = request.role == Role::Shared
+            && !request.published.is_empty()
+            && request.ports.iter().all(|port| numbers.get(&port.number) == Some(&1));
+        if built_in_writes_status {
+            desired.addresses.clone_from(&request.published);
         }
-        Self { applicant, wish, leave_list }
+        Self { request, desired, built_in_writes_status }
     }
 
     fn endpoints(&self) -> impl Iterator<Item = Endpoint> {
-        Endpoint::all(&self.wish.addresses, &self.applicant.ports)
+        Endpoint::all(&self.desired.addresses, &self.request.ports)
     }
 
     fn pinned(&self) -> bool {
-        self.applicant.choice.ip.is_some() && !self.wish.inherited
+        self.request.choice.ip.is_some() && !self.desired.inherited
     }
 
-    fn tenure(&self, endpoint: Endpoint) -> Option<Tenure> {
-        let Applicant { published, grant, .. } = self.applicant;
-        let tenure = match grant {
-            Some(grant) if grant.ports.contains(&endpoint.port) => Tenure::Recorded,
-            Some(grant) if grant.contested.contains(&endpoint.port) => Tenure::Presumed,
+    fn precedence(&self, endpoint: Endpoint) -> Option<Precedence> {
+        let PortRequest { published, grant, .. } = self.request;
+        let precedence = match grant {
+            Some(grant) if grant.ports.contains(&endpoint.port) => Precedence::Recorded,
+            Some(grant) if grant.contested.contains(&endpoint.port) => Precedence::Presumed,
             Some(_) => return None,
-            None if self.applicant.is_new => Tenure::Fresh,
-            None => Tenure::Presumed,
+            None if self.request.is_new => Precedence::Fresh,
+            None => Precedence::Presumed,
         };
         if published.contains(&endpoint.address) {
-            return Some(tenure);
+            return Some(precedence);
         }
         let follows_node = !self.pinned() && grant.as_ref().is_none_or(|grant| !grant.pinned);
         let had_family = published.iter().any(|address| Family::of(*address) == Family::of(endpoint.address));
-        (follows_node && had_family).then_some(Tenure::Moving)
+        (follows_node && had_family).then_some(Precedence::Moving)
     }
 
     fn has_record_of(&self, port: Port) -> bool {
-        self.applicant.grant.as_ref().is_some_and(|grant| grant.ports.contains(&port))
+        self.request.grant.as_ref().is_some_and(|grant| grant.ports.contains(&port))
     }
 
-    fn grant(&self, tolerated: &[(Clash, bool)]) -> Grant {
-        let clashes = |port: &Port| tolerated.iter().any(|(clash, _)| clash.endpoint.port == *port);
+    fn grant(&self, tolerated: &[(Conflict, bool)]) -> Grant {
+        let conflicts = |port: &Port| tolerated.iter().any(|(conflict, _)| conflict.endpoint.port == *port);
         let (contested, ports) =
-            self.applicant.ports.iter().partition(|port| clashes(port) && !self.has_record_of(**port));
-        let inherited = self.wish.inherited.then(|| self.applicant.choice.clone());
+            self.request.ports.iter().partition(|port| conflicts(port) && !self.has_record_of(**port));
+        let inherited = self.desired.inherited.then(|| self.request.choice.clone());
         Grant { ports, contested, pinned: self.pinned(), inherited }
     }
 }
 
-impl<'a> Ledger<'a> {
+impl<'a> PortTable<'a> {
     fn new(host: &'a Host) -> Self {
         let router = host.router_addresses();
         let fixed =
@@ -259,79 +265,85 @@ impl<'a> Ledger<'a> {
         Self { host, fixed, taken: HashMap::new(), presumed: HashMap::new() }
     }
 
-    fn fix(&mut self, applicant: &Applicant, addresses: &[IpAddr]) {
-        let holder = Holder::Service(applicant.name.clone());
-        self.fixed.extend(Endpoint::all(addresses, &applicant.ports).map(|it| (it, holder.clone())));
+    fn reserve(&mut self, request: &PortRequest, addresses: &[IpAddr]) {
+        let holder = Holder::Service(request.name.clone());
+        self.fixed.extend(Endpoint::all(addresses, &request.ports).map(|it| (it, holder.clone())));
     }
 
     /// MicroShift's own controller and the Node learn of a new node IP at different moments. Meanwhile a holder
     /// whose list we do not write must not find its port given away.
-    fn keep_node_ip_for(&mut self, applicant: &Applicant) {
-        let (node_ip, published) = ([self.host.node_ip()], &applicant.published);
+    fn reserve_node_ip_for(&mut self, request: &PortRequest) {
+        let (node_ip, published) = ([self.host.node_ip()], &request.published);
         if !published.is_empty() && !published.contains(&node_ip[0]) {
-            self.fix(applicant, &node_ip);
+            self.reserve(request, &node_ip);
         }
     }
 
-    /// `bids` are by age, which decides between equal tenures.
-    fn seat_holders(&mut self, bids: &[Bid<'a>]) {
+    /// `candidates` are sorted by age, which decides between equal precedences.
+    fn assign_held_ports(&mut self, candidates: &[Candidate<'a>]) {
         let mut claims = Vec::new();
-        for bid in bids {
-            claims.extend(bid.endpoints().filter_map(|it| Some((bid.tenure(it)?, it, bid.applicant))));
+        for candidate in candidates {
+            claims.extend(
+                candidate
+                    .endpoints()
+                    .filter_map(|it| Some((candidate.precedence(it)?, it, candidate.request))),
+            );
         }
-        claims.sort_by_key(|(tenure, ..)| Reverse(*tenure));
-        for (tenure, endpoint, applicant) in claims {
-            let first = self.taken.entry(endpoint).or_insert(applicant).name == applicant.name;
-            if tenure == Tenure::Presumed && (first || self.presumed.contains_key(&endpoint)) {
-                self.presumed.entry(endpoint).or_default().push(&applicant.name);
+        claims.sort_by_key(|(precedence, ..)| Reverse(*precedence));
+        for (precedence, endpoint, request) in claims {
+            let first = self.taken.entry(endpoint).or_insert(request).name == request.name;
+            if precedence == Precedence::Presumed && (first || self.presumed.contains_key(&endpoint)) {
+                self.presumed.entry(endpoint).or_default().push(&request.name);
             }
         }
     }
 
-    /// Gives the bid all of its endpoints, or takes away those that it had.
-    fn settle(&mut self, bid: &Bid<'a>) -> Decision {
-        let applicant = bid.applicant;
-        let (tolerated, fatal): (Vec<_>, Vec<_>) =
-            bid.endpoints().filter_map(|it| self.clash(bid, it)).partition(|(_, tolerated)| *tolerated);
-        if let Some(clashes) = Clashes::of(fatal) {
-            for endpoint in bid.endpoints() {
-                if self.taken.get(&endpoint).is_some_and(|holder| holder.name == applicant.name) {
+    /// Gives the candidate all of its endpoints, or takes away those that it had.
+    fn assign(&mut self, candidate: &Candidate<'a>) -> Decision {
+        let request = candidate.request;
+        let (tolerated, fatal): (Vec<_>, Vec<_>) = candidate
+            .endpoints()
+            .filter_map(|it| self.conflict(candidate, it))
+            .partition(|(_, tolerated)| *tolerated);
+        if let Some(conflicts) = Conflicts::of(fatal) {
+            for endpoint in candidate.endpoints() {
+                if self.taken.get(&endpoint).is_some_and(|holder| holder.name == request.name) {
                     self.taken.remove(&endpoint);
                 }
             }
-            return Decision::pending(Standing::Refused(clashes));
+            return Decision::pending(Outcome::Refused(conflicts));
         }
-        self.taken.extend(bid.endpoints().map(|endpoint| (endpoint, applicant)));
-        let grant = Some(bid.grant(&tolerated));
-        let standing = Clashes::of(tolerated).map_or(Standing::Served, Standing::Contested);
-        let publish = (!bid.leave_list).then(|| bid.wish.addresses.clone());
-        Decision { standing, publish, grant, warnings: bid.wish.warnings.clone() }
+        self.taken.extend(candidate.endpoints().map(|endpoint| (endpoint, request)));
+        let grant = Some(candidate.grant(&tolerated));
+        let outcome = Conflicts::of(tolerated).map_or(Outcome::Served, Outcome::Contested);
+        let publish = (!candidate.built_in_writes_status).then(|| candidate.desired.addresses.clone());
+        Decision { outcome, publish, grant, warnings: candidate.desired.warnings.clone() }
     }
 
-    /// Who else is on the endpoint, and whether the bid keeps its address all the same.
-    fn clash(&self, bid: &Bid, endpoint: Endpoint) -> Option<(Clash, bool)> {
-        let applicant = bid.applicant;
-        let clash = |holder, tolerated| Some((Clash { endpoint, holder }, tolerated));
+    /// Who else is on the endpoint, and whether the candidate keeps its address all the same.
+    fn conflict(&self, candidate: &Candidate, endpoint: Endpoint) -> Option<(Conflict, bool)> {
+        let request = candidate.request;
+        let conflict = |holder, tolerated| Some((Conflict { endpoint, holder }, tolerated));
         // Nothing tells which of two such Services had the port first, so neither loses it.
-        let presumed = self.presumed.get(&endpoint).filter(|names| names.contains(&&applicant.name));
-        if let Some(rival) = presumed.into_iter().flatten().find(|name| ***name != applicant.name) {
-            return clash(Holder::Service((*rival).clone()), true);
+        let presumed = self.presumed.get(&endpoint).filter(|names| names.contains(&&request.name));
+        if let Some(other) = presumed.into_iter().flatten().find(|name| ***name != request.name) {
+            return conflict(Holder::Service((*other).clone()), true);
         }
-        if let Some(rival) = self.taken.get(&endpoint).filter(|rival| rival.name != applicant.name) {
-            let holder = if rival.published.is_empty() { Holder::Successor } else { Holder::Service };
-            return clash(holder(rival.name.clone()), false);
+        if let Some(other) = self.taken.get(&endpoint).filter(|other| other.name != request.name) {
+            let holder = if other.published.is_empty() { Holder::Successor } else { Holder::Service };
+            return conflict(holder(other.name.clone()), false);
         }
-        let held = bid.tenure(endpoint).is_some();
+        let held = candidate.precedence(endpoint).is_some();
         // MicroShift's own controller heeds only Services with a status, and would publish the address again.
-        let insisted_on = applicant.role == Role::Shared && !applicant.published.is_empty();
+        let republished = request.role == Role::Shared && !request.published.is_empty();
         match self.fixed.get(&endpoint) {
-            Some(Holder::Reservation) => clash(Holder::Reservation, held || insisted_on),
-            Some(holder) => clash(holder.clone(), held),
+            Some(Holder::Reservation) => conflict(Holder::Reservation, held || republished),
+            Some(holder) => conflict(holder.clone(), held),
             // A process that came second may well be the Service's own pod, on the host's network.
-            None if held && bid.has_record_of(endpoint.port) => None,
+            None if held && candidate.has_record_of(endpoint.port) => None,
             // OVN-Kubernetes listens on a Service's node ports to keep them.
-            None if applicant.node_ports.contains(&endpoint.port) => None,
-            None if self.host.listens(endpoint) => clash(Holder::Process, held || insisted_on),
+            None if request.node_ports.contains(&endpoint.port) => None,
+            None if self.host.listens(endpoint) => conflict(Holder::Process, held || republished),
             None => None,
         }
     }

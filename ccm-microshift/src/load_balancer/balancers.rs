@@ -11,9 +11,9 @@ use k8s_openapi::jiff::Timestamp;
 use parking_lot::Mutex;
 
 use super::{
-    allocate::{self, Decision, Holder, Standing},
-    parse::Applicant,
-    rivals::Applicants,
+    allocate::{self, Decision, Holder, Outcome},
+    index::RequestIndex,
+    parse::PortRequest,
 };
 use crate::{
     config::{Config, Mode},
@@ -24,8 +24,8 @@ use crate::{
 };
 
 const HOST_UNREADABLE: &str = "HostUnreadable";
-/// The one input whose changes are not announced is the host's sockets.
-const LISTENERS_LIFE: Duration = Duration::from_secs(1);
+/// Nothing announces a change of the host's sockets, so they are read again after this long.
+const LISTENERS_MAX_AGE: Duration = Duration::from_secs(1);
 
 pub(crate) struct Balancers {
     config: Arc<Config>,
@@ -33,24 +33,24 @@ pub(crate) struct Balancers {
     pub(super) cluster: Cluster,
     pub(super) northbound: Option<Northbound>,
     links: Arc<Mutex<Vec<Link>>>,
-    kept: Arc<Mutex<Kept>>,
+    cache: Arc<Mutex<Cache>>,
 }
 
 /// What all passes share until an input changes.
 #[derive(Default)]
-struct Kept {
-    applicants: Applicants,
+struct Cache {
+    requests: RequestIndex,
     /// Kept apart, since the kernel takes milliseconds to list them.
     listeners: Option<(Instant, HashSet<Endpoint>)>,
     host: Option<Arc<Host>>,
-    /// Made for that host.
+    /// Valid only for `host`, and cleared when that is read again.
     decisions: HashMap<Name, Decision>,
 }
 
 /// One Service's share of the allocation, and what it was made from.
-pub(super) struct Survey {
+pub(super) struct Allocation {
     pub(super) host: Arc<Host>,
-    pub(super) applicant: Applicant,
+    pub(super) request: PortRequest,
     pub(super) decision: Decision,
 }
 
@@ -67,35 +67,37 @@ impl Balancers {
         };
         let links = Arc::new(Mutex::new(netlink::links().await.map_err(unreadable)?));
         let started = Timestamp::now();
-        let this = Self { config, mode, cluster: runtime.cluster(), northbound, links, kept: Arc::default() };
+        let this =
+            Self { config, mode, cluster: runtime.cluster(), northbound, links, cache: Arc::default() };
 
-        let (kept, cluster) = (this.kept.clone(), this.cluster.clone());
+        let (cache, cluster) = (this.cache.clone(), this.cluster.clone());
         this.cluster.services().on_change(move |old, new| {
             let Some(name) = new.or(old).map(|service| Name::of(service)) else { return };
-            let new = new.and_then(|service| Applicant::of(service, cluster.serves(service), mode, started));
-            let kept = &mut *kept.lock();
-            let old = kept.applicants.get(&name);
+            let new =
+                new.and_then(|service| PortRequest::of(service, cluster.serves(service), mode, started));
+            let cache = &mut *cache.lock();
+            let old = cache.requests.get(&name);
             if old == new.as_ref() {
                 return;
             }
             if old.map(|it| &it.ports) != new.as_ref().map(|it| &it.ports) {
-                kept.listeners = None;
+                cache.listeners = None;
             }
-            for affected in kept.applicants.set(&name, new) {
-                kept.decisions.remove(&affected);
+            for affected in cache.requests.set(&name, new) {
+                cache.decisions.remove(&affected);
                 cluster.wake(&affected.namespace, &affected.name, Cause::Related);
             }
         });
         // The runtime itself wakes Services when a Node's addresses change.
-        let kept = this.kept.clone();
-        this.cluster.nodes().on_change(move |_, _| kept.lock().host = None);
-        let (links, kept, cluster) = (this.links.clone(), this.kept.clone(), this.cluster.clone());
+        let cache = this.cache.clone();
+        this.cluster.nodes().on_change(move |_, _| cache.lock().host = None);
+        let (links, cache, cluster) = (this.links.clone(), this.cache.clone(), this.cluster.clone());
         runtime.background(netlink::follow(move |now| {
-            // Each pod brings a link, as a member of OVN's bridge.
+            // Each pod adds a link to OVN's bridge. Such links have no address of ours, so they wake nothing.
             let own = |links: &[Link]| Vec::from_iter(links.iter().filter(|link| !link.has_master).cloned());
             let before = std::mem::replace(&mut *links.lock(), now.clone());
             if own(&before) != own(&now) {
-                kept.lock().listeners = None;
+                cache.lock().listeners = None;
                 cluster.wake_all(Cause::Related);
             }
         }));
@@ -103,18 +105,18 @@ impl Balancers {
     }
 
     /// `None` if the Service has just stopped being ours to serve.
-    pub(super) fn survey(&self, name: &Name) -> Result<Option<Survey>, Problem> {
-        let kept = &mut *self.kept.lock();
-        let host = self.host(kept)?;
-        if !kept.decisions.contains_key(name) {
-            kept.decisions.extend(allocate::allocate(&kept.applicants.around(name), &host));
+    pub(super) fn allocation(&self, name: &Name) -> Result<Option<Allocation>, Problem> {
+        let cache = &mut *self.cache.lock();
+        let host = self.host(cache)?;
+        if !cache.decisions.contains_key(name) {
+            cache.decisions.extend(allocate::allocate(&cache.requests.with_competitors(name), &host));
         }
-        let found = kept.applicants.get(name).cloned().zip(kept.decisions.get(name).cloned());
-        Ok(found.map(|(applicant, decision)| Survey { host, applicant, decision }))
+        let found = cache.requests.get(name).cloned().zip(cache.decisions.get(name).cloned());
+        Ok(found.map(|(request, decision)| Allocation { host, request, decision }))
     }
 
-    fn host(&self, Kept { listeners, host, decisions, .. }: &mut Kept) -> Result<Arc<Host>, Problem> {
-        let (_, listeners) = match listeners.take().filter(|(read, _)| read.elapsed() < LISTENERS_LIFE) {
+    fn host(&self, Cache { listeners, host, decisions, .. }: &mut Cache) -> Result<Arc<Host>, Problem> {
+        let (_, listeners) = match listeners.take().filter(|(read, _)| read.elapsed() < LISTENERS_MAX_AGE) {
             Some(recent) => listeners.insert(recent),
             None => {
                 *host = None;
@@ -139,14 +141,14 @@ impl Balancers {
     }
 }
 
-impl Survey {
+impl Allocation {
     /// The Services for whose sake a published address would be withdrawn.
-    pub(super) fn displacers(&self) -> impl Iterator<Item = &Name> {
-        let clashes = match &self.decision.standing {
-            Standing::Refused(clashes) if self.applicant.has_ingress => &clashes.0[..],
+    pub(super) fn displacing_services(&self) -> impl Iterator<Item = &Name> {
+        let conflicts = match &self.decision.outcome {
+            Outcome::Refused(conflicts) if self.request.has_ingress => &conflicts.0[..],
             _ => &[],
         };
-        clashes.iter().filter_map(|clash| match &clash.holder {
+        conflicts.iter().filter_map(|conflict| match &conflict.holder {
             Holder::Service(holder) => Some(holder),
             _ => None,
         })

@@ -26,7 +26,7 @@ pub(super) enum Role {
     /// MicroShift's own controller alone.
     BuiltIn,
     /// Not we: it is another controller's, or paused, or being deleted.
-    Bystander,
+    Unmanaged,
 }
 
 impl Role {

@@ -4,10 +4,10 @@ mod addresses;
 mod allocate;
 mod balancers;
 mod identify;
+mod index;
 mod observe;
 mod parse;
 mod plan;
-mod rivals;
 #[cfg(test)]
 mod tests;
 
@@ -53,7 +53,7 @@ impl LoadBalancers for Balancers {
         if want.is_none() {
             return Ok(None);
         }
-        self.look(id).await.map(Some)
+        self.read_actual(id).await.map(Some)
     }
 
     fn plan(
@@ -78,7 +78,7 @@ impl LoadBalancers for Balancers {
     }
 
     fn forget(&self, id: &Identity) {
-        // A Service that was made again under this name has the series now.
+        // The metric is labelled by name. If a new Service has this name already, the series is now its own.
         let successor = self.cluster.services().get(Some(&id.name.namespace), &id.name.name);
         if !successor.is_some_and(|it| self.cluster.serves(&it) && it.metadata.deletion_timestamp.is_none()) {
             self.northbound.iter().for_each(|northbound| northbound.forget(&id.name));

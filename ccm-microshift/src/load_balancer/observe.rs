@@ -6,7 +6,7 @@ use ccm_core::{Notice, Problem, reason};
 
 use super::{
     allocate::Decision,
-    balancers::{Balancers, Survey},
+    balancers::{Allocation, Balancers},
     identify::Identity,
 };
 use crate::{endpoint::Endpoint, ovn::Forwarding};
@@ -21,19 +21,20 @@ pub(crate) struct Actual {
 }
 
 impl Balancers {
-    pub(super) async fn look(&self, id: &Identity) -> Result<Actual, Problem> {
+    pub(super) async fn read_actual(&self, id: &Identity) -> Result<Actual, Problem> {
         if let Some(northbound) = &self.northbound {
-            northbound.first_attempt().await;
+            northbound.wait_for_first_answer().await;
         }
         let changed = || Problem::Stale(Notice::new(reason::RECONCILING, "the Service has just changed"));
-        let survey = || self.survey(&id.name)?.ok_or_else(changed);
-        // After an outage the cache may still have a holder that is gone.
-        for holder in survey()?.displacers() {
+        let allocation = || self.allocation(&id.name)?.ok_or_else(changed);
+        // After an outage the cache may still have a holder that is gone. So each one is read again before
+        // it costs this Service its address.
+        for holder in allocation()?.displacing_services() {
             self.cluster.services().reload(Some(&holder.namespace), &holder.name).await?;
         }
-        let Survey { host, applicant, decision } = survey()?;
-        let addresses = decision.publish.as_ref().unwrap_or(&applicant.published);
-        let endpoints = Endpoint::all(addresses, &applicant.ports);
+        let Allocation { host, request, decision } = allocation()?;
+        let addresses = decision.publish.as_ref().unwrap_or(&request.published);
+        let endpoints = Endpoint::all(addresses, &request.ports);
         Ok(Actual {
             decision: decision.clone(),
             has_address: !addresses.is_empty(),

@@ -33,7 +33,7 @@ pub(super) struct Choice {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(super) struct Grant {
     pub(super) ports: Vec<Port>,
-    /// Ports on which it is published in spite of a clash. It is only presumed to hold them.
+    /// Ports on which it is published in spite of a conflict. It is only presumed to hold them.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(super) contested: Vec<Port>,
     /// The address was the Service's own choice, not the node's.
@@ -45,8 +45,9 @@ pub(super) struct Grant {
     pub(super) inherited: Option<Choice>,
 }
 
+/// All that the allocation reads of one Service.
 #[derive(Clone, Debug, PartialEq)]
-pub(super) struct Applicant {
+pub(super) struct PortRequest {
     pub(super) name: Name,
     pub(super) created: Timestamp,
     /// It was created while we were running, so it is not one that we take over.
@@ -62,7 +63,7 @@ pub(super) struct Applicant {
     pub(super) grant: Option<Grant>,
 }
 
-impl Applicant {
+impl PortRequest {
     /// `None` unless it is of type LoadBalancer. `served` says whether its class is one of ours.
     pub(super) fn of(service: &Service, served: bool, mode: Mode, started: Timestamp) -> Option<Self> {
         let spec = service.spec.as_ref().filter(|_| service::is_load_balancer(service))?;
@@ -85,7 +86,7 @@ impl Applicant {
             role: match Role::of(service, mode) {
                 role if served && active => role,
                 Role::Shared => Role::BuiltIn,
-                _ => Role::Bystander,
+                _ => Role::Unmanaged,
             },
             classless: is_classless(service),
             ports: ports(|port| Some(port.port)),

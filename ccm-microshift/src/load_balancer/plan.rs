@@ -10,7 +10,7 @@ use k8s_openapi::api::core::v1::LoadBalancerIngress;
 
 use super::{
     addresses::ADDRESS_MISSING,
-    allocate::{Clash, Clashes, Holder, Standing},
+    allocate::{Conflict, Conflicts, Holder, Outcome},
     observe::Actual,
     parse::{PORTS_ERROR, Wanted},
 };
@@ -33,26 +33,26 @@ pub(super) fn plan(want: &Wanted, actual: &Actual) -> Plan<Infallible, Report> {
         plan.notices.push(Notice::new("SourceRangesNotEnforced", message));
     }
 
-    let obstacle = match &decision.standing {
-        Standing::Served => None,
-        Standing::Queued(leaver) => {
-            Some(Notice::new(reason::RECONCILING, format!("waiting for {leaver} to give up its address")))
+    let not_served = match &decision.outcome {
+        Outcome::Served => None,
+        Outcome::Queued(previous) => {
+            Some(Notice::new(reason::RECONCILING, format!("waiting for {previous} to give up its address")))
         }
-        Standing::NoAddress(why) => {
+        Outcome::NoAddress(why) => {
             plan.notices.push(why.clone());
             Some(why.clone())
         }
-        Standing::Refused(clashes) | Standing::Contested(clashes) => {
-            let holders = || clashes.0.iter().map(|clash| &clash.holder);
+        Outcome::Refused(conflicts) | Outcome::Contested(conflicts) => {
+            let holders = || conflicts.0.iter().map(|conflict| &conflict.holder);
             // Until the next holder is published, a write would make MicroShift's own controller look at this
             // Service and find the port free. So the message stays as it is.
             let in_handover = holders().any(|holder| matches!(holder, Holder::Successor(_)));
             let message =
-                want.conflict.clone().filter(|_| in_handover).unwrap_or_else(|| clashes.to_string());
+                want.conflict.clone().filter(|_| in_handover).unwrap_or_else(|| conflicts.to_string());
             let conflict = Notice::new(PORT_CONFLICT, message);
             plan.notices.push(conflict.clone());
             plan.report.conditions.push((PORTS_ERROR, conflict.clone()));
-            let refused = matches!(decision.standing, Standing::Refused(_));
+            let refused = matches!(decision.outcome, Outcome::Refused(_));
             let is_process = |holder: &Holder| *holder == Holder::Process;
             plan.recheck = (refused && holders().any(is_process)).then_some(PROCESS_RECHECK);
             // Against a process, a published Service wins: it is the process whose traffic is diverted.
@@ -64,7 +64,7 @@ pub(super) fn plan(want: &Wanted, actual: &Actual) -> Plan<Infallible, Report> {
         Notice::new(ADDRESS_MISSING, format!("{address} stays published, but no link of this host has it"))
     });
     plan.notices.extend(absent.clone());
-    plan.report.unready = obstacle.or(absent).or_else(|| unforwarded(actual));
+    plan.report.unready = not_served.or(absent).or_else(|| unforwarded(actual));
     plan
 }
 
@@ -85,13 +85,13 @@ fn unforwarded(actual: &Actual) -> Option<Notice> {
     }
 }
 
-impl fmt::Display for Clashes {
+impl fmt::Display for Conflicts {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0.iter().map(Clash::to_string).collect::<Vec<_>>().join("; "))
+        f.write_str(&self.0.iter().map(Conflict::to_string).collect::<Vec<_>>().join("; "))
     }
 }
 
-impl fmt::Display for Clash {
+impl fmt::Display for Conflict {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} is ", self.endpoint)?;
         match &self.holder {
@@ -112,17 +112,16 @@ mod tests {
     fn a_waiters_message_stands_until_the_next_holder_is_published() {
         let next = Name { namespace: "ns".into(), name: "next".into() };
         let (earlier, now) = ("held by ns/gone", "port 80/TCP on 192.0.2.10 is held by ns/next");
-        for (holder, conflict, expected) in [
+        for (holder, message, expected) in [
             (Holder::Successor(next.clone()), Some(earlier), earlier),
             (Holder::Successor(next.clone()), None, now),
             (Holder::Service(next), Some(earlier), now),
         ] {
-            let clash = Clash { endpoint: endpoint("192.0.2.10", "80/TCP"), holder };
-            let standing = Standing::Refused(Clashes(vec![clash]));
-            let decision =
-                Decision { standing, publish: Some(Vec::new()), grant: None, warnings: Vec::new() };
+            let conflict = Conflict { endpoint: endpoint("192.0.2.10", "80/TCP"), holder };
+            let outcome = Outcome::Refused(Conflicts(vec![conflict]));
+            let decision = Decision { outcome, publish: Some(Vec::new()), grant: None, warnings: Vec::new() };
             let actual = Actual { decision, has_address: false, absent: None, forwarding: None };
-            let want = Wanted { conflict: conflict.map(String::from), ..Wanted::of(&Service::default()) };
+            let want = Wanted { conflict: message.map(String::from), ..Wanted::of(&Service::default()) };
             assert_eq!(plan(&want, &actual).report.unready.unwrap().message, expected);
         }
     }

@@ -17,7 +17,7 @@ use crate::{endpoint::Endpoint, metrics, name::Name};
 /// What OVN does with a Service's endpoints.
 #[derive(Debug)]
 pub(crate) enum Forwarding {
-    /// The database is away.
+    /// The database is unreachable.
     Unknown,
     /// It forwards all but these.
     Lacks(Vec<Endpoint>),
@@ -26,7 +26,7 @@ pub(crate) enum Forwarding {
 pub(crate) struct Northbound {
     view: watch::Receiver<View>,
     /// Until when passes wait for the first answer.
-    patience: Instant,
+    first_answer_deadline: Instant,
 }
 
 impl Northbound {
@@ -34,15 +34,16 @@ impl Northbound {
     pub(crate) fn watch(address: Address, cluster: Cluster) -> (Self, impl Future<Output = ()>) {
         let (view, receiver) = watch::channel(View::Starting);
         (
-            Self { view: receiver, patience: Instant::now() + SILENCE / 2 },
+            Self { view: receiver, first_answer_deadline: Instant::now() + SILENCE / 2 },
             Monitor { view, cluster }.run(address),
         )
     }
 
     /// Waits briefly for the first answer, so that our own restart flips no condition.
-    pub(crate) async fn first_attempt(&self) {
+    pub(crate) async fn wait_for_first_answer(&self) {
         let mut view = self.view.clone();
-        let _ = timeout_at(self.patience, view.wait_for(|view| !matches!(view, View::Starting))).await;
+        let _ = timeout_at(self.first_answer_deadline, view.wait_for(|view| !matches!(view, View::Starting)))
+            .await;
     }
 
     /// Looks the endpoints up among the Service's own rows, and updates its metric.

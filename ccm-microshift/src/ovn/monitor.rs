@@ -17,12 +17,12 @@ use super::{
 };
 use crate::metrics;
 
-/// After this long a silence the database is probed, and after another it counts as away.
+/// After this long a silence the database is probed, and after another it counts as unreachable.
 pub(super) const SILENCE: Duration = Duration::from_secs(5);
 
 pub(super) enum View {
     Starting,
-    Away,
+    Unreachable,
     /// The rows that belong to Services, by UUID.
     Rows(HashMap<String, Row>),
 }
@@ -38,7 +38,7 @@ impl Monitor {
         metrics::OVN_CONNECTED.set(0);
         loop {
             let Err(error) = self.connect(&address).await;
-            if !matches!(self.view.send_replace(View::Away), View::Away) {
+            if !matches!(self.view.send_replace(View::Unreachable), View::Unreachable) {
                 tracing::warn!("cannot watch OVN's northbound database, and keep trying: {error}");
                 metrics::OVN_CONNECTED.set(0);
                 metrics::OVN_MISSING.reset();

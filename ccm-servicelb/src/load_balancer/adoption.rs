@@ -2,7 +2,7 @@
 //!
 //! Any write to a template restarts the pods. But a difference can also be a real change in disguise: a template
 //! with no pool may predate pools, or its Service may just have been given one. So a template that forwards the
-//! right traffic is excused as it is found, and only while it and the Service stay as they were then.
+//! right traffic is kept as it is found, and only while it and the Service stay as they were then.
 
 use k8s_openapi::api::{
     apps::v1::DaemonSet,
@@ -22,13 +22,13 @@ use crate::{
 };
 
 /// On a DaemonSet: a digest of the template that we last wrote. It outlasts a Service's record.
-const WRITTEN: &str = "ccm.internal/template";
+const TEMPLATE_DIGEST: &str = "ccm.internal/template";
 
-/// How a template stands to the one that we would write.
+/// How a template compares with the one that we would write.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Likeness {
+pub(super) enum TemplateMatch {
     /// The same, or as some release of k3s wrote it.
-    Stock,
+    Equivalent,
     /// It forwards the right traffic, but somebody has changed something else.
     Patched,
     Wrong,
@@ -46,50 +46,51 @@ impl Managed {
         if let Some(managed) =
             recorded.filter(|managed| applied.is_none() || applied == managed.applied.as_ref())
         {
-            let dormant_pool =
-                managed.dormant_pool.clone().filter(|pool| Some(pool) == forwarder.pool.as_ref());
-            return Self { dormant_pool, ..managed.clone() };
+            let ignored_pool =
+                managed.ignored_pool.clone().filter(|pool| Some(pool) == forwarder.pool.as_ref());
+            return Self { ignored_pool, ..managed.clone() };
         }
         let mut managed = Self { applied: applied.cloned(), ..Self::default() };
-        if let Some(live) = live.filter(|live| live.annotations().get(WRITTEN) != Some(&digest(&shape(live))))
+        if let Some(live) = live
+            .filter(|live| live.annotations().get(TEMPLATE_DIGEST) != Some(&digest(&template_fields(live))))
         {
             let ignores_pool = template::pod_spec_of(live).is_some_and(|spec| ignores_pool(program, spec));
-            managed.dormant_pool = forwarder.pool.clone().filter(|_| ignores_pool);
-            managed.found = Some(digest(&(managed.in_force(forwarder), shape(live))));
+            managed.ignored_pool = forwarder.pool.clone().filter(|_| ignores_pool);
+            managed.found = Some(digest(&(managed.in_force(forwarder), template_fields(live))));
         }
         managed
     }
 
-    /// What the Service asks for, less a dormant pool.
+    /// What the Service asks for, without an ignored pool.
     pub(super) fn in_force(&self, forwarder: &Forwarder) -> Forwarder {
         Forwarder {
-            pool: forwarder.pool.clone().filter(|_| self.dormant_pool.is_none()),
+            pool: forwarder.pool.clone().filter(|_| self.ignored_pool.is_none()),
             ..forwarder.clone()
         }
     }
 
     /// Whether the Service and its DaemonSet are as they were at the takeover.
-    pub(super) fn is_as_found(&self, in_force: &Forwarder, live: &DaemonSet) -> bool {
-        self.found.as_ref().is_some_and(|found| *found == digest(&(in_force, shape(live))))
+    pub(super) fn is_unchanged_since_takeover(&self, in_force: &Forwarder, live: &DaemonSet) -> bool {
+        self.found.as_ref().is_some_and(|found| *found == digest(&(in_force, template_fields(live))))
     }
 
-    /// The image to put back after an edit by hand. No other is believed, or whoever may edit a Service could
-    /// run anything with `NET_ADMIN` on every Node.
+    /// The image to put back after an edit by hand. Whoever may edit a Service can forge its record, and could
+    /// then run any image with `NET_ADMIN` on every Node. So only the default image is taken from the record.
     pub(super) fn image(&self) -> Option<&str> {
         self.image.as_deref().filter(|image| *image == DEFAULT_IMAGE)
     }
 }
 
 /// Marks a template as ours, so that it is never taken for one of k3s's.
-pub(super) fn signed(mut daemon_set: DaemonSet) -> DaemonSet {
-    let digest = digest(&shape(&daemon_set));
-    daemon_set.annotations_mut().insert(WRITTEN.into(), digest);
+pub(super) fn with_template_digest(mut daemon_set: DaemonSet) -> DaemonSet {
+    let digest = digest(&template_fields(&daemon_set));
+    daemon_set.annotations_mut().insert(TEMPLATE_DIGEST.into(), digest);
     daemon_set
 }
 
-fn shape(daemon_set: &DaemonSet) -> impl Serialize {
+fn template_fields(daemon_set: &DaemonSet) -> impl Serialize {
     let strategy = daemon_set.spec.as_ref().map(|spec| &spec.update_strategy);
-    (template::pod_spec_of(daemon_set).map(template::ours), strategy)
+    (template::pod_spec_of(daemon_set).map(template::managed_fields), strategy)
 }
 
 fn digest(value: &impl Serialize) -> String {
@@ -103,11 +104,16 @@ fn ignores_pool(program: Program, live: &PodSpec) -> bool {
 }
 
 /// Undoes each difference that is known between k3s releases, and sees what is left.
-pub(super) fn likeness(program: Program, forwarder: &Forwarder, image: Image, live: &PodSpec) -> Likeness {
-    let mut live = template::ours(live);
+pub(super) fn compare(
+    program: Program,
+    forwarder: &Forwarder,
+    image: Image,
+    live: &PodSpec,
+) -> TemplateMatch {
+    let mut live = template::managed_fields(live);
     let mut forwarder = forwarder.clone();
     if !image.filters_sources() && !has_variable(&live, "SRC_RANGES") {
-        // Those releases knew no traffic policy either.
+        // The k3s releases that did not filter sources also ignored the traffic policy.
         forwarder.ports.iter_mut().for_each(|port| port.node_port = None);
     }
     let mut wanted = template::pod_spec(program, &forwarder, image);
@@ -136,14 +142,17 @@ pub(super) fn likeness(program: Program, forwarder: &Forwarder, image: Image, li
             .for_each(|labels| labels.retain(|name, value| (name, &*value) != (&key, pool)));
     }
     for container in live.containers.iter_mut().chain(&mut wanted.containers) {
-        container.env.iter_mut().for_each(|env| env.retain_mut(|variable| normalize(variable, image)));
+        container.env.iter_mut().for_each(|env| {
+            env.retain(|variable| variable.name != "SRC_RANGES" || image.filters_sources());
+            env.iter_mut().for_each(normalize);
+        });
     }
     if live == wanted {
-        Likeness::Stock
+        TemplateMatch::Equivalent
     } else if forwarding(&live) == forwarding(&wanted) {
-        Likeness::Patched
+        TemplateMatch::Patched
     } else {
-        Likeness::Wrong
+        TemplateMatch::Wrong
     }
 }
 
@@ -160,8 +169,8 @@ fn has_variable(spec: &PodSpec, name: &str) -> bool {
         .any(|variable| variable.name == name)
 }
 
-/// Spells a variable in one way, and says whether it matters to this image.
-fn normalize(variable: &mut EnvVar, image: Image) -> bool {
+/// Spells a variable in one way.
+fn normalize(variable: &mut EnvVar) {
     if let Some(value) = &mut variable.value {
         let mut items: Vec<_> = value.split([',', ' ']).collect();
         items.sort_unstable();
@@ -172,5 +181,4 @@ fn normalize(variable: &mut EnvVar, image: Image) -> bool {
     if let Some(field) = field.filter(|field| field.field_path == HOST_IP) {
         field.field_path = HOST_IPS.into();
     }
-    variable.name != "SRC_RANGES" || image.filters_sources()
 }

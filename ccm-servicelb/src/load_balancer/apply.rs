@@ -16,7 +16,7 @@ impl Inventory {
         match change {
             Change::Create(wanted) => {
                 let created = api
-                    .create(&PostParams::default(), &adoption::signed(*wanted.clone()))
+                    .create(&PostParams::default(), &adoption::with_template_digest(*wanted.clone()))
                     .await
                     .map_err(|error| match &error {
                         kube::Error::Api(status) if status.code == 404 => Problem::wait(
@@ -32,14 +32,16 @@ impl Inventory {
                 let name = wanted.name_any();
                 let replace = async {
                     let live = api.get(&name).await?;
-                    let merged = template::imposed(&live, wanted);
-                    let merged = if restarts_for.is_empty() { merged } else { adoption::signed(merged) };
+                    let merged = template::with_managed_fields(&live, wanted);
+                    let merged =
+                        if restarts_for.is_empty() { merged } else { adoption::with_template_digest(merged) };
                     api.replace(&name, &PostParams::default(), &merged).await
                 };
                 let reply = replace.await;
                 let answered = matches!(reply, Err(kube::Error::Api(_)));
                 match store.settle(wanted, reply).await {
-                    // Such as from a webhook that is down. Only the step backs off then, and the status goes on.
+                    // The API server answered with an error, as when a webhook is down. As a `Fix`, only this step
+                    // backs off, and the status goes on following the pods.
                     Err(Problem::Retry(notice)) if answered => return Err(Problem::Fix(notice)),
                     other => other?,
                 };

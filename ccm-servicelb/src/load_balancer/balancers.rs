@@ -5,7 +5,7 @@ use std::sync::Arc;
 use ccm_core::{Problem, Runtime, Trigger};
 use k8s_openapi::api::{apps::v1::DaemonSet, core::v1};
 
-use super::{home, inventory::Inventory};
+use super::{inventory::Inventory, namespace};
 use crate::config::Config;
 
 pub(super) struct Balancers {
@@ -13,7 +13,7 @@ pub(super) struct Balancers {
     pub(super) inventory: Arc<Inventory>,
     /// Whether the API server knows `status.hostIPs`.
     pub(super) host_ips: bool,
-    pub(super) home: Trigger<home::Key>,
+    pub(super) namespace_trigger: Trigger<namespace::Key>,
 }
 
 impl Balancers {
@@ -27,7 +27,7 @@ impl Balancers {
         runtime.needs::<DaemonSet>(&["list"], None);
         runtime.needs::<v1::Event>(&["list"], namespace);
         let inventory = Inventory::watch(runtime, config);
-        let home = home::register(runtime, &config.namespace);
-        Ok(Self { config: config.clone(), inventory, host_ips, home })
+        let namespace_trigger = namespace::register(runtime, &config.namespace);
+        Ok(Self { config: config.clone(), inventory, host_ips, namespace_trigger })
     }
 }

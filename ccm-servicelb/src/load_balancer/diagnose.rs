@@ -15,14 +15,14 @@ use crate::{
 pub(crate) const DEGRADED: &str = "LoadBalancerDegraded";
 
 /// What keeps pods out until somebody acts.
-pub(super) fn obstacles(config: &Config, actual: &Actual) -> Vec<Notice> {
+pub(super) fn pod_problems(config: &Config, actual: &Actual) -> Vec<Notice> {
     let nodes = |state: State| {
         let pods = actual.pods.iter().filter(|pod| pod.state == state);
         let names: BTreeSet<_> = pods.map(|pod| pod.node.name_any()).collect();
         (!names.is_empty()).then(|| some_of(names))
     };
     let namespace = &config.namespace;
-    let obstacles = [
+    let pod_problems = [
         actual.failed_create.as_deref().map(|message| failed_create(namespace, message)),
         nodes(State::SysctlForbidden).map(|nodes| {
             let message = format!(
@@ -42,11 +42,11 @@ pub(super) fn obstacles(config: &Config, actual: &Actual) -> Vec<Notice> {
             Notice::new("PodsCrashing", message)
         }),
     ];
-    obstacles.into_iter().flatten().collect()
+    pod_problems.into_iter().flatten().collect()
 }
 
 /// Why there is no address although nothing is in the pods' way.
-pub(super) fn idle(config: &Config, want: &Wanted, actual: &Actual) -> Notice {
+pub(super) fn no_address_reason(config: &Config, want: &Wanted, actual: &Actual) -> Notice {
     let selects_none = actual.daemon_set.as_ref().is_some_and(|daemon_set| {
         daemon_set.status.as_ref().is_some_and(|status| {
             status.desired_number_scheduled == 0
@@ -72,7 +72,7 @@ pub(super) fn idle(config: &Config, want: &Wanted, actual: &Actual) -> Notice {
 }
 
 fn failed_create(namespace: &str, message: &str) -> Notice {
-    // What goes before has a pod's random name in it.
+    // The start of the message has a pod's random name, which would make each Warning a new one.
     let cause = message.split_once("is forbidden: ").map_or(message, |(_, cause)| cause);
     if !cause.contains("violates PodSecurity") {
         return Notice::new("PodsRefused", format!("the pods cannot be created in {namespace}: {cause}"));

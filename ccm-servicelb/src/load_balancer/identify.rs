@@ -24,7 +24,8 @@ impl Identity {
     }
 }
 
-/// What the Service's record holds. Forging it can hold a change back, and no more.
+/// What the Service's record holds. Anybody who may edit the Service can forge it, which can delay a
+/// change and no more.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub(super) struct Managed {
@@ -38,12 +39,12 @@ pub(super) struct Managed {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) image: Option<String>,
     /// A pool that had no effect under k3s. It has none until the label is edited.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub(super) dormant_pool: Option<String>,
+    #[serde(rename = "dormantPool", skip_serializing_if = "Option::is_none")]
+    pub(super) ignored_pool: Option<String>,
     /// The families for which k3s chose between external and internal addresses as one.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) joint_families: Option<Vec<Family>>,
     /// The pods go without the default priority, with which they would evict another Service's.
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
-    pub(super) yields: bool,
+    #[serde(rename = "yields", skip_serializing_if = "std::ops::Not::not")]
+    pub(super) omits_priority: bool,
 }

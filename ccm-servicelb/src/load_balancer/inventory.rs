@@ -18,7 +18,7 @@ use kube::{Api, Client, ResourceExt};
 use parking_lot::Mutex;
 
 use super::{
-    pods::{self, PodIndex},
+    pods::{self, PodIndex, PodUpdate},
     template::{self, APPLIED},
 };
 use crate::config::Config;
@@ -75,13 +75,13 @@ impl Inventory {
         let this = inventory.clone();
         inventory.daemon_sets.on_change(move |old, new| {
             if old.map(|old| old.metadata.generation) != new.map(|new| new.metadata.generation) {
-                old.inspect(|old| this.pods.lock().forget_refusals(&old.name_any()));
+                old.inspect(|old| this.pods.lock().forget_rejections(&old.name_any()));
             }
             old.into_iter().chain(new).for_each(|daemon_set| this.wake_owner(&daemon_set.metadata));
         });
         let this = inventory.clone();
         runtime.watch::<pods::Summary>(namespace, ours, |_| ()).on_change(move |old, new| {
-            if this.pods.lock().update(old, new, Instant::now()) {
+            if this.pods.lock().update(old, new, Instant::now()) == PodUpdate::StateChanged {
                 for (namespace, name) in old.into_iter().chain(new).flat_map(|pod| &pod.service) {
                     this.cluster.wake(namespace, name, Cause::Drift);
                 }

@@ -5,9 +5,9 @@ mod annotations;
 mod apply;
 mod balancers;
 mod diagnose;
-mod home;
 mod identify;
 mod inventory;
+mod namespace;
 mod observe;
 mod orphans;
 mod parse;
@@ -60,7 +60,7 @@ impl LoadBalancers for Balancers {
     }
 
     async fn observe(&self, id: &Identity, want: Option<&Wanted>, read: Read) -> Result<Actual, Problem> {
-        self.inventory.look(id, want, read).await
+        self.inventory.read_actual(id, want, read).await
     }
 
     fn plan(
@@ -75,7 +75,7 @@ impl LoadBalancers for Balancers {
     async fn apply(&self, change: &Change) -> Result<(), Problem> {
         let applied = self.inventory.write(change).await;
         if applied.is_err() && matches!(change, Change::Create(_)) {
-            self.home.wake(home::Key(self.config.namespace.clone()), Cause::Related);
+            self.namespace_trigger.wake(namespace::Key(self.config.namespace.clone()), Cause::Related);
         }
         applied
     }

@@ -28,17 +28,17 @@ pub(super) struct Actual {
     /// After a fresh read it may be one that we do not watch: unlabelled, or in another namespace.
     pub(super) daemon_set: Option<Arc<DaemonSet>>,
     /// The DaemonSet's pods on Nodes that exist.
-    pub(super) pods: Vec<Placed>,
+    pub(super) pods: Vec<NodePod>,
     /// The Nodes with a ready endpoint; read only under the Local policy.
     pub(super) endpoint_nodes: BTreeSet<String>,
     /// The host ports of other Services' pods that have no priority class, and so are easily evicted.
-    pub(super) weak_ports: Vec<String>,
+    pub(super) preemptible_ports: Vec<String>,
     /// Why the DaemonSet controller could not create a pod.
     pub(super) failed_create: Option<String>,
 }
 
 #[derive(Debug)]
-pub(super) struct Placed {
+pub(super) struct NodePod {
     pub(super) node: Arc<Node>,
     pub(super) state: State,
     /// For a pod that waits for a host port: each port that another Service has there, with that Service.
@@ -57,7 +57,7 @@ impl Actual {
 }
 
 impl Inventory {
-    pub(super) async fn look(
+    pub(super) async fn read_actual(
         &self,
         id: &Identity,
         want: Option<&Wanted>,
@@ -73,13 +73,13 @@ impl Inventory {
         let mut actual = Actual { daemon_set, ..Actual::default() };
         let Some(want) = want else { return Ok(actual) };
 
-        let is_weak = |other: &DaemonSet| {
+        let is_preemptible = |other: &DaemonSet| {
             let has_no_class =
                 template::pod_spec_of(other).is_some_and(|spec| spec.priority_class_name.is_none());
             has_no_class && other.metadata.name.as_ref() != Some(&id.daemon_set)
         };
-        actual.weak_ports =
-            self.daemon_sets.filter(is_weak).iter().flat_map(|other| host_ports(other)).collect();
+        actual.preemptible_ports =
+            self.daemon_sets.filter(is_preemptible).iter().flat_map(|other| host_ports(other)).collect();
         let states = self.pods.lock().of(&id.daemon_set, Instant::now());
         let waiting =
             actual.daemon_set.as_ref().filter(|_| states.iter().any(|(_, state)| *state == State::PortTaken));
@@ -87,7 +87,7 @@ impl Inventory {
         for (node, state) in states {
             let holders =
                 by_node.get(&node).filter(|_| state == State::PortTaken).cloned().unwrap_or_default();
-            actual.pods.extend(self.cluster.nodes().get(None, &node).map(|node| Placed {
+            actual.pods.extend(self.cluster.nodes().get(None, &node).map(|node| NodePod {
                 node,
                 state,
                 holders,
@@ -136,7 +136,7 @@ impl Inventory {
             for port in host_ports(&other).into_iter().filter(|port| wanted.contains(port)) {
                 let pods = self.pods.lock();
                 // A Node has two of its pods while one replaces the other.
-                for node in pods.nodes_held(&other.name_any()).collect::<BTreeSet<_>>() {
+                for node in pods.nodes_with_ports(&other.name_any()).collect::<BTreeSet<_>>() {
                     holders
                         .entry(node.to_owned())
                         .or_default()

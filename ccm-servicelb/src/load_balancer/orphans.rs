@@ -14,7 +14,8 @@ struct Orphans(Arc<Inventory>);
 pub(super) fn register(runtime: &mut Runtime, inventory: &Arc<Inventory>) {
     let trigger = Trigger::default();
     let waker = trigger.clone();
-    // The service controller sees to a Service that goes while we watch.
+    // The Service controller cleans up after a Service that is deleted while we run. So only a DaemonSet that
+    // appears or goes needs a pass here.
     inventory.daemon_sets.on_change(move |old, new| {
         if let (Some(daemon_set), None) | (None, Some(daemon_set)) = (old, new) {
             waker.wake(Subject::of(&**daemon_set), Cause::Edit);
@@ -26,7 +27,7 @@ pub(super) fn register(runtime: &mut Runtime, inventory: &Arc<Inventory>) {
 
 impl Orphans {
     /// A load balancer of another class may be another instance's, and a finalizer means that cleanup is coming.
-    fn claims(&self, service: &Service, daemon_set: &str) -> bool {
+    fn owns(&self, service: &Service, daemon_set: &str) -> bool {
         Identity::of(service).daemon_set == daemon_set
             && (service::is_load_balancer(service) || self.0.cluster.was_served(service))
     }
@@ -67,8 +68,8 @@ impl Reconciler for Orphans {
             Read::Cached => self.0.cluster.services().get(Some(namespace), name),
             Read::Fresh => self.0.cluster.services().reload(Some(namespace), name).await?,
         };
-        let claimed = service.is_some_and(|service| self.claims(&service, &daemon_set.name_any()));
-        Ok((!claimed).then_some(daemon_set))
+        let owned = service.is_some_and(|service| self.owns(&service, &daemon_set.name_any()));
+        Ok((!owned).then_some(daemon_set))
     }
 
     fn plan(&self, orphan: &Self::Actual, _: Cause) -> Result<Plan<Change>, Problem> {

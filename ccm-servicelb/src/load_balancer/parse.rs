@@ -44,7 +44,7 @@ pub(super) struct Forwarder {
     /// Only Nodes labelled `enablelb=true` run pods.
     pub(super) opt_in: bool,
     pub(super) pool: Option<String>,
-    /// A fact of the API server, and no wish of the Service.
+    /// A fact of the API server, and not something that the Service asks for.
     #[serde(skip)]
     pub(super) host_ips: bool,
 }

@@ -13,7 +13,7 @@ use k8s_openapi::api::{
 use kube::ResourceExt;
 
 use super::{
-    adoption::{self, Likeness},
+    adoption::{self, TemplateMatch},
     diagnose::{self, DEGRADED},
     identify::{Identity, Managed},
     observe::Actual,
@@ -33,8 +33,8 @@ pub(super) fn plan(
     actual: &Actual,
 ) -> Result<ServicePlan, Problem> {
     let live = actual.daemon_set.as_deref();
-    if let Some(notice) = live.and_then(|live| misplaced(config, live)) {
-        // A second DaemonSet would wait for the first one's ports, and letting go would leave it running.
+    if let Some(notice) = live.and_then(|live| flag_mismatch(config, live)) {
+        // A second DaemonSet would wait for the first one's ports, and removing the finalizer would leave it running.
         return Err(Problem::Fix(notice));
     }
     let terminating = live.is_some_and(|live| live.metadata.deletion_timestamp.is_some());
@@ -54,23 +54,27 @@ pub(super) fn plan(
     plan.notices.extend(want.notices.iter().cloned());
 
     let ingress = status::ingress(config, want, actual);
-    let obstacles = diagnose::obstacles(config, actual);
+    let pod_problems = diagnose::pod_problems(config, actual);
     if ingress.is_empty() {
-        plan.report.unready =
-            Some(obstacles.first().cloned().unwrap_or_else(|| diagnose::idle(config, want, actual)));
+        plan.report.unready = Some(
+            pod_problems
+                .first()
+                .cloned()
+                .unwrap_or_else(|| diagnose::no_address_reason(config, want, actual)),
+        );
     }
     plan.report.ingress = Some(ingress);
-    plan.report.conditions.extend(obstacles.first().map(|notice| (DEGRADED, notice.clone())));
-    plan.notices.extend(obstacles);
-    // No watch tells of the Event that says why pods are missing.
+    plan.report.conditions.extend(pod_problems.first().map(|notice| (DEGRADED, notice.clone())));
+    plan.notices.extend(pod_problems);
+    // Only an Event says why pods are missing, and Events are not watched. So they are read again later.
     if actual.lacks_pods() {
         plan.recheck = Some(Duration::from_secs(if actual.failed_create.is_some() { 60 } else { 5 }));
     }
     Ok(plan)
 }
 
-/// Whether the DaemonSet shows that we were started with the wrong flags.
-fn misplaced(config: &Config, live: &DaemonSet) -> Option<Notice> {
+/// What to change, if the DaemonSet shows that we were started with the wrong flags.
+fn flag_mismatch(config: &Config, live: &DaemonSet) -> Option<Notice> {
     let (name, namespace, other) = (live.name_any(), live.namespace()?, config.program.other());
     let advice = if namespace != config.namespace {
         format!(
@@ -95,35 +99,36 @@ fn converge(
     let live = actual.daemon_set.as_deref();
     let mut managed = Managed::current(want.managed.as_ref(), config.program, asked, live);
     let mut forwarder = managed.in_force(asked);
-    let as_found = live.filter(|live| managed.is_as_found(&forwarder, live));
+    let unchanged = live.filter(|live| managed.is_unchanged_since_takeover(&forwarder, live));
     let name = config
         .image(managed.image().or(live.and_then(template::pod_spec_of).and_then(common_image)))
         .to_owned();
     let image = Image(&name);
     managed.image = (name == DEFAULT_IMAGE).then(|| name.clone());
     managed.joint_families = want.joint_families.then(|| want.families.clone());
-    managed.yields = forwarder.default_priority && (managed.yields || would_evict(&forwarder, actual));
-    if managed.yields {
+    managed.omits_priority =
+        forwarder.default_priority && (managed.omits_priority || would_evict(&forwarder, actual));
+    if managed.omits_priority {
         forwarder.priority_class = None;
     }
     let mut wanted = template::daemon_set(config, id, &forwarder, image);
 
     let mut plan = ServicePlan::default();
-    if let Some((live, pods)) = as_found.and_then(|live| Some((live, template::pod_spec_of(live)?))) {
-        let likeness = adoption::likeness(config.program, &forwarder, image, pods);
-        if likeness == Likeness::Patched {
+    if let Some((live, pods)) = unchanged.and_then(|live| Some((live, template::pod_spec_of(live)?))) {
+        let matches = adoption::compare(config.program, &forwarder, image, pods);
+        if matches == TemplateMatch::Patched {
             let message = format!(
                 "the DaemonSet was taken over with changes that the Service does not ask for ({}). They stay \
                  until either is edited; delete the DaemonSet to drop them now",
-                differences(live, &template::imposed(live, &wanted)).join(", ")
+                differences(live, &template::with_managed_fields(live, &wanted)).join(", ")
             );
             plan.notices.push(Notice::new("TemplateKept", message));
         }
-        if likeness != Likeness::Wrong {
+        if matches != TemplateMatch::Wrong {
             wanted.spec.clone_from(&live.spec);
         }
     }
-    if let Some(pool) = &managed.dormant_pool {
+    if let Some(pool) = &managed.ignored_pool {
         let message = format!(
             "the pool {pool} had no effect when the DaemonSet was taken over, and still has none. To confine \
              the pods to it, remove the Service's label and set it again"
@@ -139,7 +144,7 @@ fn converge(
     plan.steps.extend(match live {
         None => Some(Change::Create(Box::new(wanted))),
         Some(live) => {
-            let merged = template::imposed(live, &wanted);
+            let merged = template::with_managed_fields(live, &wanted);
             let update =
                 || Change::Update { restarts_for: differences(live, &merged), wanted: Box::new(wanted) };
             (merged != *live).then(update)
@@ -156,7 +161,7 @@ fn would_evict(forwarder: &Forwarder, actual: &Actual) -> bool {
     };
     let held = actual.daemon_set.as_deref().filter(has_class).map(template::host_ports).unwrap_or_default();
     let mut ports = forwarder.ports.iter().map(|port| format!("{}/{}", port.number, port.protocol));
-    ports.any(|port| actual.weak_ports.contains(&port) && !held.contains(&port))
+    ports.any(|port| actual.preemptible_ports.contains(&port) && !held.contains(&port))
 }
 
 /// Containers that disagree have been edited by hand, so none of their images is worth keeping.

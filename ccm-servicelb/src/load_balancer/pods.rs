@@ -16,14 +16,14 @@ use serde::Deserialize;
 use crate::names::{APP, Program};
 
 /// Longer than the DaemonSet controller ever waits before it replaces a failed pod.
-const REFUSAL_LIFETIME: Duration = Duration::from_secs(20 * 60);
+const REJECTION_LIFETIME: Duration = Duration::from_secs(20 * 60);
 
 #[derive(Clone, Debug, PartialEq)]
 pub(super) enum State {
     Ready,
-    /// Not yet let in by the kubelet.
+    /// Not yet admitted by the kubelet.
     Pending,
-    /// Let in, and not serving; or on its way out.
+    /// Admitted, and not serving; or on its way out.
     Unready,
     PortTaken,
     SysctlForbidden,
@@ -86,24 +86,31 @@ impl Metadata for Summary {
     }
 }
 
+/// Whether a pod's update can change its Service's status.
+#[derive(Debug, PartialEq)]
+pub(super) enum PodUpdate {
+    /// The pod came or went, or has another Node or state.
+    StateChanged,
+    Irrelevant,
+}
+
 /// The pods of each DaemonSet. They are told apart by the `app` label, which has the Service's UID in it.
 #[derive(Default)]
 pub(super) struct PodIndex {
     /// In the order of their names.
     pods: HashMap<String, Vec<Arc<Summary>>>,
-    /// By Node. A refused pod is deleted at once and its successor comes later and later, so the refusal has to
-    /// outlive it.
-    refusals: HashMap<String, BTreeMap<String, Instant>>,
+    /// By Node. A pod that the kubelet rejects is deleted at once, and its successor comes later and later. So
+    /// the rejection has to outlive the pod.
+    rejections: HashMap<String, BTreeMap<String, Instant>>,
 }
 
 impl PodIndex {
-    /// Says whether anything that we care about has changed.
     pub(super) fn update(
         &mut self,
         old: Option<&Arc<Summary>>,
         new: Option<&Arc<Summary>>,
         now: Instant,
-    ) -> bool {
+    ) -> PodUpdate {
         let [before, after] = [old, new].map(|pod| Some((pod?, pod?.place.as_ref()?)));
         let find = |pods: &[Arc<Summary>], pod: &Summary| {
             pods.binary_search_by_key(&&pod.metadata.name, |other| &other.metadata.name)
@@ -117,7 +124,7 @@ impl PodIndex {
                 self.pods.remove(&place.daemon_set);
             }
         }
-        // Even if nothing has changed, or the index would keep a second copy of the pod alive.
+        // The index shares each pod with the cache. So an unchanged pod is replaced too, or its old copy would stay.
         if let Some((pod, place)) = after {
             let pods = self.pods.entry(place.daemon_set.clone()).or_default();
             match find(pods, pod) {
@@ -126,29 +133,29 @@ impl PodIndex {
             }
         }
         if before.map(|(_, place)| place) == after.map(|(_, place)| place) {
-            return false;
+            return PodUpdate::Irrelevant;
         }
         if let Some((pod, Place { daemon_set, node, state })) = after {
-            let let_in = *state != State::Pending && pod.metadata.deletion_timestamp.is_none();
+            let admitted = *state != State::Pending && pod.metadata.deletion_timestamp.is_none();
             if *state == State::SysctlForbidden {
-                self.refusals.entry(daemon_set.clone()).or_default().insert(node.clone(), now);
-            } else if let Some(nodes) = self.refusals.get_mut(daemon_set).filter(|_| let_in) {
+                self.rejections.entry(daemon_set.clone()).or_default().insert(node.clone(), now);
+            } else if let Some(nodes) = self.rejections.get_mut(daemon_set).filter(|_| admitted) {
                 nodes.remove(node);
             }
         }
-        true
+        PodUpdate::StateChanged
     }
 
     /// For a DaemonSet that is gone, or whose next pods will be different.
-    pub(super) fn forget_refusals(&mut self, daemon_set: &str) {
-        self.refusals.remove(daemon_set);
+    pub(super) fn forget_rejections(&mut self, daemon_set: &str) {
+        self.rejections.remove(daemon_set);
     }
 
-    /// The Node and state of each pod, recently refused ones included.
+    /// The Node and state of each pod, recently rejected ones included.
     pub(super) fn of(&self, daemon_set: &str, now: Instant) -> Vec<(String, State)> {
-        let refusals = self.refusals.get(daemon_set).into_iter().flatten();
-        let refusals = refusals.filter(|(_, at)| now < **at + REFUSAL_LIFETIME);
-        let refused = refusals.map(|(node, _)| (node.clone(), State::SysctlForbidden));
+        let rejections = self.rejections.get(daemon_set).into_iter().flatten();
+        let rejections = rejections.filter(|(_, at)| now < **at + REJECTION_LIFETIME);
+        let refused = rejections.map(|(node, _)| (node.clone(), State::SysctlForbidden));
         self.places(daemon_set)
             .map(|place| (place.node.clone(), place.state.clone()))
             .chain(refused)
@@ -156,7 +163,7 @@ impl PodIndex {
     }
 
     /// The Nodes where its pods have their host ports.
-    pub(super) fn nodes_held(&self, daemon_set: &str) -> impl Iterator<Item = &str> {
+    pub(super) fn nodes_with_ports(&self, daemon_set: &str) -> impl Iterator<Item = &str> {
         let places = self.places(daemon_set);
         places
             .filter(|place| !matches!(place.state, State::PortTaken | State::SysctlForbidden))
@@ -254,14 +261,14 @@ mod tests {
     fn a_pod_that_is_listed_again_wakes_nothing_and_is_held_once() {
         let (mut index, now) = (PodIndex::default(), Instant::now());
         let [first, again] = [ready(), ready()].map(|pod| Arc::new(Summary::from(pod)));
-        assert!(index.update(None, Some(&first), now));
-        assert!(!index.update(Some(&first), Some(&again), now));
+        assert_eq!(index.update(None, Some(&first), now), PodUpdate::StateChanged);
+        assert_eq!(index.update(Some(&first), Some(&again), now), PodUpdate::Irrelevant);
         assert_eq!(Arc::strong_count(&first), 1);
         assert_eq!(index.of("set", now), [("a".to_owned(), State::Ready)]);
     }
 
     #[test]
-    fn a_refusal_stands_until_a_pod_is_let_in_or_none_has_been_refused_for_long() {
+    fn a_rejection_lasts_until_a_pod_is_admitted_or_none_has_been_rejected_for_long() {
         let (mut index, now) = (PodIndex::default(), Instant::now());
         let [refused, fresh, ready] = [pod(json!({ "reason": "SysctlForbidden" })), pod(json!({})), ready()]
             .map(|pod| Arc::new(Summary::from(pod)));
@@ -270,7 +277,7 @@ mod tests {
         index.update(Some(&refused), None, now);
         index.update(None, Some(&fresh), now);
         assert_eq!(index.of("set", now), [on_a(State::Pending), on_a(State::SysctlForbidden)]);
-        assert_eq!(index.of("set", now + REFUSAL_LIFETIME), [on_a(State::Pending)]);
+        assert_eq!(index.of("set", now + REJECTION_LIFETIME), [on_a(State::Pending)]);
         index.update(Some(&fresh), Some(&ready), now);
         assert_eq!(index.of("set", now), [on_a(State::Ready)]);
     }

@@ -25,8 +25,8 @@ pub(super) fn ingress(config: &Config, want: &Wanted, actual: &Actual) -> Vec<Lo
     let internal: Vec<_> = nodes.iter().flat_map(|node| node::internal_ips(node)).collect();
     let of_family = |family: &Family| {
         let preferred = sorted(&external, *family);
-        let settled = !preferred.is_empty() || (want.joint_families && !external.is_empty());
-        if settled { preferred } else { sorted(&internal, *family) }
+        let uses_external = !preferred.is_empty() || (want.joint_families && !external.is_empty());
+        if uses_external { preferred } else { sorted(&internal, *family) }
     };
     let mut ips: Vec<_> = want.families.iter().flat_map(of_family).collect();
     if config.rootless && !ips.is_empty() {

@@ -1,4 +1,4 @@
-//! The DaemonSet as k3s writes it, and which of its fields are ours to keep so.
+//! The DaemonSet as k3s writes it, and which of its fields we manage.
 
 use std::collections::BTreeMap;
 
@@ -195,7 +195,7 @@ pub(super) fn pod_spec_of(daemon_set: &DaemonSet) -> Option<&PodSpec> {
 
 /// `live` with our fields as in `wanted`. The rest stays: server defaults, and what others have added, such as
 /// resources, pull secrets or the annotation of a `kubectl rollout restart`.
-pub(super) fn imposed(live: &DaemonSet, wanted: &DaemonSet) -> DaemonSet {
+pub(super) fn with_managed_fields(live: &DaemonSet, wanted: &DaemonSet) -> DaemonSet {
     let mut merged = live.clone();
     merged.labels_mut().extend(wanted.labels().clone());
     if let (Some(onto), Some(from)) = (&mut merged.spec, &wanted.spec) {
@@ -204,20 +204,20 @@ pub(super) fn imposed(live: &DaemonSet, wanted: &DaemonSet) -> DaemonSet {
             from.template.metadata.iter().flat_map(|meta| meta.labels.clone()).flatten().collect();
         onto.template.metadata.get_or_insert_default().labels.get_or_insert_default().extend(labels);
         if let (Some(onto), Some(from)) = (&mut onto.template.spec, &from.template.spec) {
-            impose(onto, from);
+            copy_managed_fields(onto, from);
         }
     }
     merged
 }
 
 /// Our fields of a pod spec, and no others.
-pub(super) fn ours(spec: &PodSpec) -> PodSpec {
+pub(super) fn managed_fields(spec: &PodSpec) -> PodSpec {
     let mut ours = PodSpec::default();
-    impose(&mut ours, spec);
+    copy_managed_fields(&mut ours, spec);
     ours
 }
 
-fn impose(onto: &mut PodSpec, from: &PodSpec) {
+fn copy_managed_fields(onto: &mut PodSpec, from: &PodSpec) {
     onto.service_account_name.clone_from(&from.service_account_name);
     onto.automount_service_account_token = from.automount_service_account_token;
     onto.priority_class_name.clone_from(&from.priority_class_name);

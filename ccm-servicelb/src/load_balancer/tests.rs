@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use super::{
     adoption,
     identify::{Identity, Managed},
-    observe::{Actual, Placed},
+    observe::{Actual, NodePod},
     parse::{self, Forwarder, Wanted},
     plan::plan,
     pods::State,
@@ -187,7 +187,7 @@ fn a_real_difference_is_applied_if_traffic_depends_on_it_or_the_template_is_ours
     ];
     for (now, before, expected, at_takeover) in cases {
         let live = made_for(&before, CURRENT);
-        assert_eq!(restarts_for(&wanted(&now), adoption::signed(live.clone())), [expected]);
+        assert_eq!(restarts_for(&wanted(&now), adoption::with_template_digest(live.clone())), [expected]);
         let takeover = planned(&Config::default(), &wanted(&now), live);
         assert_eq!(takeover.steps.len(), usize::from(at_takeover), "{expected}");
         assert_eq!(takeover.notices.iter().any(|notice| notice.message.contains(expected)), !at_takeover);
@@ -203,7 +203,7 @@ fn after_takeover(then: &Service, live: &DaemonSet, now: &Service) -> Wanted {
 }
 
 #[test]
-fn an_old_form_is_excused_only_while_it_and_the_service_stay_as_found() {
+fn an_old_form_is_kept_only_while_it_and_the_service_stay_as_found() {
     let old = edited(made_for(&plain(), CURRENT), |spec| spec.priority_class_name = None);
     let mut same = after_takeover(&plain(), &old, &plain());
     // As after an upgrade of the API server.
@@ -247,7 +247,7 @@ fn the_live_image_and_what_others_added_stay_unless_an_image_is_named() {
     );
     assert_eq!(step.effect(), Effect::InterruptsTraffic);
     let expected = edited(live.clone(), |spec| spec.containers[0].image = Some(CURRENT.0.into()));
-    assert_eq!(template::imposed(&live, wanted), expected);
+    assert_eq!(template::with_managed_fields(&live, wanted), expected);
 }
 
 #[test]
@@ -272,12 +272,12 @@ fn an_image_that_cannot_filter_sources_is_reported() {
 /// Each Node is written like `I=10.0.0.1 E=192.0.2.1`, and has a pod in this state.
 fn report(config: &Config, families: &[&str], state: State, nodes: &[&str]) -> Report {
     let service = service(json!({}), json!({ "ipFamilies": families }));
-    let placed = |(number, node): (usize, &&str)| {
+    let node_pod = |(number, node): (usize, &&str)| {
         let address = |(kind, ip)| json!({ "type": if kind == "E" { "ExternalIP" } else { "InternalIP" }, "address": ip });
         let addresses: Vec<_> = node.split(' ').filter_map(|one| one.split_once('=')).map(address).collect();
         let node =
             json!({ "metadata": { "name": format!("n{number}") }, "status": { "addresses": addresses } });
-        Placed {
+        NodePod {
             node: Arc::new(serde_json::from_value(node).unwrap()),
             state: state.clone(),
             holders: Vec::new(),
@@ -285,7 +285,7 @@ fn report(config: &Config, families: &[&str], state: State, nodes: &[&str]) -> R
     };
     let daemon_set = Some(Arc::new(made_for(&service, CURRENT)));
     let actual =
-        Actual { daemon_set, pods: nodes.iter().enumerate().map(placed).collect(), ..Actual::default() };
+        Actual { daemon_set, pods: nodes.iter().enumerate().map(node_pod).collect(), ..Actual::default() };
     plan(config, &Identity::of(&service), Some(&wanted(&service)), &actual).unwrap().report
 }
 

@@ -1,24 +1,24 @@
 use super::{
     super::{
-        allocate::Standing,
-        identify::Role::{BuiltInRouter, Bystander, Ours, Router, Shared},
+        allocate::Outcome,
+        identify::Role::{BuiltInRouter, Ours, Router, Shared, Unmanaged},
     },
     *,
 };
 use crate::host::tests::endpoint;
 
-/// Settles, and compares one line per Service: its addresses, then what is said of it.
+/// Converges, and compares one line per Service: its addresses, then what is said of it.
 #[track_caller]
 fn expect(world: &mut World, expected: &[&str]) {
-    world.settle();
-    let line = |(index, service): (usize, &Applicant)| {
+    world.converge();
+    let line = |(index, service): (usize, &PortRequest)| {
         let mut words: Vec<_> = service.published.iter().map(ToString::to_string).collect();
         if let Some(decision) = world.decision(index) {
-            words.extend(match decision.standing {
-                Standing::Served => None,
-                Standing::Contested(clash) | Standing::Refused(clash) => Some(clash.to_string()),
-                Standing::Queued(leaver) => Some(format!("after {leaver}")),
-                Standing::NoAddress(why) => Some(why.reason.into()),
+            words.extend(match decision.outcome {
+                Outcome::Served => None,
+                Outcome::Contested(conflict) | Outcome::Refused(conflict) => Some(conflict.to_string()),
+                Outcome::Queued(previous) => Some(format!("after {previous}")),
+                Outcome::NoAddress(why) => Some(why.reason.into()),
             });
             words.extend(decision.warnings.iter().map(|warning| warning.reason.into()));
         }
@@ -32,7 +32,7 @@ const HELD_BY_B: &str = "port 80/TCP on 192.0.2.10 is held by ns/b";
 const BY_PROCESS: &str = "port 22/TCP on 192.0.2.10 is held by a process on the host";
 
 #[test]
-fn a_clash_needs_the_same_address_protocol_and_number() {
+fn a_conflict_needs_the_same_address_protocol_and_number() {
     let mut world = World::new();
     world.add("a", Ours, "80/TCP");
     world.add("udp", Ours, "80/UDP");
@@ -47,9 +47,9 @@ fn a_clash_needs_the_same_address_protocol_and_number() {
 #[test]
 fn another_controllers_service_blocks_only_its_own_address() {
     let mut world = World::new();
-    publish(world.add("a", Bystander, "80/TCP"), ips(NODE));
-    publish(world.add("far", Bystander, "81/TCP"), ips("203.0.113.1"));
-    world.add("pending", Bystander, "81/TCP");
+    publish(world.add("a", Unmanaged, "80/TCP"), ips(NODE));
+    publish(world.add("far", Unmanaged, "81/TCP"), ips("203.0.113.1"));
+    world.add("pending", Unmanaged, "81/TCP");
     world.add("x", Ours, "80/TCP");
     world.add("y", Ours, "81/TCP");
     expect(&mut world, &[NODE, "203.0.113.1", "", HELD_BY_A, NODE]);
@@ -62,9 +62,9 @@ fn an_older_service_that_is_edited_onto_a_held_port_loses_its_address() {
         world.add("a", role, "81/TCP");
         world.add("b", role, "80/TCP");
         world.add("waiter", role, "81/TCP");
-        world.settle();
+        world.converge();
         world.service("a").ports = ports("81/TCP 80/TCP");
-        assert_eq!(world.decision(2).unwrap().standing, Standing::Queued(world.services[0].name.clone()));
+        assert_eq!(world.decision(2).unwrap().outcome, Outcome::Queued(world.services[0].name.clone()));
         let both = format!("{HELD_BY_B}; port 81/TCP on {NODE} is held by ns/waiter");
         expect(&mut world, &[&both, NODE, NODE]);
     }
@@ -75,7 +75,7 @@ fn two_services_can_swap_ports_or_addresses() {
     let mut world = World::new();
     world.add("a", Ours, "80/TCP");
     world.add("b", Ours, "81/TCP");
-    world.settle();
+    world.converge();
     (world.service("a").ports, world.service("b").ports) = (ports("81/TCP"), ports("80/TCP"));
     expect(&mut world, &[NODE, NODE]);
 
@@ -134,7 +134,7 @@ fn a_process_keeps_newcomers_off_its_port_and_displaces_nobody() {
     world.add("before", Ours, "23/TCP");
     world.add("edited", Ours, "24/TCP");
     world.add("unpinned", Ours, "22/TCP").choice.ip = Some(OTHER.into());
-    world.settle();
+    world.converge();
     world.listeners = ["22/TCP", "23/TCP", "30080/TCP"].map(|port| endpoint(NODE, port)).into();
     world.service("edited").ports = ports("22/TCP");
     world.service("unpinned").choice.ip = None;
@@ -156,7 +156,7 @@ fn a_service_that_was_published_over_a_process_keeps_its_address_and_is_told() {
 fn the_routers_ports_are_reserved_but_no_holder_is_thrown_off_them() {
     let mut world = World::new();
     world.add("early", Ours, "443/TCP");
-    world.settle();
+    world.converge();
     world.reserved = ports("80/TCP 443/TCP");
     world.add("late", Ours, "80/TCP");
     let reserved =
@@ -190,7 +190,7 @@ fn a_holder_keeps_its_port_while_the_node_and_the_built_in_controller_disagree()
 }
 
 #[test]
-fn a_clash_from_before_we_came_costs_neither_side_its_address() {
+fn a_conflict_from_before_we_came_costs_neither_side_its_address() {
     for role in [Ours, Shared] {
         let mut world = World::new();
         publish(world.add("a", role, "81/TCP 80/TCP"), ips(NODE));
@@ -217,7 +217,7 @@ fn a_contested_service_holds_no_port_that_it_is_edited_onto() {
     let listeners = ["22/TCP", "23/TCP"].map(|port| endpoint(NODE, port)).into();
     let mut world = World { listeners, ..World::new() };
     publish(world.add("a", Ours, "23/TCP"), ips(NODE));
-    world.settle();
+    world.converge();
     world.service("a").ports = ports("22/TCP");
     expect(&mut world, &[BY_PROCESS]);
 }
@@ -226,7 +226,7 @@ fn a_contested_service_holds_no_port_that_it_is_edited_onto() {
 fn an_ipv6_address_that_the_node_stops_reporting_stays_published() {
     let mut world = World::new();
     world.add("a", Ours, "80/TCP").choice.families = vec![Family::IPv6];
-    world.settle();
+    world.converge();
     world.node_ips = NODE.into();
     expect(&mut world, &["2001:db8::10, AddressMissing"]);
 }

@@ -11,7 +11,7 @@ use k8s_openapi::jiff::Timestamp;
 use super::{
     allocate::{Decision, allocate},
     identify::Role,
-    parse::{Applicant, Choice},
+    parse::{Choice, PortRequest},
 };
 use crate::{
     config::Config,
@@ -29,7 +29,7 @@ const OTHER: &str = "198.51.100.7";
 
 #[derive(Clone, Debug)]
 struct World {
-    services: Vec<Applicant>,
+    services: Vec<PortRequest>,
     node_ips: String,
     listeners: HashSet<Endpoint>,
     reserved: Vec<Port>,
@@ -47,9 +47,9 @@ impl World {
     }
 
     /// Creates an IPv4 Service that is younger than all before it.
-    fn add(&mut self, name: &str, role: Role, list: &str) -> &mut Applicant {
+    fn add(&mut self, name: &str, role: Role, list: &str) -> &mut PortRequest {
         self.clock += 1;
-        self.services.push_mut(Applicant {
+        self.services.push_mut(PortRequest {
             name: Name { namespace: "ns".into(), name: name.into() },
             created: Timestamp::from_second(self.clock).unwrap(),
             is_new: false,
@@ -64,7 +64,7 @@ impl World {
         })
     }
 
-    fn service(&mut self, name: &str) -> &mut Applicant {
+    fn service(&mut self, name: &str) -> &mut PortRequest {
         self.services.iter_mut().find(|service| service.name.name == name).unwrap()
     }
 
@@ -94,11 +94,11 @@ impl World {
     }
 
     /// Gives each Service a turn until none needs a write.
-    fn settle(&mut self) {
-        self.settle_with(Self::write);
+    fn converge(&mut self) {
+        self.converge_with(Self::write);
     }
 
-    fn settle_with(&mut self, mut turn: impl FnMut(&mut Self, usize) -> bool) {
+    fn converge_with(&mut self, mut turn: impl FnMut(&mut Self, usize) -> bool) {
         for _ in 0..50 {
             if (0..self.services.len()).filter(|index| turn(self, *index)).count() == 0 {
                 return;
@@ -108,6 +108,6 @@ impl World {
     }
 }
 
-fn publish(service: &mut Applicant, list: Vec<std::net::IpAddr>) {
+fn publish(service: &mut PortRequest, list: Vec<std::net::IpAddr>) {
     (service.has_ingress, service.published) = (!list.is_empty(), list);
 }

@@ -7,7 +7,7 @@ use proptest::{
 };
 
 use super::{
-    super::{allocate::Standing, rivals::Applicants},
+    super::{allocate::Outcome, index::RequestIndex},
     *,
 };
 use crate::host::tests::endpoint;
@@ -30,7 +30,7 @@ struct Spec {
     classless: bool,
 }
 
-/// Few ports and addresses, so that most Services clash.
+/// Few ports and addresses, so that most Services conflict.
 fn spec() -> impl Strategy<Value = Spec> {
     use Family::{IPv4, IPv6};
     let families = select(vec![vec![IPv4], vec![IPv4], vec![IPv6], vec![IPv6, IPv4]]);
@@ -91,19 +91,19 @@ impl World {
         None
     }
 
-    /// Settles, with the first turns in this order.
-    fn settle_in(&mut self, order: &[Index], mut turn: impl FnMut(&mut Self, usize) -> bool) {
+    /// Converges, with the first turns in this order.
+    fn converge_in(&mut self, order: &[Index], mut turn: impl FnMut(&mut Self, usize) -> bool) {
         let count = self.services.len();
         for index in order.iter().filter(|_| count > 0) {
             turn(self, index.index(count));
         }
-        self.settle_with(turn);
+        self.converge_with(turn);
     }
 
     /// The endpoints that more than one Service is published on.
     fn doubled(&self) -> HashSet<Endpoint> {
         let mut seen = HashSet::new();
-        self.services.iter().flat_map(Applicant::forwarded).filter(|it| !seen.insert(*it)).collect()
+        self.services.iter().flat_map(PortRequest::forwarded).filter(|it| !seen.insert(*it)).collect()
     }
 
     fn lists(&self) -> BTreeMap<Name, Vec<std::net::IpAddr>> {
@@ -128,8 +128,8 @@ proptest! {
     #![proptest_config(ProptestConfig { failure_persistence: None, ..ProptestConfig::default() })]
 
     #[test]
-    fn a_decision_depends_on_the_rivals_alone(history in history(), classless in select(vec![Role::Ours, Role::Shared])) {
-        let (mut world, mut known, mut decided) = (World::new(), Applicants::default(), BTreeMap::new());
+    fn a_decision_depends_on_the_competitors_alone(history in history(), classless in select(vec![Role::Ours, Role::Shared])) {
+        let (mut world, mut known, mut decided) = (World::new(), RequestIndex::default(), BTreeMap::new());
         let mut names = BTreeSet::new();
         for (change, order) in &history {
             world.change(change, classless);
@@ -150,7 +150,7 @@ proptest! {
             let host = world.host();
             for name in &names {
                 if !decided.contains_key(name) {
-                    decided.extend(allocate(&known.around(name), &host));
+                    decided.extend(allocate(&known.with_competitors(name), &host));
                 }
             }
             prop_assert_eq!(&decided, &allocate(&world.services, &host));
@@ -162,7 +162,7 @@ proptest! {
         let mut world = World::new();
         for (change, order) in &history {
             world.change(change, Role::Ours);
-            world.settle_in(order, |world, index| {
+            world.converge_in(order, |world, index| {
                 let before = world.doubled();
                 let wrote = world.write(index);
                 assert!(world.doubled().is_subset(&before), "{world:#?}");
@@ -179,7 +179,7 @@ proptest! {
             let edited = world.change(change, Role::Ours);
             let mut holders = world.lists();
             holders.retain(|name, list| !list.is_empty() && Some(name) != edited.as_ref());
-            world.settle_in(order, |world, index| {
+            world.converge_in(order, |world, index| {
                 let wrote = world.write(index);
                 let now = world.lists();
                 for (name, list) in &holders {
@@ -196,15 +196,15 @@ proptest! {
         let mut world = World::new();
         for (change, order) in &history {
             world.change(change, Role::Ours);
-            world.settle_in(order, World::write);
+            world.converge_in(order, World::write);
             for (index, service) in world.services.iter().enumerate() {
-                match world.decision(index).unwrap().standing {
-                    Standing::Served => prop_assert!(service.has_ingress),
-                    Standing::NoAddress(_) => prop_assert!(service.choice.ip.is_some()),
-                    Standing::Refused(clashes) => for clash in clashes.0 {
-                        let mut in_use = world.services.iter().flat_map(Applicant::forwarded);
-                        prop_assert!(service.ports.contains(&clash.endpoint.port));
-                        prop_assert!(in_use.any(|it| it == clash.endpoint) || world.host().listens(clash.endpoint));
+                match world.decision(index).unwrap().outcome {
+                    Outcome::Served => prop_assert!(service.has_ingress),
+                    Outcome::NoAddress(_) => prop_assert!(service.choice.ip.is_some()),
+                    Outcome::Refused(conflicts) => for conflict in conflicts.0 {
+                        let mut in_use = world.services.iter().flat_map(PortRequest::forwarded);
+                        prop_assert!(service.ports.contains(&conflict.endpoint.port));
+                        prop_assert!(in_use.any(|it| it == conflict.endpoint) || world.host().listens(conflict.endpoint));
                     },
                     other => prop_assert!(false, "{other:?}"),
                 }
@@ -218,10 +218,10 @@ proptest! {
         let (mut steady, mut restarted) = (World::new(), World::new());
         for (change, order) in &history {
             steady.change(change, Role::Ours);
-            steady.settle();
+            steady.converge();
             restarted.change(change, Role::Ours);
             restarted.services.reverse();
-            restarted.settle_in(order, World::write);
+            restarted.converge_in(order, World::write);
             restarted.services.reverse();
             prop_assert_eq!(steady.lists(), restarted.lists());
         }
@@ -232,10 +232,10 @@ proptest! {
         let mut world = World::new();
         for (change, order) in history.iter().filter(|(change, _)| !matches!(change, Change::MoveNode)) {
             world.change(change, Role::Shared);
-            world.settle_in(order, World::built_in);
+            world.converge_in(order, World::built_in);
         }
         let before = world.lists();
-        world.settle();
+        world.converge();
         for (name, list) in world.lists().iter().filter(|(name, _)| !before[name].is_empty()) {
             prop_assert_eq!(list, &before[name]);
         }
@@ -248,7 +248,7 @@ proptest! {
             let edited = world.change(change, Role::Shared);
             let mut holders = world.lists();
             holders.retain(|name, list| !list.is_empty() && Some(name) != edited.as_ref());
-            world.settle_in(order, |world, index| world.built_in(index) || world.write(index));
+            world.converge_in(order, |world, index| world.built_in(index) || world.write(index));
             prop_assert!(holders.keys().all(|name| !world.lists()[name].is_empty()));
         }
     }
@@ -259,7 +259,7 @@ proptest! {
         let mut theirs_first = theirs.iter().cycle();
         for (change, order) in &history {
             world.change(change, Role::Shared);
-            world.settle_in(order, |world, index| match theirs_first.next() {
+            world.converge_in(order, |world, index| match theirs_first.next() {
                 Some(true) => world.built_in(index) || world.write(index),
                 _ => world.write(index) || world.built_in(index),
             });

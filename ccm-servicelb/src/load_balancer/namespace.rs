@@ -20,7 +20,7 @@ enum Create {
     Account,
 }
 
-struct Home {
+struct PodNamespace {
     client: Client,
     namespace: String,
 }
@@ -28,20 +28,20 @@ struct Home {
 pub(super) fn register(runtime: &mut Runtime, namespace: &str) -> Trigger<Key> {
     runtime.needs::<Namespace>(&["get", "create"], None);
     runtime.needs::<ServiceAccount>(&["get", "create"], Some(namespace));
-    let (home, trigger) =
-        (Home { client: runtime.client(), namespace: namespace.into() }, Trigger::default());
+    let (reconciler, trigger) =
+        (PodNamespace { client: runtime.client(), namespace: namespace.into() }, Trigger::default());
     let schedule = Schedule { concurrency: 1, resync: runtime.settings().resync_period };
-    runtime.controller("svclb-namespace", home, trigger.clone(), schedule);
+    runtime.controller("svclb-namespace", reconciler, trigger.clone(), schedule);
     trigger
 }
 
-impl Home {
+impl PodNamespace {
     fn accounts(&self) -> Api<ServiceAccount> {
         Api::namespaced(self.client.clone(), &self.namespace)
     }
 }
 
-impl Reconciler for Home {
+impl Reconciler for PodNamespace {
     type Key = Key;
     /// What is missing.
     type Actual = Vec<Create>;

@@ -2,22 +2,22 @@
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 
-use super::parse::Applicant;
+use super::parse::PortRequest;
 use crate::name::Name;
 
 #[derive(Default)]
-pub(super) struct Applicants {
-    by_name: HashMap<Name, Applicant>,
+pub(super) struct RequestIndex {
+    by_name: HashMap<Name, PortRequest>,
     by_number: HashMap<u16, BTreeSet<Name>>,
 }
 
-impl Applicants {
-    pub(super) fn get(&self, name: &Name) -> Option<&Applicant> {
+impl RequestIndex {
+    pub(super) fn get(&self, name: &Name) -> Option<&PortRequest> {
         self.by_name.get(name)
     }
 
     /// Returns the Services whose decision may change by it.
-    pub(super) fn set(&mut self, name: &Name, new: Option<Applicant>) -> BTreeSet<Name> {
+    pub(super) fn set(&mut self, name: &Name, new: Option<PortRequest>) -> BTreeSet<Name> {
         let mut affected = self.linked_to(name);
         for port in self.by_name.remove(name).iter().flat_map(|old| &old.ports) {
             if let Some(users) = self.by_number.get_mut(&port.number) {
@@ -37,8 +37,8 @@ impl Applicants {
         affected
     }
 
-    /// The Service and its rivals, which is all that its decision depends on besides the host.
-    pub(super) fn around(&self, name: &Name) -> Vec<Applicant> {
+    /// The Service and its competitors, which is all that its decision depends on besides the host.
+    pub(super) fn with_competitors(&self, name: &Name) -> Vec<PortRequest> {
         self.linked_to(name).iter().filter_map(|name| self.get(name)).cloned().collect()
     }
 
@@ -46,7 +46,7 @@ impl Applicants {
         let (mut found, mut numbers, mut open) = (BTreeSet::new(), HashSet::new(), vec![name]);
         while let Some(name) = open.pop() {
             found.insert(name.clone());
-            let ports = self.get(name).into_iter().flat_map(|applicant| &applicant.ports);
+            let ports = self.get(name).into_iter().flat_map(|request| &request.ports);
             let unseen = ports.filter(|port| numbers.insert(port.number));
             open.extend(unseen.filter_map(|port| self.by_number.get(&port.number)).flatten());
         }
