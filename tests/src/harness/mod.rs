@@ -30,7 +30,9 @@ mod wait;
 
 use std::path::Path;
 
-pub use cluster::{Account, Admin, ApiRequest, Cluster, Hold, Mishap, Relay, rules_of};
+pub use cluster::{
+    Account, Admin, ApiRequest, Cluster, Hold, Mishap, Relay, Rival, Snapshot, Undo, rules_of,
+};
 pub use daemon::{Daemon, Launch};
 pub use expect::{FINALIZER, RECORD, assert_mentions};
 pub use fixtures::{

@@ -11,7 +11,7 @@ use anyhow::{Context, Result, anyhow};
 use parking_lot::Mutex;
 
 use super::process::scratch_dir;
-use super::{Cluster, Launch, Port, Process, install_tls_provider, programs};
+use super::{Cluster, Launch, Port, Process, Snapshot, install_tls_provider, programs};
 
 /// The error of a test that cannot run on this machine, with the reason.
 ///
@@ -81,7 +81,13 @@ impl Sandbox {
     /// A new cluster that no test gets afterwards: for one that stops the API server, runs a
     /// controller manager, or leaves objects that the pool does not wipe.
     pub async fn own_cluster(&self) -> Result<Cluster> {
-        Ok(self.hold(Cluster::start().await?))
+        Ok(self.hold(Cluster::start(None).await?))
+    }
+
+    /// A second cluster that starts from another's [snapshot](Cluster::snapshot), with every object and UID
+    /// of it. Its Nodes are as Ready as they were. It has keys of its own, so a daemon needs a new account.
+    pub async fn cluster_from(&self, snapshot: &Snapshot) -> Result<Cluster> {
+        Ok(self.hold(Cluster::start(Some(snapshot)).await?))
     }
 
     /// A command line for one of the workspace's binaries or examples.

@@ -9,11 +9,14 @@ use anyhow::{Context, Result, ensure};
 use axum::Router;
 use axum::routing::get;
 use ccm_tests::harness::programs::{Sources, envtest};
-use ccm_tests::harness::{NodeFacts, Relay, Sandbox, Suite, eventually, node, service};
+use ccm_tests::harness::{
+    FINALIZER, NodeFacts, RECORD, Relay, Sandbox, ServiceFacts, Suite, Undo, eventually, node, service,
+};
 use ccm_tests::suite;
 use k8s_openapi::api::core::v1::{Node, Service};
-use kube::Api;
 use kube::api::{DeleteParams, ListParams};
+use kube::{Api, ResourceExt};
+use serde_json::json;
 use tokio::net::TcpListener;
 use tokio::task::spawn_blocking;
 
@@ -22,6 +25,9 @@ pub(crate) fn suite() -> Suite {
         a_lent_cluster_is_empty_whatever_the_last_test_left,
         writes_are_counted_and_an_unexpected_403_fails_the_test,
         a_relay_holds_up_only_what_it_is_told_to,
+        a_snapshot_brings_back_the_same_uids_here_and_in_a_second_cluster,
+        a_replaced_service_keeps_its_uid_and_loses_what_was_added,
+        a_rival_undoes_writes_until_it_is_stopped,
         a_crash_fails_the_test_and_shows_the_log,
         children_die_with_a_killed_test_process,
         the_envtest_archive_is_installed_once_when_conda_fails,
@@ -93,6 +99,59 @@ async fn a_relay_holds_up_only_what_it_is_told_to(sandbox: Sandbox) -> Result<()
     assert!(!watch.log().contains("second"));
     hold.release();
     watch.wait_log("second").await
+}
+
+async fn a_snapshot_brings_back_the_same_uids_here_and_in_a_second_cluster(sandbox: Sandbox) -> Result<()> {
+    let first = sandbox.own_cluster().await?;
+    let account = first.account("hcloud/rbac.yaml").await?;
+    let (web, kubernetes) = (first.add_service(service("web")).await?, first.service("kubernetes").await?);
+    let snapshot = first.snapshot().await?;
+    first.delete_service("web").await?;
+    first.add_node(node("later")).await?;
+    assert_ne!(first.recreate_kubernetes_service().await?.uid(), kubernetes.uid());
+
+    let second = sandbox.cluster_from(&snapshot).await?;
+    first.restore(&snapshot).await?;
+    for cluster in [&first, &second] {
+        assert_eq!(cluster.service("web").await?, web);
+        assert_eq!(cluster.service("kubernetes").await?.uid(), kubernetes.uid());
+        assert_eq!(cluster.nodes().get_opt("later").await?, None);
+    }
+    second.delete_service("web").await?;
+    Api::<Service>::default_namespaced(account.client().await?).list(&ListParams::default()).await?;
+    first.service("web").await.map(drop)
+}
+
+async fn a_replaced_service_keeps_its_uid_and_loses_what_was_added(sandbox: Sandbox) -> Result<()> {
+    let cluster = sandbox.cluster().await?;
+    let served = service("web").ports([80, 8443]).annotation(RECORD, "{}").finalizer(FINALIZER);
+    let old = cluster.add_service(served).await?;
+    let status = json!({"status": {"loadBalancer": {"ingress": [{"ip": "192.0.2.1"}]}}});
+    cluster.patch_service_status("web", status).await?;
+
+    let new = cluster.replace_service(service("web")).await?;
+    assert_eq!((new.uid(), new.ingress()), (old.uid(), vec!["192.0.2.1"]));
+    assert_eq!((new.node_port(80), new.node_port(8443)), (old.node_port(80), None));
+    assert!(new.annotations().is_empty() && new.finalizers().is_empty(), "{new:?}");
+    Ok(())
+}
+
+async fn a_rival_undoes_writes_until_it_is_stopped(sandbox: Sandbox) -> Result<()> {
+    let cluster = sandbox.cluster().await?;
+    cluster.add_service(service("web").annotation(RECORD, "{}").finalizer(FINALIZER)).await?;
+    let undoes = [Undo::Address("192.0.2.9"), Undo::Annotation(RECORD), Undo::Finalizer(FINALIZER)];
+    let rival = cluster.rival("web", "metallb", &undoes);
+    rival.wait_writes(2).await?;
+    let ours = json!({"status": {"loadBalancer": {"ingress": [{"ip": "192.0.2.1"}]}}});
+    cluster.patch_service_status("web", ours).await?;
+    rival.wait_writes(3).await?;
+    assert_eq!(rival.stop().await?, 3);
+
+    let web = cluster.service("web").await?;
+    assert_eq!(web.ingress(), ["192.0.2.9"]);
+    assert!(web.annotations().is_empty() && web.finalizers().is_empty(), "{web:?}");
+    assert!(web.managed_fields().iter().any(|it| it.manager.as_deref() == Some("metallb")), "{web:?}");
+    Ok(())
 }
 
 async fn a_crash_fails_the_test_and_shows_the_log(_: Sandbox) -> Result<()> {

@@ -10,9 +10,10 @@ use k8s_openapi::api::core::v1::{Namespace, Service};
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use kube::{Api, Client, Config};
 use parking_lot::Mutex;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::audit;
+use super::etcd::{Etcd, Snapshot};
 use crate::harness::process::scratch_dir;
 use crate::harness::{Port, Process, eventually_within, programs};
 
@@ -20,28 +21,17 @@ const START_DEADLINE: Duration = Duration::from_secs(180);
 
 pub(super) struct ControlPlane {
     api_server: Mutex<Option<Process>>,
-    etcd: Process,
+    etcd: Etcd,
     dir: PathBuf,
     admin_kubeconfig: PathBuf,
     api_port: Port,
-    etcd_port: Port,
-    _etcd_peer_port: Port,
 }
 
 impl ControlPlane {
-    pub(super) async fn start() -> Result<Self> {
+    /// Starts an empty one, or one with the content of `snapshot`.
+    pub(super) async fn start(snapshot: Option<&Snapshot>) -> Result<Self> {
         let dir = scratch_dir("control-plane")?;
-        let (etcd_port, peer_port) = (Port::reserve()?, Port::reserve()?);
-        let etcd = Process::spawn(
-            Command::new(programs::installed("etcd")?)
-                .arg(format!("--data-dir={}", dir.join("etcd").display()))
-                .arg(format!("--listen-client-urls=http://{}", etcd_port.address()))
-                .arg(format!("--advertise-client-urls=http://{}", etcd_port.address()))
-                .arg(format!("--listen-peer-urls=http://{}", peer_port.address()))
-                .arg("--unsafe-no-fsync")
-                // etcd 3.4 starts on Arm only when told to.
-                .envs(cfg!(target_arch = "aarch64").then_some(("ETCD_UNSUPPORTED_ARCH", "arm64"))),
-        )?;
+        let etcd = Etcd::start(snapshot).await?;
 
         let serving = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()])?;
         let signing = rcgen::KeyPair::generate()?;
@@ -63,8 +53,6 @@ impl ControlPlane {
             admin_kubeconfig: dir.join("admin.kubeconfig"),
             dir,
             api_port: Port::reserve()?,
-            etcd_port,
-            _etcd_peer_port: peer_port,
         };
         plane.write_kubeconfig(&plane.admin_kubeconfig, &plane.url(), &token)?;
         plane.start_api_server().await?;
@@ -84,7 +72,7 @@ impl ControlPlane {
             Command::new(programs::installed("kube-apiserver")?)
                 .args(files.map(|(flag, file)| format!("--{flag}={}", self.dir.join(file).display())))
                 .arg(format!("--audit-log-path={}", self.audit_log().display()))
-                .arg(format!("--etcd-servers=http://{}", self.etcd_port.address()))
+                .arg(format!("--etcd-servers={}", self.etcd.url()))
                 .arg(format!("--secure-port={}", self.api_port.number()))
                 .args([
                     "--bind-address=127.0.0.1",
@@ -101,9 +89,9 @@ impl ControlPlane {
         )?;
         *self.api_server.lock() = Some(process.clone());
 
-        let client = self.admin_client().await?;
+        let (client, etcd) = (self.admin_client().await?, self.etcd.process());
         let started = eventually_within(START_DEADLINE, "the API server to start", async || {
-            if let Err(crash) = self.etcd.ensure_not_crashed().and(process.ensure_not_crashed()) {
+            if let Err(crash) = etcd.ensure_not_crashed().and(process.ensure_not_crashed()) {
                 return Ok(Err(crash));
             }
             client.request_text(http::Request::get("/readyz").body(Vec::new())?).await?;
@@ -112,7 +100,7 @@ impl ControlPlane {
             Ok(Ok(()))
         });
         if let Err(error) = started.await.flatten() {
-            bail!("{error:#}\n{}{}", self.etcd.log_tail(), process.log_tail());
+            bail!("{error:#}\n{}{}", etcd.log_tail(), process.log_tail());
         }
         Ok(())
     }
@@ -121,20 +109,12 @@ impl ControlPlane {
         self.api_server.lock().take();
     }
 
-    pub(super) async fn compact_history(&self) -> Result<()> {
-        let http = reqwest::Client::builder().no_proxy().tls_certs_only([]).build()?;
-        let call = async |method: &str, body: Value| {
-            let url = format!("http://{}/v3/kv/{method}", self.etcd_port.address());
-            http.post(url).json(&body).send().await?.error_for_status()?.json::<Value>().await
-        };
-        // A write, so that there is a revision at which nobody has compacted yet.
-        let written = call("put", json!({"key": "dGVzdHM=", "value": ""})).await?;
-        call("compaction", json!({"revision": written["header"]["revision"]})).await?;
-        Ok(())
+    pub(super) fn etcd(&self) -> &Etcd {
+        &self.etcd
     }
 
     pub(super) fn is_running(&self) -> bool {
-        self.etcd.is_running() && self.api_server.lock().as_ref().is_some_and(Process::is_running)
+        self.etcd.process().is_running() && self.api_server.lock().as_ref().is_some_and(Process::is_running)
     }
 
     /// A new client: one lives no longer than the runtime that it was made on.

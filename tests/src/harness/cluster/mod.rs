@@ -4,11 +4,13 @@ mod account;
 mod admin;
 mod audit;
 mod control_plane;
+mod etcd;
 mod events;
 mod leases;
 mod nodes;
 mod pool;
 mod relay;
+mod rival;
 mod services;
 
 use std::collections::BTreeSet;
@@ -26,7 +28,9 @@ pub use admin::Admin;
 pub use audit::ApiRequest;
 use audit::AuditLog;
 use control_plane::ControlPlane;
+pub use etcd::Snapshot;
 pub use relay::{Hold, Mishap, Relay};
+pub use rival::{Rival, Undo};
 
 /// A real kube-apiserver and etcd with RBAC on, and nothing else: no kubelet, no controller manager.
 ///
@@ -51,8 +55,8 @@ impl Cluster {
         Self::on(pool::take().await?, true).await
     }
 
-    pub(super) async fn start() -> Result<Self> {
-        Self::on(Arc::new(ControlPlane::start().await?), false).await
+    pub(super) async fn start(snapshot: Option<&Snapshot>) -> Result<Self> {
+        Self::on(Arc::new(ControlPlane::start(snapshot).await?), false).await
     }
 
     async fn on(plane: Arc<ControlPlane>, pooled: bool) -> Result<Self> {
@@ -121,13 +125,29 @@ impl Cluster {
 
     /// Makes etcd forget every revision but the newest.
     pub async fn compact_history(&self) -> Result<()> {
-        self.0.plane.compact_history().await
+        self.0.plane.etcd().compact_history().await
     }
 
     /// Restarts the API server without the history that watches would go on from, so that they list again.
     pub async fn restart_without_history(&self) -> Result<()> {
         self.stop_api_server();
         self.compact_history().await?;
+        self.start_api_server().await
+    }
+
+    /// Saves etcd's content, as `etcdctl snapshot save` does. [`Cluster::restore`] puts it back into this
+    /// cluster, and [`Sandbox::cluster_from`](super::Sandbox::cluster_from) starts a second cluster from it.
+    pub async fn snapshot(&self) -> Result<Snapshot> {
+        self.0.plane.etcd().snapshot().await
+    }
+
+    /// Stops the control plane, restores `snapshot`, and starts it again at the same address.
+    ///
+    /// Resource versions go back too, so stop the daemons first, as Kubernetes' manual advises. An [`Account`]
+    /// that was made after the snapshot no longer works.
+    pub async fn restore(&self, snapshot: &Snapshot) -> Result<()> {
+        self.stop_api_server();
+        self.0.plane.etcd().restore(snapshot).await?;
         self.start_api_server().await
     }
 }

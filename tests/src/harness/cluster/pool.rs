@@ -27,7 +27,7 @@ const BUILT_IN: [&str; 3] = [
 
 pub(super) async fn take() -> Result<Arc<ControlPlane>> {
     let Some(plane) = IDLE.lock().pop() else {
-        return Ok(Arc::new(ControlPlane::start().await?));
+        return Ok(Arc::new(ControlPlane::start(None).await?));
     };
     wipe(&plane.admin_client().await?).await?;
     Ok(plane)
@@ -59,6 +59,9 @@ async fn wipe(client: &Client) -> Result<()> {
             .try_for_each_concurrent(8, |object| remove(client, &kind, object))
             .await?;
     }
+    let unannotated = Patch::Merge(json!({"metadata": {"annotations": null}}));
+    let services = Api::<Service>::default_namespaced(client.clone());
+    services.patch("kubernetes", &PatchParams::default(), &unannotated).await?;
     Ok(())
 }
 

@@ -40,6 +40,23 @@ impl Admin {
         Ok(self.services(namespace).patch(name, &PatchParams::default(), &Patch::Merge(patch)).await?)
     }
 
+    /// Replaces a Service whole, as `kubectl replace` does. Annotations and finalizers that `service` lacks
+    /// are dropped. The UID and the status stay, as do the node ports of ports that keep their names.
+    pub async fn replace_service(&self, service: impl Into<Service>) -> Result<Service> {
+        let service = service.into();
+        let namespace = service.namespace().context("the Service has no namespace")?;
+        let params = PostParams { field_manager: Some("kubectl-replace".into()), ..PostParams::default() };
+        Ok(self.services(&namespace).replace(&service.name_any(), &params, &service).await?)
+    }
+
+    /// Deletes Service `default/kubernetes`, and returns the one with a new UID that the API server makes
+    /// in its place. That takes up to 10 s.
+    pub async fn recreate_kubernetes_service(&self) -> Result<Service> {
+        let old = self.service("kubernetes").await?.uid();
+        self.delete_service("kubernetes").await?;
+        self.wait_service("kubernetes", "a new UID", |service| service.uid() != old).await
+    }
+
     /// Sends a strategic merge patch to `services/status`, as another controller would.
     pub async fn patch_service_status(&self, name: &str, patch: Value) -> Result<Service> {
         let (namespace, name) = split_name(name);
