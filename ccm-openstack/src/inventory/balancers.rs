@@ -26,13 +26,13 @@ const ROTATION: usize = 4;
 
 /// A load balancer with its children and the floating IP on its VIP.
 #[derive(Clone, Debug)]
-pub(crate) struct Held {
+pub(crate) struct Balancer {
     pub(crate) tree: Tree,
     pub(crate) floating_ip: Option<FloatingIp>,
 }
 
-/// What a read found, and whether it asked the cloud just now.
-pub(crate) struct Sight<T> {
+/// The result of a read. `direct` says that it came from the cloud just now, and not from the cache.
+pub(crate) struct Fetched<T> {
     pub(crate) item: T,
     pub(crate) direct: bool,
 }
@@ -51,7 +51,7 @@ struct State {
     entries: HashMap<Id, Entry>,
     /// The entries that have shown this to be the cluster's project.
     witnesses: HashSet<Id>,
-    /// By name. `None` is in doubt.
+    /// By name. `None` is stale: a write has happened since the last read.
     groups: HashMap<String, (Instant, Option<Vec<SecurityGroup>>)>,
     /// When each port was put into each group, until a list of ports is sure to show it.
     attached: HashMap<(Id, Id), Instant>,
@@ -61,30 +61,30 @@ struct State {
 
 #[derive(Clone)]
 struct Entry {
-    held: Arc<Held>,
-    /// When the read began or, if it is in doubt, when the write ended. Nothing older replaces it.
+    balancer: Arc<Balancer>,
+    /// When the read began or, if the entry is stale, when the write ended. An older read never replaces it.
     at: Instant,
-    in_doubt: bool,
+    is_stale: bool,
     /// When each pool's members were read. Those of a pool that is missing here are not known.
     members_at: HashMap<Id, Instant>,
 }
 
 impl Entry {
-    fn new(held: Held, at: Instant) -> Self {
-        let members_at = held.tree.branches.iter().map(|branch| (branch.pool.id.clone(), at)).collect();
-        Self { held: Arc::new(held), at, in_doubt: false, members_at }
+    fn new(balancer: Balancer, at: Instant) -> Self {
+        let members_at = balancer.tree.branches.iter().map(|branch| (branch.pool.id.clone(), at)).collect();
+        Self { balancer: Arc::new(balancer), at, is_stale: false, members_at }
     }
 
     fn has_members(&self) -> bool {
-        self.members_at.len() == self.held.tree.branches.len()
+        self.members_at.len() == self.balancer.tree.branches.len()
     }
 
     /// Takes over the members that an older entry knew, of each pool that still has the same ones.
-    fn listed(mut held: Held, at: Instant, old: Option<&Self>) -> Self {
+    fn listed(mut balancer: Balancer, at: Instant, old: Option<&Self>) -> Self {
         let mut members_at = HashMap::new();
-        for Branch { pool, members, .. } in &mut held.tree.branches {
-            let known = old.filter(|old| !old.in_doubt).and_then(|old| {
-                let branch = old.held.tree.branches.iter().find(|branch| branch.pool.id == pool.id)?;
+        for Branch { pool, members, .. } in &mut balancer.tree.branches {
+            let known = old.filter(|old| !old.is_stale).and_then(|old| {
+                let branch = old.balancer.tree.branches.iter().find(|branch| branch.pool.id == pool.id)?;
                 let ids: HashSet<_> = branch.members.iter().filter_map(|member| member.id.as_ref()).collect();
                 let same = ids == pool.members.iter().map(|member| &member.id).collect();
                 Some((&branch.members, *old.members_at.get(&pool.id)?)).filter(|_| same)
@@ -94,7 +94,7 @@ impl Entry {
                 members_at.insert(pool.id.clone(), read);
             }
         }
-        Self { held: Arc::new(held), at, in_doubt: false, members_at }
+        Self { balancer: Arc::new(balancer), at, is_stale: false, members_at }
     }
 }
 
@@ -148,8 +148,8 @@ impl Inventory {
             let branches = pools.remove(&root.id).into_iter().flatten().map(branch).collect();
             let floating_ip = root.vip_port_id.as_ref().and_then(|port| floating_ips.remove(port));
             let (id, listeners) = (root.id.clone(), listeners.remove(&root.id).unwrap_or_default());
-            let held = Held { tree: Tree { root, listeners, branches }, floating_ip };
-            state.entries.entry(id).or_insert_with_key(|id| Entry::listed(held, began, old.get(id)));
+            let balancer = Balancer { tree: Tree { root, listeners, branches }, floating_ip };
+            state.entries.entry(id).or_insert_with_key(|id| Entry::listed(balancer, began, old.get(id)));
         }
         state.witnesses.retain(|id| state.entries.contains_key(id));
         state.rotate();
@@ -165,9 +165,9 @@ impl Inventory {
     }
 
     /// The IDs of the known load balancers that pass `test`.
-    pub(crate) fn matching(&self, test: impl Fn(&Held) -> bool) -> Vec<Id> {
+    pub(crate) fn matching(&self, test: impl Fn(&Balancer) -> bool) -> Vec<Id> {
         let state = self.state.lock();
-        state.entries.iter().filter(|(_, entry)| test(&entry.held)).map(|(id, _)| id.clone()).collect()
+        state.entries.iter().filter(|(_, entry)| test(&entry.balancer)).map(|(id, _)| id.clone()).collect()
     }
 
     pub(crate) fn witness(&self, id: &Id) {
@@ -187,13 +187,13 @@ impl Inventory {
         client: &Client,
         id: &Id,
         read: Read,
-    ) -> Result<Option<Sight<Arc<Held>>>, Error> {
+    ) -> Result<Option<Fetched<Arc<Balancer>>>, Error> {
         let known = self.state.lock().entries.get(id).filter(|_| read == Read::Cached).cloned();
-        // A pool that has gone since the list fails this, and then the direct read has the last word.
-        if let Some(entry) = known.as_ref().filter(|it| !it.in_doubt && !it.held.tree.is_pending())
+        // Reading members fails if their pool was deleted after the list. The direct read below then decides.
+        if let Some(entry) = known.as_ref().filter(|it| !it.is_stale && !it.balancer.tree.is_pending())
             && let Ok(item) = self.with_members(client, entry.clone()).await
         {
-            return Ok(Some(Sight { item, direct: false }));
+            return Ok(Some(Fetched { item, direct: false }));
         }
         let began = Instant::now();
         let Some(root) = client.load_balancer(id).await? else {
@@ -204,52 +204,54 @@ impl Inventory {
         };
         let entry = match known.filter(Entry::has_members) {
             _ if root.provisioning_status.is_going() => Self::bare(root, began),
-            // Nothing is planned until it settles, so one request will do for each look.
-            Some(Entry { held, .. }) if root.provisioning_status.is_pending() => {
-                let held =
-                    Held { tree: Tree { root, ..held.tree.clone() }, floating_ip: held.floating_ip.clone() };
-                Entry { in_doubt: true, ..Entry::new(held, began) }
+            // No step is planned for a pending load balancer, so its children need not be read again.
+            Some(Entry { balancer, .. }) if root.provisioning_status.is_pending() => {
+                let balancer = Balancer {
+                    tree: Tree { root, ..balancer.tree.clone() },
+                    floating_ip: balancer.floating_ip.clone(),
+                };
+                Entry { is_stale: true, ..Entry::new(balancer, began) }
             }
             _ => {
                 let floating_ip = match &root.vip_port_id {
                     Some(port) => client.floating_ip_on(port).await?,
                     None => None,
                 };
-                Entry::new(Held { tree: Tree::read(client, root).await?, floating_ip }, began)
+                Entry::new(Balancer { tree: Tree::read(client, root).await?, floating_ip }, began)
             }
         };
-        let item = entry.held.clone();
+        let item = entry.balancer.clone();
         self.state.lock().put(entry);
-        Ok(Some(Sight { item, direct: true }))
+        Ok(Some(Fetched { item, direct: true }))
     }
 
-    async fn with_members(&self, client: &Client, mut entry: Entry) -> Result<Arc<Held>, Error> {
+    async fn with_members(&self, client: &Client, mut entry: Entry) -> Result<Arc<Balancer>, Error> {
         if entry.has_members() {
-            return Ok(entry.held);
+            return Ok(entry.balancer);
         }
-        for branch in &mut Arc::make_mut(&mut entry.held).tree.branches {
+        for branch in &mut Arc::make_mut(&mut entry.balancer).tree.branches {
             if !entry.members_at.contains_key(&branch.pool.id) {
                 entry.members_at.insert(branch.pool.id.clone(), Instant::now());
                 branch.members = client.members(&branch.pool.id).await?;
             }
         }
-        let held = entry.held.clone();
+        let balancer = entry.balancer.clone();
         self.state.lock().put(entry);
-        Ok(held)
+        Ok(balancer)
     }
 
     fn bare(root: LoadBalancer, at: Instant) -> Entry {
-        Entry { in_doubt: true, ..Entry::new(Held { tree: Tree::bare(root), floating_ip: None }, at) }
+        Entry { is_stale: true, ..Entry::new(Balancer { tree: Tree::bare(root), floating_ip: None }, at) }
     }
 
     pub(crate) fn created(&self, root: LoadBalancer) {
         self.state.lock().put(Self::bare(root, Instant::now()));
     }
 
-    /// After a write, whether or not it went through.
-    pub(crate) fn doubt(&self, id: &Id) {
+    /// Call this after every write: one that seemed to fail may still have changed the load balancer.
+    pub(crate) fn mark_stale(&self, id: &Id) {
         if let Some(entry) = self.state.lock().entries.get_mut(id) {
-            (entry.in_doubt, entry.at) = (true, Instant::now());
+            (entry.is_stale, entry.at) = (true, Instant::now());
         }
     }
 
@@ -259,18 +261,18 @@ impl Inventory {
         client: &Client,
         name: &str,
         read: Read,
-    ) -> Result<Sight<Vec<SecurityGroup>>, Error> {
+    ) -> Result<Fetched<Vec<SecurityGroup>>, Error> {
         let known = self.state.lock().groups.get(name).map_or(Some(Vec::new()), |(_, groups)| groups.clone());
         if let Some(item) = known.filter(|_| read == Read::Cached) {
-            return Ok(Sight { item, direct: false });
+            return Ok(Fetched { item, direct: false });
         }
         let began = Instant::now();
         let item = client.security_groups(Some(name)).await?;
         self.state.lock().groups.insert(name.into(), (began, Some(item.clone())));
-        Ok(Sight { item, direct: true })
+        Ok(Fetched { item, direct: true })
     }
 
-    pub(crate) fn doubt_groups(&self, name: &str) {
+    pub(crate) fn mark_groups_stale(&self, name: &str) {
         self.state.lock().groups.insert(name.into(), (Instant::now(), None));
     }
 
@@ -285,7 +287,7 @@ impl Inventory {
         (state.listed, ports.collect())
     }
 
-    /// The first that has a subnet of IPv4, or one that we may not see.
+    /// The first external network that has an IPv4 subnet, or a subnet that the project may not see.
     pub(crate) async fn external_network(&self, client: &Client) -> Result<Option<Id>, Error> {
         let search = async {
             for network in client.external_networks().await? {
@@ -311,7 +313,7 @@ impl Inventory {
 
 impl State {
     fn put(&mut self, entry: Entry) {
-        let id = &entry.held.tree.root.id;
+        let id = &entry.balancer.tree.root.id;
         if self.entries.get(id).is_none_or(|known| known.at <= entry.at) {
             self.entries.insert(id.clone(), entry);
         }

@@ -17,31 +17,31 @@ impl Balancers {
         let (client, inventory) = (&*setup.client, &setup.balancers);
         match change {
             Change::Create(new) => inventory.created(client.create_load_balancer(new).await?),
-            Change::Abandon { id, name } => {
+            Change::DeleteFailed { id, name } => {
                 let outcome = client.edit(id).delete(true).await;
-                inventory.doubt(id);
+                inventory.mark_stale(id);
                 outcome?;
                 self.histories.failed(name);
             }
             Change::On(id, step) => {
                 let outcome = step.apply(client).await;
-                id.iter().for_each(|id| inventory.doubt(id));
+                id.iter().for_each(|id| inventory.mark_stale(id));
                 outcome?;
             }
             Change::Swap { id, port, old: (old, _), new: (new, _) } => {
                 let outcome = swap(client, port, old, new).await;
-                inventory.doubt(id);
+                inventory.mark_stale(id);
                 outcome?;
             }
-            Change::Desert { id, tags, .. } => {
+            Change::UntagLastGuest { id, tags, .. } => {
                 let outcome = client.edit(id).set_tags(tags).await;
-                inventory.doubt(id);
+                inventory.mark_stale(id);
                 outcome?;
             }
             Change::Group(name, edit) => {
                 let outcome = self.write_group(&setup, name, edit).await;
                 if outcome.is_err() || !matches!(edit, GroupEdit::Attach { .. }) {
-                    inventory.doubt_groups(name);
+                    inventory.mark_groups_stale(name);
                 }
                 outcome?;
             }

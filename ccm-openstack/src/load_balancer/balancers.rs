@@ -15,7 +15,8 @@ pub(crate) struct Balancers {
     pub(super) histories: Histories,
     pub(super) proofs: Proofs,
     pub(super) health: PortSeries,
-    /// Every Service writes to a new Node's port at once, and all but one would have to read it again.
+    /// Every Service adds its security group to a new Node's port. Neutron refuses all but one of several
+    /// concurrent writes, so they take turns.
     pub(super) port_turns: Lanes<Id>,
 }
 
@@ -33,7 +34,7 @@ impl Balancers {
         }
     }
 
-    /// The controller has started, so they are missing only if the file has changed since.
+    /// The controller starts only with these settings, so they are missing only after an edit of `cloud.conf`.
     pub(super) fn settings(&self) -> Result<Arc<Services>, Problem> {
         self.current.get().config.services.clone().ok_or_else(|| {
             let notice = Notice::new("Disabled", "cloud.conf says enabled = false, so nothing is changed");

@@ -167,7 +167,7 @@ impl Identity {
             entry.ip.clone().or_else(in_name)?.parse().ok()
         });
         // Whoever may edit the Service can write the record, and its IDs go into paths.
-        let is_sound =
+        let is_valid =
             |record: &Managed| record.load_balancers().all(|id| id.to_string().parse().as_ref() == Ok(id));
         Self {
             name: cut(format!("{PREFIX}{cluster}_{namespace}_{name}")),
@@ -183,7 +183,7 @@ impl Identity {
             published: status.collect(),
             has_ingress: !service::published(service).is_empty(),
             was_served,
-            record: Record::read(service).filter(is_sound),
+            record: Record::read(service).filter(is_valid),
         }
     }
 
@@ -205,7 +205,7 @@ impl Identity {
 
     /// Whether the annotation or the record names this load balancer.
     pub(super) fn points_at(&self, load_balancer: &Id) -> bool {
-        self.annotated.as_ref() == Some(load_balancer) || self.recalls(load_balancer)
+        self.annotated.as_ref() == Some(load_balancer) || self.is_recorded_on(load_balancer)
     }
 
     /// Whether its status alone says where it has been served.
@@ -214,7 +214,7 @@ impl Identity {
     }
 
     /// Whether the record says that the Service is, or was until lately, on this load balancer.
-    pub(super) fn recalls(&self, load_balancer: &Id) -> bool {
+    pub(super) fn is_recorded_on(&self, load_balancer: &Id) -> bool {
         self.record.iter().flat_map(Managed::load_balancers).any(|it| it == load_balancer)
     }
 

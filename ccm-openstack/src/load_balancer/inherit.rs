@@ -21,7 +21,7 @@ pub(super) fn inherited(id: &Identity, want: &Wanted, current: Option<&Claim>) -
         Some(claim) if is_takeover(claim) => {
             // One that is in the status is from before the Service turned internal, and is due to go.
             let is_extra =
-                claim.held.floating_ip.as_ref().is_some_and(|it| !id.published.contains(&it.address));
+                claim.balancer.floating_ip.as_ref().is_some_and(|it| !id.published.contains(&it.address));
             Inherited { exposed: now.exposed && is_extra, ..now }
         }
         // The floating IP and the security group outlast a load balancer that is made again.
@@ -36,7 +36,7 @@ pub(super) fn inherited(id: &Identity, want: &Wanted, current: Option<&Claim>) -
 /// The floating IP that `spec.loadBalancerIP` calls for. The Go controller ignores it once one is attached.
 pub(super) fn asked_address(id: &Identity, want: &Wanted, claim: &Claim) -> Option<IpAddr> {
     let is_inherited =
-        inherited(id, want, Some(claim)).load_balancer_ip.is_some() && claim.held.floating_ip.is_some();
+        inherited(id, want, Some(claim)).load_balancer_ip.is_some() && claim.balancer.floating_ip.is_some();
     want.load_balancer_ip.filter(|address| address.is_ipv4() && !is_inherited)
 }
 

@@ -58,8 +58,8 @@ impl LoadBalancers for Balancers {
     }
 
     async fn observe(&self, id: &Identity, want: Option<&Wanted>, read: Read) -> Result<Actual, Problem> {
-        let actual = self.look(id, want, read).await?;
-        health::show(&self.health, id, actual.claims.iter().find(|claim| claim.holds()));
+        let actual = self.read_actual(id, want, read).await?;
+        health::show(&self.health, id, actual.claims.iter().find(|claim| claim.is_used()));
         Ok(actual)
     }
 

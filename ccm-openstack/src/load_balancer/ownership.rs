@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     client::{Id, Listener, LoadBalancer, Status},
-    inventory::balancers::Held,
+    inventory::balancers::Balancer,
     tree::Tree,
 };
 
@@ -50,14 +50,14 @@ pub(super) enum Role {
     /// The Service has joined it.
     Guest,
     /// It bears the Service's name, for a Service of another cluster as far as we can tell.
-    Namesake,
-    Stranger,
+    SameName,
+    Unrelated,
 }
 
 /// A load balancer that may concern a Service.
 #[derive(Clone, Debug)]
 pub(super) struct Claim {
-    pub(super) held: Arc<Held>,
+    pub(super) balancer: Arc<Balancer>,
     pub(super) mark: Mark,
     pub(super) role: Role,
     /// What the Service is called on it, if that was under another `--cluster-name`.
@@ -70,7 +70,7 @@ pub(super) struct Claim {
 pub(super) struct Evidence<'a> {
     pub(super) mark: &'a str,
     /// Its listeners whose members are our Nodes.
-    pub(super) leading_here: &'a BTreeSet<Id>,
+    pub(super) to_our_nodes: &'a BTreeSet<Id>,
     /// What the Service was called on it, when this process last saw proof.
     pub(super) proven_as: Option<&'a str>,
     /// Whether the user has asked for it, whoever's it is.
@@ -81,7 +81,7 @@ fn service_tags(tags: &[String]) -> impl Iterator<Item = &String> {
     tags.iter().filter(|tag| tag.starts_with(PREFIX))
 }
 
-impl Held {
+impl Balancer {
     /// The floating IP, and the VIPs.
     pub(super) fn addresses(&self) -> impl Iterator<Item = IpAddr> {
         self.floating_ip.iter().map(|it| it.address).chain(self.tree.root.vips())
@@ -129,78 +129,80 @@ impl Held {
 }
 
 impl Claim {
-    pub(super) fn new(id: &Identity, held: Arc<Held>, evidence: &Evidence<'_>) -> Self {
-        let (root, mark) = (&held.tree.root, Mark::on(&held.tree.root, evidence.mark));
-        let leads_here =
-            |name: &str| held.listeners_of(name).any(|it| evidence.leading_here.contains(&it.id));
-        let is_named = held.names().any(|name| *name == id.name);
+    pub(super) fn new(id: &Identity, balancer: Arc<Balancer>, evidence: &Evidence<'_>) -> Self {
+        let (root, mark) = (&balancer.tree.root, Mark::on(&balancer.tree.root, evidence.mark));
+        let targets_our_nodes =
+            |name: &str| balancer.listeners_of(name).any(|it| evidence.to_our_nodes.contains(&it.id));
+        let is_named = balancer.names().any(|name| *name == id.name);
         let record = id.record_of(&root.id);
         // Whoever may edit the Service can write the record, so the cloud has to bear it out.
-        let is_borne_out =
-            |name: &str| leads_here(name) || evidence.proven_as == Some(name) || held.is_idle_for(name);
-        let is_identified = held.is_identified_by(id);
+        let is_corroborated = |name: &str| {
+            targets_our_nodes(name) || evidence.proven_as == Some(name) || balancer.is_idle_for(name)
+        };
+        let is_identified = balancer.is_identified_by(id);
         // A Service of the same namespace and name in another cluster leaves the same traces.
         let was_ours = |name: &&String| match (**name == root.name, mark) {
             (true, Mark::Foreign) => false,
             (true, Mark::Ours) => true,
             _ if record.is_some_and(|record| record.name != **name) => false,
-            _ if record.is_some() && is_borne_out(name) => true,
-            (made_for_it, _) => leads_here(name) || (made_for_it && !is_named && is_identified),
+            _ if record.is_some() && is_corroborated(name) => true,
+            (made_for_it, _) => targets_our_nodes(name) || (made_for_it && !is_named && is_identified),
         };
-        let alias = held.names().filter(|name| id.is_alias(name)).find(was_ours).cloned();
-        let (is_annotated, is_recalled) = (id.annotated.as_ref() == Some(&root.id), id.recalls(&root.id));
+        let alias = balancer.names().filter(|name| id.is_alias(name)).find(was_ours).cloned();
+        let (is_annotated, is_recorded) =
+            (id.annotated.as_ref() == Some(&root.id), id.is_recorded_on(&root.id));
         let is_proven = evidence.adopt
             || alias.is_some()
             || (mark == Mark::Ours && (root.name == id.name || id.points_at(&root.id)))
-            || (is_recalled && is_borne_out(&id.name))
+            || (is_recorded && is_corroborated(&id.name))
             || is_identified
-            || (held.is_left_by(id) && service_tags(&root.tags).all(|guest| leads_here(guest)))
-            || leads_here(&id.name)
-            || (is_annotated && held.tree.listeners.is_empty());
+            || (balancer.is_left_by(id) && service_tags(&root.tags).all(|guest| targets_our_nodes(guest)))
+            || targets_our_nodes(&id.name)
+            || (is_annotated && balancer.tree.listeners.is_empty());
         let is_anothers = (mark == Mark::Foreign && !evidence.adopt) || !is_proven;
         let role = match &root.name {
             name if *name == id.legacy_name() || Some(name) == alias.as_ref() => Role::Owner,
-            name if *name == id.name && is_anothers => Role::Namesake,
+            name if *name == id.name && is_anothers => Role::SameName,
             name if *name == id.name => Role::Owner,
-            _ if is_named && !is_proven => Role::Namesake,
+            _ if is_named && !is_proven => Role::SameName,
             _ if is_named || alias.is_some() => Role::Guest,
-            _ => Role::Stranger,
+            _ => Role::Unrelated,
         };
         let was_owned = record.is_some_and(|record| record.owner);
         let seems_to_serve = id.has_only_status()
-            && held.is_published_by(id)
-            && (is_identified || !evidence.leading_here.is_empty() || id.is_alias(&root.name));
+            && balancer.is_published_by(id)
+            && (is_identified || !evidence.to_our_nodes.is_empty() || id.is_alias(&root.name));
         let is_misnamed = match role {
-            Role::Owner | Role::Namesake => false,
+            Role::Owner | Role::SameName => false,
             Role::Guest => was_owned,
-            Role::Stranger => was_owned || seems_to_serve,
+            Role::Unrelated => was_owned || seems_to_serve,
         };
-        Self { held, mark, role, alias, is_misnamed }
+        Self { balancer, mark, role, alias, is_misnamed }
     }
 
     pub(super) fn tree(&self) -> &Tree {
-        &self.held.tree
+        &self.balancer.tree
     }
 
     pub(super) fn root(&self) -> &LoadBalancer {
-        &self.held.tree.root
+        &self.balancer.tree.root
     }
 
     /// Whether the Service has anything on it.
-    pub(super) fn holds(&self) -> bool {
+    pub(super) fn is_used(&self) -> bool {
         matches!(self.role, Role::Owner | Role::Guest)
     }
 
     /// Whether knowing where its listeners lead could change the verdict.
     pub(super) fn is_open(&self, id: &Identity) -> bool {
-        self.role == Role::Namesake
-            || (self.role == Role::Stranger && id.has_only_status())
-            || (self.alias.is_none() && self.held.names().any(|it| id.is_alias(it)))
+        self.role == Role::SameName
+            || (self.role == Role::Unrelated && id.has_only_status())
+            || (self.alias.is_none() && self.balancer.names().any(|it| id.is_alias(it)))
     }
 
     /// Whether the Service may have been served by it, though nothing proves that it is this cluster's.
     pub(super) fn is_unproven(&self, id: &Identity) -> bool {
-        self.role == Role::Namesake
+        self.role == Role::SameName
             && self.mark == Mark::None
             && !self.root().provisioning_status.is_going()
             && id.points_at(&self.root().id)
@@ -219,7 +221,7 @@ impl Claim {
     /// the Go controllers name theirs. Any other was added by hand.
     pub(super) fn owns(&self, id: &Identity, listener: &Listener) -> bool {
         if service_tags(&listener.tags).next().is_some() {
-            return self.holds() && listener.tags.iter().any(|tag| self.is_own_tag(id, tag));
+            return self.is_used() && listener.tags.iter().any(|tag| self.is_own_tag(id, tag));
         }
         let port = listener.socket();
         let recorded = id.record_of(&self.root().id).is_some_and(|record| record.ports.contains(&port));
@@ -238,8 +240,8 @@ impl Claim {
     pub(super) fn has_served(&self, id: &Identity) -> bool {
         let root = self.root();
         self.role != Role::Owner
-            || self.held.floating_ip.is_some()
-            || self.held.is_published_by(id)
+            || self.balancer.floating_ip.is_some()
+            || self.balancer.is_published_by(id)
             || self.sharers(id).next().is_some()
             || self.tree().listeners.iter().any(|listener| !self.owns(id, listener))
             || id.record_of(&root.id).is_some_and(|record| record.served)
@@ -261,7 +263,7 @@ impl Claim {
         Problem::fix(reason::FOREIGN_LOAD_BALANCER, message)
     }
 
-    fn refuse_to_double(&self, id: &Identity) -> Problem {
+    fn refuse_duplicate(&self, id: &Identity) -> Problem {
         let LoadBalancer { id: balancer, name, .. } = self.root();
         let message = format!(
             "load balancer {balancer} seems to serve this Service, but is named {name:?}, so it is left alone and no \
@@ -287,7 +289,7 @@ pub(super) fn is_gone(id: &Identity, claims: &[Claim]) -> bool {
 pub(super) fn choose<'a>(id: &Identity, claims: &'a [Claim]) -> Result<Option<&'a Claim>, Problem> {
     if let Some(annotated) = id.annotated.as_ref().filter(|_| !is_gone(id, claims)) {
         return match claims.iter().find(|claim| claim.root().id == *annotated) {
-            Some(claim) if claim.role == Role::Namesake => Err(claim.refuse()),
+            Some(claim) if claim.role == Role::SameName => Err(claim.refuse()),
             Some(claim) => Ok(Some(claim)),
             None => {
                 let message = format!(
@@ -302,7 +304,8 @@ pub(super) fn choose<'a>(id: &Identity, claims: &'a [Claim]) -> Result<Option<&'
     let mut own: Vec<_> = living().filter(|claim| claim.role == Role::Owner).collect();
     own.sort_by_key(|claim| {
         let root = claim.root();
-        let is_known = claim.held.is_published_by(id) || id.record_of(&root.id).is_some_and(|it| it.served);
+        let is_known =
+            claim.balancer.is_published_by(id) || id.record_of(&root.id).is_some_and(|it| it.served);
         (
             !is_known,
             !claim.has_served(id),
@@ -315,17 +318,17 @@ pub(super) fn choose<'a>(id: &Identity, claims: &'a [Claim]) -> Result<Option<&'
     let stays = id.annotated.is_none() && id.record.as_ref().is_none_or(|record| record.unannotated);
     let mut joined = living().filter(|claim| stays && claim.role == Role::Guest);
     if let Some(claim) =
-        joined.clone().find(|it| it.held.is_published_by(id)).or(joined.find(|_| own.is_empty()))
+        joined.clone().find(|it| it.balancer.is_published_by(id)).or(joined.find(|_| own.is_empty()))
     {
         return Ok(Some(claim));
     }
     match own[..] {
         [] => {
-            let namesake = living().find(|it| it.role == Role::Namesake && it.held.is_published_by(id));
-            let misnamed = || living().find(|it| it.is_misnamed).map(|it| it.refuse_to_double(id));
-            namesake.map(Claim::refuse).or_else(misnamed).map_or(Ok(None), Err)
+            let same_name = living().find(|it| it.role == Role::SameName && it.balancer.is_published_by(id));
+            let misnamed = || living().find(|it| it.is_misnamed).map(|it| it.refuse_duplicate(id));
+            same_name.map(Claim::refuse).or_else(misnamed).map_or(Ok(None), Err)
         }
-        [first, second, ..] if second.has_served(id) && !first.held.is_published_by(id) => {
+        [first, second, ..] if second.has_served(id) && !first.balancer.is_published_by(id) => {
             let ids = [first, second].map(|claim| claim.root().id.to_string()).join(" or ");
             Err(Problem::fix(
                 reason::NAME_IN_USE,

@@ -30,7 +30,7 @@ pub(crate) struct Wanted {
     /// Whether the first family is IPv6. Members are of that family.
     pub(super) ipv6: bool,
     pub(super) dual_stack: bool,
-    pub(super) nodes: Vec<Machine>,
+    pub(super) nodes: Vec<Target>,
     pub(super) exposure: Exposure,
     pub(super) load_balancer_ip: Option<IpAddr>,
     /// Empty for everybody.
@@ -68,12 +68,12 @@ pub(super) struct WantedPort {
 
 /// A Node that should get traffic, and where.
 #[derive(Debug)]
-pub(super) struct Machine {
+pub(super) struct Target {
     pub(super) node: Arc<Node>,
     pub(super) address: IpAddr,
 }
 
-impl Machine {
+impl Target {
     pub(super) fn name(&self) -> &str {
         self.node.metadata.name.as_deref().unwrap_or_default()
     }
@@ -148,7 +148,7 @@ pub(super) fn parse(
         ports: ports.collect(),
         ipv6,
         dual_stack: families.len() > 1,
-        nodes: backends(&selector).iter().filter_map(|node| machine(node, ipv6)).collect(),
+        nodes: backends(&selector).iter().filter_map(|node| target(node, ipv6)).collect(),
         exposure,
         load_balancer_ip: load_balancer_ip(service)?,
         source_ranges: service::source_ranges(service)?.into_iter().collect(),
@@ -183,9 +183,9 @@ fn or_key<T: Clone>(notes: &Annotations<'_>, name: &str, annotated: Option<T>, k
     if notes.raw(name).is_some() { annotated } else { key.clone() }
 }
 
-fn machine(node: &Arc<Node>, ipv6: bool) -> Option<Machine> {
+fn target(node: &Arc<Node>, ipv6: bool) -> Option<Target> {
     let mut addresses = node::internal_ips(node).chain(node::external_ips(node));
-    Some(Machine { node: node.clone(), address: addresses.find(|it| it.is_ipv6() == ipv6)? })
+    Some(Target { node: node.clone(), address: addresses.find(|it| it.is_ipv6() == ipv6)? })
 }
 
 fn load_balancer_ip(service: &Service) -> Result<Option<IpAddr>, Problem> {

@@ -13,7 +13,7 @@ use crate::{
 pub(crate) enum Change {
     Create(Box<NewLoadBalancer>),
     /// Deletes one that went to `ERROR` before it served. `name` is that of its successor.
-    Abandon {
+    DeleteFailed {
         id: Id,
         name: String,
     },
@@ -26,8 +26,9 @@ pub(crate) enum Change {
         old: (Id, IpAddr),
         new: (Id, IpAddr),
     },
-    /// Takes a guest's tag off a load balancer that then stays with no Service on it. No later plan could say so.
-    Desert {
+    /// Takes the last guest's tag off a load balancer that has to stay. Without the tag no later plan finds the
+    /// load balancer, so this step carries the Warning.
+    UntagLastGuest {
         id: Id,
         tags: Vec<String>,
         why: Notice,
@@ -48,7 +49,7 @@ pub(crate) enum GroupEdit {
 
 impl Change {
     /// Whether it makes what costs money, or takes away more than a member.
-    pub(super) fn is_grave(&self) -> bool {
+    pub(super) fn is_costly_or_destructive(&self) -> bool {
         use crate::tree::Edit::{SetMember, SetMembers};
         match self {
             Self::On(_, Step::Port { edit: SetMembers { .. } | SetMember { .. }, .. }) => false,
@@ -56,7 +57,9 @@ impl Change {
                 step.needs_confirming() || matches!(step, Step::Record { .. } | Step::Rename { .. })
             }
             Self::Group(_, edit) => matches!(edit, GroupEdit::Create { .. } | GroupEdit::Delete { .. }),
-            Self::Create(_) | Self::Abandon { .. } | Self::Swap { .. } | Self::Desert { .. } => true,
+            Self::Create(_) | Self::DeleteFailed { .. } | Self::Swap { .. } | Self::UntagLastGuest { .. } => {
+                true
+            }
         }
     }
 }
@@ -64,7 +67,7 @@ impl Change {
 impl ccm_core::Step for Change {
     fn effect(&self) -> Effect {
         match self {
-            // The Go controller reads these tags, so they are more than our own record.
+            // The Go controller reads these tags, so writing them is a change and not mere bookkeeping.
             Self::On(_, Step::Record { .. }) => Effect::Change,
             Self::On(_, step) => step.effect(),
             Self::Swap { .. } => Effect::ChangesAddress,
@@ -78,12 +81,13 @@ impl ccm_core::Step for Change {
 
     fn waits_for(&self, refused: &Self) -> bool {
         match (self, refused) {
-            // The tag is what tells that a Service is still to be cleaned up, and the VIP whose a floating IP is.
+            // Clean-up finds a load balancer by its tag, and a floating IP by the VIP that it is on. So the tag and
+            // the load balancer go only after every earlier step has succeeded.
             (
                 Self::On(a, Step::Record { .. } | Step::Delete { .. } | Step::DeleteEmpty { .. }),
                 Self::On(b, _),
             ) => a == b,
-            (Self::Desert { id, .. }, Self::On(other, _)) => Some(id) == other.as_ref(),
+            (Self::UntagLastGuest { id, .. }, Self::On(other, _)) => Some(id) == other.as_ref(),
             (Self::On(_, Step::ReleaseAddress { .. }), Self::On(_, Step::AttachAddress { .. })) => true,
             (Self::On(a, step), Self::On(b, refused)) => a == b && step.waits_for(refused),
             (Self::Group(_, GroupEdit::Attach { .. }), Self::Group(_, GroupEdit::Attach { .. })) => false,
@@ -95,7 +99,7 @@ impl ccm_core::Step for Change {
     fn repairs(&self) -> bool {
         match self {
             Self::On(_, step) => step.repairs(),
-            Self::Abandon { .. } | Self::Desert { .. } => false,
+            Self::DeleteFailed { .. } | Self::UntagLastGuest { .. } => false,
             Self::Create(_) | Self::Swap { .. } | Self::Group(..) => true,
         }
     }
@@ -107,7 +111,7 @@ impl ccm_core::Step for Change {
                     format!("load balancer {id} was named for another --cluster-name, and is now {name}");
                 Some(Event::Warning(Notice::new("LoadBalancerRename", message)))
             }
-            Self::Desert { why, .. } => Some(Event::Warning(why.clone())),
+            Self::UntagLastGuest { why, .. } => Some(Event::Warning(why.clone())),
             _ => None,
         }
     }
@@ -117,12 +121,16 @@ impl fmt::Display for Change {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Create(new) => Step::Create(new.clone()).fmt(f),
-            Self::Abandon { id, .. } => Step::Discard { id: id.clone(), why: "went to state ERROR" }.fmt(f),
+            Self::DeleteFailed { id, .. } => {
+                Step::Discard { id: id.clone(), why: "went to state ERROR" }.fmt(f)
+            }
             Self::On(_, step) => step.fmt(f),
             Self::Swap { old: (_, old), new: (_, new), .. } => {
                 write!(f, "attach floating IP {new} in place of {old}")
             }
-            Self::Desert { id, tags, .. } => Step::Record { id: id.clone(), tags: tags.clone() }.fmt(f),
+            Self::UntagLastGuest { id, tags, .. } => {
+                Step::Record { id: id.clone(), tags: tags.clone() }.fmt(f)
+            }
             Self::Group(name, edit) => match edit {
                 GroupEdit::Create { .. } => write!(f, "create security group {name}"),
                 GroupEdit::AddRule { rule, .. } => write!(f, "add security group rule {rule}"),

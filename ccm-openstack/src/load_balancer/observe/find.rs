@@ -8,12 +8,12 @@ use ccm_core::{
 };
 use k8s_openapi::api::core::v1::{Node, Service};
 
-use super::{Leaver, Look};
+use super::{DeletedSharer, Observer};
 use crate::{
     client::{Id, LoadBalancer, Member, Port, Status},
     inventory::{
         ServerList,
-        balancers::{Held, Sight},
+        balancers::{Balancer, Fetched},
     },
     load_balancer::{
         identify::{Identity, Managed},
@@ -22,8 +22,8 @@ use crate::{
     provider_id::ProviderId,
 };
 
-impl Look<'_> {
-    pub(super) async fn claims(&self, mark: &str, adopts: bool) -> Result<Sight<Vec<Claim>>, Problem> {
+impl Observer<'_> {
+    pub(super) async fn claims(&self, mark: &str, adopts: bool) -> Result<Fetched<Vec<Claim>>, Problem> {
         let (id, client, inventory) = (self.id, &*self.setup.client, &self.setup.balancers);
         let legacy = id.legacy_name();
         // With nothing else to go by, `--cluster-name` may have changed since the address was published.
@@ -32,9 +32,10 @@ impl Look<'_> {
             let mut names = root.tags.iter().chain([&root.name]);
             root.name == legacy || names.any(|name| *name == id.name || (may_be_renamed && id.is_alias(name)))
         };
-        // Its address is all that leads to one that has no tag and was renamed by hand.
-        let is_candidate =
-            |held: &Held| is_named(&held.tree.root) || (id.has_only_status() && held.is_published_by(id));
+        // A load balancer with no tag that was renamed by hand can be found only by its address.
+        let is_candidate = |balancer: &Balancer| {
+            is_named(&balancer.tree.root) || (id.has_only_status() && balancer.is_published_by(id))
+        };
         let by_id: BTreeSet<_> =
             id.annotated.iter().chain(id.record.iter().flat_map(Managed::load_balancers)).collect();
         let mut ids: BTreeSet<_> =
@@ -49,17 +50,18 @@ impl Look<'_> {
                 ids.extend(client.load_balancers_tagged(&id.name).await?.into_iter().map(|root| root.id));
             }
         }
-        let mut found = Sight { item: Vec::new(), direct: true };
+        let mut found = Fetched { item: Vec::new(), direct: true };
         for candidate in &ids {
-            let Some(Sight { item: held, direct }) = inventory.get(client, candidate, self.read).await?
+            let Some(Fetched { item: balancer, direct }) =
+                inventory.get(client, candidate, self.read).await?
             else {
                 continue;
             };
             found.direct &= direct;
-            let claim = self.claim(held, mark, adopts).await?;
+            let claim = self.claim(balancer, mark, adopts).await?;
             if claim.mark == Mark::Ours
                 || claim.root().name == legacy
-                || (claim.holds() && by_id.contains(candidate))
+                || (claim.is_used() && by_id.contains(candidate))
             {
                 self.confirm_by(candidate);
             }
@@ -69,28 +71,33 @@ impl Look<'_> {
     }
 
     /// The other Services that wait to leave those of the `claims` that are in `ERROR`.
-    pub(super) async fn leavers(&self, claims: &[Claim], mark: &str) -> Result<Vec<Leaver>, Problem> {
+    pub(super) async fn deleted_sharers(
+        &self,
+        claims: &[Claim],
+        mark: &str,
+    ) -> Result<Vec<DeletedSharer>, Problem> {
         let cluster = &self.balancers.cluster;
         let is_leaving = |it: &Service| {
             (it.metadata.deletion_timestamp.is_some() || !cluster.serves(it))
                 && cluster.was_served(it)
                 && matches!(switch(it, PAUSED), Ok(false))
         };
-        let mut leavers = Vec::new();
-        for failed in claims.iter().filter(|it| it.holds() && it.root().provisioning_status == Status::Error)
+        let mut deleted_sharers = Vec::new();
+        for failed in
+            claims.iter().filter(|it| it.is_used() && it.root().provisioning_status == Status::Error)
         {
             for service in cluster.services().filter(|it| is_leaving(it)) {
                 let id = Identity::of(&service, &self.balancers.cluster_name, true);
                 if !failed.sharers(self.id).any(|tag| *tag == id.name) {
                     continue;
                 }
-                // The tag may be that of its namesake in another cluster.
-                let look = Look { id: &id, setup: self.setup.clone(), ..*self };
-                let claim = look.claim(failed.held.clone(), mark, false).await?;
-                leavers.extend(claim.holds().then_some(Leaver { id, claim }));
+                // A Service of the same name in another cluster has the same tag, so the tag alone proves nothing.
+                let observer = Observer { id: &id, setup: self.setup.clone(), ..*self };
+                let claim = observer.claim(failed.balancer.clone(), mark, false).await?;
+                deleted_sharers.extend(claim.is_used().then_some(DeletedSharer { id, claim }));
             }
         }
-        Ok(leavers)
+        Ok(deleted_sharers)
     }
 
     fn confirm_by(&self, load_balancer: &Id) {
@@ -98,25 +105,25 @@ impl Look<'_> {
         self.setup.inventory.confirm();
     }
 
-    async fn claim(&self, held: Arc<Held>, mark: &str, adopts: bool) -> Result<Claim, Problem> {
-        let (id, root, proofs) = (self.id, &held.tree.root, &self.balancers.proofs);
+    async fn claim(&self, balancer: Arc<Balancer>, mark: &str, adopts: bool) -> Result<Claim, Problem> {
+        let (id, root, proofs) = (self.id, &balancer.tree.root, &self.balancers.proofs);
         let proven_as = proofs.name_on(&id.uid, &root.id);
         let adopt = adopts && id.annotated.as_ref() == Some(&root.id);
-        let judge = |leading_here: &BTreeSet<Id>| {
+        let judge = |to_our_nodes: &BTreeSet<Id>| {
             Claim::new(
                 id,
-                held.clone(),
-                &Evidence { mark, leading_here, proven_as: proven_as.as_deref(), adopt },
+                balancer.clone(),
+                &Evidence { mark, to_our_nodes, proven_as: proven_as.as_deref(), adopt },
             )
         };
         let mut claim = judge(&BTreeSet::new());
         if claim.is_open(id) {
-            claim = judge(&self.leading_here(&held).await?);
+            claim = judge(&self.to_our_nodes(&balancer).await?);
         }
         let name = claim.alias.as_ref().unwrap_or(&id.name);
         // A list that lacks a child makes anybody's load balancer look idle for a moment.
-        let is_sure = root.provisioning_status == Status::Active && !held.is_idle_for(name);
-        if claim.holds() && claim.mark != Mark::Ours && is_sure {
+        let is_sure = root.provisioning_status == Status::Active && !balancer.is_idle_for(name);
+        if claim.is_used() && claim.mark != Mark::Ours && is_sure {
             proofs.keep(&id.uid, &root.id, name);
         }
         Ok(claim)
@@ -124,10 +131,10 @@ impl Look<'_> {
 
     /// The listeners with a member that is one of our Nodes at one of the Service's node ports. Any port will do
     /// where those may have changed or gone, and where the listeners are its former guests'.
-    async fn leading_here(&self, held: &Held) -> Result<BTreeSet<Id>, Problem> {
-        let (id, cluster, tree) = (self.id, &self.balancers.cluster, &held.tree);
-        let any_port = id.recalls(&tree.root.id)
-            || held.is_left_by(id)
+    async fn to_our_nodes(&self, balancer: &Balancer) -> Result<BTreeSet<Id>, Problem> {
+        let (id, cluster, tree) = (self.id, &self.balancers.cluster, &balancer.tree);
+        let any_port = id.is_recorded_on(&tree.root.id)
+            || balancer.is_left_by(id)
             || (id.node_ports.is_empty() && id.annotated.as_ref() == Some(&tree.root.id));
         let mut leading = BTreeSet::new();
         for listener in &tree.listeners {
@@ -172,17 +179,17 @@ impl Look<'_> {
         let served = cluster
             .services()
             .filter(|it| cluster.serves(it) && !ccm_core::service::published(it).is_empty());
-        let held: Vec<_> =
+        let identities: Vec<_> =
             served.iter().map(|it| Identity::of(it, &self.balancers.cluster_name, true)).collect();
         let is_ours = |root: &LoadBalancer| {
             Mark::on(root, mark) == Mark::Ours
-                || held
+                || identities
                     .iter()
                     .any(|it| it.annotated.as_ref() == Some(&root.id) || it.legacy_name() == root.name)
         };
         self.setup
             .balancers
-            .matching(|held| is_ours(&held.tree.root))
+            .matching(|balancer| is_ours(&balancer.tree.root))
             .iter()
             .for_each(|id| self.confirm_by(id));
         Ok(match project.standing(cluster).await? {

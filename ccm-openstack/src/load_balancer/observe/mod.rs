@@ -7,7 +7,7 @@ use std::{collections::BTreeSet, net::IpAddr, sync::Arc};
 
 use ccm_core::{Problem, Read, reason};
 use ipnet::IpNet;
-pub(super) use network::{Site, Source, UNAVAILABLE};
+pub(super) use network::{Source, Subnets, UNAVAILABLE};
 
 use super::{
     Balancers,
@@ -31,22 +31,22 @@ pub(crate) struct Actual {
     pub(super) version: u32,
     /// Whether all of this was read just now.
     pub(super) direct: bool,
-    /// Whether this may be the wrong project. Looked into only if the Service has nothing in it.
+    /// Whether this may be the wrong project. Checked only if the Service has nothing in it.
     pub(super) doubtful: bool,
     /// Whether the Service asks for, and is allowed, a load balancer of another cluster or tool.
     pub(super) adopts: bool,
     /// Whether a Service of the same name has taken the place of this deleted one.
-    pub(super) succeeded: bool,
+    pub(super) is_replaced: bool,
     pub(super) history: History,
     /// Every load balancer that may concern the Service.
     pub(super) claims: Vec<Claim>,
-    pub(super) leavers: Vec<Leaver>,
+    pub(super) deleted_sharers: Vec<DeletedSharer>,
     /// Whether the annotation names the load balancer of a `[NodeLoadBalancer]` section.
     pub(super) fronts_nodes: bool,
     /// A Service on the load balancer that is not known to want a floating IP, by its tag.
     pub(super) private_sharer: Option<String>,
     /// Where a new load balancer would go, if there is none.
-    pub(super) site: Option<Result<Site, Problem>>,
+    pub(super) site: Option<Result<Subnets, Problem>>,
     /// What keeps the certificate from being used, if no listener has it yet.
     pub(super) certificate_fault: Option<Problem>,
     /// The floating IPs that the Service asks for or has had, other than the attached one.
@@ -58,7 +58,7 @@ pub(crate) struct Actual {
 
 /// Another Service on a load balancer in `ERROR`, which waits to leave it and cannot.
 #[derive(Debug)]
-pub(super) struct Leaver {
+pub(super) struct DeletedSharer {
     pub(super) id: Identity,
     pub(super) claim: Claim,
 }
@@ -88,10 +88,10 @@ impl Actual {
             direct: false,
             doubtful: false,
             adopts: false,
-            succeeded: false,
+            is_replaced: false,
             history: History::default(),
             claims,
-            leavers: Vec::new(),
+            deleted_sharers: Vec::new(),
             fronts_nodes: false,
             private_sharer: None,
             site: None,
@@ -103,8 +103,8 @@ impl Actual {
     }
 }
 
-/// One look at the cloud, for one Service.
-struct Look<'a> {
+/// Reads the cloud for one pass over one Service.
+struct Observer<'a> {
     balancers: &'a Balancers,
     setup: Arc<Setup>,
     id: &'a Identity,
@@ -112,49 +112,49 @@ struct Look<'a> {
 }
 
 impl Balancers {
-    pub(super) async fn look(
+    pub(super) async fn read_actual(
         &self,
         id: &Identity,
         want: Option<&Wanted>,
         read: Read,
     ) -> Result<Actual, Problem> {
-        let (look, settings) =
-            (Look { balancers: self, setup: self.current.get(), id, read }, self.settings()?);
-        let (client, mark) = (&*look.setup.client, self.cluster.mark()?);
-        look.setup.balancers.load(client).await?;
+        let (observer, settings) =
+            (Observer { balancers: self, setup: self.current.get(), id, read }, self.settings()?);
+        let (client, mark) = (&*observer.setup.client, self.cluster.mark()?);
+        observer.setup.balancers.load(client).await?;
         let version = client.usable_octavia_version().await?;
         let adopts = self.allow_foreign_adoption && want.is_some_and(|want| want.adopt);
-        let found = look.claims(&mark, adopts).await?;
-        let groups = look.setup.balancers.groups(client, &id.group_name(), read).await?;
+        let found = observer.claims(&mark, adopts).await?;
+        let groups = observer.setup.balancers.groups(client, &id.group_name(), read).await?;
         let mut actual = Actual::new(settings, mark, version, found.item);
         actual.adopts = adopts;
-        actual.leavers = look.leavers(&actual.claims, &actual.mark).await?;
+        actual.deleted_sharers = observer.deleted_sharers(&actual.claims, &actual.mark).await?;
         actual.direct = found.direct && (groups.direct || groups.item.is_empty());
         actual.doubtful =
-            actual.claims.iter().all(|claim| !claim.holds()) && look.is_doubtful(&actual.mark).await?;
-        let held = || actual.claims.iter().filter(|claim| claim.role != Role::Namesake);
+            actual.claims.iter().all(|claim| !claim.is_used()) && observer.is_doubtful(&actual.mark).await?;
+        let relevant = || actual.claims.iter().filter(|claim| claim.role != Role::SameName);
         actual.history = self.histories.update(
             &id.name,
-            held().any(|claim| claim.tree().is_pending()),
-            held().any(|claim| claim.root().provisioning_status == Status::Active),
+            relevant().any(|claim| claim.tree().is_pending()),
+            relevant().any(|claim| claim.root().provisioning_status == Status::Active),
         );
         match want {
-            Some(want) => look.for_serving(want, groups.item, &mut actual).await?,
-            None => look.for_leaving(groups.item, &mut actual).await?,
+            Some(want) => observer.for_serving(want, groups.item, &mut actual).await?,
+            None => observer.for_leaving(groups.item, &mut actual).await?,
         }
-        let mut attached = actual.claims.iter().flat_map(|claim| &claim.held.floating_ip);
+        let mut attached = actual.claims.iter().flat_map(|claim| &claim.balancer.floating_ip);
         if id.allocation().is_some() && !attached.any(|it| id.is_allocating(it)) {
-            look.add_strays(&mut actual).await?;
+            observer.add_unrecorded(&mut actual).await?;
         }
         Ok(actual)
     }
 }
 
-impl Look<'_> {
+impl Observer<'_> {
     async fn for_leaving(&self, groups: Vec<SecurityGroup>, actual: &mut Actual) -> Result<(), Problem> {
         let (id, cluster) = (self.id, &self.balancers.cluster);
         let successor = cluster.services().get(Some(&id.namespace), &id.service);
-        actual.succeeded =
+        actual.is_replaced =
             successor.is_some_and(|it| it.metadata.uid.as_ref() != Some(&id.uid) && cluster.serves(&it));
         actual.floating_ips =
             self.floating_ips(inherit::former_addresses(id).collect(), &actual.claims).await?;
@@ -197,7 +197,7 @@ impl Look<'_> {
     }
 
     async fn for_address(&self, want: &Wanted, claim: &Claim, actual: &mut Actual) -> Result<(), Problem> {
-        let attached = claim.held.floating_ip.as_ref();
+        let attached = claim.balancer.floating_ip.as_ref();
         let external = want.exposure == Exposure::External && claim.root().vips().any(|vip| vip.is_ipv4());
         let asked = inherit::asked_address(self.id, want, claim).filter(|_| external);
         let addresses = inherit::former_addresses(self.id).chain(asked).collect();
@@ -211,7 +211,7 @@ impl Look<'_> {
     }
 
     /// A floating IP that came off its port before its address was recorded is known by its description alone.
-    async fn add_strays(&self, actual: &mut Actual) -> Result<(), Problem> {
+    async fn add_unrecorded(&self, actual: &mut Actual) -> Result<(), Problem> {
         let description = self.id.floating_ip_description(self.id.allocation());
         let mut found = self.setup.client.floating_ips_described(&description).await?;
         found.retain(|it| {
@@ -228,7 +228,7 @@ impl Look<'_> {
         claims: &[Claim],
     ) -> Result<Vec<FloatingIp>, Problem> {
         addresses.retain(|address| {
-            address.is_ipv4() && !claims.iter().any(|it| it.held.addresses().any(|it| it == *address))
+            address.is_ipv4() && !claims.iter().any(|it| it.balancer.addresses().any(|it| it == *address))
         });
         let mut found = Vec::new();
         for address in addresses {

@@ -3,7 +3,7 @@
 use ccm_core::{Problem, reason};
 
 use super::{
-    Groups, Look,
+    Groups, Observer,
     find::{ports_at, subnets_at},
 };
 use crate::{
@@ -15,7 +15,7 @@ pub(in crate::load_balancer) const UNAVAILABLE: &str = "FloatingIPUnavailable";
 
 /// Where a new load balancer goes.
 #[derive(Clone, Debug, Default)]
-pub(in crate::load_balancer) struct Site {
+pub(in crate::load_balancer) struct Subnets {
     /// The VIP's subnet, unless a port or a network decides it.
     pub(in crate::load_balancer) subnet: Option<Id>,
     pub(in crate::load_balancer) member_subnet: Option<Id>,
@@ -32,10 +32,10 @@ pub(in crate::load_balancer) enum Source {
     SearchFailed(Problem),
 }
 
-impl Look<'_> {
-    pub(super) async fn site(&self, want: &Wanted) -> Result<Site, Problem> {
+impl Observer<'_> {
+    pub(super) async fn site(&self, want: &Wanted) -> Result<Subnets, Problem> {
         let (client, placement) = (&self.setup.client, &want.placement);
-        let mut site = Site { subnet: placement.subnet.clone(), ..Site::default() };
+        let mut site = Subnets { subnet: placement.subnet.clone(), ..Subnets::default() };
         if placement.subnet.is_none() && placement.network.is_none() && want.vip_port.is_none() {
             site.subnet = Some(self.nodes_subnet(want).await?);
         }
@@ -44,7 +44,7 @@ impl Look<'_> {
             site.member_subnet = self.nodes_subnet(want).await.ok();
         }
         if want.vip_port.is_some() {
-            return Ok(Site { subnet: None, ..site });
+            return Ok(Subnets { subnet: None, ..site });
         }
         // Given only a network, Octavia prefers a subnet of IPv4.
         if want.dual_stack || (want.ipv6 && site.subnet.is_none()) {
@@ -66,13 +66,13 @@ impl Look<'_> {
     async fn nodes_subnet(&self, want: &Wanted) -> Result<Id, Problem> {
         let newest = want.nodes.iter().map(|it| self.balancers.cluster.arrival(&it.node)).max();
         let server_list = self.setup.inventory.server_list(newest.max(self.setup.balancers.listed())).await?;
-        for machine in &want.nodes {
+        for target in &want.nodes {
             let mut subnets =
-                subnets_at(&ports_at(&server_list, &machine.node, machine.address), machine.address);
+                subnets_at(&ports_at(&server_list, &target.node, target.address), target.address);
             if subnets.len() > 1 {
                 let message = format!(
                     "several subnets of the project have a port at {}: set subnet-id",
-                    machine.address
+                    target.address
                 );
                 return Err(Problem::fix("SubnetAmbiguous", message));
             }
@@ -130,7 +130,7 @@ impl Look<'_> {
         mut named: Vec<SecurityGroup>,
     ) -> Result<Groups, Problem> {
         let (inventory, managed) = (&self.setup.balancers, want.settings.manage_security_groups);
-        // A second one is left by a create whose answer was lost.
+        // A create whose answer was lost leaves a second group of the name. The one with the most rules stays.
         named.sort_by_key(|group| {
             (group.rules.iter().filter(|it| it.rule.is_ingress()).count(), group.id.clone())
         });
@@ -145,15 +145,15 @@ impl Look<'_> {
         let (listed, attached) = inventory.attached_to(&kept.id);
         let newest = want.nodes.iter().map(|it| self.balancers.cluster.arrival(&it.node)).max();
         let server_list = self.setup.inventory.server_list(newest.max(listed)).await?;
-        for machine in &want.nodes {
-            let mut ports = ports_at(&server_list, &machine.node, machine.address);
+        for target in &want.nodes {
+            let mut ports = ports_at(&server_list, &target.node, target.address);
             ports.retain(|port| {
-                subnets_at(&[port], machine.address).contains(&subnet)
+                subnets_at(&[port], target.address).contains(&subnet)
                     && port.port_security_enabled != Some(false)
                     && !port.security_groups.contains(&kept.id)
                     && !attached.contains(&port.id)
             });
-            groups.outside.extend(ports.iter().map(|port| (port.id.clone(), machine.name().to_owned())));
+            groups.outside.extend(ports.iter().map(|port| (port.id.clone(), target.name().to_owned())));
         }
         if kept.rules.iter().any(|it| !it.rule.is_ingress()) {
             let mut ports = server_list.servers.keys().flat_map(|server| server_list.ports_of(server));

@@ -1,4 +1,4 @@
-//! The floating IP, and the addresses to publish. Clients hold them, so they change only when the Service says so
+//! The floating IP, and the addresses to publish. Clients depend on them, so they change only when the Service says so
 //! or when the floating IP has left the project.
 
 use std::net::IpAddr;
@@ -59,10 +59,10 @@ fn detach(floating_ip: &FloatingIp) -> Step {
 impl Draft<'_> {
     /// `proxied` is whether members are spoken to in the PROXY protocol.
     pub(super) fn address(&mut self, claim: &Claim, proxied: bool) {
-        let (root, attached) = (claim.root(), claim.held.floating_ip.as_ref());
+        let (root, attached) = (claim.root(), claim.balancer.floating_ip.as_ref());
         let port = root.vip_port_id.as_ref().filter(|_| root.vips().any(|vip| vip.is_ipv4()));
         let is_tolerated = claim.role == Role::Owner && self.record.inherited.exposed;
-        let is_settled = match (claim.role, self.want.exposure, port) {
+        let is_address_final = match (claim.role, self.want.exposure, port) {
             (_, Exposure::External, None) => {
                 let message = "an IPv6 load balancer gets no floating IP, so its VIP is the address";
                 self.notice("LoadBalancerFloatingIPSkipped", message);
@@ -80,15 +80,15 @@ impl Draft<'_> {
                 true
             }
             (Role::Owner, Exposure::Internal, _) => {
-                attached.is_none_or(|attached| self.withdraw(claim, attached))
+                attached.is_none_or(|attached| self.remove_floating_ip(claim, attached))
             }
             (Role::Owner, Exposure::Unclear, _) => true,
-            _ => self.misfit(claim).is_none_or(|why| {
+            _ => self.exposure_mismatch(claim).is_none_or(|why| {
                 self.refuse(NOT_SHARED, format!("load balancer {} is shared, but {why}", root.id));
                 attached.is_some()
             }),
         };
-        if !is_settled {
+        if !is_address_final {
             return;
         }
         if claim.role == Role::Owner {
@@ -103,7 +103,7 @@ impl Draft<'_> {
         let mut addresses: Vec<_> =
             root.vips().map(|vip| if vip.is_ipv4() { shown(vip) } else { vip }).collect();
         addresses.truncate(if self.want.dual_stack { 2 } else { 1 });
-        self.note_unheeded_address(&addresses);
+        self.note_ignored_address(&addresses);
         if claim.own_listeners(self.id).next().is_some() {
             self.publish(&addresses, proxied);
         }
@@ -111,7 +111,7 @@ impl Draft<'_> {
 
     /// Returns whether the load balancer has the address that it is going to have, for now.
     fn expose(&mut self, claim: &Claim, port: &Id) -> bool {
-        let (id, actual, attached) = (self.id, self.actual, claim.held.floating_ip.as_ref());
+        let (id, actual, attached) = (self.id, self.actual, claim.balancer.floating_ip.as_ref());
         let asked = asked_address(id, self.want, claim);
         if attached.is_some_and(|attached| asked.is_none_or(|asked| asked == attached.address)) {
             return true;
@@ -128,7 +128,8 @@ impl Draft<'_> {
         let former = former.filter_map(find).find(|it| it.port_id.is_none());
         let former = former.filter(|_| attached.is_none());
         let existing = asked.and_then(find);
-        // Clients hold the former one, so it comes back first. Detaching it is also how one moves to another network.
+        // Clients still use the former floating IP, so it is attached again first. The exception is a move to another
+        // network, which the user asks for by detaching it.
         let is_moving = |old: &FloatingIp| {
             self.record.inherited.load_balancer_ip.is_none()
                 && existing.is_some_and(|it| {
@@ -177,7 +178,7 @@ impl Draft<'_> {
     fn allocate(&mut self, claim: &Claim, port: &Id, asked: Option<IpAddr>) -> bool {
         match self.actual.source.clone() {
             Some(Ok(Source::Network(floating_network_id, subnets))) => {
-                let is_first = claim.held.floating_ip.is_none();
+                let is_first = claim.balancer.floating_ip.is_none();
                 let allocation =
                     asked.is_none().then(|| *self.record.allocation.get_or_insert(self.id.version));
                 let new = NewFloatingIp {
@@ -214,7 +215,7 @@ impl Draft<'_> {
     }
 
     /// Returns true if the floating IP stays after all.
-    fn withdraw(&mut self, claim: &Claim, attached: &FloatingIp) -> bool {
+    fn remove_floating_ip(&mut self, claim: &Claim, attached: &FloatingIp) -> bool {
         if let Some(sharer) = claim.sharers(self.id).next() {
             let message = format!(
                 "floating IP {} stays, and exposes this Service, while {sharer} shares it",
@@ -231,7 +232,7 @@ impl Draft<'_> {
 
     /// Releases the floating IPs that the attached one has replaced.
     fn release_others(&mut self, claim: &Claim) {
-        let attached = claim.held.floating_ip.as_ref().map(|it| it.address);
+        let attached = claim.balancer.floating_ip.as_ref().map(|it| it.address);
         let asked =
             asked_address(self.id, self.want, claim).filter(|_| self.want.exposure == Exposure::External);
         if self.want.exposure == Exposure::Unclear || (asked.is_some() && asked != attached) {
@@ -244,7 +245,7 @@ impl Draft<'_> {
         }
     }
 
-    fn note_unheeded_address(&mut self, addresses: &[IpAddr]) {
+    fn note_ignored_address(&mut self, addresses: &[IpAddr]) {
         let Some(asked) = self.want.load_balancer_ip.filter(|asked| !addresses.contains(asked)) else {
             return;
         };
@@ -259,7 +260,8 @@ impl Draft<'_> {
 
     fn publish(&mut self, addresses: &[IpAddr], proxied: bool) {
         let by_name = |hostname| LoadBalancerIngress { hostname: Some(hostname), ..Default::default() };
-        // Traffic that kube-proxy sent straight to a pod would lack the PROXY header.
+        // kube-proxy sends traffic for a published IP straight to the pods, where it would lack the PROXY header. A
+        // host name or `ipMode: Proxy` prevents that.
         let entry = |address: &IpAddr| match &self.want.settings.hostname_suffix {
             Some(suffix) if proxied && address.is_ipv4() => by_name(format!("{address}.{suffix}")),
             _ => LoadBalancerIngress {

@@ -243,12 +243,12 @@ impl Draft<'_> {
         let probe = self.probe(port, common.provider, branch);
         let is_http = probe.as_ref().is_some_and(|probe| probe.kind == MonitorKind::Http);
         let backends = port.node_port.into_iter().flat_map(|port| {
-            want.nodes.iter().map(move |machine| {
+            want.nodes.iter().map(move |target| {
                 let name = match want.settings.serial {
-                    true => format!("member_{}_{}_{port}", machine.name(), machine.address),
-                    false => machine.name().into(),
+                    true => format!("member_{}_{}_{port}", target.name(), target.address),
+                    false => target.name().into(),
                 };
-                Backend { name: cut(name), address: machine.address, port }
+                Backend { name: cut(name), address: target.address, port }
             })
         });
         let inherited = branch.filter(|_| self.record.inherited.affinity.is_some());

@@ -19,15 +19,15 @@ use crate::{
     tree::{self, Step},
 };
 
-pub(super) fn let_go(id: &Identity, actual: &Actual) -> Result<Planned, Problem> {
+pub(super) fn plan_removal(id: &Identity, actual: &Actual) -> Result<Planned, Problem> {
     if id.was_served && actual.doubtful {
         let consequence = "the load balancer was not found, but the Service is not released";
         return Err(Problem::Fix(inventory::unconfirmed(consequence)));
     }
     let mut plan = Plan::default();
     group::remove_surplus(id, actual, &mut plan);
-    // The successor has the same name, and takes over what bears it.
-    if actual.succeeded {
+    // A new Service of the same name has replaced this one, and takes over the load balancer of that name.
+    if actual.is_replaced {
         return Ok(plan);
     }
     let own = actual.claims.iter().find(|claim| claim.role == Role::Owner);
@@ -37,7 +37,7 @@ pub(super) fn let_go(id: &Identity, actual: &Actual) -> Result<Planned, Problem>
         // Octavia shows one that is being deleted, and it may yet fail to be.
         let is_going =
             claim.root().provisioning_status.is_going() && id.record_of(&claim.root().id).is_some();
-        if claim.holds() || is_going {
+        if claim.is_used() || is_going {
             leave(id, claim, actual, &mut plan);
         } else {
             plan.notices.extend(why_untouched(id, claim).map(|why| kept(claim, &why)));
@@ -53,10 +53,10 @@ pub(super) fn let_go(id: &Identity, actual: &Actual) -> Result<Planned, Problem>
 
 /// What to say of a load balancer that is left as it is, if it may have been the Service's.
 fn why_untouched(id: &Identity, claim: &Claim) -> Option<String> {
-    let is_only_published = claim.role == Role::Namesake
+    let is_only_published = claim.role == Role::SameName
         && claim.mark == Mark::None
         && id.has_only_status()
-        && claim.held.is_published_by(id);
+        && claim.balancer.is_published_by(id);
     // One that the Service has just left has no such listener.
     let listens = |it: &Listener| it.tags.is_empty() && id.ports.contains(&it.socket());
     if claim.is_unproven(id) || is_only_published {
@@ -87,14 +87,15 @@ pub(super) fn leave(id: &Identity, claim: &Claim, actual: &Actual, plan: &mut Pl
             format!("load balancer {} is {}", root.id, root.provisioning_status),
         );
     }
-    // In ERROR no Service can leave before another, so those that want to go together.
-    let leavers = || actual.leavers.iter().filter(|it| it.claim.root().id == root.id);
+    // Octavia accepts no change to a load balancer in ERROR, so Services cannot leave it one by one. It is deleted
+    // once all of them are being deleted.
+    let deleted_sharers = || actual.deleted_sharers.iter().filter(|it| it.claim.root().id == root.id);
     let is_foreign = |listener: &&Listener| {
-        !claim.owns(id, listener) && !leavers().any(|it| it.claim.owns(&it.id, listener))
+        !claim.owns(id, listener) && !deleted_sharers().any(|it| it.claim.owns(&it.id, listener))
     };
     let foreign: Vec<_> =
         tree.listeners.iter().filter(is_foreign).map(|it| it.socket().to_string()).collect();
-    let is_shared = claim.sharers(id).any(|tag| leavers().all(|it| it.id.name != *tag));
+    let is_shared = claim.sharers(id).any(|tag| deleted_sharers().all(|it| it.id.name != *tag));
     let is_described = root.description.as_ref().is_some_and(|text| text.starts_with(PURPOSE));
     let is_named = claim.role == Role::Owner
         || root.name.starts_with(PREFIX)
@@ -122,9 +123,12 @@ pub(super) fn leave(id: &Identity, claim: &Claim, actual: &Actual, plan: &mut Pl
         );
     }
     if goes {
-        // First, since afterwards nothing would tell whose it was.
-        let floating_ip =
-            claim.held.floating_ip.iter().filter(|_| leavers().all(|it| !it.id.keeps_floating_ip));
+        // Only its port ties the floating IP to the load balancer, so it is released while that port exists.
+        let floating_ip = claim
+            .balancer
+            .floating_ip
+            .iter()
+            .filter(|_| deleted_sharers().all(|it| !it.id.keeps_floating_ip));
         steps.extend(floating_ip.filter(|it| may_release(id, it, Some(claim))).map(release));
         let cascades = actual.settings.cascade_delete || root.provisioning_status == Status::Error;
         steps.push(if cascades {
@@ -142,7 +146,7 @@ pub(super) fn leave(id: &Identity, claim: &Claim, actual: &Actual, plan: &mut Pl
                 root.tags.iter().filter(|tag| !is_ours(tag) && (*tag != KEEP || claim.role != Role::Owner));
             let tags = others.cloned().chain(keeps.then(|| KEEP.into())).collect();
             last = Some(match why.take_if(|_| claim.role == Role::Guest) {
-                Some(why) => Change::Desert { id: root.id.clone(), tags, why },
+                Some(why) => Change::UntagLastGuest { id: root.id.clone(), tags, why },
                 None => on(&root.id, Step::Record { id: root.id.clone(), tags }),
             });
         }

@@ -35,9 +35,9 @@ type Planned = Plan<Change, Report>;
 pub(super) fn plan(id: &Identity, want: Option<&Wanted>, actual: &Actual) -> Result<Planned, Problem> {
     let mut plan = match want {
         Some(want) => serve(id, want, actual)?,
-        None => leave::let_go(id, actual)?,
+        None => leave::plan_removal(id, actual)?,
     };
-    // Lists are not read at one stroke, so they can show a child as missing that is not.
+    // The lists are read one after another, so they can lack a child that exists.
     let rests_on_lists = |change: &Change| {
         use tree::Edit::{SetMember, SetMembers};
         let follows_nodes = matches!(
@@ -47,7 +47,8 @@ pub(super) fn plan(id: &Identity, want: Option<&Wanted>, actual: &Actual) -> Res
         );
         !actual.direct && !follows_nodes
     };
-    plan.confirm = plan.steps.iter().any(|change| change.is_grave() || rests_on_lists(change));
+    plan.confirm =
+        plan.steps.iter().any(|change| change.is_costly_or_destructive() || rests_on_lists(change));
     Ok(plan)
 }
 
@@ -77,7 +78,7 @@ fn serve(id: &Identity, want: &Wanted, actual: &Actual) -> Result<Planned, Probl
 /// What is to be remembered, as far as it does not depend on the steps.
 fn record(id: &Identity, want: &Wanted, actual: &Actual, current: Option<&Claim>) -> Managed {
     let is_current = |claim: &Claim| current.is_some_and(|current| current.root().id == claim.root().id);
-    let is_former = |claim: &Claim| (claim.holds() && claim.has_served(id)) || claim.is_unproven(id);
+    let is_former = |claim: &Claim| (claim.is_used() && claim.has_served(id)) || claim.is_unproven(id);
     let others = actual.claims.iter().filter(|claim| !is_current(claim) && is_former(claim));
     let mut record = Managed {
         name: current.and_then(|claim| claim.alias.clone()).unwrap_or_else(|| id.name.clone()),
@@ -88,8 +89,8 @@ fn record(id: &Identity, want: &Wanted, actual: &Actual, current: Option<&Claim>
         inherited: inherited(id, want, current),
         ..Managed::default()
     };
-    let strays = actual.floating_ips.iter().filter(|it| id.is_allocating(it));
-    record.floating_ips.extend(strays.map(|it| it.address));
+    let unrecorded = actual.floating_ips.iter().filter(|it| id.is_allocating(it));
+    record.floating_ips.extend(unrecorded.map(|it| it.address));
     if let Some(claim) = current {
         let (root, before) = (claim.root(), id.record_of(&claim.root().id));
         record.load_balancer = Some(root.id.clone());
@@ -117,7 +118,7 @@ fn block(plan: &mut Planned, problem: Problem) {
     }
 }
 
-/// Waits for Octavia, and looks less often the longer it takes.
+/// Waits for Octavia, and polls less often the longer it takes.
 fn wait(plan: &mut Planned, history: History, what: String) {
     plan.notices.extend(stalled::stuck(&what, history.pending_for));
     let delay = (history.pending_for / 8).clamp(Duration::from_millis(500), Duration::from_secs(60));
@@ -140,16 +141,16 @@ impl Draft<'_> {
 
     fn maintain(&mut self, claim: &Claim) -> Result<(), Problem> {
         let (root, id) = (claim.root(), &claim.root().id);
-        if claim.role == Role::Stranger {
+        if claim.role == Role::Unrelated {
             self.admit(claim)?;
         }
-        if claim.held.is_left_by(self.id) {
+        if claim.balancer.is_left_by(self.id) {
             self.readmit(claim)?;
         }
         match root.provisioning_status {
             Status::Active => self.converge(claim)?,
             Status::Error if !claim.has_served(self.id) => {
-                self.plan.steps.push(Change::Abandon { id: id.clone(), name: self.id.name.clone() });
+                self.plan.steps.push(Change::DeleteFailed { id: id.clone(), name: self.id.name.clone() });
             }
             Status::Error => {
                 let message = format!(
@@ -174,7 +175,7 @@ impl Draft<'_> {
         let families: Vec<_> = root.vips().map(|vip| vip.is_ipv6()).collect();
         let mut frontends =
             self.frontends(provider, &families, Some(claim), member_subnet(id, self.want, claim))?;
-        if claim.role == Role::Stranger && self.plan.blocked.is_some() {
+        if claim.role == Role::Unrelated && self.plan.blocked.is_some() {
             return self.plan.blocked.take().map_or(Ok(()), Err);
         }
         self.tag(claim);
@@ -200,7 +201,7 @@ impl Draft<'_> {
             claim,
             frontends.iter().any(|it| it.shape.as_ref().is_some_and(|it| it.pool.is_proxy())),
         );
-        self.tidy_up(claim);
+        self.clean_up_others(claim);
         // The Go controller takes a load balancer that it finds by this annotation for its own only by name or tag.
         if root.name == id.name || claim.own_listeners(id).all(|it| it.tags.contains(&id.name)) {
             self.plan.report.annotations.extend(
@@ -212,8 +213,8 @@ impl Draft<'_> {
     }
 
     /// Deals with the Service's other load balancers, once `current` serves.
-    fn tidy_up(&mut self, current: &Claim) {
-        let is_settled = self.plan.steps.is_empty() && self.plan.blocked.is_none();
+    fn clean_up_others(&mut self, current: &Claim) {
+        let is_converged = self.plan.steps.is_empty() && self.plan.blocked.is_none();
         for claim in self.actual.claims.iter().filter(|it| it.is_unproven(self.id)) {
             let message = format!(
                 "the Service has moved away from load balancer {}. Nothing shows that it serves this cluster, so it \
@@ -222,7 +223,8 @@ impl Draft<'_> {
             );
             self.notice(reason::LOAD_BALANCER_KEPT, message);
         }
-        for claim in self.actual.claims.iter().filter(|it| it.holds() && it.root().id != current.root().id) {
+        for claim in self.actual.claims.iter().filter(|it| it.is_used() && it.root().id != current.root().id)
+        {
             let (root, id) = (claim.root(), &claim.root().id);
             if root.provisioning_status.is_pending() {
                 self.plan.recheck = Some(Duration::from_secs(2).max(self.actual.history.pending_for / 8));
@@ -233,7 +235,7 @@ impl Draft<'_> {
                     "load balancer {id} is this Service's too. It is kept until the Service is deleted"
                 );
                 self.notice(reason::LOAD_BALANCER_KEPT, message);
-            } else if is_settled {
+            } else if is_converged {
                 leave::leave(self.id, claim, self.actual, &mut self.plan);
             }
         }

@@ -31,7 +31,9 @@ impl Draft<'_> {
             format!("max-shared-lb allows it only {most} Services")
         } else if let Some(port) = taken {
             format!("its port {port} is taken")
-        } else if let Some(why) = self.misfit(claim).filter(|_| !root.provisioning_status.is_pending()) {
+        } else if let Some(why) =
+            self.exposure_mismatch(claim).filter(|_| !root.provisioning_status.is_pending())
+        {
             why
         } else {
             return Ok(());
@@ -42,7 +44,7 @@ impl Draft<'_> {
     /// Refuses an internal Service the load balancer of its name, while guests keep a floating IP on that.
     pub(super) fn readmit(&self, claim: &Claim) -> Result<(), Problem> {
         let Some(floating_ip) =
-            claim.held.floating_ip.as_ref().filter(|_| self.want.exposure != Exposure::External)
+            claim.balancer.floating_ip.as_ref().filter(|_| self.want.exposure != Exposure::External)
         else {
             return Ok(());
         };
@@ -56,9 +58,9 @@ impl Draft<'_> {
     }
 
     /// Why a guest would be more or less exposed than it asks to be. Only the owner attaches a floating IP.
-    pub(super) fn misfit(&self, claim: &Claim) -> Option<String> {
+    pub(super) fn exposure_mismatch(&self, claim: &Claim) -> Option<String> {
         let could_have_one = claim.root().vips().any(|vip| vip.is_ipv4());
-        match (self.want.exposure, &claim.held.floating_ip) {
+        match (self.want.exposure, &claim.balancer.floating_ip) {
             (Exposure::Internal | Exposure::Unclear, Some(_)) => {
                 Some("it has a floating IP, and this Service is not to have one".into())
             }
@@ -101,7 +103,7 @@ impl Draft<'_> {
             steps.push(Step::Rename { id: root.id.clone(), part, name, tags });
         };
         if let Some(alias) = &claim.alias {
-            // From the leaves up, since the parents are what leads to them after a crash.
+            // After a crash the old name on a parent is what finds its children, so the children are renamed first.
             for listener in claim.own_listeners(id) {
                 if let Some(branch) = claim.tree().branch(listener.socket()) {
                     for monitor in branch.monitor.iter().filter(|it| it.name.contains(alias)) {
@@ -121,7 +123,7 @@ impl Draft<'_> {
             }
         }
         let lacks_tag = !root.tags.contains(&id.name)
-            && (claim.role != Role::Owner || claim.mark == Mark::Ours || claim.held.is_left_by(id));
+            && (claim.role != Role::Owner || claim.mark == Mark::Ours || claim.balancer.is_left_by(id));
         if claim.alias.as_ref() == Some(&root.name) {
             rename(Part::Root, &root.name, Some(tags));
         } else if is_adopted

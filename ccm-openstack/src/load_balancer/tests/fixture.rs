@@ -9,14 +9,14 @@ use serde_json::{Value, json};
 
 use super::super::{
     Actual, Identity, Wanted, annotations,
-    observe::{Site, Source},
+    observe::{Source, Subnets},
     ownership::{Claim, Evidence},
     parse::parse,
     plan::plan,
 };
 use crate::{
     config::tests::services,
-    inventory::balancers::Held,
+    inventory::balancers::Balancer,
     tree::{Branch, Tree},
 };
 
@@ -45,7 +45,7 @@ pub(super) struct Case {
     cloud: Value,
     spares: Vec<Value>,
     /// Whether the member has been found to be our Node.
-    leads_here: bool,
+    targets_our_nodes: bool,
 }
 
 pub(super) fn case() -> Case {
@@ -60,7 +60,7 @@ pub(super) fn case() -> Case {
         keys: String::new(),
         version: 26,
         spares: Vec::new(),
-        leads_here: false,
+        targets_our_nodes: false,
         cloud: json!({
             "root": {
                 "id": "a", "name": NAME, "provider": "amphora", "provisioning_status": "ACTIVE", "admin_state_up": true,
@@ -145,8 +145,8 @@ impl Case {
         self.cloud(json!({"root": {"tags": [NAME]}}))
     }
 
-    pub(super) fn leading_here(self) -> Self {
-        Self { leads_here: true, ..self }
+    pub(super) fn to_our_nodes(self) -> Self {
+        Self { targets_our_nodes: true, ..self }
     }
 
     pub(super) fn ovn(self) -> Self {
@@ -192,7 +192,8 @@ impl Case {
     fn observed(&self) -> (Identity, Actual) {
         let (id, cloud) =
             (Identity::of(&typed::<Service>(self.service.clone()), &self.cluster, true), &self.cloud);
-        let leading = BTreeSet::from_iter(self.leads_here.then(|| typed(cloud["listener"]["id"].clone())));
+        let leading =
+            BTreeSet::from_iter(self.targets_our_nodes.then(|| typed(cloud["listener"]["id"].clone())));
         let claim = |root| {
             let branch = Branch {
                 pool: typed(cloud["pool"].clone()),
@@ -201,18 +202,18 @@ impl Case {
             };
             let tree =
                 Tree { root, listeners: vec![typed(cloud["listener"].clone())], branches: vec![branch] };
-            let held = Arc::new(Held { tree, floating_ip: typed(cloud["floating_ip"].clone()) });
+            let balancer = Arc::new(Balancer { tree, floating_ip: typed(cloud["floating_ip"].clone()) });
             Claim::new(
                 &id,
-                held,
-                &Evidence { mark: "us", leading_here: &leading, proven_as: None, adopt: false },
+                balancer,
+                &Evidence { mark: "us", to_our_nodes: &leading, proven_as: None, adopt: false },
             )
         };
         let claims = typed::<Option<_>>(cloud["root"].clone()).map(claim).into_iter().collect();
         let mut actual = Actual::new(services(&self.keys), "us".into(), self.version, claims);
         let [subnet, second] = ["b", "c"].map(|id| id.parse().ok());
         let second_subnet = second.filter(|_| self.wanted().is_ok_and(|want| want.dual_stack));
-        actual.site = Some(Ok(Site { subnet: subnet.clone(), member_subnet: subnet, second_subnet }));
+        actual.site = Some(Ok(Subnets { subnet: subnet.clone(), member_subnet: subnet, second_subnet }));
         actual.floating_ips = typed(json!(self.spares));
         actual.source = Some(Ok(Source::Network(typed(json!("public")), Vec::new())));
         (id, actual)

@@ -293,7 +293,7 @@ fn a_name_or_an_annotation_alone_proves_nothing() {
 }
 
 #[test]
-fn an_owners_wish_to_keep_the_floating_ip_outlasts_it() {
+fn an_owners_keep_floatingip_outlasts_it() {
     let (keep, owner) = ("ccm.internal/keep-floating-ip", "Kubernetes external service a/b from cluster k");
     let leaving =
         case().note("keep-floatingip", "true").cloud(json!({"root": {"tags": [NAME, "kube_service_k_a_b"]}}));

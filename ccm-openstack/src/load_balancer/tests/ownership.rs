@@ -25,7 +25,7 @@ fn a_record_alone_proves_nothing() {
     let kept = "!LoadBalancerKept";
     check(Case::deleted, [(forged(NAME), kept), (forged(other), ""), (former, kept)]);
 
-    assert_eq!(forged(NAME).leading_here().served(), "");
+    assert_eq!(forged(NAME).to_our_nodes().served(), "");
 
     // A crash between two steps can leave a listener with no pool, and so with nothing that leads to our Nodes.
     let midway = forged(NAME).cloud(json!({"listener": {"default_pool_id": null}}));
@@ -76,7 +76,7 @@ fn the_last_guest_deletes_what_a_controller_made_or_says_why_not() {
 }
 
 #[test]
-fn an_in_tree_owner_passes_on_its_wish_to_keep_the_floating_ip() {
+fn an_in_tree_owner_passes_on_keep_floatingip() {
     let cloud = json!({"root": {"name": "a01234567", "tags": [GUEST]}, "listener": {"tags": []}});
     assert_eq!(
         case().note("keep-floatingip", "true").cloud(cloud).deleted(),
@@ -106,7 +106,7 @@ fn a_vip_in_the_status_proves_nothing_by_itself() {
         [
             (named(NAME), "!ForeignLoadBalancer"),
             (named(other), "!ForeignLoadBalancer"),
-            (named(NAME).leading_here(), ""),
+            (named(NAME).to_our_nodes(), ""),
             (named(NAME).note("load-balancer-id", "a"), ""),
             (named(NAME).record(json!({"loadBalancer": "a"})), ""),
             (case().unmarked().note("load-balancer-id", ""), ""),
@@ -117,8 +117,8 @@ fn a_vip_in_the_status_proves_nothing_by_itself() {
         [
             (named(NAME), "!LoadBalancerKept"),
             (named(other), ""),
-            (named(NAME).leading_here(), delete),
-            (named(other).leading_here(), delete),
+            (named(NAME).to_our_nodes(), delete),
+            (named(other).to_our_nodes(), delete),
         ],
     );
 }
@@ -138,8 +138,8 @@ fn one_that_has_lost_its_name_is_not_doubled() {
             (renamed(), refused),
             (recorded(), refused),
             // A port was added after the takeover, so its listener has a tag.
-            (recorded().cloud(json!({"listener": {"tags": [NAME]}})).leading_here(), refused),
-            (internal().leading_here(), refused),
+            (recorded().cloud(json!({"listener": {"tags": [NAME]}})).to_our_nodes(), refused),
+            (internal().to_our_nodes(), refused),
             // The same VIP on another network.
             (internal(), CREATE),
             // It was only ever a guest there.
