@@ -15,11 +15,11 @@ use tokio::time::{Instant, sleep_until, timeout, timeout_at};
 
 use crate::{Fence, Problem, metrics, serve::Readiness};
 
-/// A standby looks this often, so that it takes over a released Lease within a second.
+/// A standby reads the Lease this often, so that it takes over a released Lease within a second.
 const LOOK: Duration = Duration::from_millis(750);
 
 #[derive(Clone, Debug)]
-pub(crate) struct Terms {
+pub(crate) struct LeaseConfig {
     pub(crate) namespace: String,
     pub(crate) name: String,
     pub(crate) duration: Duration,
@@ -29,7 +29,7 @@ pub(crate) struct Terms {
 
 pub(crate) struct Candidate {
     api: Api<Lease>,
-    terms: Terms,
+    lease_config: LeaseConfig,
     identity: String,
     /// The Lease as last seen, and since when its record has stood.
     seen: Option<(Lease, Instant)>,
@@ -38,12 +38,12 @@ pub(crate) struct Candidate {
 }
 
 impl Candidate {
-    pub(crate) fn new(client: Client, terms: Terms) -> Self {
+    pub(crate) fn new(client: Client, lease_config: LeaseConfig) -> Self {
         let identity =
             format!("{}_{}", hostname::get().unwrap_or_default().to_string_lossy(), uuid::Uuid::new_v4());
         Self {
-            api: Api::namespaced(client, &terms.namespace),
-            terms,
+            api: Api::namespaced(client, &lease_config.namespace),
+            lease_config,
             identity,
             seen: None,
             renewed: Instant::now(),
@@ -52,11 +52,11 @@ impl Candidate {
 
     /// Stands by until the Lease is ours, and opens the fence.
     pub(crate) async fn acquire(&mut self, fence: &Fence, readiness: &Readiness) {
-        let leading = metrics::LEADER.with_label_values(&[&self.terms.name]);
-        let lease = format!("{}/{}", self.terms.namespace, self.terms.name);
+        let leading = metrics::LEADER.with_label_values(&[&self.lease_config.name]);
+        let lease = format!("{}/{}", self.lease_config.namespace, self.lease_config.name);
         let mut said = String::new();
         loop {
-            let next = Instant::now() + LOOK.min(self.terms.retry_period);
+            let next = Instant::now() + LOOK.min(self.lease_config.retry_period);
             let news = match self.try_acquire(fence).await {
                 Ok(true) => break,
                 Ok(false) => {
@@ -80,8 +80,8 @@ impl Candidate {
     }
 
     /// Renews the Lease and keeps the fence open. Returns only when the Lease is lost, with the reason.
-    pub(crate) async fn hold(&mut self, fence: &Fence) -> String {
-        let mut next = self.renewed + self.terms.retry_period;
+    pub(crate) async fn keep_renewing(&mut self, fence: &Fence) -> String {
+        let mut next = self.renewed + self.lease_config.retry_period;
         let mut last_error = "the process was suspended".to_owned();
         loop {
             let deadline = self.deadline();
@@ -89,10 +89,10 @@ impl Candidate {
             if Instant::now() >= deadline {
                 return format!(
                     "could not renew the Lease within {:?}: {last_error}",
-                    self.terms.renew_deadline
+                    self.lease_config.renew_deadline
                 );
             }
-            next = Instant::now() + self.terms.retry_period;
+            next = Instant::now() + self.lease_config.retry_period;
             match timeout_at(deadline, self.renew()).await {
                 Ok(Ok(true)) => fence.open_until(self.deadline()),
                 Ok(Ok(false)) => {
@@ -119,21 +119,21 @@ impl Candidate {
 
     /// Who holds the Lease, if anybody does. Takes up to the Lease's duration to tell that its holder is dead.
     pub(crate) async fn live_holder(&mut self) -> Result<Option<String>, Problem> {
-        self.look().await?;
+        self.read_lease().await?;
         let first = self.record();
         if let Some(holder) = self.holder() {
             eprintln!("The Lease names {holder}; checking whether it is still being renewed.");
         }
         while !self.is_free() && self.record() == first {
             tokio::time::sleep(LOOK).await;
-            self.look().await?;
+            self.read_lease().await?;
         }
         Ok(self.holder().filter(|_| !self.is_free()).map(String::from))
     }
 
     /// Takes the Lease and opens the fence, if the Lease is free.
     pub(crate) async fn try_acquire(&mut self, fence: &Fence) -> Result<bool, Problem> {
-        self.look().await?;
+        self.read_lease().await?;
         if !self.is_free() && !self.is_ours() {
             return Ok(false);
         }
@@ -147,7 +147,7 @@ impl Candidate {
             Err(Problem::Stale(_)) => {}
             other => return other.map(|()| true),
         }
-        let missing = !self.look().await?;
+        let missing = !self.read_lease().await?;
         if !missing && !self.is_ours() {
             return Ok(false);
         }
@@ -155,7 +155,7 @@ impl Candidate {
     }
 
     async fn try_release(&mut self) -> Result<(), Problem> {
-        if !self.look().await? || !self.is_ours() {
+        if !self.read_lease().await? || !self.is_ours() {
             return Ok(());
         }
         let now = Some(MicroTime(Timestamp::now()));
@@ -172,8 +172,8 @@ impl Candidate {
     }
 
     /// Reads the Lease, and says whether it exists.
-    async fn look(&mut self) -> Result<bool, Problem> {
-        let found = self.within_deadline(self.api.get_opt(&self.terms.name)).await?;
+    async fn read_lease(&mut self) -> Result<bool, Problem> {
+        let found = self.within_deadline(self.api.get_opt(&self.lease_config.name)).await?;
         let exists = found.is_some();
         self.seen = match (found, self.seen.take()) {
             (Some(new), Some((old, since))) if new.spec == old.spec => Some((new, since)),
@@ -199,7 +199,7 @@ impl Candidate {
             None => LeaseSpec { acquire_time: now.clone(), lease_transitions: Some(0), ..Default::default() },
         };
         spec.holder_identity = Some(self.identity.clone());
-        spec.lease_duration_seconds = Some(self.terms.duration.as_secs_f64().ceil() as i32);
+        spec.lease_duration_seconds = Some(self.lease_config.duration.as_secs_f64().ceil() as i32);
         spec.renew_time = now;
         let sent = Instant::now();
         self.write(spec).await?;
@@ -209,10 +209,12 @@ impl Candidate {
 
     async fn write(&mut self, spec: LeaseSpec) -> Result<(), Problem> {
         let mut metadata = self.seen.as_ref().map(|(lease, _)| lease.metadata.clone()).unwrap_or_default();
-        metadata.name = Some(self.terms.name.clone());
+        metadata.name = Some(self.lease_config.name.clone());
         let (lease, params) = (Lease { metadata, spec: Some(spec) }, PostParams::default());
         let written = match lease.metadata.resource_version {
-            Some(_) => self.within_deadline(self.api.replace(&self.terms.name, &params, &lease)).await?,
+            Some(_) => {
+                self.within_deadline(self.api.replace(&self.lease_config.name, &params, &lease)).await?
+            }
             None => self.within_deadline(self.api.create(&params, &lease)).await?,
         };
         self.seen = Some((written, Instant::now()));
@@ -220,7 +222,7 @@ impl Candidate {
     }
 
     async fn within_deadline<T>(&self, request: impl Future<Output = kube::Result<T>>) -> Result<T, Problem> {
-        let limit = (self.terms.renew_deadline / 2).max(Duration::from_secs(1));
+        let limit = (self.lease_config.renew_deadline / 2).max(Duration::from_secs(1));
         let late = |_| {
             Problem::retry("KubernetesUnavailable", format!("Kubernetes did not answer within {limit:?}"))
         };
@@ -228,7 +230,7 @@ impl Candidate {
     }
 
     fn deadline(&self) -> Instant {
-        self.renewed + self.terms.renew_deadline
+        self.renewed + self.lease_config.renew_deadline
     }
 
     fn record(&self) -> Option<LeaseSpec> {
@@ -247,6 +249,6 @@ impl Candidate {
     fn is_free(&self) -> bool {
         let (Some((_, since)), Some(_)) = (&self.seen, self.holder()) else { return true };
         let seconds = self.record().and_then(|record| u64::try_from(record.lease_duration_seconds?).ok());
-        since.elapsed() >= seconds.map_or(self.terms.duration, Duration::from_secs)
+        since.elapsed() >= seconds.map_or(self.lease_config.duration, Duration::from_secs)
     }
 }

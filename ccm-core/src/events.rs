@@ -74,22 +74,19 @@ enum Message {
 #[derive(Clone)]
 pub(crate) struct Recorder {
     queue: mpsc::Sender<Message>,
-    /// How many passes currently stand by each Warning, and when it was last sent.
-    standing: Arc<Mutex<HashMap<Entry, (usize, Instant)>>>,
+    /// How many passes currently raise each Warning, and when it was last sent.
+    active: Arc<Mutex<HashMap<Entry, (usize, Instant)>>>,
 }
 
 impl Recorder {
     pub(crate) fn new(client: Client) -> (Self, impl Future<Output = ()>) {
         let (queue, messages) = mpsc::channel(BACKLOG);
-        (
-            Self { queue, standing: Arc::default() },
-            Writer { client, history: History::default() }.run(messages),
-        )
+        (Self { queue, active: Arc::default() }, Writer { client, history: History::default() }.run(messages))
     }
 
     #[cfg(test)]
     pub(crate) fn detached() -> Self {
-        Self { queue: mpsc::channel(1).0, standing: Arc::default() }
+        Self { queue: mpsc::channel(1).0, active: Arc::default() }
     }
 
     pub(crate) fn send(&self, entry: Entry) {
@@ -103,10 +100,10 @@ impl Recorder {
 
     /// Replaces what one object's passes warn of. A Warning is sent when the first pass raises it, so twenty
     /// Services that skip the same Node give one Event, and again before the API server forgets it.
-    pub(crate) fn restate(&self, before: &[Entry], now: &[Entry]) {
-        let mut standing = self.standing.lock();
+    pub(crate) fn replace_warnings(&self, before: &[Entry], now: &[Entry]) {
+        let mut active = self.active.lock();
         for entry in now {
-            let (holders, sent) = standing.entry(entry.clone()).or_insert((0, Instant::now()));
+            let (holders, sent) = active.entry(entry.clone()).or_insert((0, Instant::now()));
             *holders += 1;
             if *holders == 1 || sent.elapsed() >= REMINDER {
                 *sent = Instant::now();
@@ -114,9 +111,9 @@ impl Recorder {
             }
         }
         for entry in before {
-            match standing.get_mut(entry) {
+            match active.get_mut(entry) {
                 Some((holders, _)) if *holders > 1 => *holders -= 1,
-                _ => drop(standing.remove(entry)),
+                _ => drop(active.remove(entry)),
             }
         }
     }
@@ -273,22 +270,22 @@ mod tests {
     }
 
     #[tokio::test(start_paused = true)]
-    async fn a_warning_is_sent_once_while_any_pass_stands_by_it() {
+    async fn a_warning_is_sent_once_while_any_pass_raises_it() {
         let (queue, sent) = mpsc::channel(10);
-        let recorder = Recorder { queue, standing: Arc::default() };
+        let recorder = Recorder { queue, active: Arc::default() };
         let warning = [entry(Event::Warning, "skipped")];
-        recorder.restate(&[], &warning);
-        recorder.restate(&[], &warning);
-        recorder.restate(&warning, &warning);
-        recorder.restate(&warning, &[]);
-        recorder.restate(&warning, &warning);
+        recorder.replace_warnings(&[], &warning);
+        recorder.replace_warnings(&[], &warning);
+        recorder.replace_warnings(&warning, &warning);
+        recorder.replace_warnings(&warning, &[]);
+        recorder.replace_warnings(&warning, &warning);
         assert_eq!(sent.len(), 1);
-        recorder.restate(&warning, &[]);
-        recorder.restate(&[], &warning);
+        recorder.replace_warnings(&warning, &[]);
+        recorder.replace_warnings(&[], &warning);
         assert_eq!(sent.len(), 2);
         tokio::time::advance(REMINDER).await;
-        recorder.restate(&warning, &warning);
-        recorder.restate(&warning, &warning);
+        recorder.replace_warnings(&warning, &warning);
+        recorder.replace_warnings(&warning, &warning);
         assert_eq!(sent.len(), 3, "it is repeated before it expires");
     }
 }

@@ -6,7 +6,7 @@ use tokio::{sync::watch, time::Instant};
 
 use crate::Problem;
 
-/// The right to write. Ask it for a permit as each write is sent, after any waiting, and again for a retry.
+/// Decides whether this replica may write. Ask it for a permit as each write is sent, after any waiting, and again for a retry.
 #[derive(Clone, Debug)]
 pub struct Fence(Arc<watch::Sender<State>>);
 

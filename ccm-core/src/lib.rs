@@ -6,18 +6,18 @@
 //! A cloud is a crate of its own that implements [`Provider`]. `examples/address_pool.rs` is a whole one, and the
 //! repository's `docs/providers.md` is the guide.
 //!
-//! Failures are [`Problem`]s, whose variant says whether to wait, look again, retry or tell the user.
+//! Failures are [`Problem`]s, whose variant says whether to wait, plan again, retry or tell the user.
 
 mod api;
 mod cli;
+mod cluster_id;
 mod commands;
 mod config;
 mod election;
 mod engine;
 mod events;
 mod fence;
-mod identity;
-mod lanes;
+mod keyed_mutex;
 pub mod limits;
 mod logging;
 pub mod metrics;
@@ -40,7 +40,7 @@ pub use config::{Mistakes, Profile, Settings, controllers};
 pub use engine::{Cause, Effect, Outcome, Plan, Read, Reconciler, Schedule, Standalone, Step, Trigger};
 pub use events::Event;
 pub use fence::{Fence, WritePermit};
-pub use lanes::Lanes;
+pub use keyed_mutex::KeyedMutex;
 pub use problem::{Notice, Problem, Subject, reason};
 pub use provider::{NoFlags, Provider};
 pub use reference::{Annotation, Reference};

@@ -79,7 +79,7 @@ impl fmt::Display for Subject {
 
 /// Something that the user should know.
 ///
-/// A standing notice is sent once, and again only when its text changes: keep times and request IDs out of it.
+/// A notice that each pass repeats is sent once, and again only when its text changes: keep times and request IDs out of it.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Notice {
     /// What it is about; `None` is the object of the pass.
@@ -106,7 +106,7 @@ impl Notice {
 /// Why a pass cannot finish now.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Problem {
-    /// Nothing is wrong: look again after this long. No Warning is sent.
+    /// Nothing is wrong: requeue after this long. No Warning is sent.
     Wait(Duration, Notice),
     /// A step rested on an outdated view, which has since been dropped: observe and plan again at once.
     Stale(Notice),

@@ -12,11 +12,11 @@ use tokio::task::JoinSet;
 
 use crate::{
     Fence, Profile, Reconciler, Schedule, Settings, Store, Trigger, Watched,
-    api::Right,
+    api::Permission,
+    cluster_id::ClusterId,
     config::{Purpose, controllers},
     engine::{Controller, Driver},
     events::Recorder,
-    identity::Identity,
     node::{self, Instances},
     route::{self, Routes},
     service::{self, Cluster, LoadBalancers},
@@ -34,9 +34,9 @@ pub struct Runtime {
     watches: Vec<Watch>,
     tasks: Vec<BoxFuture<'static, ()>>,
     later_tasks: Vec<BoxFuture<'static, ()>>,
-    catch_ups: Vec<BoxFuture<'static, ()>>,
+    preparations: Vec<BoxFuture<'static, ()>>,
     pub(crate) recorder: Recorder,
-    pub(crate) rights: BTreeSet<Right>,
+    pub(crate) permissions: BTreeSet<Permission>,
     pub(crate) controllers: Vec<Arc<dyn Controller>>,
 }
 
@@ -51,20 +51,25 @@ impl Runtime {
         let (recorder, writer) = Recorder::new(client.clone());
         let (services, service_watch) = Store::new(Api::all(client.clone()), None, service::trim);
         let (nodes, node_watch) = Store::new(Api::all(client.clone()), None, node::trim);
-        let identity = Identity::follow(&services, fence.clone());
+        let cluster_id = ClusterId::follow(&services, fence.clone());
         let mut runtime = Self {
-            cluster: Cluster::new(services, nodes, service::Scope::new(&settings, profile), identity.clone()),
+            cluster: Cluster::new(
+                services,
+                nodes,
+                service::Scope::new(&settings, profile),
+                cluster_id.clone(),
+            ),
             settings,
             purpose,
             component: profile.component,
             client,
             fence,
             watches: vec![service_watch, node_watch],
-            tasks: vec![writer.boxed(), identity.lost().boxed()],
+            tasks: vec![writer.boxed(), cluster_id.lost().boxed()],
             later_tasks: Vec::new(),
-            catch_ups: Vec::new(),
+            preparations: Vec::new(),
             recorder,
-            rights: BTreeSet::new(),
+            permissions: BTreeSet::new(),
             controllers: Vec::new(),
         };
         runtime.needs::<Service>(&["list", "watch"], None);
@@ -119,9 +124,9 @@ impl Runtime {
         store
     }
 
-    /// Declares rights on a kind, for `plan` to check.
+    /// Declares permissions on a kind, for `plan` to check.
     pub fn needs<K: k8s_openapi::Resource>(&mut self, verbs: &[&'static str], namespace: Option<&str>) {
-        self.rights.extend(verbs.iter().map(|verb| right::<K>(verb, namespace, None)));
+        self.permissions.extend(verbs.iter().map(|verb| permission::<K>(verb, namespace, None)));
     }
 
     /// Runs `task` beside the watches, for `plan` too, so it must not write. If it ends, the process does.
@@ -136,8 +141,8 @@ impl Runtime {
 
     /// Runs `task` to its end just before the first pass. A replica may have stood by for weeks since its start, and
     /// must not act on the files of that time.
-    pub fn catch_up(&mut self, task: impl Future<Output = ()> + Send + 'static) {
-        self.catch_ups.push(task.boxed());
+    pub fn before_first_pass(&mut self, task: impl Future<Output = ()> + Send + 'static) {
+        self.preparations.push(task.boxed());
     }
 
     /// Gives Services their load balancers, unless `--controllers` says otherwise.
@@ -145,7 +150,7 @@ impl Runtime {
         if !self.settings.runs(controllers::SERVICE) {
             return;
         }
-        self.rights.insert(right::<Service>("patch", None, Some("status")));
+        self.permissions.insert(permission::<Service>("patch", None, Some("status")));
         let (reconciler, trigger) = service::Controller::new(
             provider,
             self.cluster(),
@@ -166,12 +171,12 @@ impl Runtime {
             return;
         }
         self.needs::<Node>(&["patch"], None);
-        self.rights.insert(right::<Node>("patch", None, Some("status")));
-        let (reconciler, trigger) = node::Identity::new(provider, self.node_access());
+        self.permissions.insert(permission::<Node>("patch", None, Some("status")));
+        let (reconciler, trigger) = node::Controller::new(provider, self.node_access());
         let schedule =
             Schedule { concurrency: self.settings.node_concurrency, resync: self.settings.node_refresh };
         let driver = self.driver(controllers::NODE, reconciler, trigger, schedule);
-        self.add(Driver { queue: "Nodes", component: node::IDENTITY_COMPONENT, ..driver });
+        self.add(Driver { queue: "Nodes", component: node::COMPONENT, ..driver });
     }
 
     /// Deletes Nodes whose servers are gone and taints those that are off, unless `--controllers` says otherwise.
@@ -196,7 +201,7 @@ impl Runtime {
                 "routes are left alone, since there is no --cluster-cidr: pass it, or --configure-cloud-routes=false"
             );
         }
-        self.rights.insert(right::<Node>("patch", None, Some("status")));
+        self.permissions.insert(permission::<Node>("patch", None, Some("status")));
         let (reconciler, trigger) =
             route::Controller::new(provider, self.node_access(), self.settings.cluster_cidrs.clone());
         let schedule = Schedule { concurrency: 1, resync: self.settings.resync_period };
@@ -234,15 +239,15 @@ impl Runtime {
             tasks.spawn(task);
         }
         for mut progress in pending {
-            let settled =
+            let is_done =
                 |now: &Progress| *now == Progress::Synced || (!patient && *now != Progress::Listing);
             if let Progress::Failing(error) =
-                &*progress.wait_for(settled).await.map_err(|_| "a watch has ended")?
+                &*progress.wait_for(is_done).await.map_err(|_| "a watch has ended")?
             {
                 return Err(error.clone());
             }
         }
-        for task in self.catch_ups.drain(..) {
+        for task in self.preparations.drain(..) {
             task.await;
         }
         for task in self.later_tasks.drain(..) {
@@ -260,7 +265,7 @@ impl Runtime {
             store: self.cluster.nodes().clone(),
             api: Api::all(self.client()),
             recorder: self.recorder.clone(),
-            identity: self.cluster.identity.clone(),
+            cluster_id: self.cluster.cluster_id.clone(),
         }
     }
 
@@ -290,12 +295,12 @@ impl Runtime {
     }
 }
 
-fn right<K: k8s_openapi::Resource>(
+fn permission<K: k8s_openapi::Resource>(
     verb: &'static str,
     namespace: Option<&str>,
     subresource: Option<&'static str>,
-) -> Right {
-    Right {
+) -> Permission {
+    Permission {
         group: K::GROUP,
         resource: K::URL_PATH_SEGMENT,
         subresource,

@@ -52,7 +52,8 @@ struct Shared<K> {
     trim: Box<dyn Fn(&mut K) + Send + Sync>,
     cache: RwLock<Cache<K>>,
     handlers: RwLock<Vec<Handler<K>>>,
-    /// Told when versions have gone backwards, which leaves a watch waiting for one in the future.
+    /// Notified when versions have gone backwards, as after a restore of etcd. The watch would then wait for a
+    /// version in the future, so it has to start again.
     rewound: Notify,
 }
 
@@ -65,7 +66,8 @@ struct Cache<K> {
 
 struct Entry<K> {
     object: Arc<K>,
-    /// A list is under way and has not yet had it. A list replaces objects one by one, so nothing is held twice.
+    /// True from the start of a relist until the relist returns this object. A relist replaces objects one by one
+    /// to save memory, so this flag is how the deleted ones are found at its end.
     unlisted: bool,
 }
 
@@ -202,14 +204,14 @@ impl<K: Watched> Store<K> {
 
     /// Turns the result of a write to a cached object into the new object. If the cache was behind, it is
     /// brought up to date for the next round.
-    pub async fn settle(&self, old: &K, reply: kube::Result<K>) -> Result<Arc<K>, Problem> {
+    pub async fn absorb_reply(&self, old: &K, reply: kube::Result<K>) -> Result<Arc<K>, Problem> {
         match reply {
             Ok(object) => Ok(self.wrote(object)),
-            Err(error) => Err(self.catch_up(old, error).await),
+            Err(error) => Err(self.reload_if_stale(old, error).await),
         }
     }
 
-    pub(crate) async fn catch_up(&self, old: &K, error: kube::Error) -> Problem {
+    pub(crate) async fn reload_if_stale(&self, old: &K, error: kube::Error) -> Problem {
         let problem = Problem::from(error);
         let (namespace, name) = key(old);
         match problem {
@@ -310,7 +312,8 @@ impl<K: Watched> Cache<K> {
         self.objects.values_mut().for_each(|entry| entry.unlisted = true);
     }
 
-    /// Returns what the list has not had. If any of that is newer than the list, the watch brings it back.
+    /// Returns the objects that the relist did not return. If one was created after the relist began, the watch
+    /// delivers it again.
     fn end_list(&mut self) -> Vec<Arc<K>> {
         self.listing = false;
         self.objects.values().filter(|entry| entry.unlisted).map(|entry| entry.object.clone()).collect()
@@ -323,7 +326,7 @@ impl<K: Watched> Cache<K> {
         // A reply may be older than the list, and so does not show that the object is still there.
         let unlisted =
             !matches!(origin, Origin::List) && cached.map_or(self.listing, |cached| cached.unlisted);
-        let is_news = match (origin, version(&**new), cached.map(|cached| version(&*cached.object))) {
+        let is_newer = match (origin, version(&**new), cached.map(|cached| version(&*cached.object))) {
             // After etcd is restored, versions go backwards; only a list can tell.
             (Origin::List, ..) | (_, None, _) | (_, _, Some(None)) | (Origin::Watch, _, None) => true,
             (Origin::Watch, Some(new), Some(Some(cached))) => new > cached,
@@ -335,7 +338,7 @@ impl<K: Watched> Cache<K> {
         if !matches!(origin, Origin::Reply) {
             self.watched_to = self.watched_to.max(version(&**new).unwrap_or_default());
         }
-        is_news
+        is_newer
             .then(|| self.objects.insert(key, Entry { object: new.clone(), unlisted }).map(|old| old.object))
     }
 }

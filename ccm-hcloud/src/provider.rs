@@ -59,7 +59,7 @@ impl Provider for Hetzner {
             metadata::check_attached(&config.metadata_endpoint, &network).await?;
         }
 
-        runtime.catch_up(reload::take_up_token(cloud.clone()));
+        runtime.before_first_pass(reload::take_up_token(cloud.clone()));
         runtime.after_sync(reload::follow_token(cloud.clone()));
         let robot =
             config.robot.as_ref().and_then(|robot| Robot::new(self.http.clone(), robot, runtime.cluster()));

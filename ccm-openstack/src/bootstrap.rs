@@ -71,8 +71,9 @@ impl Bootstrap {
         let controller = Controller::new(current, Machines::Given(machines));
         let keys = controller.keys();
         let (mut made, mut errors) = (Vec::new(), Vec::new());
-        for (key, outcome) in
-            keys.iter().zip(join_all(keys.iter().map(|key| standalone.settle(&controller, key))).await)
+        for (key, outcome) in keys
+            .iter()
+            .zip(join_all(keys.iter().map(|key| standalone.run_to_completion(&controller, key))).await)
         {
             match outcome {
                 Ok(Some(summary)) => made.push(summary),
@@ -113,7 +114,7 @@ impl Bootstrap {
                 remains.whose()
             )),
             (false, _, true) => {
-                standalone.settle(&removal, &key).await.map_err(failed)?;
+                standalone.run_to_completion(&removal, &key).await.map_err(failed)?;
                 Ok(format!("{key} is deleted."))
             }
         }

@@ -106,7 +106,7 @@ impl Provider for OpenStack {
         runtime.controller(node_balancer::NAME, controller, trigger.clone(), schedule);
         let (cluster, standby) = (runtime.cluster(), current.clone());
         // If the files are rejected, `follow` says so.
-        runtime.catch_up(async move { drop(standby.reload().await) });
+        runtime.before_first_pass(async move { drop(standby.reload().await) });
         runtime.after_sync(async move {
             let wake = |old: &crate::config::Config| {
                 let new = current.get();

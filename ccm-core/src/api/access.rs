@@ -1,4 +1,4 @@
-//! Asking Kubernetes whether we hold the rights that a run needs.
+//! Asking Kubernetes whether we have the permissions that a run needs.
 
 use std::fmt;
 
@@ -11,7 +11,7 @@ use crate::Problem;
 
 /// One verb on one resource.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Right {
+pub(crate) struct Permission {
     pub(crate) group: &'static str,
     pub(crate) resource: &'static str,
     pub(crate) subresource: Option<&'static str>,
@@ -19,9 +19,9 @@ pub(crate) struct Right {
     pub(crate) verb: &'static str,
 }
 
-impl Right {
+impl Permission {
     /// A review is answered, not stored.
-    pub(crate) async fn is_held(&self, client: &Client) -> Result<bool, Problem> {
+    pub(crate) async fn is_granted(&self, client: &Client) -> Result<bool, Problem> {
         let attributes = ResourceAttributes {
             group: Some(self.group.into()),
             resource: Some(self.resource.into()),
@@ -38,7 +38,7 @@ impl Right {
     }
 }
 
-impl fmt::Display for Right {
+impl fmt::Display for Permission {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} {}", self.verb, self.resource)?;
         if !self.group.is_empty() {

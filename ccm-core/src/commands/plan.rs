@@ -52,9 +52,11 @@ async fn examine<P: Provider>(
         let namespace = daemon.settings.lease(&daemon.profile).namespace;
         runtime.needs::<Lease>(&["get", "create", "update"], Some(&namespace));
     }
-    let held = try_join_all(runtime.rights.iter().map(|right| right.is_held(&clients.direct))).await?;
-    for (right, _) in runtime.rights.iter().zip(held).filter(|(_, held)| !held) {
-        let message = format!("RBAC does not let us {right}: grant that to this account");
+    let granted =
+        try_join_all(runtime.permissions.iter().map(|permission| permission.is_granted(&clients.direct)))
+            .await?;
+    for (permission, _) in runtime.permissions.iter().zip(granted).filter(|(_, granted)| !granted) {
+        let message = format!("RBAC does not let us {permission}: grant that to this account");
         findings.errors.insert(Finding::new("", &Notice::new("MissingRight", message)));
     }
 

@@ -46,8 +46,9 @@ pub(super) async fn run<P: Provider>(daemon: &Daemon<P>) -> Result<(), String> {
         started = start(daemon, &readiness) => started?,
         () = &mut stopped => return Ok(()),
     };
-    let terms = daemon.settings.elects(&daemon.profile).then(|| daemon.settings.lease(&daemon.profile));
-    let mut candidate = terms.map(|terms| Candidate::new(clients.direct, terms));
+    let lease_config =
+        daemon.settings.elects(&daemon.profile).then(|| daemon.settings.lease(&daemon.profile));
+    let mut candidate = lease_config.map(|lease_config| Candidate::new(clients.direct, lease_config));
     let elected = match &mut candidate {
         Some(candidate) => tokio::select! {
             () = candidate.acquire(&daemon.fence, &readiness) => true,
@@ -71,15 +72,15 @@ pub(super) async fn run<P: Provider>(daemon: &Daemon<P>) -> Result<(), String> {
             timeout(DRAIN_LIMIT, daemon.fence.drain()).await.map_err(late)
         };
         // The Lease is renewed until the last write has been answered.
-        let hold = async {
+        let renewing = async {
             match &mut candidate {
-                Some(candidate) => candidate.hold(&daemon.fence).await,
+                Some(candidate) => candidate.keep_renewing(&daemon.fence).await,
                 None => pending().await,
             }
         };
         tokio::select! {
             drained = work_then_drain => drained?,
-            lost = hold => return Err(lost),
+            lost = renewing => return Err(lost),
         }
     }
     tasks.shutdown().await;

@@ -23,15 +23,15 @@ pub(super) async fn uninstall<P: Provider>(
     yes: bool,
 ) -> Result<(), String> {
     let clients = daemon.connect().await?;
-    let terms = daemon.settings.lease(&daemon.profile);
-    let lease = format!("{}/{}", terms.namespace, terms.name);
-    let mut candidate = Candidate::new(clients.direct.clone(), terms);
+    let lease_config = daemon.settings.lease(&daemon.profile);
+    let lease = format!("{}/{}", lease_config.namespace, lease_config.name);
+    let mut candidate = Candidate::new(clients.direct.clone(), lease_config);
     match candidate.live_holder().await {
         Ok(None) => {}
         Ok(Some(holder)) => {
             return Err(format!("the Lease {lease} is held by {holder}: stop that controller first"));
         }
-        // A daemon that takes part in no election may have no right to Leases.
+        // A daemon that takes part in no election may have no permission for Leases.
         Err(_) if !daemon.settings.elects(&daemon.profile) => {}
         Err(problem) => return Err(format!("cannot tell whether the Lease {lease} is held: {problem}")),
     }
@@ -94,7 +94,7 @@ pub(super) async fn uninstall<P: Provider>(
     }
     let result = tokio::select! {
         result = work => result,
-        lost = candidate.hold(&daemon.fence) => return Err(lost),
+        lost = candidate.keep_renewing(&daemon.fence) => return Err(lost),
     };
     daemon.fence.drain().await;
     if let Err(problem) = candidate.release().await {
@@ -120,7 +120,7 @@ async fn release_all(controller: &dyn Controller) -> Result<(), String> {
                 let lines: String =
                     left.iter().map(|(object, problem)| format!("\n  - {object}: {problem}")).collect();
                 return Err(format!(
-                    "these Services are not released; run the command again once that is mended:{lines}"
+                    "these Services are not released; run the command again once that is fixed:{lines}"
                 ));
             }
         }

@@ -15,7 +15,7 @@ use super::{
 use crate::{
     ListenAddress, Profile,
     api::{Pace, Source},
-    election::Terms,
+    election::LeaseConfig,
     logging,
     serve::SecurePort,
     text,
@@ -53,7 +53,7 @@ pub struct Settings {
     source: Source,
     leader_elect: Option<bool>,
     lease_name: Option<String>,
-    terms: Terms,
+    lease_config: LeaseConfig,
     metrics: Option<Serving>,
     bind_address: Option<IpAddr>,
     secure: SecureFlags,
@@ -101,7 +101,7 @@ impl Settings {
         let unless_zero = |period: Duration| (!period.is_zero()).then_some(period);
         Self {
             cluster_cidrs: cluster_cidrs(flags.cluster_cidr.as_deref().unwrap_or_default(), mistakes),
-            terms: terms(&flags, mistakes),
+            lease_config: lease_config(&flags, mistakes),
             pace: pace(&flags, mistakes),
             source: Source { kubeconfig: given(&flags.kubeconfig).map(PathBuf::from), master },
             cloud_config: flags.cloud_config.filter(|path| !path.as_os_str().is_empty()),
@@ -147,12 +147,12 @@ impl Settings {
         self.leader_elect.unwrap_or(profile.leader_elect)
     }
 
-    pub(crate) fn lease(&self, profile: &Profile) -> Terms {
+    pub(crate) fn lease(&self, profile: &Profile) -> LeaseConfig {
         // A daemon for one class runs beside the one that holds the usual Lease.
         let class = self.load_balancer_class.as_ref().filter(|_| !self.serve_classless);
         let default =
             class.map_or_else(|| profile.lease.clone(), |class| format!("ccm-{}", class_hash(class)));
-        Terms { name: self.lease_name.clone().unwrap_or(default), ..self.terms.clone() }
+        LeaseConfig { name: self.lease_name.clone().unwrap_or(default), ..self.lease_config.clone() }
     }
 
     pub(crate) fn secure_port(&self, profile: &Profile) -> Option<SecurePort> {
@@ -187,21 +187,21 @@ fn cluster_cidrs(value: &str, mistakes: &mut Mistakes) -> Vec<IpNet> {
     }
 }
 
-fn terms(flags: &Flags, mistakes: &mut Mistakes) -> Terms {
-    let terms = Terms {
+fn lease_config(flags: &Flags, mistakes: &mut Mistakes) -> LeaseConfig {
+    let lease_config = LeaseConfig {
         namespace: flags.leader_elect_resource_namespace.clone(),
         name: String::new(),
         duration: flags.leader_elect_lease_duration,
         renew_deadline: flags.leader_elect_renew_deadline,
         retry_period: flags.leader_elect_retry_period,
     };
-    if terms.duration <= terms.renew_deadline {
+    if lease_config.duration <= lease_config.renew_deadline {
         mistakes.add("--leader-elect-lease-duration must be longer than --leader-elect-renew-deadline");
     }
-    if terms.renew_deadline <= terms.retry_period.mul_f64(1.2) {
+    if lease_config.renew_deadline <= lease_config.retry_period.mul_f64(1.2) {
         mistakes.add("--leader-elect-renew-deadline must be more than 1.2 times --leader-elect-retry-period");
     }
-    terms
+    lease_config
 }
 
 fn pace(flags: &Flags, mistakes: &mut Mistakes) -> Option<Pace> {

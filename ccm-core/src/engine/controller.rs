@@ -16,12 +16,12 @@ use tracing::Instrument;
 
 use super::{
     Cause, Reconciler, Schedule, Trigger,
-    holds::{Holds, slow_backoff},
-    pass::{Pass, Passed, caught},
+    backoffs::{StepBackoffs, slow_backoff},
+    pass::{Pass, PassResult, catch_panic},
     preview::Preview,
 };
 use crate::{
-    Backoff, Event, Fence, Lanes, Notice, Problem, Subject,
+    Backoff, Event, Fence, KeyedMutex, Notice, Problem, Subject,
     events::{Entry, Recorder},
     metrics,
 };
@@ -56,55 +56,55 @@ pub(crate) struct Driver<R: Reconciler> {
 const WAITING: usize = 256;
 
 /// What is remembered of one key between passes.
-struct Memory<S> {
-    /// Why the work that is still unfinished began.
+struct KeyState<S> {
+    /// The cause of the earlier pass, if that left work unfinished.
     unfinished: Option<Cause>,
     retry: Option<(Backoff, Instant)>,
     slow_retry: Option<Backoff>,
     /// Passes in a row that ended on an outdated view.
     stale: u32,
     lane: Option<Option<String>>,
-    holds: Holds<S>,
+    backoffs: StepBackoffs<S>,
     notices: Vec<Entry>,
     failure: Option<Entry>,
 }
 
-impl<S> Default for Memory<S> {
+impl<S> Default for KeyState<S> {
     fn default() -> Self {
-        let (unfinished, holds) = (Some(Cause::Edit), Holds::default());
+        let (unfinished, backoffs) = (Some(Cause::Edit), StepBackoffs::default());
         Self {
             unfinished,
             retry: None,
             slow_retry: None,
             stale: 0,
             lane: None,
-            holds,
+            backoffs,
             notices: Vec::new(),
             failure: None,
         }
     }
 }
 
-impl<S> Memory<S> {
-    fn at_rest() -> Self {
+impl<S> KeyState<S> {
+    fn idle() -> Self {
         Self { unfinished: None, ..Self::default() }
     }
 
-    fn is_at_rest(&self) -> bool {
+    fn is_idle(&self) -> bool {
         let Self {
             unfinished: None,
             retry: None,
             slow_retry: None,
             stale: 0,
             lane: _,
-            holds,
+            backoffs,
             notices,
             failure: None,
         } = self
         else {
             return false;
         };
-        holds.is_empty() && notices.is_empty()
+        backoffs.is_empty() && notices.is_empty()
     }
 }
 
@@ -139,7 +139,7 @@ impl<R: Reconciler> Controller for Driver<R> {
         async move {
             let mut unfinished = Vec::new();
             for key in self.reconciler.keys() {
-                let problem = self.pass(&key, &mut Memory::default()).await;
+                let problem = self.pass(&key, &mut KeyState::default()).await;
                 unfinished.extend(problem.map(|problem| (key.to_string(), problem)));
             }
             unfinished
@@ -151,9 +151,9 @@ impl<R: Reconciler> Controller for Driver<R> {
 impl<R: Reconciler> Driver<R> {
     async fn dispatch(self: &Arc<Self>) {
         let mut scheduler = pin!(kube_runtime::scheduler(self.trigger.requests()));
-        let limits = Arc::new((Lanes::default(), Semaphore::new(self.schedule.concurrency)));
-        // `None` for a key at rest, as nearly all of thousands of Nodes are.
-        let mut memories = HashMap::<R::Key, Option<Box<Memory<_>>>>::new();
+        let limits = Arc::new((KeyedMutex::default(), Semaphore::new(self.schedule.concurrency)));
+        // Nearly all of thousands of Nodes are idle, so an idle key stores `None` and costs no allocation.
+        let mut states = HashMap::<R::Key, Option<Box<KeyState<_>>>>::new();
         let mut running: HashMap<R::Key, Instant> = HashMap::new();
         let mut passes = JoinSet::new();
         let mut gauging = tokio::time::interval(Duration::from_secs(1));
@@ -163,29 +163,29 @@ impl<R: Reconciler> Driver<R> {
             let due = async { scheduler.as_mut().hold_unless(|key| !running.contains_key(key)).next().await };
             tokio::select! {
                 Some(key) = due, if running.len() < self.schedule.concurrency.saturating_add(WAITING) => {
-                    let at_rest = || Box::new(Memory::at_rest());
-                    let mut memory = memories.remove(&key).map_or_else(Box::default, |it| it.unwrap_or_else(at_rest));
+                    let idle = || Box::new(KeyState::idle());
+                    let mut state = states.remove(&key).map_or_else(Box::default, |it| it.unwrap_or_else(idle));
                     running.insert(key.clone(), Instant::now());
                     let (this, limits) = (self.clone(), limits.clone());
                     passes.spawn(async move {
                         // If this panics, it does so again inside the pass, which reports it.
-                        let lane = caught(async { Ok(this.reconciler.lane(&key)) }).await.unwrap_or_default();
-                        let _lane = OptionFuture::from(lane.clone().map(|lane| limits.0.enter(lane))).await;
-                        memory.lane = Some(lane);
+                        let lane = catch_panic(async { Ok(this.reconciler.lane(&key)) }).await.unwrap_or_default();
+                        let _lane = OptionFuture::from(lane.clone().map(|lane| limits.0.lock(lane))).await;
+                        state.lane = Some(lane);
                         let _slot = limits.1.acquire().await;
                         // Boxed only now, so that the waiting keys stay small.
-                        Box::pin(this.pass_if_due(&key, &mut memory)).await;
-                        (key, memory)
+                        Box::pin(this.pass_if_due(&key, &mut state)).await;
+                        (key, state)
                     });
                 }
                 Some(finished) = passes.join_next() => {
-                    let (key, memory) = finished.expect("a pass catches its panics");
+                    let (key, state) = finished.expect("a pass catches its panics");
                     running.remove(&key);
                     if self.reconciler.knows(&key) {
-                        memories.insert(key, Some(memory).filter(|it| !it.is_at_rest()));
+                        states.insert(key, Some(state).filter(|it| !it.is_idle()));
                     } else {
-                        self.recorder.restate(&memory.notices, &[]);
-                        self.recorder.restate(memory.failure.as_slice(), &[]);
+                        self.recorder.replace_warnings(&state.notices, &[]);
+                        self.recorder.replace_warnings(state.failure.as_slice(), &[]);
                     }
                     if running.is_empty() {
                         self.gauge(&running);
@@ -209,7 +209,7 @@ impl<R: Reconciler> Driver<R> {
         let Some(period) = self.schedule.resync else { return };
         loop {
             sleep(period).await;
-            if let Err(problem) = caught(self.reconciler.refresh()).await {
+            if let Err(problem) = catch_panic(self.reconciler.refresh()).await {
                 tracing::warn!(
                     controller = self.name,
                     "cannot compare the cloud with the cluster: {problem}"
@@ -222,26 +222,26 @@ impl<R: Reconciler> Driver<R> {
         }
     }
 
-    async fn pass_if_due(&self, key: &R::Key, memory: &mut Memory<R::Step>) {
+    async fn pass_if_due(&self, key: &R::Key, state: &mut KeyState<R::Step>) {
         let wake = self.trigger.take(key);
         let cause = wake.map_or(Cause::Drift, |wake| wake.cause);
         // Only a change in the cluster cuts a backoff short; a resync or the echo of our own write does not.
         if let Some((_, due)) =
-            memory.retry.as_ref().filter(|(_, due)| cause == Cause::Drift && *due > Instant::now())
+            state.retry.as_ref().filter(|(_, due)| cause == Cause::Drift && *due > Instant::now())
         {
             return self.trigger.schedule(key.clone(), *due);
         }
         if cause == Cause::Edit {
-            (memory.holds, memory.slow_retry) = (Holds::default(), None);
+            (state.backoffs, state.slow_retry) = (StepBackoffs::default(), None);
         }
-        memory.unfinished = memory.unfinished.max(Some(cause));
+        state.unfinished = state.unfinished.max(Some(cause));
         let waited = wake.and_then(|wake| wake.due).map(|due| due.elapsed()).unwrap_or_default();
         metrics::QUEUE_ADDS.with_label_values(&[self.queue]).inc();
         metrics::QUEUE_WAIT.with_label_values(&[self.queue]).observe(waited.as_secs_f64());
-        self.pass(key, memory).await;
+        self.pass(key, state).await;
     }
 
-    async fn pass(&self, key: &R::Key, memory: &mut Memory<R::Step>) -> Option<Problem> {
+    async fn pass(&self, key: &R::Key, state: &mut KeyState<R::Step>) -> Option<Problem> {
         let span = tracing::error_span!("pass", controller = self.name, object = %key);
         let subject = self.reconciler.subject(key);
         let record = |event| {
@@ -249,35 +249,35 @@ impl<R: Reconciler> Driver<R> {
                 .into_iter()
                 .for_each(|entry| self.recorder.send(entry))
         };
-        let cause = memory.unfinished.unwrap_or(Cause::Drift);
-        let pass = Pass::new(&self.reconciler, key, cause, &self.trigger, &mut memory.holds, &record);
-        let mut passed = pass.in_lane(memory.lane.take()).run().instrument(span.clone()).await;
-        memory.stale = match &mut passed.outcome.problem {
-            Some(problem @ Problem::Stale(_)) if memory.stale >= 5 => {
+        let cause = state.unfinished.unwrap_or(Cause::Drift);
+        let pass = Pass::new(&self.reconciler, key, cause, &self.trigger, &mut state.backoffs, &record);
+        let mut result = pass.in_lane(state.lane.take()).run().instrument(span.clone()).await;
+        state.stale = match &mut result.outcome.problem {
+            Some(problem @ Problem::Stale(_)) if state.stale >= 5 => {
                 *problem = Problem::Retry(problem.notice().clone());
-                memory.stale
+                state.stale
             }
-            Some(Problem::Stale(_)) => memory.stale + 1,
+            Some(Problem::Stale(_)) => state.stale + 1,
             _ => 0,
         };
 
         let _in_span = span.enter();
         // Behind a closed fence the process is on its way out, and every write fails for that one reason.
         if self.fence.is_open() {
-            self.tell(key, subject.as_ref(), &passed, memory);
+            self.send_warnings(key, subject.as_ref(), &result, state);
         }
-        self.reschedule(key, &passed, memory);
-        metrics::QUEUE_WORK.with_label_values(&[self.queue]).observe(passed.outcome.elapsed.as_secs_f64());
-        passed.outcome.problem
+        self.reschedule(key, &result, state);
+        metrics::QUEUE_WORK.with_label_values(&[self.queue]).observe(result.outcome.elapsed.as_secs_f64());
+        result.outcome.problem
     }
 
     /// Sends the Warnings that are new.
-    fn tell(
+    fn send_warnings(
         &self,
         key: &R::Key,
         subject: Option<&Subject>,
-        passed: &Passed<R::Step, R::Report>,
-        memory: &mut Memory<R::Step>,
+        result: &PassResult<R::Step, R::Report>,
+        state: &mut KeyState<R::Step>,
     ) {
         let warning = |component, notice: &Notice| {
             let entry = Entry::new(component, Event::Warning(notice.clone()), subject);
@@ -286,22 +286,22 @@ impl<R: Reconciler> Driver<R> {
             }
             entry
         };
-        if !passed.repairs.is_empty() {
+        if !result.repairs.is_empty() {
             metrics::REPAIRS.with_label_values(&[self.name]).inc();
-            let steps: Vec<_> = passed.repairs.iter().map(ToString::to_string).collect();
+            let steps: Vec<_> = result.repairs.iter().map(ToString::to_string).collect();
             let notice =
                 Notice::new("DriftRepaired", format!("undid a change made elsewhere: {}", steps.join("; ")));
             warning(self.component, &notice).into_iter().for_each(|entry| self.recorder.send(entry));
         }
-        if let Some(notices) = &passed.notices {
+        if let Some(notices) = &result.notices {
             let now: Vec<_> =
                 notices.iter().filter_map(|notice| warning(self.plan_component, notice)).collect();
-            self.recorder.restate(&memory.notices, &now);
-            memory.notices = now;
+            self.recorder.replace_warnings(&state.notices, &now);
+            state.notices = now;
         }
-        let failure = match &passed.outcome.problem {
+        let failure = match &result.outcome.problem {
             Some(Problem::Retry(notice) | Problem::Fix(notice)) => {
-                match self.reconciler.failure_reason(key, passed.outcome.cause, notice) {
+                match self.reconciler.failure_reason(key, result.outcome.cause, notice) {
                     Some(reason) => warning(self.component, &Notice { reason, ..notice.clone() }),
                     None => {
                         tracing::info!(reason = notice.reason, "{}", notice.message);
@@ -312,14 +312,19 @@ impl<R: Reconciler> Driver<R> {
             Some(Problem::Stale(_)) => return,
             Some(Problem::Wait(..)) | None => None,
         };
-        self.recorder.restate(memory.failure.as_slice(), failure.as_slice());
-        memory.failure = failure;
+        self.recorder.replace_warnings(state.failure.as_slice(), failure.as_slice());
+        state.failure = failure;
     }
 
-    fn reschedule(&self, key: &R::Key, passed: &Passed<R::Step, R::Report>, memory: &mut Memory<R::Step>) {
+    fn reschedule(
+        &self,
+        key: &R::Key,
+        result: &PassResult<R::Step, R::Report>,
+        state: &mut KeyState<R::Step>,
+    ) {
         let now = Instant::now();
-        let (retry, slow_retry) = (memory.retry.take(), memory.slow_retry.take());
-        let (result, again) = match &passed.outcome.problem {
+        let (retry, slow_retry) = (state.retry.take(), state.slow_retry.take());
+        let (label, again) = match &result.outcome.problem {
             None => ("done", None),
             Some(Problem::Wait(delay, _)) => ("wait", Some(now + *delay)),
             Some(Problem::Stale(_)) => ("wait", Some(now + Duration::from_millis(200))),
@@ -327,23 +332,24 @@ impl<R: Reconciler> Driver<R> {
                 let first = || Backoff::new(Duration::from_secs(1), Duration::from_secs(300));
                 let mut backoff = retry.map_or_else(first, |(backoff, _)| backoff);
                 let due = now + backoff.next_delay();
-                memory.retry = Some((backoff, due));
+                state.retry = Some((backoff, due));
                 ("retry", Some(due))
             }
-            Some(Problem::Fix(_)) if passed.held_until.is_some() => ("fix", None),
+            Some(Problem::Fix(_)) if result.backoff_until.is_some() => ("fix", None),
             Some(Problem::Fix(_)) => (
                 "fix",
-                Some(now + memory.slow_retry.insert(slow_retry.unwrap_or_else(slow_backoff)).next_delay()),
+                Some(now + state.slow_retry.insert(slow_retry.unwrap_or_else(slow_backoff)).next_delay()),
             ),
         };
-        metrics::PASSES.with_label_values(&[self.name, result]).inc();
-        if let Some(problem @ (Problem::Retry(_) | Problem::Fix(_))) = &passed.outcome.problem {
+        metrics::PASSES.with_label_values(&[self.name, label]).inc();
+        if let Some(problem @ (Problem::Retry(_) | Problem::Fix(_))) = &result.outcome.problem {
             metrics::count_failure(problem);
             metrics::QUEUE_RETRIES.with_label_values(&[self.queue]).inc();
         }
-        // A held step is known when it goes through at last, so the others need not share its cause.
-        memory.unfinished = (again.is_some() || passed.recheck.is_some()).then_some(passed.outcome.cause);
-        if let Some(due) = [again, passed.recheck, passed.held_until].into_iter().flatten().min() {
+        // A step in backoff remembers its own cause, so the cause is kept here only for a requeue.
+        state.unfinished =
+            (again.is_some() || result.requeue_after.is_some()).then_some(result.outcome.cause);
+        if let Some(due) = [again, result.requeue_after, result.backoff_until].into_iter().flatten().min() {
             self.trigger.schedule(key.clone(), due);
         }
     }

@@ -1,7 +1,7 @@
 //! The one loop that every controller runs: observe, plan, apply, until no step is left.
 
+mod backoffs;
 mod controller;
-mod holds;
 mod pass;
 mod preview;
 mod standalone;
@@ -11,8 +11,8 @@ mod trigger;
 
 use std::{fmt::Display, hash::Hash, time::Duration};
 
+pub(crate) use backoffs::DRIFT_RECURRING;
 pub(crate) use controller::{Controller, Driver};
-pub(crate) use holds::DRIFT_RECURRING;
 pub(crate) use preview::Preview;
 pub use standalone::Standalone;
 pub use trigger::Trigger;
@@ -96,12 +96,12 @@ pub struct Plan<S, R = ()> {
     /// The steps rest on something being absent, or destroy something: before any is applied, the plan is made
     /// again from a [`Read::Fresh`] observation.
     pub confirm: bool,
-    /// Warnings that stand for as long as plans repeat them.
+    /// Warnings that stay active for as long as plans repeat them.
     pub notices: Vec<Notice>,
     /// What keeps the object from being done even after these steps.
     pub blocked: Option<Problem>,
-    /// Look again after this long, since no watch will tell.
-    pub recheck: Option<Duration>,
+    /// Requeues the object after this long, for a change that no watch reports.
+    pub requeue_after: Option<Duration>,
     /// What is, now.
     pub report: R,
 }
@@ -120,7 +120,7 @@ impl<S, R: Default> Plan<S, R> {
             confirm: false,
             notices: Vec::new(),
             blocked: None,
-            recheck: None,
+            requeue_after: None,
             report: R::default(),
         }
     }
@@ -146,7 +146,7 @@ pub struct Outcome<S, R> {
 pub struct Schedule {
     /// How many objects may be worked on at once.
     pub concurrency: usize,
-    /// How often every object is looked at although nothing changed.
+    /// How often every object gets a pass although nothing changed.
     pub resync: Option<Duration>,
 }
 

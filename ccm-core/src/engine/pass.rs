@@ -5,41 +5,41 @@ use std::{any::Any, panic::AssertUnwindSafe, time::Duration};
 use futures::FutureExt;
 use tokio::time::Instant;
 
-use super::{Cause, Effect, Outcome, Plan, Read, Reconciler, Step, Trigger, holds::Holds};
+use super::{Cause, Effect, Outcome, Plan, Read, Reconciler, Step, Trigger, backoffs::StepBackoffs};
 use crate::{Event, Notice, Problem};
 
-/// Far more than any plan needs; only a cluster that never holds still gets here.
+/// Far more than any plan needs; only a cluster that never stops changing gets here.
 const ROUNDS: usize = 32;
 const FAILURES: usize = 3;
 
 /// What a pass leaves for its controller to act on.
-pub(super) struct Passed<S, R> {
+pub(super) struct PassResult<S, R> {
     pub(super) outcome: Outcome<S, R>,
-    /// The standing Warnings; `None` if the pass could not tell, so that the earlier ones remain.
+    /// The active Warnings; `None` if the pass could not tell, so that the earlier ones remain.
     pub(super) notices: Option<Vec<Notice>>,
     /// The applied steps that undid somebody's change.
     pub(super) repairs: Vec<S>,
-    /// When the plan asked to be looked at again.
-    pub(super) recheck: Option<Instant>,
-    /// When the first held step may be sent again.
-    pub(super) held_until: Option<Instant>,
+    /// When the plan asked to be requeued.
+    pub(super) requeue_after: Option<Instant>,
+    /// When the first step in backoff may be sent again.
+    pub(super) backoff_until: Option<Instant>,
 }
 
 pub(super) struct Pass<'a, R: Reconciler> {
     reconciler: &'a R,
     key: &'a R::Key,
     trigger: &'a Trigger<R::Key>,
-    holds: &'a mut Holds<R::Step>,
+    backoffs: &'a mut StepBackoffs<R::Step>,
     record: &'a (dyn Fn(Event) + Sync),
-    /// Applied since the inputs last changed.
+    /// The steps applied since the object last changed. Needing one of them again means that it had no effect.
     done: Vec<R::Step>,
-    /// Found to rest on an outdated view once.
+    /// Each time that a step failed as `Stale` in this pass.
     outdated: Vec<R::Step>,
     /// Not to be tried again in this pass.
     failed: Vec<(R::Step, Problem)>,
     /// The lane that the caller has entered, if it keeps lanes.
     lane: Option<Option<String>>,
-    passed: Passed<R::Step, R::Report>,
+    result: PassResult<R::Step, R::Report>,
 }
 
 impl<'a, R: Reconciler> Pass<'a, R> {
@@ -48,23 +48,29 @@ impl<'a, R: Reconciler> Pass<'a, R> {
         key: &'a R::Key,
         cause: Cause,
         trigger: &'a Trigger<R::Key>,
-        holds: &'a mut Holds<R::Step>,
+        backoffs: &'a mut StepBackoffs<R::Step>,
         record: &'a (dyn Fn(Event) + Sync),
     ) -> Self {
         let outcome =
             Outcome { cause, applied: Vec::new(), report: None, problem: None, elapsed: Duration::ZERO };
-        let passed = Passed { outcome, notices: None, repairs: Vec::new(), recheck: None, held_until: None };
+        let result = PassResult {
+            outcome,
+            notices: None,
+            repairs: Vec::new(),
+            requeue_after: None,
+            backoff_until: None,
+        };
         Self {
             reconciler,
             key,
             trigger,
-            holds,
+            backoffs,
             record,
             done: Vec::new(),
             outdated: Vec::new(),
             failed: Vec::new(),
             lane: None,
-            passed,
+            result,
         }
     }
 
@@ -72,30 +78,30 @@ impl<'a, R: Reconciler> Pass<'a, R> {
         Self { lane, ..self }
     }
 
-    pub(super) async fn run(mut self) -> Passed<R::Step, R::Report> {
+    pub(super) async fn run(mut self) -> PassResult<R::Step, R::Report> {
         let started = Instant::now();
-        if let Err(problem) = caught(self.converge()).await {
-            // A step that failed says more than the look that then failed too.
-            self.passed.outcome.problem = Some(self.first_failure().unwrap_or(problem));
+        if let Err(problem) = catch_panic(self.converge()).await {
+            // If a step failed and the next observation failed too, the step's error is the more useful one.
+            self.result.outcome.problem = Some(self.first_failure().unwrap_or(problem));
         }
-        self.passed.outcome.elapsed = started.elapsed();
-        if let Err(problem) = caught(self.reconciler.publish(self.key, &self.passed.outcome)).await {
-            self.passed.outcome.problem = Some(problem);
+        self.result.outcome.elapsed = started.elapsed();
+        if let Err(problem) = catch_panic(self.reconciler.publish(self.key, &self.result.outcome)).await {
+            self.result.outcome.problem = Some(problem);
         }
-        self.passed
+        self.result
     }
 
     async fn converge(&mut self) -> Result<(), Problem> {
         for _ in 0..ROUNDS {
-            self.take_news();
+            self.merge_wakes();
             // An edit can move the object to a lane that this pass has not waited for.
             let lane = self.reconciler.lane(self.key);
             if lane.is_some() && self.lane.as_ref().is_some_and(|entered| *entered != lane) {
                 return Err(Problem::wait(Duration::ZERO, "waiting for its turn"));
             }
-            let (mut actual, mut plan) = self.look(Read::Cached).await?;
+            let (mut actual, mut plan) = self.observe_and_plan(Read::Cached).await?;
             if plan.confirm && self.has_work(&plan.steps) {
-                (actual, plan) = self.look(Read::Fresh).await?;
+                (actual, plan) = self.observe_and_plan(Read::Fresh).await?;
             }
             if self.apply_all(&mut actual, &plan.steps).await {
                 continue;
@@ -107,30 +113,33 @@ impl<'a, R: Reconciler> Pass<'a, R> {
     }
 
     /// Takes over the wakes that came during the pass, since the next round sees what they announce.
-    fn take_news(&mut self) {
+    fn merge_wakes(&mut self) {
         let Some(cause) = self.trigger.take(self.key).map(|wake| wake.cause) else { return };
-        self.passed.outcome.cause = self.passed.outcome.cause.max(cause);
+        self.result.outcome.cause = self.result.outcome.cause.max(cause);
         if cause > Cause::Drift {
             self.done.clear();
         }
         if cause == Cause::Edit {
-            *self.holds = Holds::default();
+            *self.backoffs = StepBackoffs::default();
         }
     }
 
-    async fn look(&mut self, read: Read) -> Result<(R::Actual, Plan<R::Step, R::Report>), Problem> {
+    async fn observe_and_plan(
+        &mut self,
+        read: Read,
+    ) -> Result<(R::Actual, Plan<R::Step, R::Report>), Problem> {
         let actual = self.reconciler.observe(self.key, read).await?;
-        let cause = &mut self.passed.outcome.cause;
-        *cause = self.trigger.peek(self.key).map_or(*cause, |news| news.max(*cause));
+        let cause = &mut self.result.outcome.cause;
+        *cause = self.trigger.peek(self.key).map_or(*cause, |wake| wake.max(*cause));
         let plan = self.reconciler.plan(&actual, *cause)?;
         Ok((actual, plan))
     }
 
-    fn is_held(&self, step: &R::Step) -> bool {
-        self.holds.holding(step).is_some() || self.failed.iter().any(|(failed, _)| failed == step)
+    fn is_skipped(&self, step: &R::Step) -> bool {
+        self.backoffs.current(step).is_some() || self.failed.iter().any(|(failed, _)| failed == step)
     }
 
-    /// A few failures in one pass mean that it is not the steps' fault.
+    /// Several failures in one pass point at the cloud and not at single steps, so the rest are not tried.
     fn has_given_up(&self) -> bool {
         self.failed.len() >= FAILURES
             || self.failed.iter().any(|(_, problem)| matches!(problem, Problem::Wait(..)))
@@ -139,7 +148,7 @@ impl<'a, R: Reconciler> Pass<'a, R> {
     fn has_work(&self, steps: &[R::Step]) -> bool {
         // Until one can run, every earlier step is one that did not go through.
         let can_run = |(index, step): (usize, &R::Step)| {
-            !self.is_held(step) && !steps[..index].iter().any(|earlier| step.waits_for(earlier))
+            !self.is_skipped(step) && !steps[..index].iter().any(|earlier| step.waits_for(earlier))
         };
         !self.has_given_up() && steps.iter().enumerate().any(can_run)
     }
@@ -149,11 +158,13 @@ impl<'a, R: Reconciler> Pass<'a, R> {
         let mut left: Vec<&R::Step> = Vec::new();
         let mut progressed = false;
         for step in steps {
-            // What is left of the plan may have been paused or deleted.
+            // The object was edited during this plan, and may now be paused or deleted.
             if self.trigger.peek(self.key) == Some(Cause::Edit) {
                 return true;
             }
-            if self.has_given_up() || self.is_held(step) || left.iter().any(|earlier| step.waits_for(earlier))
+            if self.has_given_up()
+                || self.is_skipped(step)
+                || left.iter().any(|earlier| step.waits_for(earlier))
             {
                 left.push(step);
                 continue;
@@ -163,14 +174,14 @@ impl<'a, R: Reconciler> Pass<'a, R> {
                     progressed = true;
                     continue;
                 }
-                Err(Problem::Fix(notice)) => self.holds.refuse(step, notice),
+                Err(Problem::Fix(notice)) => self.backoffs.refuse(step, notice),
                 Err(Problem::Stale(notice))
                     if self.outdated.iter().filter(|seen| *seen == step).count() >= 2 =>
                 {
                     self.failed.push((step.clone(), Problem::Retry(notice)));
                 }
                 Err(Problem::Stale(notice)) => {
-                    tracing::debug!("looking again: {}", notice.message);
+                    tracing::debug!("planning again: {}", notice.message);
                     self.outdated.push(step.clone());
                     return true;
                 }
@@ -199,11 +210,11 @@ impl<'a, R: Reconciler> Pass<'a, R> {
             _ => tracing::info!("{step}"),
         }
         step.events().into_iter().for_each(self.record);
-        if self.passed.outcome.cause == Cause::Drift && step.repairs() && !self.holds.is_left_over(step) {
-            self.passed.repairs.push(step.clone());
+        if self.result.outcome.cause == Cause::Drift && step.repairs() && !self.backoffs.is_left_over(step) {
+            self.result.repairs.push(step.clone());
         }
         self.done.push(step.clone());
-        self.passed.outcome.applied.push(step.clone());
+        self.result.outcome.applied.push(step.clone());
         Ok(())
     }
 
@@ -213,10 +224,11 @@ impl<'a, R: Reconciler> Pass<'a, R> {
 
     /// Ends the pass on a plan of which nothing more can be applied.
     fn conclude(&mut self, plan: Plan<R::Step, R::Report>) {
-        let Plan { steps, mut notices, blocked, recheck, report, .. } = plan;
+        let Plan { steps, mut notices, blocked, requeue_after, report, .. } = plan;
         let mut refusal = None;
-        for (notice, until) in steps.iter().filter_map(|step| self.holds.holding(step)) {
-            self.passed.held_until = Some(self.passed.held_until.map_or(until, |first| first.min(until)));
+        for (notice, until) in steps.iter().filter_map(|step| self.backoffs.current(step)) {
+            self.result.backoff_until =
+                Some(self.result.backoff_until.map_or(until, |first| first.min(until)));
             // A refusal that concerns another object, such as one Node, does not fail this one.
             if notice.subject.is_none() && refusal.is_none() {
                 refusal = Some(Problem::Fix(notice.clone()));
@@ -224,18 +236,18 @@ impl<'a, R: Reconciler> Pass<'a, R> {
                 notices.push(notice.clone());
             }
         }
-        self.holds.keep_for(steps, self.passed.outcome.cause);
-        self.passed.repairs.iter().for_each(|step| self.holds.repair(step));
+        self.backoffs.keep_for(steps, self.result.outcome.cause);
+        self.result.repairs.iter().for_each(|step| self.backoffs.repair(step));
         // A pass that is blocked by a passing fault may not have seen what the Warnings are about.
-        self.passed.notices = (!matches!(blocked, Some(Problem::Retry(_)))).then_some(notices);
-        self.passed.recheck = recheck.map(|delay| Instant::now() + delay);
-        self.passed.outcome.problem = self.first_failure().or(refusal).or(blocked);
-        self.passed.outcome.report = Some(report);
+        self.result.notices = (!matches!(blocked, Some(Problem::Retry(_)))).then_some(notices);
+        self.result.requeue_after = requeue_after.map(|delay| Instant::now() + delay);
+        self.result.outcome.problem = self.first_failure().or(refusal).or(blocked);
+        self.result.outcome.report = Some(report);
     }
 }
 
 /// Turns a panic into a problem of the one object that it happened on.
-pub(super) async fn caught<T>(work: impl Future<Output = Result<T, Problem>>) -> Result<T, Problem> {
+pub(super) async fn catch_panic<T>(work: impl Future<Output = Result<T, Problem>>) -> Result<T, Problem> {
     AssertUnwindSafe(work).catch_unwind().await.unwrap_or_else(|panic| Err(bug(&*panic)))
 }
 

@@ -1,6 +1,6 @@
 //! What a pass would do first, found without writing.
 
-use super::{Cause, Effect, Read, Reconciler, Step, pass::caught};
+use super::{Cause, Effect, Read, Reconciler, Step, pass::catch_panic};
 use crate::{Notice, Problem};
 
 pub(crate) struct Preview {
@@ -13,10 +13,15 @@ pub(crate) struct Preview {
 
 impl Preview {
     pub(super) async fn of<R: Reconciler>(reconciler: &R, key: R::Key) -> Self {
-        let look = async |read| reconciler.plan(&reconciler.observe(&key, read).await?, Cause::Edit);
-        let planned = caught(async {
-            let plan = look(Read::Cached).await?;
-            if plan.confirm && !plan.steps.is_empty() { look(Read::Fresh).await } else { Ok(plan) }
+        let observe_and_plan =
+            async |read| reconciler.plan(&reconciler.observe(&key, read).await?, Cause::Edit);
+        let planned = catch_panic(async {
+            let plan = observe_and_plan(Read::Cached).await?;
+            if plan.confirm && !plan.steps.is_empty() {
+                observe_and_plan(Read::Fresh).await
+            } else {
+                Ok(plan)
+            }
         });
         let object = key.to_string();
         match planned.await {

@@ -5,7 +5,7 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep};
 use tracing::Instrument;
 
-use super::{Cause, Reconciler, Trigger, holds::Holds, pass::Pass};
+use super::{Cause, Reconciler, Trigger, backoffs::StepBackoffs, pass::Pass};
 use crate::{Backoff, Fence, Problem};
 
 /// Somebody is watching, so a fault that does not pass within a few tries is theirs to judge.
@@ -33,31 +33,36 @@ impl Standalone {
 
     /// Makes passes over `key` until no step is left, and returns the last report. It waits for as long as the
     /// reconciler asks it to, so the caller sets the deadline.
-    pub async fn settle<R: Reconciler>(&self, reconciler: &R, key: &R::Key) -> Result<R::Report, Problem> {
+    pub async fn run_to_completion<R: Reconciler>(
+        &self,
+        reconciler: &R,
+        key: &R::Key,
+    ) -> Result<R::Report, Problem> {
         let span = tracing::error_span!("pass", object = %key);
-        settle(reconciler, key).instrument(span).await
+        run_to_completion(reconciler, key).instrument(span).await
     }
 }
 
-async fn settle<R: Reconciler>(reconciler: &R, key: &R::Key) -> Result<R::Report, Problem> {
-    let (trigger, mut holds) = (Trigger::default(), Holds::default());
+async fn run_to_completion<R: Reconciler>(reconciler: &R, key: &R::Key) -> Result<R::Report, Problem> {
+    let (trigger, mut backoffs) = (Trigger::default(), StepBackoffs::default());
     let mut backoff = Backoff::new(Duration::from_millis(500), Duration::from_secs(10));
     let (mut failures, mut warned) = (0, Vec::new());
-    let mut said: Option<(String, Instant)> = None;
+    let mut logged: Option<(String, Instant)> = None;
     loop {
-        let passed = Pass::new(reconciler, key, Cause::Edit, &trigger, &mut holds, &drop).run().await;
-        for notice in passed.notices.into_iter().flatten() {
+        let result = Pass::new(reconciler, key, Cause::Edit, &trigger, &mut backoffs, &drop).run().await;
+        for notice in result.notices.into_iter().flatten() {
             if !warned.contains(&notice) {
                 tracing::warn!(reason = notice.reason, "{}", notice.message);
                 warned.push(notice);
             }
         }
-        match passed.outcome.problem {
-            None => return Ok(passed.outcome.report.expect("a pass without a problem ends on a plan")),
+        match result.outcome.problem {
+            None => return Ok(result.outcome.report.expect("a pass without a problem ends on a plan")),
             Some(Problem::Wait(delay, notice)) => {
-                if said.as_ref().is_none_or(|(last, at)| *last != notice.message || at.elapsed() > REMINDER) {
+                if logged.as_ref().is_none_or(|(last, at)| *last != notice.message || at.elapsed() > REMINDER)
+                {
                     tracing::info!("waiting: {}", notice.message);
-                    said = Some((notice.message, Instant::now()));
+                    logged = Some((notice.message, Instant::now()));
                 }
                 failures = 0;
                 backoff.reset();

@@ -124,7 +124,7 @@ async fn a_refused_step_backs_off_to_an_hour_while_the_rest_is_repaired() {
     minutes(600).await;
     assert!((10..=13).contains(&writes_of(&world, 1)), "{}", writes_of(&world, 1));
     let fresh_reads = world.lock().fresh_reads;
-    assert_eq!(fresh_reads, writes_of(&world, 1), "a held step needs no confirmation");
+    assert_eq!(fresh_reads, writes_of(&world, 1), "a step in backoff needs no confirmation");
 
     world.lock().present.clear();
     minutes(1).await;
@@ -180,7 +180,7 @@ async fn resyncs_do_not_cut_a_retry_short_but_an_edit_does() {
     minutes(50).await;
     let retries = writes_of(&world, 1);
     assert!((9..=13).contains(&retries), "{retries}");
-    assert!(world.lock().present.contains(&2), "a step that keeps failing holds up no other");
+    assert!(world.lock().present.contains(&2), "a step that keeps failing backoffs up no other");
     trigger.wake("set", Cause::Edit);
     minutes(0).await;
     assert_eq!(writes_of(&world, 1), retries + 1);
@@ -222,7 +222,7 @@ async fn a_standalone_run_ends_when_done_refused_or_out_of_retries() {
     ];
     for (answer, done, attempts) in cases {
         let world = Arc::new(Mutex::new(World { answer_to_one: answer.map(Err), ..Default::default() }));
-        let result = Standalone::new().settle(&Numbers(world.clone()), &"set").await;
+        let result = Standalone::new().run_to_completion(&Numbers(world.clone()), &"set").await;
         assert_eq!((result.is_ok(), writes_of(&world, 1)), (done, attempts));
     }
 }

@@ -59,8 +59,8 @@ impl<K: Clone + Eq + Hash> Trigger<K> {
         }
     }
 
-    /// Costs nothing while all are still waiting, as they are during a list of thousands of Nodes. A new key
-    /// needs a wake of its own.
+    /// Wakes every key. A list of thousands of Nodes calls this for each, so it does nothing while all keys are
+    /// still queued. It therefore misses a key that was added since, which needs a wake of its own.
     pub(crate) fn wake_all(&self, keys: impl FnOnce() -> Vec<K>, cause: Cause, delay: Duration) {
         if *self.0.all_woken.lock() < Some(cause) {
             *self.0.all_woken.lock() = Some(cause);

@@ -20,7 +20,7 @@ pub(crate) struct Access {
     pub(crate) store: Store<Node>,
     pub(crate) api: Api<Node>,
     pub(crate) recorder: Recorder,
-    pub(crate) identity: Arc<crate::identity::Identity>,
+    pub(crate) cluster_id: Arc<crate::cluster_id::ClusterId>,
 }
 
 impl Access {
@@ -42,7 +42,7 @@ impl Access {
     pub(crate) async fn read(&self, key: &Subject, read: Read) -> Result<Option<Arc<Node>>, Problem> {
         if read == Read::Fresh {
             self.store.reload(None, &key.name).await?;
-            self.identity.verify().await?;
+            self.cluster_id.verify().await?;
         }
         Ok(self.store.find(key))
     }
@@ -50,7 +50,7 @@ impl Access {
     pub(crate) async fn patch(&self, node: &mut Arc<Node>, mut patch: Value) -> Result<(), Problem> {
         patch["metadata"]["resourceVersion"] = json!(node.resource_version());
         let reply = self.api.patch(&node.name_any(), &PatchParams::default(), &Patch::Merge(patch)).await;
-        *node = self.store.settle(node, reply).await?;
+        *node = self.store.absorb_reply(node, reply).await?;
         Ok(())
     }
 
@@ -73,7 +73,7 @@ impl Access {
 
     async fn patch_status(&self, node: &Node, patch: &Patch<Value>) -> Result<Arc<Node>, Problem> {
         let reply = self.api.patch_status(&node.name_any(), &PatchParams::default(), patch).await;
-        self.store.settle(node, reply).await
+        self.store.absorb_reply(node, reply).await
     }
 
     pub(super) async fn delete(&self, node: &Node) -> Result<(), Problem> {
@@ -83,7 +83,7 @@ impl Access {
                 Some(kept) => drop(self.store.wrote(kept)),
                 None => self.store.remove(node),
             },
-            Err(error) => return Err(self.store.catch_up(node, error).await),
+            Err(error) => return Err(self.store.reload_if_stale(node, error).await),
         }
         Ok(())
     }

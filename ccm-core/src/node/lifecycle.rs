@@ -78,7 +78,7 @@ impl<P: Instances> Reconciler for Lifecycle<P> {
                 Plan::of(has_taint(node, SHUTDOWN).then_some(LifecycleStep::Untaint).into_iter().collect())
             }
             Some((node, Some(lookup))) => {
-                Plan { recheck: Some(self.period), ..not_ready(node, lookup, self.delete_unmatched) }
+                Plan { requeue_after: Some(self.period), ..not_ready(node, lookup, self.delete_unmatched) }
             }
         })
     }
@@ -168,7 +168,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_a_definite_absence_deletes_and_only_after_a_second_look() {
+    fn only_a_definite_absence_deletes_and_only_after_a_fresh_read() {
         let with_id: Node = serde_json::from_value(json!({ "spec": { "providerID": "cloud://1" } })).unwrap();
         let unmatched = |certain| Lookup::Unmatched { tried: "no match".into(), certain };
         let gone = Lookup::Gone { why: "gone".into(), warning: None };

@@ -4,27 +4,27 @@
 
 mod access;
 mod arrange;
+mod controller;
 mod fields;
-mod identity;
 mod labels;
 mod lifecycle;
 
 use std::collections::BTreeMap;
 
 pub(crate) use access::Access;
+pub(crate) use controller::Controller;
 pub use fields::{
     INSTANCE_TYPES, REGION, ZONE, addresses, external_ips, internal_ips, ips, is_draining, is_ready,
     is_uninitialized, name, provider_id,
 };
 pub(crate) use fields::{condition, trim};
-pub(crate) use identity::Identity;
 use k8s_openapi::api::core::v1::{Node, NodeAddress};
 pub(crate) use labels::LabelIndex;
 pub(crate) use lifecycle::Lifecycle;
 
 use crate::{Notice, Problem, Read};
 
-pub(crate) const IDENTITY_COMPONENT: &str = "cloud-node-controller";
+pub(crate) const COMPONENT: &str = "cloud-node-controller";
 pub(crate) const LIFECYCLE_COMPONENT: &str = "cloud-node-lifecycle-controller";
 const NOT_FOUND: &str = "InstanceNotFound";
 

@@ -11,7 +11,7 @@ use k8s_openapi::{
 
 use super::{
     Routes, Table,
-    plan::{self, FAILED, Host, RouteStep},
+    plan::{self, FAILED, RouteStep, RoutedNode},
 };
 use crate::{Cause, Notice, Outcome, Plan, Problem, Read, Reconciler, Subject, Trigger, metrics, node};
 
@@ -71,7 +71,7 @@ impl<P: Routes> Controller<P> {
 
 impl<P: Routes> Reconciler for Controller<P> {
     type Key = &'static str;
-    type Actual = (Vec<Host>, Table);
+    type Actual = (Vec<RoutedNode>, Table);
     type Step = RouteStep;
     type Report = Vec<Subject>;
 
@@ -91,7 +91,7 @@ impl<P: Routes> Reconciler for Controller<P> {
             Read::Fresh => self.nodes.store.reload_all().await?,
         };
         if read == Read::Fresh {
-            self.nodes.identity.verify().await?;
+            self.nodes.cluster_id.verify().await?;
         }
         let mut hosts = Vec::new();
         for node in nodes {
@@ -102,7 +102,7 @@ impl<P: Routes> Reconciler for Controller<P> {
             if !ranges.is_empty() {
                 let unavailable =
                     node::condition(&node, CONDITION).map(|condition| condition.status != "False");
-                hosts.push(Host { node: Subject::of(&*node), ranges, unavailable });
+                hosts.push(RoutedNode { node: Subject::of(&*node), ranges, unavailable });
             }
         }
         Ok((hosts, table))

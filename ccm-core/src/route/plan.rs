@@ -11,7 +11,7 @@ pub(super) const FAILED: &str = "FailedToCreateRoute";
 
 /// A Node with pod ranges.
 #[derive(Debug)]
-pub(crate) struct Host {
+pub(crate) struct RoutedNode {
     pub(super) node: Subject,
     pub(super) ranges: Vec<(IpNet, Gateway)>,
     /// Its `NetworkUnavailable` condition, if it has one.
@@ -27,7 +27,7 @@ pub(crate) enum RouteStep {
 }
 
 /// The report lists the Nodes that lack a route and do not say so yet.
-pub(super) fn plan(hosts: &[Host], table: &Table, cluster: &[IpNet]) -> Plan<RouteStep, Vec<Subject>> {
+pub(super) fn plan(hosts: &[RoutedNode], table: &Table, cluster: &[IpNet]) -> Plan<RouteStep, Vec<Subject>> {
     let mut plan = Plan::<_, Vec<Subject>>::default();
     let is_inside = |range: &IpNet| cluster.iter().any(|cluster| cluster.contains(range));
     let is_needed = |route: &Route| {
@@ -139,12 +139,12 @@ mod tests {
 
     use super::*;
 
-    fn host(range: &str, gateway: Gateway) -> Host {
+    fn host(range: &str, gateway: Gateway) -> RoutedNode {
         let node = Subject { name: "n".into(), ..Subject::of(&Node::default()) };
-        Host { node, ranges: vec![(range.parse().unwrap(), gateway)], unavailable: Some(false) }
+        RoutedNode { node, ranges: vec![(range.parse().unwrap(), gateway)], unavailable: Some(false) }
     }
 
-    fn steps(hosts: &[Host], routes: &[&str], confirmed: bool) -> Vec<String> {
+    fn steps(hosts: &[RoutedNode], routes: &[&str], confirmed: bool) -> Vec<String> {
         let route = |destination: &&str| Route {
             destination: destination.parse().unwrap(),
             gateway: [10, 0, 0, 9].into(),

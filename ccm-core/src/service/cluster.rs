@@ -13,7 +13,7 @@ use super::{
     status,
     tracker::{Key, Tracker},
 };
-use crate::{Cause, Problem, Store, Trigger, identity::Identity, node, text};
+use crate::{Cause, Problem, Store, Trigger, cluster_id::ClusterId, node, text};
 
 const EXCLUDE_LABEL: &str = "node.kubernetes.io/exclude-from-external-load-balancers";
 /// Also bounds the rate of writes when another controller undoes ours.
@@ -27,7 +27,7 @@ pub struct Cluster {
     labels: node::LabelIndex,
     /// When each Node came into view, by name.
     arrivals: Arc<Mutex<HashMap<String, Instant>>>,
-    pub(crate) identity: Arc<Identity>,
+    pub(crate) cluster_id: Arc<ClusterId>,
     pub(super) scope: Arc<Scope>,
     pub(super) tracker: Arc<Tracker>,
     pub(super) trigger: Trigger<Key>,
@@ -38,7 +38,7 @@ impl Cluster {
         services: Store<Service>,
         nodes: Store<Node>,
         scope: Scope,
-        identity: Arc<Identity>,
+        cluster_id: Arc<ClusterId>,
     ) -> Self {
         let arrivals = Arc::<Mutex<HashMap<_, _>>>::default();
         let noted = arrivals.clone();
@@ -54,7 +54,7 @@ impl Cluster {
             labels: node::LabelIndex::new(nodes.clone()),
             nodes,
             arrivals,
-            identity,
+            cluster_id,
             scope: Arc::new(scope),
             tracker: Arc::default(),
             trigger: Trigger::default(),
@@ -91,7 +91,7 @@ impl Cluster {
 
     /// What tells this cluster's cloud objects from another's: the UID of Service `default/kubernetes`.
     pub fn mark(&self) -> Result<String, Problem> {
-        self.identity.uid()
+        self.cluster_id.uid()
     }
 
     /// Whether the Service is of type LoadBalancer and of a class that we serve.

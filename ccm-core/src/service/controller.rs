@@ -46,22 +46,22 @@ pub(crate) struct Observed<P: LoadBalancers> {
 }
 
 enum Cloud<P: LoadBalancers> {
-    Seen {
+    Read {
         want: Option<P::Wanted>,
         actual: P::Actual,
     },
-    /// The Service is let go with no look at the cloud, and a word on that if one is due.
+    /// The Service is released without reading the cloud. The notice warns of what may stay there.
     Untouched(Option<Notice>),
 }
 
 /// What a plan saw, for publishing.
-pub(crate) struct Seen {
+pub(crate) struct Planned {
     pub(super) service: Arc<Service>,
     /// `None` if the provider made no plan.
     pub(super) report: Option<Report>,
 }
 
-type ServicePlan<P> = Plan<ServiceStep<<P as LoadBalancers>::Step>, Option<Seen>>;
+type ServicePlan<P> = Plan<ServiceStep<<P as LoadBalancers>::Step>, Option<Planned>>;
 
 impl<P: LoadBalancers> Controller<P> {
     pub(crate) fn new(
@@ -101,7 +101,7 @@ impl<P: LoadBalancers> Controller<P> {
         entry.into_iter().for_each(|entry| self.recorder.send(entry));
     }
 
-    async fn look(
+    async fn observe_cloud(
         &self,
         service: &Service,
         id: &P::Identity,
@@ -123,7 +123,7 @@ impl<P: LoadBalancers> Controller<P> {
                     format!("nothing is changed or deleted until the annotation {PAUSED} is removed");
                 return Err(Problem::Wait(Duration::from_secs(3600), Notice::new(REASON_PAUSED, message)));
             }
-            // Whoever mistyped it meant to hold us back.
+            // Whoever mistyped the value meant to pause the Service.
             Err(problem) => {
                 return Err(problem.reworded(|notice| {
                     notice.message += ". Until then the Service counts as paused, for deletion too"
@@ -132,14 +132,14 @@ impl<P: LoadBalancers> Controller<P> {
         }
         let want = serve.then(|| self.provider.parse(service)).transpose()?;
         let actual = self.provider.observe(id, want.as_ref(), read).await?;
-        Ok(Cloud::Seen { want, actual })
+        Ok(Cloud::Read { want, actual })
     }
 
     fn plan_cloud(&self, observed: &Observed<P>) -> Result<Plan<P::Step, Report>, Problem> {
         match &observed.cloud {
-            Ok(Cloud::Seen { want, actual }) => self.provider.plan(&observed.id, want.as_ref(), actual),
-            Ok(Cloud::Untouched(farewell)) => {
-                Ok(Plan { notices: farewell.iter().cloned().collect(), ..Plan::default() })
+            Ok(Cloud::Read { want, actual }) => self.provider.plan(&observed.id, want.as_ref(), actual),
+            Ok(Cloud::Untouched(warnings)) => {
+                Ok(Plan { notices: warnings.iter().cloned().collect(), ..Plan::default() })
             }
             Err(problem) => Err(problem.clone()),
         }
@@ -157,7 +157,7 @@ impl<P: LoadBalancers> Controller<P> {
         let finalizer =
             scope.finalizer(service).filter(|_| cloud.is_some() || self.cluster.was_served(service));
         let add = finalizer.filter(|name| !service.finalizers().contains(name)).cloned();
-        let outdated = scope.held(service).filter(|name| Some(*name) != finalizer);
+        let outdated = scope.own_finalizers(service).filter(|name| Some(*name) != finalizer);
         let remove: Vec<_> = outdated.chain(scope.legacy(service)).cloned().collect();
         let record = cloud.and_then(|plan| plan.report.record.clone());
         let record = record.filter(|record| service.annotations().get(record::ANNOTATION) != Some(&record.0));
@@ -171,15 +171,15 @@ impl<P: LoadBalancers> Controller<P> {
 
     fn release(&self, observed: &Observed<P>, plan: &mut Plan<P::Step, Report>) -> ServiceStep<P::Step> {
         let (scope, service) = (&self.cluster.scope, &observed.service);
-        let finalizers = scope.held(service).chain(scope.legacy(service)).cloned().collect();
+        let finalizers = scope.own_finalizers(service).chain(scope.legacy(service)).cloned().collect();
         // The address of a Service that has moved to another class is that class's.
         let withdraw = scope.serves(service)
             && self.provider.owns_status(&observed.id)
-            && matches!(observed.cloud, Ok(Cloud::Seen { .. }));
+            && matches!(observed.cloud, Ok(Cloud::Read { .. }));
         ServiceStep::Release {
             finalizers,
             withdraw: withdraw && !published(service).is_empty(),
-            farewell: std::mem::take(&mut plan.notices),
+            warnings: std::mem::take(&mut plan.notices),
             annotations: std::mem::take(&mut plan.report.annotations),
         }
     }
@@ -189,7 +189,7 @@ impl<P: LoadBalancers> Reconciler for Controller<P> {
     type Key = Key;
     type Actual = Option<Observed<P>>;
     type Step = ServiceStep<P::Step>;
-    type Report = Option<Seen>;
+    type Report = Option<Planned>;
 
     fn keys(&self) -> Vec<Key> {
         self.cluster.tracker.keys()
@@ -215,7 +215,7 @@ impl<P: LoadBalancers> Reconciler for Controller<P> {
         if read == Read::Fresh {
             self.cluster.services().reload(key.namespace.as_deref(), &key.name).await?;
             if self.live(key).is_none() {
-                self.cluster.identity.verify().await?;
+                self.cluster.cluster_id.verify().await?;
             }
         }
         let Some(service) = self.tracked(key) else { return Ok(None) };
@@ -223,7 +223,7 @@ impl<P: LoadBalancers> Reconciler for Controller<P> {
         let leaving = deleted || service.metadata.deletion_timestamp.is_some() || self.purpose.is_uninstall();
         let serve = !leaving && self.cluster.serves(&service);
         let id = self.provider.identify(&service);
-        let cloud = self.look(&service, &id, serve, deleted, read).await;
+        let cloud = self.observe_cloud(&service, &id, serve, deleted, read).await;
         Ok(Some(Observed { service, deleted, serve, id, cloud, announced: false }))
     }
 
@@ -236,7 +236,7 @@ impl<P: LoadBalancers> Reconciler for Controller<P> {
         let mut cloud = match cloud {
             Ok(cloud) => cloud,
             Err(problem) => {
-                let report = Some(Seen { service, report: None });
+                let report = Some(Planned { service, report: None });
                 return Ok(Plan { blocked: Some(problem), report, ..Plan::of(steps) });
             }
         };
@@ -244,7 +244,7 @@ impl<P: LoadBalancers> Reconciler for Controller<P> {
             steps.push(self.release(observed, &mut cloud));
         }
         steps.extend(cloud.steps.into_iter().map(ServiceStep::Cloud));
-        let report = Some(Seen { service, report: observed.serve.then_some(cloud.report) });
+        let report = Some(Planned { service, report: observed.serve.then_some(cloud.report) });
         // A repair rests on the cache alone, which may have missed that the Service was paused.
         let confirm =
             cloud.confirm || !observed.serve || (cause == Cause::Drift && steps.iter().any(Step::repairs));
@@ -253,7 +253,7 @@ impl<P: LoadBalancers> Reconciler for Controller<P> {
             confirm,
             notices: cloud.notices,
             blocked: cloud.blocked,
-            recheck: cloud.recheck,
+            requeue_after: cloud.requeue_after,
             report,
         })
     }
@@ -293,9 +293,10 @@ impl<P: LoadBalancers> Reconciler for Controller<P> {
                 }
                 self.provider.apply(step).await?;
             }
-            ServiceStep::Release { finalizers, withdraw, farewell, annotations } => {
+            ServiceStep::Release { finalizers, withdraw, warnings, annotations } => {
                 update.finalizers(None, finalizers);
-                // Those of a Service that has moved to another class may be its new controller's by now.
+                // If the Service has moved to another class, its conditions and annotations may by now be those of
+                // that class's controller.
                 if self.cluster.serves(&service)
                     || !is_load_balancer(&service)
                     || published(&service).is_empty()
@@ -315,7 +316,7 @@ impl<P: LoadBalancers> Reconciler for Controller<P> {
                 if !observed.deleted {
                     update.send(&self.client, store).await?;
                 }
-                farewell.iter().for_each(|notice| self.record(&key, Event::Warning(notice.clone())));
+                warnings.iter().for_each(|notice| self.record(&key, Event::Warning(notice.clone())));
                 self.provider.forget(&observed.id);
                 // The watch may have brought an edit before the reply came, and will not bring it again.
                 if !self.live(&key).is_some_and(|now| tracker::is_back(&self.cluster.scope, &service, &now)) {
@@ -330,7 +331,7 @@ impl<P: LoadBalancers> Reconciler for Controller<P> {
         self.publish_outcome(key, outcome).await
     }
 
-    fn would_publish(&self, seen: &Option<Seen>) -> Option<(String, Effect)> {
+    fn would_publish(&self, seen: &Option<Planned>) -> Option<(String, Effect)> {
         seen.as_ref()?.address_change()
     }
 

@@ -93,7 +93,7 @@ pub trait LoadBalancers: Send + Sync + 'static {
     }
 
     /// A pass has ended, for the provider's metrics. One that had nothing to do is left out.
-    fn passed(&self, _work: Work, _elapsed: Duration, _failed: bool) {}
+    fn record_pass(&self, _work: Work, _elapsed: Duration, _failed: bool) {}
 
     /// The Service is no longer ours: drop its metrics and whatever else is kept for it.
     fn forget(&self, _id: &Self::Identity) {}

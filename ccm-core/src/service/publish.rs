@@ -4,7 +4,7 @@ use k8s_openapi::api::core::v1::LoadBalancerIngress;
 
 use super::{
     Controller, LoadBalancers, Work,
-    controller::Seen,
+    controller::Planned,
     fields::published,
     status::{self, READY, Update},
     step::ServiceStep,
@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{Cause, Effect, Event, Notice, Outcome, Problem, Reconciler, Step, metrics};
 
-type ServiceOutcome<P> = Outcome<ServiceStep<<P as LoadBalancers>::Step>, Option<Seen>>;
+type ServiceOutcome<P> = Outcome<ServiceStep<<P as LoadBalancers>::Step>, Option<Planned>>;
 
 impl<P: LoadBalancers> Controller<P> {
     pub(super) async fn publish_outcome(
@@ -69,7 +69,7 @@ impl<P: LoadBalancers> Controller<P> {
         if old != new {
             self.record_addresses(key, &old, &new);
         }
-        if let Some((change, _)) = seen.and_then(Seen::address_change) {
+        if let Some((change, _)) = seen.and_then(Planned::address_change) {
             tracing::info!("{change}");
         }
         Ok(())
@@ -91,13 +91,13 @@ impl<P: LoadBalancers> Controller<P> {
                 Cause::Related => Work::Update,
                 Cause::Edit | Cause::Drift => Work::Ensure,
             };
-            self.provider.passed(work, outcome.elapsed, failed);
+            self.provider.record_pass(work, outcome.elapsed, failed);
         }
         if !changed || outcome.problem.is_some() {
             return;
         }
         let kept = outcome.applied.iter().any(|step| match step {
-            ServiceStep::Release { farewell, .. } => !farewell.is_empty(),
+            ServiceStep::Release { warnings, .. } => !warnings.is_empty(),
             other => matches!(other.event(), Some(Event::Warning(_))),
         });
         let (reason, message) = match (outcome.applied.last(), outcome.cause) {
@@ -115,7 +115,7 @@ impl<P: LoadBalancers> Controller<P> {
     }
 }
 
-impl Seen {
+impl Planned {
     /// How the published addresses differ from the reported ones.
     pub(super) fn address_change(&self) -> Option<(String, Effect)> {
         let wanted = self

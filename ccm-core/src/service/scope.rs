@@ -50,7 +50,7 @@ impl Scope {
     }
 
     /// The finalizers of ours that the Service has.
-    pub(super) fn held<'a>(&'a self, service: &'a Service) -> impl Iterator<Item = &'a String> {
+    pub(super) fn own_finalizers<'a>(&'a self, service: &'a Service) -> impl Iterator<Item = &'a String> {
         let is_ours =
             |name: &&String| self.uses_finalizer && self.classes.iter().any(|(_, ours)| ours == *name);
         service.finalizers().iter().filter(is_ours)
@@ -60,7 +60,7 @@ impl Scope {
     /// controllers' finalizer too, so on its Services that one counts only together with our record.
     pub(super) fn has_claimed(&self, service: &Service) -> bool {
         let is_anothers = is_load_balancer(service) && !self.serves(service) && !Record::is_on(service);
-        self.held(service).any(|name| name != CLASSLESS_FINALIZER || !is_anothers)
+        self.own_finalizers(service).any(|name| name != CLASSLESS_FINALIZER || !is_anothers)
     }
 
     /// Whether it has the finalizer of a class that this process was not told of.

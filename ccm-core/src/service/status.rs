@@ -115,7 +115,10 @@ impl<'a> Update<'a> {
         let patch = Patch::Strategic(json!({ "metadata": metadata, "status": status }));
         let api = Api::namespaced(client.clone(), &service.namespace().unwrap_or_default());
         store
-            .settle(service, api.patch_status(&service.name_any(), &PatchParams::default(), &patch).await)
+            .absorb_reply(
+                service,
+                api.patch_status(&service.name_any(), &PatchParams::default(), &patch).await,
+            )
             .await
     }
 }

@@ -15,11 +15,11 @@ pub(crate) enum ServiceStep<S> {
         announce: bool,
     },
     Cloud(S),
-    /// Removes every trace of ours. `farewell` says what was left in the cloud.
+    /// Removes every trace of ours. `warnings` says what was left in the cloud.
     Release {
         finalizers: Vec<String>,
         withdraw: bool,
-        farewell: Vec<Notice>,
+        warnings: Vec<Notice>,
         annotations: Vec<(&'static str, Option<String>)>,
     },
 }

@@ -13,7 +13,8 @@ use super::{
 };
 use crate::{Cause, Store, Subject, Trigger};
 
-/// With the UID in it, a Service that is made again is cleaned up and served as two objects.
+/// The key includes the UID, so a Service that is deleted and created again is two objects: the old one is cleaned
+/// up, and the new one served.
 pub(crate) type Key = Subject;
 
 /// Bounds the rate of writes when another controller insists on a status of its own.

@@ -54,7 +54,7 @@ pub(super) fn plan(want: &Wanted, actual: &Actual) -> Plan<Infallible, Report> {
             plan.report.conditions.push((PORTS_ERROR, conflict.clone()));
             let refused = matches!(decision.outcome, Outcome::Refused(_));
             let is_process = |holder: &Holder| *holder == Holder::Process;
-            plan.recheck = (refused && holders().any(is_process)).then_some(PROCESS_RECHECK);
+            plan.requeue_after = (refused && holders().any(is_process)).then_some(PROCESS_RECHECK);
             // Against a process, a published Service wins: it is the process whose traffic is diverted.
             let serves = !refused && holders().all(is_process);
             (!serves).then_some(conflict)

@@ -56,13 +56,13 @@ impl Balancers {
             GroupEdit::AddRule { group, rule } => client.create_rule(group, rule).await,
             GroupEdit::DeleteRule { id, .. } => client.delete_rule(id).await,
             GroupEdit::Attach { group, port, .. } => {
-                let _turn = self.port_turns.enter(port.clone()).await;
+                let _turn = self.port_turns.lock(port.clone()).await;
                 client.set_membership(port, group, true).await?;
                 setup.balancers.attached(port, group);
                 Ok(())
             }
             GroupEdit::Detach { group, port } => {
-                let _turn = self.port_turns.enter(port.clone()).await;
+                let _turn = self.port_turns.lock(port.clone()).await;
                 client.set_membership(port, group, false).await
             }
             GroupEdit::Delete { group } => client.delete_security_group(group).await,

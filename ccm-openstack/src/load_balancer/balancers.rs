@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use ccm_core::{Lanes, Notice, Problem, Settings, metrics::PortSeries, service::Cluster};
+use ccm_core::{KeyedMutex, Notice, Problem, Settings, metrics::PortSeries, service::Cluster};
 
 use super::memory::{Histories, Proofs};
 use crate::{client::Id, config::Services, reload::Current};
@@ -17,7 +17,7 @@ pub(crate) struct Balancers {
     pub(super) health: PortSeries,
     /// Every Service adds its security group to a new Node's port. Neutron refuses all but one of several
     /// concurrent writes, so they take turns.
-    pub(super) port_turns: Lanes<Id>,
+    pub(super) port_turns: KeyedMutex<Id>,
 }
 
 impl Balancers {
@@ -30,7 +30,7 @@ impl Balancers {
             histories: Histories::default(),
             proofs: Proofs::default(),
             health: PortSeries::default(),
-            port_turns: Lanes::default(),
+            port_turns: KeyedMutex::default(),
         }
     }
 

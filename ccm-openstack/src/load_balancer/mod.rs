@@ -76,7 +76,7 @@ impl LoadBalancers for Balancers {
         self.write(change).await
     }
 
-    fn passed(&self, work: Work, elapsed: Duration, failed: bool) {
+    fn record_pass(&self, work: Work, elapsed: Duration, failed: bool) {
         metrics::passed(work, elapsed, failed);
     }
 

@@ -98,7 +98,7 @@ fn maintain(situation: &Situation, tree: &Tree, plan: &mut Plan<Step, Report>) {
     };
     plan.notices.extend(stalled::stuck(&what, pending));
     let delay = (pending / 10).clamp(Duration::from_millis(500), Duration::from_secs(30));
-    plan.recheck = Some(delay);
+    plan.requeue_after = Some(delay);
     plan.blocked.get_or_insert(Problem::wait(delay, what));
 }
 

@@ -39,7 +39,7 @@ impl Inventory {
                 };
                 let reply = replace.await;
                 let answered = matches!(reply, Err(kube::Error::Api(_)));
-                match store.settle(wanted, reply).await {
+                match store.absorb_reply(wanted, reply).await {
                     // The API server answered with an error, as when a webhook is down. As a `Fix`, only this step
                     // backs off, and the status goes on following the pods.
                     Err(Problem::Retry(notice)) if answered => return Err(Problem::Fix(notice)),

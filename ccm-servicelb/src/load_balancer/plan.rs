@@ -68,7 +68,7 @@ pub(super) fn plan(
     plan.notices.extend(pod_problems);
     // Only an Event says why pods are missing, and Events are not watched. So they are read again later.
     if actual.lacks_pods() {
-        plan.recheck = Some(Duration::from_secs(if actual.failed_create.is_some() { 60 } else { 5 }));
+        plan.requeue_after = Some(Duration::from_secs(if actual.failed_create.is_some() { 60 } else { 5 }));
     }
     Ok(plan)
 }

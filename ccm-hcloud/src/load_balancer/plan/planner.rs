@@ -52,7 +52,7 @@ impl Planner<'_> {
             self.record.settings.append(&mut self.before.settings);
         }
         if self.actual.backends.incomplete {
-            self.plan.recheck = Some(Duration::from_secs(10));
+            self.plan.requeue_after = Some(Duration::from_secs(10));
         }
         self.plan.report.record = Some(Record::new(&self.id.uid, &self.record));
         self.plan

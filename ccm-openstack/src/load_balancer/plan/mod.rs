@@ -122,7 +122,7 @@ fn block(plan: &mut Planned, problem: Problem) {
 fn wait(plan: &mut Planned, history: History, what: String) {
     plan.notices.extend(stalled::stuck(&what, history.pending_for));
     let delay = (history.pending_for / 8).clamp(Duration::from_millis(500), Duration::from_secs(60));
-    plan.recheck = Some(delay);
+    plan.requeue_after = Some(delay);
     block(plan, Problem::wait(delay, what));
 }
 
@@ -227,7 +227,8 @@ impl Draft<'_> {
         {
             let (root, id) = (claim.root(), &claim.root().id);
             if root.provisioning_status.is_pending() {
-                self.plan.recheck = Some(Duration::from_secs(2).max(self.actual.history.pending_for / 8));
+                self.plan.requeue_after =
+                    Some(Duration::from_secs(2).max(self.actual.history.pending_for / 8));
             } else if claim.mark == Mark::Ours && !claim.has_served(self.id) {
                 self.plan.steps.push(on(id, Step::Discard { id: id.clone(), why: "is a duplicate" }));
             } else if claim.role == Role::Owner {

@@ -12,18 +12,18 @@ const NAMESPACE: Option<&str> = Some("default");
 const NAME: &str = "kubernetes";
 
 /// The UID of Service `default/kubernetes`, as first seen.
-pub(crate) struct Identity {
+pub(crate) struct ClusterId {
     services: Store<Service>,
     fence: Fence,
     uid: OnceLock<String>,
     lost: Notify,
 }
 
-impl Identity {
+impl ClusterId {
     pub(crate) fn follow(services: &Store<Service>, fence: Fence) -> Arc<Self> {
-        let identity =
+        let cluster_id =
             Arc::new(Self { services: services.clone(), fence, uid: OnceLock::new(), lost: Notify::new() });
-        let follower = identity.clone();
+        let follower = cluster_id.clone();
         services.on_change(move |_, new| {
             let is_it = |new: &&Arc<Service>| {
                 new.metadata.namespace.as_deref() == NAMESPACE && new.metadata.name.as_deref() == Some(NAME)
@@ -31,7 +31,7 @@ impl Identity {
             // A mismatch closes the fence, which is all that is needed here.
             let _ = new.filter(is_it).map(|service| follower.compare(service));
         });
-        identity
+        cluster_id
     }
 
     pub(crate) fn uid(&self) -> Result<String, Problem> {

@@ -10,7 +10,7 @@ use kube::ResourceExt;
 use serde_json::json;
 
 use super::{
-    Access, IDENTITY_COMPONENT, Instance, Instances, Lookup, NOT_FOUND,
+    Access, COMPONENT, Instance, Instances, Lookup, NOT_FOUND,
     arrange::arrange,
     fields::{INSTANCE_TYPES, REGION, UNINITIALIZED, ZONE, addresses, is_uninitialized, provider_id, taints},
 };
@@ -24,7 +24,7 @@ const ZONES: [&str; 2] = [ZONE, "failure-domain.beta.kubernetes.io/zone"];
 
 type Labels = BTreeMap<String, String>;
 
-pub(crate) struct Identity<P> {
+pub(crate) struct Controller<P> {
     provider: Arc<P>,
     nodes: Access,
 }
@@ -33,13 +33,13 @@ pub(crate) struct Identity<P> {
 type Observed = Option<(Arc<Node>, Result<Lookup, Notice>)>;
 
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) enum IdentityStep {
+pub(crate) enum NodeStep {
     SetAddresses { addresses: Vec<NodeAddress>, drops_one: bool },
     Initialize { provider_id: String, labels: Labels },
     SetLabels(Labels),
 }
 
-impl<P: Instances> Identity<P> {
+impl<P: Instances> Controller<P> {
     pub(crate) fn new(provider: Arc<P>, nodes: Access) -> (Self, Trigger<Subject>) {
         fn inputs(node: &Node) -> impl PartialEq {
             (node.annotations(), provider_id(node), is_uninitialized(node))
@@ -66,10 +66,10 @@ impl<P: Instances> Identity<P> {
     }
 }
 
-impl<P: Instances> Reconciler for Identity<P> {
+impl<P: Instances> Reconciler for Controller<P> {
     type Key = Subject;
     type Actual = Observed;
-    type Step = IdentityStep;
+    type Step = NodeStep;
     type Report = ();
 
     fn keys(&self) -> Vec<Subject> {
@@ -93,7 +93,7 @@ impl<P: Instances> Reconciler for Identity<P> {
         Ok(Some((node, lookup)))
     }
 
-    fn plan(&self, observed: &Observed, _: Cause) -> Result<Plan<IdentityStep>, Problem> {
+    fn plan(&self, observed: &Observed, _: Cause) -> Result<Plan<NodeStep>, Problem> {
         match observed {
             Some((node, Ok(Lookup::Found(instance)))) => plan(node, instance),
             Some((_, Err(foreign))) => Ok(Plan { notices: vec![foreign.clone()], ..Plan::default() }),
@@ -109,29 +109,29 @@ impl<P: Instances> Reconciler for Identity<P> {
         }
     }
 
-    async fn apply(&self, observed: &mut Observed, step: &IdentityStep) -> Result<(), Problem> {
+    async fn apply(&self, observed: &mut Observed, step: &NodeStep) -> Result<(), Problem> {
         let Some((node, lookup)) = observed else { return Ok(()) };
         match step {
-            IdentityStep::SetAddresses { addresses: wanted, .. } => {
+            NodeStep::SetAddresses { addresses: wanted, .. } => {
                 let drops_one = addresses(node).iter().any(|address| !wanted.contains(address));
                 self.nodes.set_addresses(node, wanted).await?;
-                // A Warning that says why an address is dropped has no cause left at the next look.
+                // Once the address is dropped, the next lookup no longer explains why, so the Warning is sent now.
                 if drops_one && let Ok(Lookup::Found(instance)) = lookup {
                     for notice in &instance.notices {
-                        self.nodes.record(IDENTITY_COMPONENT, node, Event::Warning(notice.clone()));
+                        self.nodes.record(COMPONENT, node, Event::Warning(notice.clone()));
                     }
                 }
                 Ok(())
             }
-            IdentityStep::SetLabels(labels) => {
+            NodeStep::SetLabels(labels) => {
                 self.nodes.patch(node, json!({ "metadata": { "labels": labels } })).await
             }
-            IdentityStep::Initialize { provider_id, labels } => {
+            NodeStep::Initialize { provider_id, labels } => {
                 let taints: Vec<_> = taints(node).iter().filter(|taint| taint.key != UNINITIALIZED).collect();
                 let patch = json!({ "metadata": { "labels": labels }, "spec": { "providerID": provider_id, "taints": taints } });
                 self.nodes.patch(node, patch).await?;
                 self.nodes.record(
-                    IDENTITY_COMPONENT,
+                    COMPONENT,
                     node,
                     Event::Normal(Notice::new("Synced", "Node synced successfully")),
                 );
@@ -146,14 +146,14 @@ impl<P: Instances> Reconciler for Identity<P> {
     }
 
     fn failure_reason(&self, key: &Subject, _: Cause, notice: &Notice) -> Option<&'static str> {
-        // A refresh that has to wait for the cloud is no news for each working Node.
+        // An outage of the cloud would otherwise put a Warning on every working Node.
         let passing = matches!(notice.reason, reason::CLOUD_UNAVAILABLE | reason::RATE_LIMITED);
         (!passing || self.nodes.store.find(key).is_some_and(|node| is_uninitialized(&node)))
             .then_some(notice.reason)
     }
 }
 
-fn plan(node: &Node, instance: &Instance) -> Result<Plan<IdentityStep>, Problem> {
+fn plan(node: &Node, instance: &Instance) -> Result<Plan<NodeStep>, Problem> {
     let mut steps = Vec::new();
     // Addresses go first, so that nothing is scheduled on a Node that has none.
     let wanted = arrange(node, &instance.addresses)?;
@@ -163,7 +163,7 @@ fn plan(node: &Node, instance: &Instance) -> Result<Plan<IdentityStep>, Problem>
     if wanted != addresses(node) {
         let drops_one =
             !is_uninitialized(node) && addresses(node).iter().any(|address| !wanted.contains(address));
-        steps.push(IdentityStep::SetAddresses { addresses: wanted, drops_one });
+        steps.push(NodeStep::SetAddresses { addresses: wanted, drops_one });
     }
     let labels = label_changes(node, instance);
     if is_uninitialized(node) {
@@ -171,9 +171,9 @@ fn plan(node: &Node, instance: &Instance) -> Result<Plan<IdentityStep>, Problem>
         if provider_id.is_empty() {
             return Err(Problem::retry(NOT_FOUND, "the Node stays uninitialized: its server has no ID yet"));
         }
-        steps.push(IdentityStep::Initialize { provider_id, labels });
+        steps.push(NodeStep::Initialize { provider_id, labels });
     } else if !labels.is_empty() {
-        steps.push(IdentityStep::SetLabels(labels));
+        steps.push(NodeStep::SetLabels(labels));
     }
     Ok(Plan { notices: instance.notices.clone(), ..Plan::of(steps) })
 }
@@ -211,7 +211,7 @@ fn is_reserved(key: &str) -> bool {
     is_under("kubernetes.io") || is_under("k8s.io")
 }
 
-impl Step for IdentityStep {
+impl Step for NodeStep {
     fn effect(&self) -> Effect {
         match self {
             Self::SetAddresses { drops_one: true, .. } => Effect::ChangesAddress,
@@ -224,7 +224,7 @@ impl Step for IdentityStep {
     }
 }
 
-impl fmt::Display for IdentityStep {
+impl fmt::Display for NodeStep {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::SetAddresses { addresses, .. } => {
@@ -286,8 +286,8 @@ mod tests {
         assert_eq!(
             steps,
             [
-                IdentityStep::SetAddresses { addresses: instance().addresses, drops_one: false },
-                IdentityStep::Initialize { provider_id: "cloud://1".into(), labels: labels(&expected) },
+                NodeStep::SetAddresses { addresses: instance().addresses, drops_one: false },
+                NodeStep::Initialize { provider_id: "cloud://1".into(), labels: labels(&expected) },
             ]
         );
     }
