@@ -7,7 +7,7 @@
 use std::{collections::BTreeMap, fmt, fs, io, net::IpAddr, path::PathBuf, process::ExitCode};
 
 use ccm_core::{
-    Effect, Fence, Mistakes, Plan, Problem, Profile, Provider, Read, Runtime, Settings, Step, reason,
+    Effect, Mistakes, Plan, Problem, Profile, Provider, Read, Runtime, Settings, Step, reason,
     service::{LoadBalancers, Report},
 };
 use ipnet::IpNet;
@@ -47,15 +47,12 @@ impl Provider for Flags {
     }
 
     async fn start(&self, runtime: &mut Runtime) -> Result<(), Problem> {
-        runtime.services(Pool { flags: self.clone(), fence: runtime.fence() });
+        runtime.services(Pool(self.clone()));
         Ok(())
     }
 }
 
-struct Pool {
-    flags: Flags,
-    fence: Fence,
-}
+struct Pool(Flags);
 
 #[derive(Clone, PartialEq)]
 enum Change {
@@ -74,7 +71,7 @@ impl fmt::Display for Change {
 
 impl Step for Change {
     fn effect(&self) -> Effect {
-        if matches!(self, Self::TakeBack(_)) { Effect::ChangesAddress } else { Effect::Change }
+        if matches!(self, Self::TakeBack(_)) { Effect::ChangesAddress } else { Effect::Creates }
     }
 }
 
@@ -101,7 +98,7 @@ impl LoadBalancers for Pool {
 
     async fn observe(&self, _: &String, _: Option<&()>, _: Read) -> Result<Self::Actual, Problem> {
         let mut lent = BTreeMap::new();
-        for file in fs::read_dir(&self.flags.ledger).map_err(unavailable)? {
+        for file in fs::read_dir(&self.0.ledger).map_err(unavailable)? {
             let file = file.map_err(unavailable)?;
             if let Ok(address) = file.file_name().to_string_lossy().parse() {
                 lent.insert(address, fs::read_to_string(file.path()).map_err(unavailable)?);
@@ -120,9 +117,9 @@ impl LoadBalancers for Pool {
         Ok(match (want, held) {
             (None, held) => Plan::of(held.map(Change::TakeBack).into_iter().collect()),
             (Some(()), None) => {
-                let free = self.flags.pool.hosts().find(|address| !lent.contains_key(address));
+                let free = self.0.pool.hosts().find(|address| !lent.contains_key(address));
                 let free = free.ok_or(Problem::fix("PoolExhausted", "no address is free: widen --pool"))?;
-                Plan { confirm: true, ..Plan::of(vec![Change::Lend(free, uid.clone())]) }
+                Plan::of(vec![Change::Lend(free, uid.clone())])
             }
             (Some(()), Some(address)) => {
                 let entry = LoadBalancerIngress { ip: Some(address.to_string()), ..Default::default() };
@@ -135,8 +132,7 @@ impl LoadBalancers for Pool {
     }
 
     async fn apply(&self, change: &Change) -> Result<(), Problem> {
-        let _permit = self.fence.permit()?;
-        let file = |address: &IpAddr| self.flags.ledger.join(address.to_string());
+        let file = |address: &IpAddr| self.0.ledger.join(address.to_string());
         match change {
             Change::Lend(address, uid) => fs::write(file(address), uid).map_err(unavailable),
             Change::TakeBack(address) => fs::remove_file(file(address)).map_err(unavailable),

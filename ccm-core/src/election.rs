@@ -13,7 +13,7 @@ use k8s_openapi::{
 use kube::{Api, Client, api::PostParams};
 use tokio::time::{Instant, sleep_until, timeout, timeout_at};
 
-use crate::{Fence, Problem, metrics, serve::Readiness};
+use crate::{Fence, Problem, metrics, reason, serve::Readiness};
 
 /// A standby reads the Lease this often, so that it takes over a released Lease within a second.
 const LOOK: Duration = Duration::from_millis(750);
@@ -224,7 +224,10 @@ impl Candidate {
     async fn within_deadline<T>(&self, request: impl Future<Output = kube::Result<T>>) -> Result<T, Problem> {
         let limit = (self.lease_config.renew_deadline / 2).max(Duration::from_secs(1));
         let late = |_| {
-            Problem::retry("KubernetesUnavailable", format!("Kubernetes did not answer within {limit:?}"))
+            Problem::retry(
+                reason::KUBERNETES_UNAVAILABLE,
+                format!("Kubernetes did not answer within {limit:?}"),
+            )
         };
         Ok(timeout(limit, request).await.map_err(late)??)
     }

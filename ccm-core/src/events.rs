@@ -17,7 +17,7 @@ use tokio::{
     time::Instant,
 };
 
-use crate::{Backoff, Notice, Problem, Subject, text};
+use crate::{Backoff, Notice, Problem, Reason, Subject, text};
 
 /// How long the API server keeps an Event by default.
 const LIFETIME: Duration = Duration::from_secs(3600);
@@ -43,7 +43,7 @@ pub(crate) struct Entry {
     component: &'static str,
     subject: Subject,
     kind: &'static str,
-    reason: &'static str,
+    reason: Reason,
     message: String,
 }
 
@@ -91,11 +91,16 @@ impl Recorder {
 
     pub(crate) fn send(&self, entry: Entry) {
         if entry.kind == "Warning" {
-            tracing::warn!(about = %entry.subject, reason = entry.reason, "{}", entry.message);
+            tracing::warn!(about = %entry.subject, reason = entry.reason.as_str(), "{}", entry.message);
         }
         if self.queue.try_send(Message::Send(Box::new(entry))).is_err() {
             tracing::debug!("dropped an Event: too many are waiting");
         }
+    }
+
+    /// Sends `event` about `subject`, unless the Event names an object of its own.
+    pub(crate) fn record(&self, component: &'static str, subject: Option<&Subject>, event: Event) {
+        Entry::new(component, event, subject).into_iter().for_each(|entry| self.send(entry));
     }
 
     /// Replaces what one object's passes warn of. A Warning is sent when the first pass raises it, so twenty
@@ -230,7 +235,7 @@ impl Writer {
                 ..Default::default()
             },
             type_: Some(entry.kind.into()),
-            reason: Some(entry.reason.into()),
+            reason: Some(entry.reason.to_string()),
             message: Some(entry.message.clone()),
             count: Some(series.count),
             first_timestamp: Some(Time(series.first)),
@@ -249,7 +254,7 @@ mod tests {
 
     fn entry(event: fn(Notice) -> Event, message: &str) -> Entry {
         let subject = Subject::of(&core::Node::default());
-        Entry::new("test", event(Notice::new("Reason", message)), Some(&subject)).unwrap()
+        Entry::new("test", event(Notice::new("Reason".into(), message)), Some(&subject)).unwrap()
     }
 
     #[tokio::test(start_paused = true)]

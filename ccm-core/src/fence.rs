@@ -4,15 +4,20 @@ use std::sync::Arc;
 
 use tokio::{sync::watch, time::Instant};
 
-use crate::Problem;
+use crate::{Problem, reason};
 
-/// Decides whether this replica may write. Ask it for a permit as each write is sent, after any waiting, and again for a retry.
+/// Decides whether this replica may write.
+///
+/// The runtime holds a permit around every step. A client that may wait or retry within a step, and so outlast the
+/// Lease, asks again as it sends each write.
 #[derive(Clone, Debug)]
 pub struct Fence(Arc<watch::Sender<State>>);
 
 #[derive(Debug)]
 struct State {
     gate: Gate,
+    /// It is not known yet whether the API server is still that of our cluster.
+    suspended: bool,
     in_flight: usize,
 }
 
@@ -31,7 +36,7 @@ pub struct WritePermit(Fence);
 
 impl Fence {
     pub(crate) fn new() -> Self {
-        Self(Arc::new(watch::Sender::new(State { gate: Gate::NotYet, in_flight: 0 })))
+        Self(Arc::new(watch::Sender::new(State { gate: Gate::NotYet, suspended: false, in_flight: 0 })))
     }
 
     /// A permit for one write, unless this process may not write now.
@@ -44,8 +49,19 @@ impl Fence {
         if granted {
             Ok(WritePermit(self.clone()))
         } else {
-            Err(Problem::retry("NotLeader", "this replica is not the leader, so it may not write"))
+            Err(Problem::retry(reason::NOT_LEADER, "this replica is not the leader, so it may not write"))
         }
+    }
+
+    /// Returns once the process is stopping. A step that only waits for the cloud to finish an accepted write stops
+    /// waiting then, since the Lease is not released until the step has ended.
+    pub async fn closed(&self) {
+        // The sender is `self`, so the wait cannot fail.
+        let _ = self.0.subscribe().wait_for(|state| state.gate == Gate::Closed).await;
+    }
+
+    pub(crate) fn set_suspended(&self, suspended: bool) {
+        self.0.send_modify(|state| state.suspended = suspended);
     }
 
     pub(crate) fn is_open(&self) -> bool {
@@ -85,6 +101,7 @@ impl Fence {
 impl State {
     fn is_open(&self) -> bool {
         match self.gate {
+            _ if self.suspended => false,
             Gate::Open => true,
             Gate::OpenUntil(deadline) => Instant::now() < deadline,
             Gate::NotYet | Gate::Closed => false,

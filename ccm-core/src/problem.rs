@@ -1,48 +1,10 @@
 //! What can keep a pass from finishing, and how that is told to the user.
 
-use std::{error::Error, fmt, time::Duration};
+use std::{error::Error, fmt};
 
 use k8s_openapi::{Metadata, apimachinery::pkg::apis::meta::v1::ObjectMeta};
 
-/// Reasons that mean the same for every cloud. They appear in conditions and Events.
-pub mod reason {
-    /// The work goes on, and nothing is wrong.
-    pub const RECONCILING: &str = "Reconciling";
-    /// An annotation cannot be read or honoured.
-    pub const INVALID_ANNOTATION: &str = "InvalidAnnotation";
-    /// The Service's spec asks for something that cannot be served.
-    pub const INVALID_SERVICE: &str = "InvalidService";
-    /// The cloud did not answer, or answered with a passing error.
-    pub const CLOUD_UNAVAILABLE: &str = "CloudUnavailable";
-    /// The cloud's rate limit is spent.
-    pub const RATE_LIMITED: &str = "RateLimited";
-    /// The cloud does not accept the credential.
-    pub const CREDENTIALS_REFUSED: &str = "CredentialsRefused";
-    /// The cloud understood the request and refused it.
-    pub const CLOUD_REFUSED: &str = "CloudRefused";
-    /// Nothing of this cluster has been found with this credential, so absence proves nothing.
-    pub const PROJECT_UNCONFIRMED: &str = "ProjectUnconfirmed";
-    /// A Node's provider ID belongs to another cloud.
-    pub const UNKNOWN_PROVIDER_ID: &str = "UnknownProviderIDPrefix";
-    /// The load balancer may be somebody else's, so it is left alone.
-    pub const FOREIGN_LOAD_BALANCER: &str = "ForeignLoadBalancer";
-    /// Another load balancer has the name that is asked for.
-    pub const NAME_IN_USE: &str = "NameInUse";
-    /// The load balancer stays, although it is no longer asked for.
-    pub const LOAD_BALANCER_KEPT: &str = "LoadBalancerKept";
-    /// No Node is left to send traffic to.
-    pub const NO_NODE_SELECTED: &str = "NoNodeSelected";
-    /// Listeners that are somebody else's stay on the load balancer.
-    pub const FOREIGN_LISTENERS: &str = "ForeignListeners";
-    /// A port cannot be served without a node port.
-    pub const NO_NODE_PORT: &str = "NoNodePort";
-    /// The Service's source ranges are not enforced.
-    pub const SOURCE_RANGES_IGNORED: &str = "SourceRangesIgnored";
-    /// No Node can serve the Service. The spelling is that of the Go controllers.
-    pub const UNAVAILABLE_LOAD_BALANCER: &str = "UnAvailableLoadBalancer";
-    /// An annotation is ignored, and may be misspelt.
-    pub const UNKNOWN_ANNOTATION: &str = "UnknownAnnotation";
-}
+use crate::{Reason, reason};
 
 /// The Kubernetes object that something is said about.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -84,15 +46,15 @@ impl fmt::Display for Subject {
 pub struct Notice {
     /// What it is about; `None` is the object of the pass.
     pub subject: Option<Box<Subject>>,
-    /// One CamelCase word.
-    pub reason: &'static str,
+    /// Its reason.
+    pub reason: Reason,
     /// What is wrong, and what to do about it.
     pub message: String,
 }
 
 impl Notice {
     /// A notice about the object of the pass.
-    pub fn new(reason: &'static str, message: impl Into<String>) -> Self {
+    pub fn new(reason: Reason, message: impl Into<String>) -> Self {
         Self { subject: None, reason, message: message.into() }
     }
 
@@ -106,8 +68,9 @@ impl Notice {
 /// Why a pass cannot finish now.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Problem {
-    /// Nothing is wrong: requeue after this long. No Warning is sent.
-    Wait(Duration, Notice),
+    /// Nothing is wrong, but the work is not done yet, so no Warning is sent. A step that returns it is tried again
+    /// after a second. A plan that is blocked by it asks for its next pass with [`Plan::requeue`](crate::Plan::requeue).
+    Wait(Notice),
     /// A step rested on an outdated view, which has since been dropped: observe and plan again at once.
     Stale(Notice),
     /// It may pass by itself: retry, with a backoff of up to five minutes.
@@ -118,31 +81,30 @@ pub enum Problem {
 
 impl Problem {
     /// Shorthand for [`Problem::Wait`], with the reason [`RECONCILING`](reason::RECONCILING).
-    pub fn wait(delay: Duration, message: impl Into<String>) -> Self {
-        Self::Wait(delay, Notice::new(reason::RECONCILING, message))
+    pub fn wait(message: impl Into<String>) -> Self {
+        Self::Wait(Notice::new(reason::RECONCILING, message))
     }
 
     /// Shorthand for [`Problem::Retry`].
-    pub fn retry(reason: &'static str, message: impl Into<String>) -> Self {
-        Self::Retry(Notice::new(reason, message))
+    pub fn retry(reason: impl Into<Reason>, message: impl Into<String>) -> Self {
+        Self::Retry(Notice::new(reason.into(), message))
     }
 
     /// Shorthand for [`Problem::Fix`].
-    pub fn fix(reason: &'static str, message: impl Into<String>) -> Self {
-        Self::Fix(Notice::new(reason, message))
+    pub fn fix(reason: impl Into<Reason>, message: impl Into<String>) -> Self {
+        Self::Fix(Notice::new(reason.into(), message))
     }
 
     /// What the user is told.
     pub fn notice(&self) -> &Notice {
-        let (Self::Wait(_, notice) | Self::Stale(notice) | Self::Retry(notice) | Self::Fix(notice)) = self;
+        let (Self::Wait(notice) | Self::Stale(notice) | Self::Retry(notice) | Self::Fix(notice)) = self;
         notice
     }
 
     /// The same kind of problem, in other words.
     #[must_use]
     pub fn reworded(mut self, change: impl FnOnce(&mut Notice)) -> Self {
-        let (Self::Wait(_, notice) | Self::Stale(notice) | Self::Retry(notice) | Self::Fix(notice)) =
-            &mut self;
+        let (Self::Wait(notice) | Self::Stale(notice) | Self::Retry(notice) | Self::Fix(notice)) = &mut self;
         change(notice);
         self
     }
@@ -158,7 +120,7 @@ impl From<kube::Error> for Problem {
     fn from(error: kube::Error) -> Self {
         let kube::Error::Api(status) = &error else {
             let cause = crate::text::root_cause(&error as &dyn Error);
-            return Self::retry("KubernetesUnavailable", format!("cannot reach Kubernetes: {cause}"));
+            return Self::retry(reason::KUBERNETES_UNAVAILABLE, format!("cannot reach Kubernetes: {cause}"));
         };
         // A proxy's error may have no text.
         let message = match status.message.trim() {
@@ -167,11 +129,11 @@ impl From<kube::Error> for Problem {
         };
         let answer = |reason| Notice::new(reason, message);
         match status.code {
-            404 | 409 => Self::Stale(answer("KubernetesConflict")),
-            400 | 422 => Self::Fix(answer("KubernetesRefused")),
+            404 | 409 => Self::Stale(answer(reason::KUBERNETES_CONFLICT)),
+            400 | 422 => Self::Fix(answer(reason::KUBERNETES_REFUSED)),
             // A starting API server denies everything until it has loaded its roles.
-            401 | 403 => Self::Retry(answer("KubernetesRefused")),
-            _ => Self::Retry(answer("KubernetesUnavailable")),
+            401 | 403 => Self::Retry(answer(reason::KUBERNETES_REFUSED)),
+            _ => Self::Retry(answer(reason::KUBERNETES_UNAVAILABLE)),
         }
     }
 }

@@ -31,7 +31,7 @@ pub trait Provider: Sized {
     /// new runtime, so that a cloud which is down causes no crash loop.
     fn start(&self, runtime: &mut Runtime) -> impl Future<Output = Result<(), Problem>>;
 
-    /// Its annotations and metrics, for its reference page.
+    /// Its annotations, metrics and reasons, for the generated pages of the manual.
     fn reference() -> Reference {
         Reference::default()
     }

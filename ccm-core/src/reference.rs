@@ -3,6 +3,8 @@
 use clap::{Arg, Command};
 use prometheus::core::Collector;
 
+use crate::ReasonTable;
+
 /// An annotation of Services, as the reference describes it. All but the name are Markdown.
 #[derive(Clone, Copy, Debug)]
 pub struct Annotation {
@@ -28,12 +30,13 @@ impl Annotation {
     }
 }
 
-/// A provider's annotations and metrics. Its flags are known without being listed.
+/// A provider's annotations, metrics and reasons. Its flags are known without being listed.
 #[derive(Debug, Default)]
 #[must_use]
 pub struct Reference {
     annotations: Vec<String>,
     metrics: Vec<[String; 4]>,
+    reasons: &'static [ReasonTable],
 }
 
 impl Reference {
@@ -60,6 +63,23 @@ impl Reference {
             }
         }
         self
+    }
+
+    /// Adds the tables that [`reasons!`](crate::reasons) has declared.
+    pub fn reasons(self, reasons: &'static [ReasonTable]) -> Self {
+        Self { reasons, ..self }
+    }
+
+    pub(crate) fn reason_tables(&self) -> String {
+        let tables = self.reasons.iter().map(|ReasonTable { heading, introduction, rows }| {
+            let rows = rows.iter().map(|(reasons, cause, fix)| {
+                let reasons: Vec<_> = reasons.iter().map(|reason| code(reason.as_str())).collect();
+                [reasons.join(", "), cause.to_string(), fix.to_string()]
+            });
+            let separator = if introduction.is_empty() { "" } else { "\n\n" };
+            format!("{introduction}{separator}{}", table([*heading, "Cause", "Fix"], rows))
+        });
+        tables.collect::<Vec<_>>().join("\n")
     }
 
     pub(crate) fn page(mut self, head: String, command: &Command) -> String {

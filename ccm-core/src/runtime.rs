@@ -11,9 +11,8 @@ use kube::{Api, Client};
 use tokio::task::JoinSet;
 
 use crate::{
-    Fence, Profile, Reconciler, Schedule, Settings, Store, Trigger, Watched,
+    Fence, Profile, Project, Reconciler, Schedule, Settings, Store, Trigger, Watched,
     api::Permission,
-    cluster_id::ClusterId,
     config::{Purpose, controllers},
     engine::{Controller, Driver},
     events::Recorder,
@@ -51,21 +50,17 @@ impl Runtime {
         let (recorder, writer) = Recorder::new(client.clone());
         let (services, service_watch) = Store::new(Api::all(client.clone()), None, service::trim);
         let (nodes, node_watch) = Store::new(Api::all(client.clone()), None, node::trim);
-        let cluster_id = ClusterId::follow(&services, fence.clone());
+        let cluster = Cluster::new(services, nodes, &settings, profile, fence.clone());
+        let follow_cluster_id = cluster.cluster_id.clone().follow();
         let mut runtime = Self {
-            cluster: Cluster::new(
-                services,
-                nodes,
-                service::Scope::new(&settings, profile),
-                cluster_id.clone(),
-            ),
+            cluster,
             settings,
             purpose,
             component: profile.component,
             client,
             fence,
             watches: vec![service_watch, node_watch],
-            tasks: vec![writer.boxed(), cluster_id.lost().boxed()],
+            tasks: vec![writer.boxed(), follow_cluster_id.boxed()],
             later_tasks: Vec::new(),
             preparations: Vec::new(),
             recorder,
@@ -98,7 +93,7 @@ impl Runtime {
         self.client.clone()
     }
 
-    /// What every cloud write needs a permit of.
+    /// For a cloud client that checks the fence again as it sends each write.
     pub fn fence(&self) -> Fence {
         self.fence.clone()
     }
@@ -143,6 +138,12 @@ impl Runtime {
     /// must not act on the files of that time.
     pub fn before_first_pass(&mut self, task: impl Future<Output = ()> + Send + 'static) {
         self.preparations.push(task.boxed());
+    }
+
+    /// Lets the runtime ask what the project holds, so that it can tell a wrong credential or an outage from a
+    /// deletion even before it has found any one object.
+    pub fn project<P: Project>(&mut self, project: Arc<P>) {
+        self.cluster.guards.register(project);
     }
 
     /// Gives Services their load balancers, unless `--controllers` says otherwise.
@@ -265,7 +266,7 @@ impl Runtime {
             store: self.cluster.nodes().clone(),
             api: Api::all(self.client()),
             recorder: self.recorder.clone(),
-            cluster_id: self.cluster.cluster_id.clone(),
+            cluster: self.cluster(),
         }
     }
 
@@ -291,7 +292,10 @@ impl Runtime {
     }
 
     fn add<R: Reconciler>(&mut self, driver: Driver<R>) {
-        self.controllers.push(Arc::new(driver));
+        let controller: Arc<dyn Controller> = Arc::new(driver);
+        let woken = Arc::downgrade(&controller);
+        self.cluster.wakers.add(move || woken.upgrade().iter().for_each(|controller| controller.wake_all()));
+        self.controllers.push(controller);
     }
 }
 

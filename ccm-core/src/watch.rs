@@ -10,7 +10,7 @@ use parking_lot::RwLock;
 use serde::de::DeserializeOwned;
 use tokio::sync::{Notify, watch};
 
-use crate::{Problem, Subject, metrics};
+use crate::{Problem, Subject, metrics, rivals};
 
 /// Small pages keep the untrimmed objects of a relist from raising the peak of memory.
 const PAGE: u32 = 100;
@@ -158,18 +158,8 @@ impl<K: Watched> Store<K> {
 
     /// Reads one object from the API server, and brings the cache up to date with it.
     pub async fn reload(&self, namespace: Option<&str>, name: &str) -> Result<Option<Arc<K>>, Problem> {
-        // A list, because the Go controllers' roles may not `get` a Service.
-        let mut fields = format!("metadata.name={name}");
-        if let Some(namespace) = namespace {
-            fields += &format!(",metadata.namespace={namespace}");
-        }
-        let params = ListParams {
-            field_selector: Some(fields),
-            label_selector: self.0.labels.clone(),
-            ..Default::default()
-        };
         let cached = self.get(namespace, name);
-        let found = self.0.api.list(&params).await?.items.pop();
+        let found = self.read(namespace, name).await?;
         match (found, cached) {
             (Some(found), Some(cached)) if version(&found) < version(&*cached) => {
                 tracing::warn!(
@@ -185,6 +175,31 @@ impl<K: Watched> Store<K> {
                 Ok(None)
             }
         }
+    }
+
+    /// Who else writes to the object, for a message: the field manager of `field`, such as `["status", "addresses"]`.
+    /// A field that was removed has no manager, so then it names every other manager of the object.
+    pub async fn rival_of(&self, object: &K, field: &[&str]) -> String {
+        let (namespace, name) = key(object);
+        let live = self.read(namespace.as_deref(), &name).await.ok().flatten();
+        rivals::describe(
+            live.as_ref().and_then(|live| live.meta().managed_fields.as_deref()).unwrap_or_default(),
+            field,
+        )
+    }
+
+    /// Reads one object whole. It is a list, because the Go controllers' roles may not `get` a Service.
+    async fn read(&self, namespace: Option<&str>, name: &str) -> Result<Option<K>, Problem> {
+        let mut fields = format!("metadata.name={name}");
+        if let Some(namespace) = namespace {
+            fields += &format!(",metadata.namespace={namespace}");
+        }
+        let params = ListParams {
+            field_selector: Some(fields),
+            label_selector: self.0.labels.clone(),
+            ..Default::default()
+        };
+        Ok(self.0.api.list(&params).await?.items.pop())
     }
 
     /// Reads every object from the API server, for a decision that rests on one being absent.

@@ -1,12 +1,8 @@
 //! The project as all controllers share it.
 
-use std::{
-    pin::pin,
-    sync::{Arc, atomic::AtomicBool},
-    time::Duration,
-};
+use std::{pin::pin, sync::Arc, time::Duration};
 
-use ccm_core::{Problem, reason, service::Cluster};
+use ccm_core::{Problem, service::Cluster};
 use parking_lot::Mutex;
 use tokio::time::{Instant, timeout};
 
@@ -14,6 +10,7 @@ use crate::{
     client::{Certificate, Client, Error, LoadBalancer, LoadBalancerType, Location, Network, Server},
     config::Config,
     inventory::Inventory,
+    reason,
 };
 
 /// How long one write may keep the others of its network waiting. Those may then meet a `conflict` and retry.
@@ -29,8 +26,6 @@ pub(crate) struct Cloud {
     pub(crate) networks: Inventory<Network>,
     pub(crate) certificates: Inventory<Certificate>,
     pub(crate) types: Inventory<LoadBalancerType>,
-    /// Whether the token has shown us something of this cluster.
-    pub(crate) confirmed: AtomicBool,
     /// Kept once found, so that renaming the network changes nothing.
     network_id: Mutex<Option<u64>>,
     network_writes: tokio::sync::Mutex<()>,
@@ -62,7 +57,6 @@ impl Cloud {
             config,
             cluster,
             locations,
-            confirmed: false.into(),
             network_id: Mutex::default(),
             network_writes: Default::default(),
         })
@@ -87,7 +81,7 @@ impl Cloud {
         }
         let missing = || {
             Problem::fix(
-                "NetworkNotFound",
+                reason::NETWORK_NOT_FOUND,
                 format!(
                     "HCLOUD_NETWORK is {wanted:?}: the token's project has no such network. Correct it or the token"
                 ),

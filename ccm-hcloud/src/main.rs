@@ -11,6 +11,7 @@ mod nodes;
 mod project;
 mod provider;
 mod provider_id;
+mod reason;
 mod reload;
 mod robot;
 mod routes;

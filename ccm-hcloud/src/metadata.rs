@@ -5,7 +5,10 @@ use std::time::Duration;
 use ccm_core::{Problem, text};
 use serde::Deserialize;
 
-use crate::client::{self, Network};
+use crate::{
+    client::{self, Network},
+    reason,
+};
 
 #[derive(Deserialize)]
 struct Attachment {
@@ -38,5 +41,5 @@ pub(crate) async fn check_attached(endpoint: &str, network: &Network) -> Result<
         }
     };
     let fix = "If that is as it should be, such as on a dedicated server, set HCLOUD_NETWORK_DISABLE_ATTACHED_CHECK=true";
-    Err(Problem::fix("NetworkNotAttached", format!("{why}. {fix}")))
+    Err(Problem::fix(reason::NETWORK_NOT_ATTACHED, format!("{why}. {fix}")))
 }

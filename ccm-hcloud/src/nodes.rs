@@ -6,9 +6,8 @@ use std::{
 };
 
 use ccm_core::{
-    Notice, Problem, Read, Standing, Subject,
+    Notice, Problem, Read, Subject,
     node::{self, Instance, Instances, Lookup},
-    reason,
 };
 use k8s_openapi::api::core::v1::{Node, NodeAddress};
 use tokio::time::Instant;
@@ -17,8 +16,9 @@ use crate::{
     client::Server,
     cloud::Cloud,
     config::{Config, Families, RobotConfig},
-    metrics, project,
+    metrics,
     provider_id::ProviderId,
+    reason,
     robot::{Machine, Robot, ServerList},
 };
 
@@ -33,7 +33,7 @@ pub(crate) struct Servers {
 pub(crate) fn robot_disabled(node: &Node) -> Notice {
     let message =
         "this is a dedicated server, so the Node is left alone and is no target until ROBOT_ENABLED is true";
-    Notice::new("RobotDisabled", message).about(Subject::of(node))
+    Notice::new(reason::ROBOT_DISABLED, message).about(Subject::of(node))
 }
 
 impl Instances for Servers {
@@ -45,7 +45,7 @@ impl Instances for Servers {
             }
             Ok(Some(ProviderId::Robot(..))) if self.robot.is_none() => {
                 let message = "without ROBOT_USER and ROBOT_PASSWORD this dedicated server cannot be looked up, so the Node is left as it is";
-                Some(Notice::new("RobotCredentialsMissing", message))
+                Some(Notice::new(reason::ROBOT_CREDENTIALS_MISSING, message))
             }
             Ok(_) => None,
         }
@@ -77,16 +77,10 @@ impl Servers {
             Read::Cached => self.cached(node, id).await?,
         };
         match server {
-            Some(server) => {
-                cloud.confirm();
-                self.found(&server).await
-            }
-            None if cloud.standing().await? == Standing::Confirmed => {
+            Some(server) => self.found(&server).await,
+            None => {
                 Ok(Lookup::Gone { why: format!("server {id} does not exist in the project"), warning: None })
             }
-            None => Err(Problem::Retry(project::unconfirmed(&format!(
-                "server {id} was not found, but the Node is kept"
-            )))),
         }
     }
 
@@ -117,16 +111,8 @@ impl Servers {
                 }
             };
         }
-        let standing = cloud.standing().await?;
 
         if let Some(server) = server {
-            // Its provider ID would be for ever, and would then vouch for the wrong project.
-            if standing == Standing::Doubtful && project::has_cloud_nodes(&cloud.cluster) {
-                return Err(Problem::Retry(project::unconfirmed(&format!(
-                    "the Node is not matched to server {} by name",
-                    server.id
-                ))));
-            }
             // Robot being down holds up no cloud server.
             if let Some(robot) = &self.robot
                 && robot.servers().await.is_ok_and(|list| list.named(name).is_some())
@@ -134,22 +120,21 @@ impl Servers {
                 let message = format!(
                     "both a cloud server and a Robot server are named {name:?}: rename one, or give the kubelet --provider-id"
                 );
-                return Err(Problem::retry("InstanceLookupFailed", message));
+                return Err(Problem::retry(reason::INSTANCE_LOOKUP_FAILED, message));
             }
             return self.found(&server).await;
         }
-        let certain = standing == Standing::Confirmed;
         let Some(robot) = &self.robot else {
             // It could be a dedicated server that we have no means to see.
-            let certain = certain && cloud.config.robot.is_none();
-            return Ok(Lookup::Unmatched { tried: format!("no cloud server is named {name:?}"), certain });
+            let exhaustive = cloud.config.robot.is_none();
+            return Ok(Lookup::Unmatched { tried: format!("no cloud server is named {name:?}"), exhaustive });
         };
         let list = self.list_with(robot, node, read, |list| list.named(name).is_some()).await?;
         Ok(match list.named(name) {
             Some(machine) => self.found_machine(robot, node, machine).await,
             None => Lookup::Unmatched {
                 tried: format!("no cloud server and no Robot server is named {name:?}"),
-                certain: certain && list.confirmed,
+                exhaustive: true,
             },
         })
     }
@@ -166,28 +151,16 @@ impl Servers {
             .list_with(robot, node, read, |list| list.numbered(number).is_some_and(|it| it.name == name))
             .await?;
         match list.numbered(number) {
-            Some(machine) if machine.name == name => {
-                robot.confirm();
-                Ok(self.found_machine(robot, node, machine).await)
-            }
+            Some(machine) if machine.name == name => Ok(self.found_machine(robot, node, machine).await),
             // Cluster API recycles a machine by renaming it.
             Some(machine) => {
                 let why = format!("Robot server {number} is now named {:?}", machine.name);
                 let warning = format!(
                     "{why}, so this Node is deleted when it is not Ready. To keep it, name the server {name:?} again"
                 );
-                Ok(Lookup::Gone { why, warning: Some(Notice::new("PossibleNodeDeletion", warning)) })
+                Ok(Lookup::Gone { why, warning: Some(Notice::new(reason::POSSIBLE_NODE_DELETION, warning)) })
             }
-            None if list.confirmed => {
-                Ok(Lookup::Gone { why: format!("Robot has no server {number}"), warning: None })
-            }
-            None => Err(Problem::retry(
-                reason::PROJECT_UNCONFIRMED,
-                format!(
-                    "Robot server {number} was not found, but the Node is kept: the account of ROBOT_USER holds none of \
-                     this cluster's servers, so it may be the wrong one. If it is right, delete the Node by hand"
-                ),
-            )),
+            None => Ok(Lookup::Gone { why: format!("Robot has no server {number}"), warning: None }),
         }
     }
 
@@ -247,6 +220,7 @@ fn cloud_instance(server: &Server, config: &Config, network: Option<u64>) -> Ins
     };
     Instance {
         provider_id: ProviderId::Cloud(server.id).to_string(),
+        system_uuid: None,
         addresses: addresses.into_iter().flatten().collect(),
         instance_type: Some(server.server_type.name.clone()),
         region: Some(server.location.name.clone()),
@@ -279,7 +253,7 @@ fn robot_instance(node: &Node, machine: &Machine, families: Families, config: &R
             "HCLOUD_INSTANCES_ADDRESS_FAMILY leaves out its family"
         };
         notices.push(Notice::new(
-            "MisconfiguredInternalIP",
+            reason::MISCONFIGURED_INTERNAL_IP,
             format!("InternalIP {ip} is dropped, since {why}. Check the kubelet's --node-ip"),
         ));
     }
@@ -292,7 +266,7 @@ fn robot_instance(node: &Node, machine: &Machine, families: Families, config: &R
              it waits for its own form: set ROBOT_PROVIDER_ID_FORMAT={}",
             format.name()
         );
-        notices.push(Notice::new("ProviderIDFormatDiffers", message));
+        notices.push(Notice::new(reason::PROVIDER_ID_FORMAT_DIFFERS, message));
     }
 
     let mut product = machine.product.replace(' ', "-");
@@ -301,6 +275,7 @@ fn robot_instance(node: &Node, machine: &Machine, families: Families, config: &R
     let zone = machine.dc.as_ref().map(|dc| dc.to_lowercase());
     Instance {
         provider_id: ProviderId::Robot(machine.number, config.id_format).to_string(),
+        system_uuid: None,
         addresses,
         instance_type: Some(product.trim_matches(['_', '.', '-']).to_owned()),
         region: zone.as_deref().and_then(|zone| zone.split('-').next()).map(String::from),

@@ -1,14 +1,12 @@
-//! Is this the cluster's project? A token for another one makes every server and load balancer look deleted.
+//! What the token's project holds, for the runtime to decide whether it is the cluster's.
 
-use std::{collections::HashSet, sync::atomic::Ordering};
+use std::{collections::HashSet, sync::Arc};
 
-use ccm_core::{
-    Notice, Standing, node, reason,
-    service::{self, Cluster},
-};
+use ccm_core::{Evidence, Problem, Project};
+use k8s_openapi::api::core::v1::Node;
 
 use crate::{
-    client::{Error, LoadBalancer, Server, Target},
+    client::{Client, LoadBalancer, Server},
     cloud::Cloud,
     provider_id::ProviderId,
 };
@@ -16,99 +14,69 @@ use crate::{
 /// hcloud-cloud-controller-manager's label, and the only thing that makes a load balancer a Service's.
 pub(crate) const SERVICE_UID: &str = "hcloud-ccm/service-uid";
 
-/// What the cluster's own project must hold. Only IDs count: another project can use the same names.
-pub(super) struct Evidence {
-    servers: HashSet<u64>,
-    services: HashSet<String>,
-    /// Whether a Node was initialised from a cloud server, or a Service given an address.
-    pub(super) expected: bool,
+/// The IDs of the Nodes' cloud servers.
+pub(crate) fn server_ids(nodes: &[Arc<Node>]) -> HashSet<u64> {
+    let ids = nodes.iter().filter_map(|node| match ProviderId::of(node) {
+        Ok(Some(ProviderId::Cloud(id))) => Some(id),
+        _ => None,
+    });
+    ids.collect()
 }
 
-impl Evidence {
-    pub(super) fn of(cluster: &Cluster) -> Self {
-        let nodes = cluster.nodes().all();
-        let servers = nodes.iter().filter_map(|node| match ProviderId::of(node) {
-            Ok(Some(ProviderId::Cloud(id))) => Some(id),
-            _ => None,
-        });
-        let services =
-            cluster.services().filter(|service| cluster.serves(service) || cluster.was_served(service));
-        let has_address =
-            services.iter().any(|service| cluster.serves(service) && !service::published(service).is_empty());
-        Self {
-            servers: servers.collect(),
-            services: services.iter().filter_map(|service| service.metadata.uid.clone()).collect(),
-            expected: has_address || has_cloud_nodes(cluster),
-        }
-    }
-
-    pub(super) fn is_server(&self, server: &Server) -> bool {
-        self.servers.contains(&server.id)
-    }
-
-    pub(super) fn is_load_balancer(&self, load_balancer: &LoadBalancer) -> bool {
-        load_balancer.labels.get(SERVICE_UID).is_some_and(|uid| self.services.contains(uid))
-    }
-
-    /// The Go controller leaves no mark, so only the targets show that its load balancer is another cluster's.
-    pub(super) fn leads_elsewhere(&self, load_balancer: &LoadBalancer) -> bool {
-        let servers = load_balancer.machines().filter_map(|machine| match machine.target()? {
-            Target::Server(id) => Some(id),
-            Target::Ip(_) => None,
-        });
-        let servers: HashSet<_> = servers.collect();
-        load_balancer.labels.contains_key(SERVICE_UID)
-            && !servers.is_empty()
-            && servers.is_disjoint(&self.servers)
-    }
+fn is_of_a_service(load_balancer: &LoadBalancer, evidence: &Evidence) -> bool {
+    let uid = load_balancer.labels.get(SERVICE_UID);
+    uid.is_some() && evidence.services.iter().any(|service| service.metadata.uid.as_ref() == uid)
 }
 
-/// Whether a Node has been initialised from a cloud server.
-pub(crate) fn has_cloud_nodes(cluster: &Cluster) -> bool {
-    let from_cloud = |node: &_| {
-        !node::is_uninitialized(node) && matches!(ProviderId::of(node), Ok(Some(ProviderId::Cloud(_))))
-    };
-    !cluster.nodes().filter(from_cloud).is_empty()
-}
+impl Project for Cloud {
+    const NAME: &str = "the project of HCLOUD_TOKEN";
 
-/// The Warning for something that is not done on absence, such as "the Node is kept".
-pub(crate) fn unconfirmed(consequence: &str) -> Notice {
-    Notice::new(
-        reason::PROJECT_UNCONFIRMED,
-        format!(
-            "{consequence}: none of this cluster's servers or load balancers is in the project of HCLOUD_TOKEN, so it \
-             may be the wrong one. Check the token; if they are really all gone, delete their Nodes and Services by hand"
-        ),
-    )
-}
+    fn is_own_provider_id(&self, provider_id: &str) -> bool {
+        matches!(ProviderId::parse(provider_id), Ok(ProviderId::Cloud(_)))
+    }
 
-impl Cloud {
-    pub(crate) async fn standing(&self) -> Result<Standing, Error> {
-        if self.confirmed.load(Ordering::Relaxed) {
-            return Ok(Standing::Confirmed);
+    async fn holds_any(&self, evidence: &Evidence) -> Result<bool, Problem> {
+        let has_load_balancer = || !self.load_balancers.peek(|it| is_of_a_service(it, evidence)).is_empty();
+        if has_load_balancer() {
+            return Ok(true);
         }
         self.servers.load().await?;
-        let evidence = Evidence::of(&self.cluster);
-        let mut found = !self.servers.peek(|server| evidence.is_server(server)).is_empty();
-        if !found && !evidence.services.is_empty() {
+        let servers = server_ids(&evidence.nodes);
+        if !self.servers.peek(|server| servers.contains(&server.id)).is_empty() {
+            return Ok(true);
+        }
+        if !evidence.services.is_empty() {
             self.load_balancers.load().await?;
-            found = !self
-                .load_balancers
-                .peek(|load_balancer| evidence.is_load_balancer(load_balancer))
-                .is_empty();
         }
-        if found {
-            self.confirm();
-        }
-        Ok(match (found, evidence.expected) {
-            (true, _) => Standing::Confirmed,
-            (false, false) => Standing::Untested,
-            (false, true) => Standing::Doubtful,
-        })
+        Ok(has_load_balancer())
     }
 
-    /// For whoever has found a server by a Node's provider ID, or a load balancer by a Service's UID.
-    pub(crate) fn confirm(&self) {
-        self.confirmed.store(true, Ordering::Relaxed);
+    async fn is_empty(&self) -> Result<bool, Problem> {
+        is_empty(&self.client).await
     }
+}
+
+/// The project of a token that is not in use yet, so the inventories say nothing of it.
+pub(crate) struct Candidate(pub(crate) Client);
+
+impl Project for Candidate {
+    const NAME: &str = Cloud::NAME;
+
+    fn is_own_provider_id(&self, provider_id: &str) -> bool {
+        matches!(ProviderId::parse(provider_id), Ok(ProviderId::Cloud(_)))
+    }
+
+    async fn holds_any(&self, evidence: &Evidence) -> Result<bool, Problem> {
+        let servers = server_ids(&evidence.nodes);
+        Ok(self.0.list::<Server>(None).await?.0.iter().any(|server| servers.contains(&server.id))
+            || self.0.list(None).await?.0.iter().any(|it| is_of_a_service(it, evidence)))
+    }
+
+    async fn is_empty(&self) -> Result<bool, Problem> {
+        is_empty(&self.0).await
+    }
+}
+
+async fn is_empty(client: &Client) -> Result<bool, Problem> {
+    Ok(!client.has_any::<Server>().await? && !client.has_any::<LoadBalancer>().await?)
 }

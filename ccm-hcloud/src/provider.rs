@@ -5,8 +5,15 @@ use std::sync::Arc;
 use ccm_core::{Mistakes, NoFlags, Problem, Profile, Provider, Reference, Runtime, Settings, text};
 
 use crate::{
-    client::Client, cloud::Cloud, config::Config, load_balancer::Balancers, metadata, metrics,
-    nodes::Servers, reload, robot::Robot, routes::NetworkRoutes,
+    client::Client,
+    cloud::Cloud,
+    config::Config,
+    load_balancer::Balancers,
+    metadata, metrics,
+    nodes::Servers,
+    reload,
+    robot::{Account, Robot},
+    routes::NetworkRoutes,
 };
 
 pub(crate) struct Hetzner {
@@ -39,7 +46,7 @@ impl Provider for Hetzner {
     }
 
     fn reference() -> Reference {
-        crate::load_balancer::reference().metrics(&metrics::all())
+        crate::load_balancer::reference().metrics(&metrics::all()).reasons(crate::reason::TABLES)
     }
 
     async fn start(&self, runtime: &mut Runtime) -> Result<(), Problem> {
@@ -59,10 +66,12 @@ impl Provider for Hetzner {
             metadata::check_attached(&config.metadata_endpoint, &network).await?;
         }
 
+        runtime.project(cloud.clone());
         runtime.before_first_pass(reload::take_up_token(cloud.clone()));
         runtime.after_sync(reload::follow_token(cloud.clone()));
         let robot =
             config.robot.as_ref().and_then(|robot| Robot::new(self.http.clone(), robot, runtime.cluster()));
+        robot.iter().for_each(|robot| runtime.project(Arc::new(Account::InUse(robot.clone()))));
         let servers = Arc::new(Servers { cloud: cloud.clone(), robot: robot.clone() });
         runtime.nodes(servers.clone());
         runtime.node_lifecycle(servers);

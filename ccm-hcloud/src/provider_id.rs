@@ -2,8 +2,10 @@
 
 use std::{fmt, str::FromStr};
 
-use ccm_core::{Notice, Subject, node, reason};
+use ccm_core::{Notice, Subject, node};
 use k8s_openapi::api::core::v1::Node;
+
+use crate::reason;
 
 /// Cloud IDs and Robot numbers are separate number spaces.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -25,7 +27,7 @@ impl ProviderId {
         node::provider_id(node).map(Self::parse).transpose().map_err(|notice| notice.about(Subject::of(node)))
     }
 
-    fn parse(text: &str) -> Result<Self, Notice> {
+    pub(crate) fn parse(text: &str) -> Result<Self, Notice> {
         let (digits, format) = if let Some(digits) = text.strip_prefix("hcloud://bm-") {
             (digits, Some(RobotFormat::HcloudBm))
         } else if let Some(digits) = text.strip_prefix("hrobot://") {
@@ -46,7 +48,7 @@ impl ProviderId {
                 let message = format!(
                     "provider ID {text:?} lacks a server's number, so the Node is left alone and is no target"
                 );
-                Err(Notice::new("InvalidProviderID", message))
+                Err(Notice::new(reason::INVALID_PROVIDER_ID, message))
             }
         }
     }

@@ -1,14 +1,11 @@
 //! Taking up a changed token with no restart.
 
-use std::{
-    sync::{Arc, atomic::Ordering},
-    time::Duration,
-};
+use std::{sync::Arc, time::Duration};
 
 use ccm_core::{Backoff, Cause, Secret};
 use tokio::time::{Instant, sleep};
 
-use crate::{client::Error, cloud::Cloud, metrics, project::Evidence};
+use crate::{cloud::Cloud, metrics, project::Candidate};
 
 const TOKEN_POLL: Duration = Duration::from_secs(2);
 
@@ -55,26 +52,11 @@ pub(crate) async fn follow_token(cloud: Arc<Cloud>) {
 impl Cloud {
     /// Switches to `token` if it shows this cluster, or if there is nothing to show yet.
     async fn try_token(&self, token: &Secret) -> Result<(), String> {
-        let (client, evidence) = (self.client.with_token(token.clone()), Evidence::of(&self.cluster));
-        let look = async {
-            let found = client.list(None).await?.0.iter().any(|server| evidence.is_server(server));
-            Ok(found
-                || client
-                    .list(None)
-                    .await?
-                    .0
-                    .iter()
-                    .any(|load_balancer| evidence.is_load_balancer(load_balancer)))
-        };
-        let found = look.await.map_err(|error: Error| error.to_string())?;
-        if !found && evidence.expected {
-            return Err("its project holds none of this cluster's servers or load balancers".into());
-        }
-        let same_project = self.confirmed.swap(false, Ordering::Relaxed) && found;
+        let candidate = Candidate(self.client.with_token(token.clone()));
+        let same_project =
+            self.cluster.accept_credential(&candidate).await.map_err(|problem| problem.to_string())?;
         self.client.set_token(token.clone());
-        if same_project {
-            self.confirm();
-        } else {
+        if !same_project {
             self.forget().await;
         }
         Ok(())

@@ -3,7 +3,7 @@
 use std::{net::IpAddr, sync::Arc, time::Duration};
 
 use ccm_core::{
-    Problem, Read, Standing, node,
+    Problem, Read, node,
     route::{Gateway, Route, Routes, Table},
 };
 use ipnet::IpNet;
@@ -11,7 +11,7 @@ use k8s_openapi::api::core::v1::Node;
 use reqwest::Method;
 use serde_json::json;
 
-use crate::{cloud::Cloud, metrics, project, provider_id::ProviderId};
+use crate::{cloud::Cloud, metrics, provider_id::ProviderId, reason};
 
 pub(crate) struct NetworkRoutes(pub(crate) Arc<Cloud>);
 
@@ -20,7 +20,7 @@ impl NetworkRoutes {
         self.0
             .network_id()
             .await?
-            .ok_or_else(|| Problem::fix("NetworkNotFound", "routes need HCLOUD_NETWORK"))
+            .ok_or_else(|| Problem::fix(reason::NETWORK_NOT_FOUND, "routes need HCLOUD_NETWORK"))
     }
 
     async fn change(&self, action: &str, route: &Route) -> Result<(), Problem> {
@@ -47,9 +47,7 @@ impl Routes for NetworkRoutes {
         let routes = network.iter().flat_map(|network| &network.routes);
         let routes =
             routes.map(|route| Route { destination: route.destination, gateway: route.gateway }).collect();
-        let confirmed = self.0.standing().await? == Standing::Confirmed;
-        let unconfirmed = (!confirmed).then(|| project::unconfirmed("no route is deleted"));
-        Ok(Table { routes, unconfirmed, ..Table::default() })
+        Ok(Table { routes, ..Table::default() })
     }
 
     async fn gateway(&self, node: &Node, range: IpNet) -> Result<Gateway, Problem> {

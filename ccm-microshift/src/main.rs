@@ -9,6 +9,7 @@ mod metrics;
 mod name;
 mod ovn;
 mod provider;
+mod reason;
 
 fn main() -> std::process::ExitCode {
     ccm_core::main::<provider::MicroShift>()

@@ -57,12 +57,13 @@ impl Provider for MicroShift {
         profile.leader_elect = false;
         profile.lease = Self::NAME.into();
         profile.finalizer = false;
+        profile.has_project = false;
         profile.conditions = &[PORTS_ERROR];
         profile
     }
 
     fn reference() -> Reference {
-        Reference::default().metrics(&metrics::all())
+        Reference::default().metrics(&metrics::all()).reasons(crate::reason::TABLES)
     }
 
     async fn start(&self, runtime: &mut Runtime) -> Result<(), Problem> {

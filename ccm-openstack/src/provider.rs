@@ -15,6 +15,8 @@ use crate::{
     metrics,
     node_balancer::{self, Controller, Key, Machines},
     nodes::Servers,
+    project::CloudProject,
+    reason,
     reload::Current,
     routes::RouterRoutes,
 };
@@ -73,10 +75,14 @@ impl Provider for OpenStack {
     }
 
     async fn start(&self, runtime: &mut Runtime) -> Result<(), Problem> {
-        let current =
-            self.current(runtime).await.map_err(|error| Problem::fix("InvalidConfiguration", error))?;
+        let current = self
+            .current(runtime)
+            .await
+            .map_err(|error| Problem::fix(reason::INVALID_CONFIGURATION, error))?;
         current.log_in().await?;
 
+        let in_force = current.clone();
+        runtime.project(Arc::new(CloudProject { setup: move || in_force.get(), cluster: runtime.cluster() }));
         let resync = runtime.settings().resync_period;
         let servers = Arc::new(Servers::new(current.clone(), runtime.cluster(), resync, regional()));
         runtime.nodes(servers.clone());
@@ -106,7 +112,8 @@ impl Provider for OpenStack {
         runtime.controller(node_balancer::NAME, controller, trigger.clone(), schedule);
         let (cluster, standby) = (runtime.cluster(), current.clone());
         // If the files are rejected, `follow` says so.
-        runtime.before_first_pass(async move { drop(standby.reload().await) });
+        runtime.before_first_pass(async move { drop(standby.reload(Some(&cluster)).await) });
+        let cluster = runtime.cluster();
         runtime.after_sync(async move {
             let wake = |old: &crate::config::Config| {
                 let new = current.get();
@@ -122,13 +129,13 @@ impl Provider for OpenStack {
                 let names = old.node_balancers.keys().chain(new.config.node_balancers.keys());
                 names.for_each(|name| trigger.wake(Key(name.clone()), Cause::Edit));
             };
-            current.follow(wake).await;
+            current.follow(&cluster, wake).await;
         });
         Ok(())
     }
 
     fn reference() -> ccm_core::Reference {
-        load_balancer::reference().metrics(&metrics::all())
+        load_balancer::reference().metrics(&metrics::all()).reasons(crate::reason::TABLES)
     }
 
     fn commands() -> Vec<clap::Command> {
@@ -143,7 +150,7 @@ impl Provider for OpenStack {
 impl OpenStack {
     async fn current(&self, runtime: &Runtime) -> Result<Arc<Current>, String> {
         if let Some(current) = self.current.get() {
-            current.reload().await?;
+            current.reload(None).await?;
             return Ok(current.clone());
         }
         let config = self.source.load().map_err(|errors| errors.join("; "))?;

@@ -2,10 +2,10 @@
 
 use std::{fmt, str::FromStr};
 
-use ccm_core::{Notice, node, reason};
+use ccm_core::{Notice, node};
 use k8s_openapi::api::core::v1::Node;
 
-use crate::client::Id;
+use crate::{client::Id, reason};
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct ProviderId {
@@ -45,7 +45,7 @@ impl fmt::Display for ProviderId {
 
 /// What the machine's firmware says that it is. On a Nova server, that is the server's ID.
 pub(crate) fn system_uuid(node: &Node) -> Option<Id> {
-    node.status.as_ref()?.node_info.as_ref()?.system_uuid.parse().ok()
+    node::system_uuid(node)?.parse().ok()
 }
 
 #[cfg(test)]

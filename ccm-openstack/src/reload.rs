@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use ccm_core::{Backoff, Fence};
+use ccm_core::{Backoff, Fence, service::Cluster};
 use parking_lot::Mutex;
 use tokio::time::sleep;
 
@@ -12,6 +12,7 @@ use crate::{
     inventory::sections::LastSeen,
     inventory::{Inventory, balancers},
     metrics::ACCEPTED,
+    project::CloudProject,
 };
 
 /// The kubelet replaces a mounted Secret through a symbolic link, which reading it again is sure to notice.
@@ -87,12 +88,12 @@ impl Current {
     }
 
     /// Follows the files for ever. `changed` gets the configuration that was replaced.
-    pub(crate) async fn follow(&self, changed: impl Fn(&Config)) {
+    pub(crate) async fn follow(&self, cluster: &Cluster, changed: impl Fn(&Config)) {
         let (mut backoff, mut last_error) = (Backoff::new(POLL, Duration::from_secs(30)), None);
         loop {
             ACCEPTED.set(last_error.is_none().into());
             sleep(if last_error.is_some() { backoff.next_delay() } else { POLL }).await;
-            let outcome = self.reload().await;
+            let outcome = self.reload(Some(cluster)).await;
             if let Ok(Some(old)) = &outcome {
                 changed(&old.config);
             }
@@ -107,8 +108,9 @@ impl Current {
         }
     }
 
-    /// Reads the files again. If they have changed and are accepted, returns the setup that they replace.
-    pub(crate) async fn reload(&self) -> Result<Option<Arc<Setup>>, String> {
+    /// Reads the files again. If they have changed and are accepted, returns the setup that they replace. There is no
+    /// `cluster` to compare them with before the watches have synced.
+    pub(crate) async fn reload(&self, cluster: Option<&Cluster>) -> Result<Option<Arc<Setup>>, String> {
         let (old, config) = (self.get(), self.source.load().map_err(|errors| errors.join("; "))?);
         if config == old.config {
             return Ok(None);
@@ -129,7 +131,7 @@ impl Current {
         );
         *self.candidate.lock() = Some(new.clone());
         if new.config.cloud != old.config.cloud {
-            self.verify(&old, &new).await?;
+            self.verify(new.clone(), cluster).await?;
         }
         (*self.setup.lock(), *self.candidate.lock()) = (new, None);
         tracing::info!("took up the changed configuration");
@@ -137,7 +139,8 @@ impl Current {
     }
 
     /// With another project or region, every server and load balancer would look deleted.
-    async fn verify(&self, old: &Setup, Setup { client, inventory, .. }: &Setup) -> Result<(), String> {
+    async fn verify(&self, new: Arc<Setup>, cluster: Option<&Cluster>) -> Result<(), String> {
+        let client = new.client.clone();
         let Some(expected) = self.project.lock().clone() else { return Ok(()) };
         let failed = |error| ccm_core::Problem::from(error).to_string();
         let project = client.project().await.map_err(failed)?;
@@ -146,14 +149,18 @@ impl Current {
                 "the new credential is for project {project}, not {expected}; restart to move"
             ));
         }
-        if !old.inventory.is_seen_by(inventory).await.map_err(failed)? {
-            return Err("none of the cluster's servers is found with it; restart to move".into());
+        if let Some(id) = self.seen.any()
+            && client.load_balancer(&id).await.map_err(failed)?.is_none()
+        {
+            return Err(format!("load balancer {id} is not found with it; restart to move"));
         }
-        if !inventory.is_confirmed() && !old.balancers.is_seen_by(client).await.map_err(failed)? {
-            return Err("none of the Services' load balancers is found with it; restart to move".into());
+        if let Some(cluster) = cluster {
+            let candidate = CloudProject { setup: move || new.clone(), cluster: cluster.clone() };
+            cluster
+                .accept_credential(&candidate)
+                .await
+                .map_err(|problem| format!("{problem}; restart to move"))?;
         }
-        let Some(id) = self.seen.any() else { return Ok(()) };
-        let found = client.load_balancer(&id).await.map_err(failed)?;
-        found.map(drop).ok_or_else(|| format!("load balancer {id} is not found with it; restart to move"))
+        Ok(())
     }
 }

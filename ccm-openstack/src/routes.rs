@@ -7,7 +7,7 @@ use std::{
 };
 
 use ccm_core::{
-    Notice, Problem, Read, Standing, node,
+    Notice, Problem, Read, node,
     route::{Gateway, Route, Routes, Table},
     service::Cluster,
 };
@@ -19,8 +19,7 @@ use serde_json::json;
 
 use crate::{
     client::{AddressPair, Client, ExtraRoute, Id, Port, Router},
-    inventory::unconfirmed,
-    nodes,
+    nodes, reason,
     reload::Current,
 };
 
@@ -61,26 +60,17 @@ impl Routes for RouterRoutes {
         let is_blocked = |route: &&Route| {
             view.ports.get(&route.gateway).is_some_and(|port| blocks(port, route.destination))
         };
-        let standing = setup.inventory.standing(&self.cluster).await.map_err(Problem::from);
         // In the right project, `router-id` may still name another cluster's router.
         let is_behind = |node: &Node| node::ips(node).any(|ip| view.ports.contains_key(&ip));
-        let doubt = match standing {
-            // Routes can be added while Nova is away.
-            Err(problem) => {
-                Some(Notice::new(problem.notice().reason, format!("no route is deleted: {problem}")))
-            }
-            Ok(Standing::Untested | Standing::Doubtful) => Some(unconfirmed("no route is deleted")),
-            Ok(Standing::Confirmed) => self.cluster.nodes().filter(is_behind).is_empty().then(|| {
-                let message = format!(
-                    "no route is deleted: no Node is on a subnet of router {router}. Check router-id"
-                );
-                Notice::new("RouterUnconfirmed", message)
-            }),
-        };
+        let unconfirmed = self.cluster.nodes().filter(is_behind).is_empty().then(|| {
+            let message =
+                format!("no route is deleted: no Node is on a subnet of router {router}. Check router-id");
+            Notice::new(reason::ROUTER_UNCONFIRMED, message)
+        });
         Ok(Table {
             routes: view.routes.clone(),
             incomplete: view.routes.iter().filter(is_blocked).copied().collect(),
-            unconfirmed: doubt,
+            unconfirmed,
         })
     }
 
@@ -204,7 +194,10 @@ impl View {
 
 async fn read_router(client: &Client, id: &Id) -> Result<(Router, Vec<ExtraRoute>), Problem> {
     let unusable = |why| {
-        Problem::fix("RouterUnusable", format!("router-id is {id}: {why}. Correct the key, or remove it"))
+        Problem::fix(
+            reason::ROUTER_UNUSABLE,
+            format!("router-id is {id}: {why}. Correct the key, or remove it"),
+        )
     };
     let mut router = client.router(id).await?.ok_or_else(|| unusable("the project has no such router"))?;
     let routes = router.routes.take().ok_or_else(|| unusable("Neutron lacks the extraroute extension"))?;

@@ -3,7 +3,7 @@
 use std::{convert::Infallible, sync::Arc};
 
 use ccm_core::{
-    Cause, Notice, Plan, Problem, Read, Reconciler, Runtime, Schedule, Store, Subject, Trigger, reason, text,
+    Cause, Notice, Plan, Problem, Read, Reason, Reconciler, Runtime, Schedule, Store, Subject, Trigger, text,
 };
 use k8s_openapi::api::core::v1::Node;
 use kube::ResourceExt;
@@ -11,10 +11,10 @@ use kube::ResourceExt;
 use crate::{
     config::Config,
     names::{IPV4_FORWARDING, IPV6_FORWARDING, Program},
+    reason,
 };
 
 const MANAGER_ARG: &str = "--kube-cloud-controller-manager-arg";
-const ACTIVE: &str = "EmbeddedControllerActive";
 
 pub(crate) fn register(runtime: &mut Runtime, config: &Arc<Config>) {
     let check = Check { config: config.clone(), nodes: runtime.cluster().nodes().clone() };
@@ -98,7 +98,7 @@ fn review(config: &Config, node: &Node) -> Vec<Notice> {
         }
         None if node.annotations().contains_key(&program.other().node_key("node-args")) => {
             let message = format!("{server} runs {0}, not {program}: pass --program={0}", program.other());
-            return vec![Notice::new("WrongProgram", message)];
+            return vec![Notice::new(reason::WRONG_PROGRAM, message)];
         }
         None => return Vec::new(),
     };
@@ -114,7 +114,7 @@ fn review(config: &Config, node: &Node) -> Vec<Notice> {
             "still runs the embedded node controller: give it {MANAGER_ARG}=controllers=-service,-route,\
              -cloud-node,-cloud-node-lifecycle, or give this daemon --controllers=service"
         );
-        findings.push((ACTIVE, advice));
+        findings.push((reason::EMBEDDED_CONTROLLER_ACTIVE, advice));
     }
     findings
         .into_iter()
@@ -122,7 +122,7 @@ fn review(config: &Config, node: &Node) -> Vec<Notice> {
         .collect()
 }
 
-fn load_balancer_findings(config: &Config, args: &Args) -> Vec<(&'static str, String)> {
+fn load_balancer_findings(config: &Config, args: &Args) -> Vec<(Reason, String)> {
     let enabled = match config.program {
         Program::K3s => !args.values("--disable").flat_map(text::list).any(|part| part == "servicelb"),
         Program::Rke2 => args.is_on("--enable-servicelb"),
@@ -136,31 +136,32 @@ fn load_balancer_findings(config: &Config, args: &Args) -> Vec<(&'static str, St
             "still runs the embedded ServiceLB, which writes the same DaemonSets and statuses: give it \
              {MANAGER_ARG}=cloud-config=FILE, where FILE holds {{\"lbEnabled\":false,\"lbNamespace\":\"unused\"}}"
         );
-        findings.push((ACTIVE, advice));
+        findings.push((reason::EMBEDDED_CONTROLLER_ACTIVE, advice));
     }
     if !enabled && !redirected && manages_nodes(config.program, args) && swept == config.namespace {
         let advice = format!(
             "deletes every ServiceLB DaemonSet in {swept} each time it starts or takes the lead: give it \
              --servicelb-namespace=unused"
         );
-        findings.push(("EmbeddedSweepActive", advice));
+        findings.push((reason::EMBEDDED_SWEEP_ACTIVE, advice));
     }
     if !enabled && args.passes("--kubelet-arg", "allowed-unsafe-sysctls").is_none() {
         let advice = format!(
             "has ServiceLB off, so its kubelet refuses klipper-lb pods: give it \
              --kubelet-arg=allowed-unsafe-sysctls={IPV4_FORWARDING},{IPV6_FORWARDING}"
         );
-        findings.push(("SysctlsNotAllowed", advice));
+        findings.push((reason::SYSCTLS_NOT_ALLOWED, advice));
     }
     if args.is_on("--rootless") && !config.rootless {
-        findings.push(("SettingNotCopied", "is rootless: set rootless to true in --cloud-config".into()));
+        findings
+            .push((reason::SETTING_NOT_COPIED, "is rootless: set rootless to true in --cloud-config".into()));
     }
     if let Some(registry) = args.values("--system-default-registry").last().filter(|name| !name.is_empty())
         && config.image.is_none()
     {
         let advice =
             format!("pulls its images from {registry}: name the klipper-lb there with --svclb-image");
-        findings.push(("SettingNotCopied", advice));
+        findings.push((reason::SETTING_NOT_COPIED, advice));
     }
     findings
 }
@@ -184,7 +185,7 @@ mod tests {
 
     use super::*;
 
-    fn reasons(config: &Config, key: &str, value: &str) -> Vec<&'static str> {
+    fn reasons(config: &Config, key: &str, value: &str) -> Vec<Reason> {
         let node = json!({ "metadata": { "name": "s1", "annotations": { key: value } } });
         review(config, &serde_json::from_value(node).unwrap()).iter().map(|notice| notice.reason).collect()
     }
@@ -202,10 +203,15 @@ mod tests {
                 &["SettingNotCopied"; 2],
             ),
             (Program::K3s, true, "agent".into(), &[]),
-            (Program::K3s, false, "server --disable traefik".into(), &[ACTIVE]),
-            (Program::K3s, false, format!("server {MANAGER_ARG} controllers=*,-service"), &[ACTIVE]),
+            (Program::K3s, false, "server --disable traefik".into(), &["EmbeddedControllerActive"]),
+            (
+                Program::K3s,
+                false,
+                format!("server {MANAGER_ARG} controllers=*,-service"),
+                &["EmbeddedControllerActive"],
+            ),
             (Program::K3s, false, format!("server {file}"), &[]),
-            (Program::K3s, true, format!("server {file}"), &[ACTIVE]),
+            (Program::K3s, true, format!("server {file}"), &["EmbeddedControllerActive"]),
             (Program::K3s, true, format!("server {file} {MANAGER_ARG} controllers=*,-cloud-node"), &[]),
             (Program::K3s, false, "server --disable traefik,servicelb".into(), &[sweep, refused]),
             (
@@ -223,7 +229,7 @@ mod tests {
             ),
             (Program::Rke2, false, "server".into(), &[sweep, refused]),
             (Program::Rke2, true, format!("server --cloud-provider-name aws {sysctls}"), &[]),
-            (Program::Rke2, false, "server --enable-servicelb true".into(), &[ACTIVE]),
+            (Program::Rke2, false, "server --enable-servicelb true".into(), &["EmbeddedControllerActive"]),
             (Program::Rke2, false, format!("server --enable-servicelb {file}"), &[]),
         ];
         for (program, nodes, args, expected) in cases {

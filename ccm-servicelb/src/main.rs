@@ -6,6 +6,7 @@ mod load_balancer;
 mod names;
 mod nodes;
 mod provider;
+mod reason;
 
 fn main() -> std::process::ExitCode {
     ccm_core::main::<provider::ServiceLb>()

@@ -5,12 +5,12 @@ use std::net::IpAddr;
 use ccm_core::{
     Notice, Problem, Read,
     node::{self, Instance, Instances, Lookup},
-    reason, text,
+    text,
 };
 use k8s_openapi::api::core::v1::{Node, NodeAddress};
 use kube::ResourceExt;
 
-use crate::names::Program;
+use crate::{names::Program, reason};
 
 /// Each key with its address type, in the order of the Node's list, and whether old agents set it as a label.
 const SOURCES: [(&str, &str, bool); 5] = [
@@ -55,7 +55,7 @@ fn describe(program: Program, node: &Node) -> Result<Lookup, Problem> {
             return notices
                 .pop()
                 .map(Problem::Fix)
-                .map_or(Ok(Lookup::Unmatched { tried, certain: false }), Err);
+                .map_or(Ok(Lookup::Unmatched { tried, exhaustive: false }), Err);
         }
     }
     let label = |key: &str| node.labels().get(key).filter(|value| !value.is_empty()).cloned();
@@ -124,7 +124,7 @@ mod tests {
     #[test]
     fn without_an_internal_address_the_node_is_left_alone() {
         let missing = lookup(json!({ "k3s.io/hostname": "a", "rke2.io/internal-ip": "10.0.0.1" }), json!({}));
-        assert!(matches!(missing, Ok(Lookup::Unmatched { certain: false, .. })), "{missing:?}");
+        assert!(matches!(missing, Ok(Lookup::Unmatched { exhaustive: false, .. })), "{missing:?}");
         let bad = lookup(json!({ "k3s.io/hostname": "a", "k3s.io/internal-ip": "eth0" }), json!({}));
         assert!(matches!(&bad, Err(Problem::Fix(notice)) if notice.message.contains("eth0")), "{bad:?}");
     }

@@ -37,12 +37,13 @@ impl Provider for ServiceLb {
         // The embedded manager keeps its own Lease even when it has nothing left to do.
         profile.lease = Self::NAME.into();
         profile.legacy_finalizers = vec![self.0.program.key("daemonset")];
+        profile.has_project = false;
         profile.conditions = &[load_balancer::DEGRADED];
         profile
     }
 
     fn reference() -> Reference {
-        load_balancer::reference()
+        load_balancer::reference().reasons(crate::reason::TABLES)
     }
 
     async fn start(&self, runtime: &mut Runtime) -> Result<(), Problem> {

@@ -22,6 +22,15 @@ resources:
   - daemon.yaml
 ";
 
+const GENERATED: &str = "<!-- Written by `cargo xtask generate` from the code. -->";
+const WARNINGS: &str = "\
+# Warnings
+
+Every reason that a daemon gives in an Event, in a condition or in [`plan`](operations.md#plan), and what to do. The
+message beside the reason names the object and the setting. Look under [every daemon](#every-daemon), and then under
+[Hetzner](#hetzner), [OpenStack](#openstack), [ServiceLB](#servicelb) or [MicroShift](#microshift).
+";
+
 /// Writes the files or, with `check`, names those that differ.
 pub(crate) fn generate(check: bool) -> Result<()> {
     tools::require(&[tools::HELM])?;
@@ -95,10 +104,21 @@ fn pages() -> Result<Vec<(String, String)>> {
     let built = tools::target_dir()?.join("debug");
     let page = |name: &str, daemon: &str, args: &[&str]| {
         let text = output(Command::new(built.join(daemon)).args(args))?;
-        let text = format!("<!-- Written by `cargo xtask generate` from the code. -->\n\n{text}\n");
+        let text = format!("{GENERATED}\n\n{text}\n");
         Ok((format!("docs/reference/{name}.md"), text))
     };
     let own =
         PROVIDERS.map(|provider| format!("ccm-{provider}")).map(|name| page(&name, &name, &["reference"]));
-    own.into_iter().chain([page("common", "ccm-hcloud", &["reference", "common"])]).collect()
+    let mut warnings = format!("{GENERATED}\n\n{WARNINGS}");
+    for (title, daemon, args) in [
+        ("Every daemon", "ccm-hcloud", &["reference", "common", "reasons"][..]),
+        ("Hetzner", "ccm-hcloud", &["reference", "reasons"]),
+        ("OpenStack", "ccm-openstack", &["reference", "reasons"]),
+        ("ServiceLB", "ccm-servicelb", &["reference", "reasons"]),
+        ("MicroShift", "ccm-microshift", &["reference", "reasons"]),
+    ] {
+        warnings += &format!("\n## {title}\n\n{}\n", output(Command::new(built.join(daemon)).args(args))?);
+    }
+    let common = page("common", "ccm-hcloud", &["reference", "common"]);
+    own.into_iter().chain([common, Ok(("docs/warnings.md".into(), warnings))]).collect()
 }

@@ -6,6 +6,7 @@ mod e2e;
 mod generate;
 #[cfg(target_os = "linux")]
 mod image;
+mod reasons;
 #[cfg(target_os = "linux")]
 mod tools;
 
@@ -31,7 +32,7 @@ enum Task {
         #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
         args: Vec<String>,
     },
-    /// Check formatting, clippy's lints and the documentation
+    /// Check formatting, the lists of reasons, clippy's lints and the documentation
     Lint,
     /// Write the plain manifests from the chart, and the reference pages from the code. Needs helm
     #[cfg(target_os = "linux")]
@@ -100,6 +101,7 @@ fn test(release: bool, args: &[String]) -> Result<()> {
 
 fn lint() -> Result<()> {
     run(&mut cargo("fmt --all --check"))?;
+    reasons::check()?;
     let members = if cfg!(target_os = "linux") { &[][..] } else { &LINUX_MEMBERS };
     run(cargo("clippy --workspace --all-targets --locked").args(members).args(["--", "--deny", "warnings"]))?;
     run(cargo("doc --workspace --no-deps --document-private-items --locked")

@@ -49,6 +49,8 @@ impl Source {
         config.connect_timeout = Some(Duration::from_secs(5));
         // Longer than a watch may be silent.
         config.read_timeout = Some(Duration::from_secs(310));
+        let user_agent = super::FIELD_MANAGER.get().map(|name| http::HeaderValue::from_static(name));
+        config.headers.extend(user_agent.map(|name| (http::header::USER_AGENT, name)));
         let url = &config.cluster_url;
         let port = url.port().map(|port| format!(":{port}")).unwrap_or_default();
         let host = format!("{}{port}", url.host().unwrap_or_default());

@@ -13,11 +13,14 @@ pub(crate) enum Action {
         #[arg(long, short, value_enum, default_value = "text", ignore_case = true)]
         output: Output,
     },
-    /// Remove our finalizers, conditions and records from all Services, and keep their load balancers
+    /// Leave all Services to the next controller: remove our conditions and records, and finish pending deletions
     Uninstall {
         /// Delete our load balancers too
         #[arg(long)]
         delete_load_balancers: bool,
+        /// Remove the Go controllers' finalizer too, if none will follow. A load balancer then outlives its Service
+        #[arg(long)]
+        remove_finalizers: bool,
         /// Act; without it the steps are only printed
         #[arg(long)]
         yes: bool,

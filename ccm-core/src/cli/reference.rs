@@ -5,11 +5,13 @@ use clap::{Args, Command};
 use super::{completions, line::with_common};
 use crate::{
     Provider, metrics,
+    project::OVERRIDE,
+    reason,
     reference::{Annotation, Reference},
-    service::{ADOPT, PAUSED, RECORD},
+    service::{ADOPT, IGNORE_SOURCE_RANGES, PAUSED, RECORD},
 };
 
-const COMMON: [Annotation; 3] = [
+const COMMON: [Annotation; 4] = [
     Annotation::new(
         PAUSED,
         "boolean",
@@ -22,14 +24,31 @@ const COMMON: [Annotation; 3] = [
         "false",
         "Takes another cluster's or tool's load balancer, if the daemon has `--allow-foreign-adoption`",
     ),
+    Annotation::new(
+        IGNORE_SOURCE_RANGES,
+        "boolean",
+        "false",
+        "Accepts that every client can connect, where the Service's source ranges cannot be enforced",
+    ),
     Annotation::new(RECORD, "JSON", "", "The daemon's record of what it manages. Do not edit it"),
 ];
 
+const ON_KUBERNETES: [Annotation; 1] = [Annotation::new(
+    OVERRIDE,
+    "the output of `date +%s`",
+    "",
+    "For an hour from that time, [what the project lacks counts as gone](../operations.md#after-a-disaster)",
+)];
+
 /// The page that the command line asks for, if it does.
 pub(crate) fn page<P: Provider>(words: &[String]) -> Option<String> {
-    match words {
-        [command] if command == "reference" => Some(own::<P>()),
-        [command, page] if command == "reference" && page == "common" => Some(common()),
+    match words.iter().map(String::as_str).collect::<Vec<_>>()[..] {
+        ["reference"] => Some(own::<P>()),
+        ["reference", "common"] => Some(common()),
+        ["reference", "reasons"] => Some(P::reference().reason_tables()),
+        ["reference", "common", "reasons"] => {
+            Some(Reference::default().reasons(reason::TABLES).reason_tables())
+        }
         _ => None,
     }
 }
@@ -37,7 +56,10 @@ pub(crate) fn page<P: Provider>(words: &[String]) -> Option<String> {
 fn common() -> String {
     let head = "# Every daemon\n\nA provider's page has its own flags, annotations and metrics. Each daemon also \
                 serves Prometheus' `process_*` metrics.\n";
-    let reference = Reference::default().annotations("On a Service:", &COMMON).metrics(&metrics::all());
+    let reference = Reference::default()
+        .annotations("On a Service:", &COMMON)
+        .annotations("On the Service `default/kubernetes`:", &ON_KUBERNETES)
+        .metrics(&metrics::all());
     reference.page(head.into(), &with_common(Command::new("ccm")).subcommand(completions::command()))
 }
 

@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, fmt};
 
 use serde::Serialize;
 
-use crate::{Effect, Notice, Problem, Subject, engine::Preview};
+use crate::{Effect, Notice, Problem, Reason, Subject, engine::Preview};
 
 /// What `--output json` prints.
 #[derive(Default, Serialize)]
@@ -34,7 +34,7 @@ pub(super) struct Change {
 pub(super) struct Finding {
     /// Empty if it concerns the daemon as a whole.
     object: String,
-    reason: &'static str,
+    reason: Reason,
     message: String,
 }
 
@@ -51,7 +51,7 @@ impl Findings {
             self.changes.extend(changes);
             self.warnings.extend(notices.iter().map(|notice| Finding::new(&object, notice)));
             match &problem {
-                Some(Problem::Wait(_, notice)) => self.warnings.insert(Finding::new(&object, notice)),
+                Some(Problem::Wait(notice)) => self.warnings.insert(Finding::new(&object, notice)),
                 Some(problem) => self.errors.insert(Finding::new(&object, problem.notice())),
                 None => false,
             };
@@ -60,7 +60,7 @@ impl Findings {
 
     pub(super) fn summary(&self) -> String {
         let count = |n: usize, what: &str| format!("{n} {what}{}", if n == 1 { "" } else { "s" });
-        let risky = self.changes.iter().filter(|change| change.effect != Effect::Change).count();
+        let risky = self.changes.iter().filter(|change| change.effect.is_disruptive()).count();
         let mut summary = match (self.changes.len(), self.errors.is_empty()) {
             (0, true) => "Nothing to change.".to_owned(),
             (0, false) => "The plan is incomplete.".to_owned(),
@@ -96,7 +96,7 @@ impl fmt::Display for Findings {
                 match effect {
                     Effect::InterruptsTraffic => writeln!(f, "  ! {step} [interrupts traffic]")?,
                     Effect::ChangesAddress => writeln!(f, "  ! {step} [changes an address]")?,
-                    Effect::Change | Effect::Bookkeeping => writeln!(f, "  - {step}")?,
+                    Effect::Change | Effect::Creates | Effect::Bookkeeping => writeln!(f, "  - {step}")?,
                 }
             }
         }

@@ -12,8 +12,9 @@ use daemon::Daemon;
 
 use crate::{
     Fence, Mistakes, Provider, Standalone,
-    api::Clients,
+    api::{Clients, FIELD_MANAGER},
     cli::{self, Action, completions, reference},
+    config::Uninstall,
     logging,
 };
 
@@ -52,6 +53,7 @@ fn help_or_error(error: &clap::Error) -> Result<ExitCode, String> {
 }
 
 async fn dispatch<P: Provider>() -> Result<ExitCode, String> {
+    FIELD_MANAGER.get_or_init(|| P::NAME);
     let mut mistakes = Mistakes::default();
     let words: Vec<_> = std::env::args_os().skip(1).map(|word| word.to_string_lossy().into_owned()).collect();
     if let Some(page) = reference::page::<P>(&words) {
@@ -93,8 +95,13 @@ async fn dispatch<P: Provider>() -> Result<ExitCode, String> {
     match invocation.action {
         None => run::run(&daemon).await.map(|()| ExitCode::SUCCESS),
         Some(Action::Plan { service, output }) => Ok(plan::plan(&daemon, service, output).await),
-        Some(Action::Uninstall { delete_load_balancers, yes }) => {
-            uninstall::uninstall(&daemon, delete_load_balancers, yes).await.map(|()| ExitCode::SUCCESS)
+        Some(Action::Uninstall { delete_load_balancers, remove_finalizers, yes }) => {
+            let mode = match (delete_load_balancers, remove_finalizers) {
+                (true, _) => Uninstall::DeleteLoadBalancers,
+                (false, true) => Uninstall::RemoveFinalizers,
+                (false, false) => Uninstall::HandOver,
+            };
+            uninstall::uninstall(&daemon, mode, yes).await.map(|()| ExitCode::SUCCESS)
         }
     }
 }

@@ -14,6 +14,7 @@ use crate::{
     Effect, Notice, Problem, Provider, Subject,
     cli::Output,
     config::{Purpose, controllers},
+    reason,
 };
 
 pub(super) async fn plan<P: Provider>(
@@ -43,7 +44,7 @@ async fn examine<P: Provider>(
     service: Option<(String, String)>,
     findings: &mut Findings,
 ) -> Result<(), Problem> {
-    let unreachable = |error| Problem::retry("KubernetesUnavailable", error);
+    let unreachable = |error| Problem::retry(reason::KUBERNETES_UNAVAILABLE, error);
     let clients = daemon.connect().await.map_err(unreachable)?;
     let mut runtime = daemon.runtime(&clients, Purpose::Plan);
     daemon.provider.start(&mut runtime).await?;
@@ -57,7 +58,7 @@ async fn examine<P: Provider>(
             .await?;
     for (permission, _) in runtime.permissions.iter().zip(granted).filter(|(_, granted)| !granted) {
         let message = format!("RBAC does not let us {permission}: grant that to this account");
-        findings.errors.insert(Finding::new("", &Notice::new("MissingRight", message)));
+        findings.errors.insert(Finding::new("", &Notice::new(reason::MISSING_RIGHT, message)));
     }
 
     let mut tasks = JoinSet::new();
@@ -70,7 +71,7 @@ async fn examine<P: Provider>(
             Some(_) => Some("is not of type LoadBalancer, or not of a class that we serve"),
         };
         if let Some(why) = why {
-            return Err(Problem::fix("NotServed", format!("Service {namespace}/{name} {why}")));
+            return Err(Problem::fix(reason::NOT_SERVED, format!("Service {namespace}/{name} {why}")));
         }
     }
     let chosen = |subject: &Subject| {

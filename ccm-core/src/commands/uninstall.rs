@@ -1,4 +1,4 @@
-//! `uninstall`: lets go of every Service, through the same passes as a deletion.
+//! `uninstall`: releases every Service, through the same passes as a deletion.
 
 use std::{convert::Infallible, time::Duration};
 
@@ -7,10 +7,12 @@ use tokio::{task::JoinSet, time::Instant};
 
 use super::{daemon::Daemon, findings::Findings};
 use crate::{
-    Plan, Problem, Provider, Read, Subject,
-    config::Purpose,
+    Plan, Problem, Provider, Read, Runtime, Subject,
+    api::Clients,
+    config::{Purpose, Uninstall},
     election::Candidate,
     engine::Controller,
+    reason,
     service::{LoadBalancers, Report},
 };
 
@@ -19,7 +21,7 @@ const PATIENCE: Duration = Duration::from_secs(600);
 
 pub(super) async fn uninstall<P: Provider>(
     daemon: &Daemon<P>,
-    delete: bool,
+    mode: Uninstall,
     yes: bool,
 ) -> Result<(), String> {
     let clients = daemon.connect().await?;
@@ -36,14 +38,7 @@ pub(super) async fn uninstall<P: Provider>(
         Err(problem) => return Err(format!("cannot tell whether the Lease {lease} is held: {problem}")),
     }
 
-    let mut runtime = daemon.runtime(&clients, Purpose::Uninstall { delete });
-    if delete {
-        daemon.provider.start(&mut runtime).await.map_err(|problem| problem.to_string())?;
-    } else {
-        runtime.services(NoCloud);
-    }
-    let mut tasks = JoinSet::new();
-    runtime.sync(&mut tasks, false).await?;
+    let (runtime, _tasks) = start(daemon, &clients, mode).await?;
     let controller = runtime
         .controllers
         .first()
@@ -56,6 +51,12 @@ pub(super) async fn uninstall<P: Provider>(
         println!(
             "{} keeps the finalizer of its class: pass that class as --load-balancer-class to remove it.",
             Subject::of(&*service)
+        );
+    }
+    if mode == Uninstall::HandOver && daemon.profile.finalizer {
+        println!(
+            "Services with no class keep their finalizer, so that the next controller deletes each load balancer with \
+             its Service. If no controller will follow, add --remove-finalizers or --delete-load-balancers."
         );
     }
     if findings.changes.is_empty() && findings.errors.is_empty() && !yes {
@@ -103,6 +104,37 @@ pub(super) async fn uninstall<P: Provider>(
     result.inspect(|()| println!("Done."))
 }
 
+/// A synced runtime. The provider is started only if a load balancer has to be deleted.
+async fn start<P: Provider>(
+    daemon: &Daemon<P>,
+    clients: &Clients,
+    mode: Uninstall,
+) -> Result<(Runtime, JoinSet<()>), String> {
+    let new_runtime = || daemon.runtime(clients, Purpose::Uninstall(mode));
+    let sync = async |mut runtime: Runtime| {
+        let mut tasks = JoinSet::new();
+        runtime.sync(&mut tasks, false).await.map(|()| (runtime, tasks))
+    };
+    let without_cloud = |problem| {
+        let mut runtime = new_runtime();
+        runtime.services(NoCloud { problem });
+        sync(runtime)
+    };
+    if mode != Uninstall::DeleteLoadBalancers {
+        let problem = Problem::fix(reason::LOAD_BALANCER_KEPT, "it was deleted while this command ran");
+        let (runtime, tasks) = without_cloud(problem).await?;
+        if !runtime.cluster().has_pending_deletion() {
+            return Ok((runtime, tasks));
+        }
+    }
+    let mut runtime = new_runtime();
+    match daemon.provider.start(&mut runtime).await {
+        Ok(()) => sync(runtime).await,
+        Err(problem) if mode == Uninstall::DeleteLoadBalancers => Err(problem.to_string()),
+        Err(problem) => without_cloud(problem).await,
+    }
+}
+
 async fn release_all(controller: &dyn Controller) -> Result<(), String> {
     let started = Instant::now();
     loop {
@@ -110,15 +142,12 @@ async fn release_all(controller: &dyn Controller) -> Result<(), String> {
         if left.is_empty() {
             return Ok(());
         }
-        let delays = left.iter().filter_map(|(_, problem)| match problem {
-            Problem::Wait(delay, _) => Some(*delay),
-            _ => None,
-        });
-        match delays.min() {
-            Some(delay) if started.elapsed() + delay < PATIENCE => tokio::time::sleep(delay).await,
+        let waiting = left.iter().filter(|it| matches!(it.problem, Problem::Wait(_)));
+        match waiting.filter_map(|it| it.requeue_at).min() {
+            Some(due) if due < started + PATIENCE => tokio::time::sleep_until(due).await,
             _ => {
                 let lines: String =
-                    left.iter().map(|(object, problem)| format!("\n  - {object}: {problem}")).collect();
+                    left.iter().map(|it| format!("\n  - {}: {}", it.key, it.problem)).collect();
                 return Err(format!(
                     "these Services are not released; run the command again once that is fixed:{lines}"
                 ));
@@ -128,7 +157,10 @@ async fn release_all(controller: &dyn Controller) -> Result<(), String> {
 }
 
 /// Stands in for the provider when the load balancers are kept, so that this works with the cloud out of reach.
-struct NoCloud;
+struct NoCloud {
+    /// Why a deletion cannot be finished.
+    problem: Problem,
+}
 
 impl LoadBalancers for NoCloud {
     type Identity = ();
@@ -143,7 +175,7 @@ impl LoadBalancers for NoCloud {
     }
 
     async fn observe(&self, (): &(), _: Option<&()>, _: Read) -> Result<(), Problem> {
-        Ok(())
+        Err(self.problem.clone())
     }
 
     fn plan(&self, (): &(), _: Option<&()>, (): &()) -> Result<Plan<Infallible, Report>, Problem> {

@@ -35,6 +35,9 @@ pub(crate) struct Flags {
     /// The cluster's name, where the provider uses one
     #[arg(long, value_name = "NAME", default_value = "kubernetes", help_heading = "Controllers")]
     pub(super) cluster_name: String,
+    /// The cluster mark on cloud objects; unique in the project [default: the UID of Service default/kubernetes]
+    #[arg(long, value_name = "ID", help_heading = "Controllers")]
+    pub(super) cluster_id: Option<String>,
     /// How often the cloud is compared with the cluster; 0 turns drift repair off
     #[arg(long, value_name = "DURATION", default_value = "60s", value_parser = text::duration, help_heading = "Controllers")]
     pub(super) resync_period: Duration,

@@ -11,6 +11,6 @@ mod settings;
 pub(crate) use flags::{Flags, object_name};
 pub use mistakes::Mistakes;
 pub use profile::Profile;
-pub(crate) use purpose::Purpose;
+pub(crate) use purpose::{Purpose, Uninstall};
 pub use settings::Settings;
 pub(crate) use settings::class_hash;

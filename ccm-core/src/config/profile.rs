@@ -27,6 +27,8 @@ pub struct Profile {
     pub kubeconfig: Option<PathBuf>,
     /// Whether Services get a finalizer, which they need if anything must be cleaned up.
     pub finalizer: bool,
+    /// Whether load balancers live in a cloud project, which a wrong credential would make look empty.
+    pub has_project: bool,
     /// Finalizers of earlier controllers, which are removed from every Service.
     pub legacy_finalizers: Vec<String>,
     /// The types of the further Service conditions that the provider reports.
@@ -46,6 +48,7 @@ impl Profile {
             lease: "cloud-controller-manager".into(),
             kubeconfig: None,
             finalizer: true,
+            has_project: true,
             legacy_finalizers: Vec::new(),
             conditions: &[],
         }

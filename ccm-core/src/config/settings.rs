@@ -28,6 +28,8 @@ pub struct Settings {
     pub cloud_config: Option<PathBuf>,
     /// `--cluster-name`.
     pub cluster_name: String,
+    /// `--cluster-id`.
+    pub(crate) cluster_id: Option<String>,
     /// `--cluster-cidr`: at most one range per family.
     pub(crate) cluster_cidrs: Vec<IpNet>,
     /// `--resync-period`; `None` turns drift repair off.
@@ -82,6 +84,13 @@ impl Settings {
             }
             _ => {}
         }
+        let cluster_id = given(&flags.cluster_id);
+        if let Some(id) = cluster_id.as_ref().filter(|id| !text::is_label_value(id)) {
+            mistakes.add(format!(
+                "--cluster-id is {id:?}: must be at most 63 letters, digits, '-', '_' and '.', and begin and end \
+                 with a letter or digit"
+            ));
+        }
         let mut entries: Vec<_> = flags.controllers.iter().flat_map(|list| text::list(list)).collect();
         if flags.controllers.is_empty() {
             entries.push(if flags.serve_classless { "*" } else { controllers::SERVICE });
@@ -106,6 +115,7 @@ impl Settings {
             source: Source { kubeconfig: given(&flags.kubeconfig).map(PathBuf::from), master },
             cloud_config: flags.cloud_config.filter(|path| !path.as_os_str().is_empty()),
             cluster_name: flags.cluster_name,
+            cluster_id,
             resync_period: unless_zero(flags.resync_period),
             allow_foreign_adoption: flags.allow_foreign_adoption,
             load_balancer_class,

@@ -6,9 +6,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::{Cause, Step};
-use crate::{Backoff, Notice};
-
-pub(crate) const DRIFT_RECURRING: &str = "DriftRecurring";
+use crate::{Backoff, Notice, reason};
 
 const HOUR: Duration = Duration::from_secs(3600);
 /// Repairs that are made at once before we suspect that another tool wants something else.
@@ -71,7 +69,7 @@ impl<S: Step> StepBackoffs<S> {
              Stop the other tool, or make the two agree"
         );
         let backoff = Backoff::new(Duration::from_secs(60), HOUR);
-        let entry = count(&mut self.repaired, step, Notice::new(DRIFT_RECURRING, message), backoff);
+        let entry = count(&mut self.repaired, step, Notice::new(reason::DRIFT_RECURRING, message), backoff);
         if entry.times >= FREE_REPAIRS {
             entry.until += entry.backoff.next_delay();
         }

@@ -23,18 +23,27 @@ use super::{
 use crate::{
     Backoff, Event, Fence, KeyedMutex, Notice, Problem, Subject,
     events::{Entry, Recorder},
-    metrics,
+    metrics, reason,
 };
 
 /// A controller with its types erased, as the commands see it.
 pub(crate) trait Controller: Send + Sync {
     fn name(&self) -> &'static str;
+    /// Asks for a pass over every key.
+    fn wake_all(&self);
     /// Works until it is dropped.
     fn run(self: Arc<Self>) -> BoxFuture<'static, ()>;
     /// What a pass would do first, for each key whose object passes `filter`. Writes nothing.
     fn preview<'a>(&'a self, filter: &'a (dyn Fn(&Subject) -> bool + Sync)) -> BoxFuture<'a, Vec<Preview>>;
-    /// One pass for each key. Returns those that did not finish, with the reason.
-    fn once(&self) -> BoxFuture<'_, Vec<(String, Problem)>>;
+    /// One pass for each key. Returns those that did not finish.
+    fn once(&self) -> BoxFuture<'_, Vec<Unfinished>>;
+}
+
+/// A key whose pass ended with a problem.
+pub(crate) struct Unfinished {
+    pub(crate) key: String,
+    pub(crate) problem: Problem,
+    pub(crate) requeue_at: Option<Instant>,
 }
 
 pub(crate) struct Driver<R: Reconciler> {
@@ -113,6 +122,10 @@ impl<R: Reconciler> Controller for Driver<R> {
         self.name
     }
 
+    fn wake_all(&self) {
+        self.trigger.wake_all(|| self.reconciler.keys(), Cause::Related, Duration::ZERO);
+    }
+
     fn run(self: Arc<Self>) -> BoxFuture<'static, ()> {
         async move {
             for counters in [&*metrics::RESYNCS, &*metrics::RESYNC_ERRORS, &*metrics::REPAIRS] {
@@ -135,12 +148,16 @@ impl<R: Reconciler> Controller for Driver<R> {
             .boxed()
     }
 
-    fn once(&self) -> BoxFuture<'_, Vec<(String, Problem)>> {
+    fn once(&self) -> BoxFuture<'_, Vec<Unfinished>> {
         async move {
             let mut unfinished = Vec::new();
             for key in self.reconciler.keys() {
-                let problem = self.pass(&key, &mut KeyState::default()).await;
-                unfinished.extend(problem.map(|problem| (key.to_string(), problem)));
+                let PassResult { outcome, requeue_at, .. } = self.pass(&key, &mut KeyState::default()).await;
+                unfinished.extend(outcome.problem.map(|problem| Unfinished {
+                    key: key.to_string(),
+                    problem,
+                    requeue_at,
+                }));
             }
             unfinished
         }
@@ -241,16 +258,13 @@ impl<R: Reconciler> Driver<R> {
         self.pass(key, state).await;
     }
 
-    async fn pass(&self, key: &R::Key, state: &mut KeyState<R::Step>) -> Option<Problem> {
+    async fn pass(&self, key: &R::Key, state: &mut KeyState<R::Step>) -> PassResult<R::Step, R::Report> {
         let span = tracing::error_span!("pass", controller = self.name, object = %key);
         let subject = self.reconciler.subject(key);
-        let record = |event| {
-            Entry::new(self.plan_component, event, subject.as_ref())
-                .into_iter()
-                .for_each(|entry| self.recorder.send(entry))
-        };
+        let record = |event| self.recorder.record(self.plan_component, subject.as_ref(), event);
         let cause = state.unfinished.unwrap_or(Cause::Drift);
-        let pass = Pass::new(&self.reconciler, key, cause, &self.trigger, &mut state.backoffs, &record);
+        let pass =
+            Pass::new(&self.reconciler, key, cause, &self.fence, &self.trigger, &mut state.backoffs, &record);
         let mut result = pass.in_lane(state.lane.take()).run().instrument(span.clone()).await;
         state.stale = match &mut result.outcome.problem {
             Some(problem @ Problem::Stale(_)) if state.stale >= 5 => {
@@ -268,7 +282,7 @@ impl<R: Reconciler> Driver<R> {
         }
         self.reschedule(key, &result, state);
         metrics::QUEUE_WORK.with_label_values(&[self.queue]).observe(result.outcome.elapsed.as_secs_f64());
-        result.outcome.problem
+        result
     }
 
     /// Sends the Warnings that are new.
@@ -282,15 +296,17 @@ impl<R: Reconciler> Driver<R> {
         let warning = |component, notice: &Notice| {
             let entry = Entry::new(component, Event::Warning(notice.clone()), subject);
             if entry.is_none() {
-                tracing::warn!(reason = notice.reason, "{}", notice.message);
+                tracing::warn!(reason = notice.reason.as_str(), "{}", notice.message);
             }
             entry
         };
         if !result.repairs.is_empty() {
             metrics::REPAIRS.with_label_values(&[self.name]).inc();
             let steps: Vec<_> = result.repairs.iter().map(ToString::to_string).collect();
-            let notice =
-                Notice::new("DriftRepaired", format!("undid a change made elsewhere: {}", steps.join("; ")));
+            let notice = Notice::new(
+                reason::DRIFT_REPAIRED,
+                format!("undid a change made elsewhere: {}", steps.join("; ")),
+            );
             warning(self.component, &notice).into_iter().for_each(|entry| self.recorder.send(entry));
         }
         if let Some(notices) = &result.notices {
@@ -304,13 +320,13 @@ impl<R: Reconciler> Driver<R> {
                 match self.reconciler.failure_reason(key, result.outcome.cause, notice) {
                     Some(reason) => warning(self.component, &Notice { reason, ..notice.clone() }),
                     None => {
-                        tracing::info!(reason = notice.reason, "{}", notice.message);
+                        tracing::info!(reason = notice.reason.as_str(), "{}", notice.message);
                         None
                     }
                 }
             }
             Some(Problem::Stale(_)) => return,
-            Some(Problem::Wait(..)) | None => None,
+            Some(Problem::Wait(_)) | None => None,
         };
         self.recorder.replace_warnings(state.failure.as_slice(), failure.as_slice());
         state.failure = failure;
@@ -326,7 +342,7 @@ impl<R: Reconciler> Driver<R> {
         let (retry, slow_retry) = (state.retry.take(), state.slow_retry.take());
         let (label, again) = match &result.outcome.problem {
             None => ("done", None),
-            Some(Problem::Wait(delay, _)) => ("wait", Some(now + *delay)),
+            Some(Problem::Wait(_)) => ("wait", None),
             Some(Problem::Stale(_)) => ("wait", Some(now + Duration::from_millis(200))),
             Some(Problem::Retry(_)) => {
                 let first = || Backoff::new(Duration::from_secs(1), Duration::from_secs(300));
@@ -347,9 +363,8 @@ impl<R: Reconciler> Driver<R> {
             metrics::QUEUE_RETRIES.with_label_values(&[self.queue]).inc();
         }
         // A step in backoff remembers its own cause, so the cause is kept here only for a requeue.
-        state.unfinished =
-            (again.is_some() || result.requeue_after.is_some()).then_some(result.outcome.cause);
-        if let Some(due) = [again, result.requeue_after, result.backoff_until].into_iter().flatten().min() {
+        state.unfinished = (again.is_some() || result.requeue_at.is_some()).then_some(result.outcome.cause);
+        if let Some(due) = [again, result.requeue_at, result.backoff_until].into_iter().flatten().min() {
             self.trigger.schedule(key.clone(), due);
         }
     }

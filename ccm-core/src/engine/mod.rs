@@ -3,6 +3,7 @@
 mod backoffs;
 mod controller;
 mod pass;
+mod plan;
 mod preview;
 mod standalone;
 #[cfg(test)]
@@ -11,13 +12,14 @@ mod trigger;
 
 use std::{fmt::Display, hash::Hash, time::Duration};
 
-pub(crate) use backoffs::DRIFT_RECURRING;
 pub(crate) use controller::{Controller, Driver};
+pub use plan::{Effect, Plan, Step};
 pub(crate) use preview::Preview;
 pub use standalone::Standalone;
 pub use trigger::Trigger;
+pub(crate) use trigger::Wakers;
 
-use crate::{Event, Notice, Problem, Subject};
+use crate::{Notice, Problem, Reason, Subject};
 
 /// How current an observation has to be.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -37,93 +39,6 @@ pub enum Cause {
     Related,
     /// The object itself is new or has changed.
     Edit,
-}
-
-/// What a step does to users, as `plan` marks it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Effect {
-    /// Conditions and our own record; `plan` leaves these out.
-    Bookkeeping,
-    /// A change that traffic does not notice.
-    Change,
-    /// Connections may be dropped or refused.
-    InterruptsTraffic,
-    /// An address that clients use goes away or changes.
-    ChangesAddress,
-}
-
-/// One write, as a value that prints as one readable line.
-///
-/// Equal steps are the same write: that is how a refused step is recognised in a later plan, and a step that
-/// does not take effect is caught.
-pub trait Step: Clone + Display + PartialEq + Send + Sync + 'static {
-    /// What it does to users.
-    fn effect(&self) -> Effect {
-        Effect::Change
-    }
-
-    /// Whether it must be left out when the earlier step `refused` did not go through.
-    fn waits_for(&self, _refused: &Self) -> bool {
-        true
-    }
-
-    /// Whether needing it, when nothing in the cluster changed, means that somebody undid our work.
-    fn repairs(&self) -> bool {
-        true
-    }
-
-    /// What to record once it has been applied.
-    fn event(&self) -> Option<Event> {
-        None
-    }
-
-    /// In place of [`event`](Self::event), for one write that concerns several objects.
-    fn events(&self) -> Vec<Event> {
-        self.event().into_iter().collect()
-    }
-}
-
-/// For a controller that only reports.
-impl Step for std::convert::Infallible {}
-
-/// The way from what is to what is wanted. It holds only steps whose IDs are known; the rest follow in the
-/// next round.
-#[derive(Debug)]
-pub struct Plan<S, R = ()> {
-    /// The writes, in order.
-    pub steps: Vec<S>,
-    /// The steps rest on something being absent, or destroy something: before any is applied, the plan is made
-    /// again from a [`Read::Fresh`] observation.
-    pub confirm: bool,
-    /// Warnings that stay active for as long as plans repeat them.
-    pub notices: Vec<Notice>,
-    /// What keeps the object from being done even after these steps.
-    pub blocked: Option<Problem>,
-    /// Requeues the object after this long, for a change that no watch reports.
-    pub requeue_after: Option<Duration>,
-    /// What is, now.
-    pub report: R,
-}
-
-impl<S, R: Default> Default for Plan<S, R> {
-    fn default() -> Self {
-        Self::of(Vec::new())
-    }
-}
-
-impl<S, R: Default> Plan<S, R> {
-    /// A plan of these steps and nothing else.
-    pub fn of(steps: Vec<S>) -> Self {
-        Self {
-            steps,
-            confirm: false,
-            notices: Vec::new(),
-            blocked: None,
-            requeue_after: None,
-            report: R::default(),
-        }
-    }
 }
 
 /// How a pass ended.
@@ -222,7 +137,7 @@ pub trait Reconciler: Send + Sync + 'static {
     }
 
     /// The reason of the Warning for a failed pass, or `None` to only log it.
-    fn failure_reason(&self, _key: &Self::Key, _cause: Cause, notice: &Notice) -> Option<&'static str> {
+    fn failure_reason(&self, _key: &Self::Key, _cause: Cause, notice: &Notice) -> Option<Reason> {
         Some(notice.reason)
     }
 }

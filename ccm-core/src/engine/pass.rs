@@ -6,11 +6,13 @@ use futures::FutureExt;
 use tokio::time::Instant;
 
 use super::{Cause, Effect, Outcome, Plan, Read, Reconciler, Step, Trigger, backoffs::StepBackoffs};
-use crate::{Event, Notice, Problem};
+use crate::{Event, Fence, Notice, Problem, reason};
 
 /// Far more than any plan needs; only a cluster that never stops changing gets here.
 const ROUNDS: usize = 32;
 const FAILURES: usize = 3;
+/// How long after it has answered [`Problem::Wait`] a step is tried again.
+const STEP_WAIT: Duration = Duration::from_secs(1);
 
 /// What a pass leaves for its controller to act on.
 pub(super) struct PassResult<S, R> {
@@ -20,7 +22,7 @@ pub(super) struct PassResult<S, R> {
     /// The applied steps that undid somebody's change.
     pub(super) repairs: Vec<S>,
     /// When the plan asked to be requeued.
-    pub(super) requeue_after: Option<Instant>,
+    pub(super) requeue_at: Option<Instant>,
     /// When the first step in backoff may be sent again.
     pub(super) backoff_until: Option<Instant>,
 }
@@ -28,6 +30,7 @@ pub(super) struct PassResult<S, R> {
 pub(super) struct Pass<'a, R: Reconciler> {
     reconciler: &'a R,
     key: &'a R::Key,
+    fence: &'a Fence,
     trigger: &'a Trigger<R::Key>,
     backoffs: &'a mut StepBackoffs<R::Step>,
     record: &'a (dyn Fn(Event) + Sync),
@@ -47,22 +50,19 @@ impl<'a, R: Reconciler> Pass<'a, R> {
         reconciler: &'a R,
         key: &'a R::Key,
         cause: Cause,
+        fence: &'a Fence,
         trigger: &'a Trigger<R::Key>,
         backoffs: &'a mut StepBackoffs<R::Step>,
         record: &'a (dyn Fn(Event) + Sync),
     ) -> Self {
         let outcome =
             Outcome { cause, applied: Vec::new(), report: None, problem: None, elapsed: Duration::ZERO };
-        let result = PassResult {
-            outcome,
-            notices: None,
-            repairs: Vec::new(),
-            requeue_after: None,
-            backoff_until: None,
-        };
+        let result =
+            PassResult { outcome, notices: None, repairs: Vec::new(), requeue_at: None, backoff_until: None };
         Self {
             reconciler,
             key,
+            fence,
             trigger,
             backoffs,
             record,
@@ -97,10 +97,11 @@ impl<'a, R: Reconciler> Pass<'a, R> {
             // An edit can move the object to a lane that this pass has not waited for.
             let lane = self.reconciler.lane(self.key);
             if lane.is_some() && self.lane.as_ref().is_some_and(|entered| *entered != lane) {
-                return Err(Problem::wait(Duration::ZERO, "waiting for its turn"));
+                self.requeue(Duration::ZERO);
+                return Err(Problem::wait("waiting for its turn"));
             }
             let (mut actual, mut plan) = self.observe_and_plan(Read::Cached).await?;
-            if plan.confirm && self.has_work(&plan.steps) {
+            if plan.needs_fresh_read() && self.has_work(&plan.steps) {
                 (actual, plan) = self.observe_and_plan(Read::Fresh).await?;
             }
             if self.apply_all(&mut actual, &plan.steps).await {
@@ -109,7 +110,13 @@ impl<'a, R: Reconciler> Pass<'a, R> {
             self.conclude(plan);
             return Ok(());
         }
-        Err(Problem::wait(Duration::from_secs(5), "the object keeps changing"))
+        self.requeue(Duration::from_secs(5));
+        Err(Problem::wait("the object keeps changing"))
+    }
+
+    fn requeue(&mut self, delay: Duration) {
+        let due = Instant::now() + delay;
+        self.result.requeue_at = Some(self.result.requeue_at.map_or(due, |earlier| earlier.min(due)));
     }
 
     /// Takes over the wakes that came during the pass, since the next round sees what they announce.
@@ -142,7 +149,7 @@ impl<'a, R: Reconciler> Pass<'a, R> {
     /// Several failures in one pass point at the cloud and not at single steps, so the rest are not tried.
     fn has_given_up(&self) -> bool {
         self.failed.len() >= FAILURES
-            || self.failed.iter().any(|(_, problem)| matches!(problem, Problem::Wait(..)))
+            || self.failed.iter().any(|(_, problem)| matches!(problem, Problem::Wait(_)))
     }
 
     fn has_work(&self, steps: &[R::Step]) -> bool {
@@ -185,7 +192,12 @@ impl<'a, R: Reconciler> Pass<'a, R> {
                     self.outdated.push(step.clone());
                     return true;
                 }
-                Err(problem) => self.failed.push((step.clone(), problem)),
+                Err(problem) => {
+                    if matches!(problem, Problem::Wait(_)) {
+                        self.requeue(STEP_WAIT);
+                    }
+                    self.failed.push((step.clone(), problem));
+                }
             }
             left.push(step);
         }
@@ -195,14 +207,15 @@ impl<'a, R: Reconciler> Pass<'a, R> {
     async fn apply(&mut self, actual: &mut R::Actual, step: &R::Step) -> Result<(), Problem> {
         if self.done.contains(step) {
             return Err(Problem::fix(
-                "NotConverging",
+                reason::NOT_CONVERGING,
                 format!("this was accepted but had no effect: {step}"),
             ));
         }
         let in_context = |notice: &mut Notice| notice.message = format!("cannot {step}: {}", notice.message);
+        let _permit = self.fence.permit()?;
         match self.reconciler.apply(actual, step).await {
             Ok(()) => {}
-            Err(wait @ Problem::Wait(..)) => return Err(wait),
+            Err(wait @ Problem::Wait(_)) => return Err(wait),
             Err(problem) => return Err(problem.reworded(in_context)),
         }
         match step.effect() {
@@ -240,7 +253,7 @@ impl<'a, R: Reconciler> Pass<'a, R> {
         self.result.repairs.iter().for_each(|step| self.backoffs.repair(step));
         // A pass that is blocked by a passing fault may not have seen what the Warnings are about.
         self.result.notices = (!matches!(blocked, Some(Problem::Retry(_)))).then_some(notices);
-        self.result.requeue_after = requeue_after.map(|delay| Instant::now() + delay);
+        requeue_after.into_iter().for_each(|delay| self.requeue(delay));
         self.result.outcome.problem = self.first_failure().or(refusal).or(blocked);
         self.result.outcome.report = Some(report);
     }
@@ -255,7 +268,7 @@ fn bug(panic: &(dyn Any + Send)) -> Problem {
     let text = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
     let text = text.unwrap_or("no message");
     Problem::retry(
-        "InternalError",
+        reason::INTERNAL_ERROR,
         format!("the controller panicked, which is a bug; please report it: {text}"),
     )
 }

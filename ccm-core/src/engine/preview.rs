@@ -17,11 +17,7 @@ impl Preview {
             async |read| reconciler.plan(&reconciler.observe(&key, read).await?, Cause::Edit);
         let planned = catch_panic(async {
             let plan = observe_and_plan(Read::Cached).await?;
-            if plan.confirm && !plan.steps.is_empty() {
-                observe_and_plan(Read::Fresh).await
-            } else {
-                Ok(plan)
-            }
+            if plan.needs_fresh_read() { observe_and_plan(Read::Fresh).await } else { Ok(plan) }
         });
         let object = key.to_string();
         match planned.await {

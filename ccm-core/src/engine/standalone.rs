@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, sleep_until};
 use tracing::Instrument;
 
 use super::{Cause, Reconciler, Trigger, backoffs::StepBackoffs, pass::Pass};
@@ -39,26 +39,31 @@ impl Standalone {
         key: &R::Key,
     ) -> Result<R::Report, Problem> {
         let span = tracing::error_span!("pass", object = %key);
-        run_to_completion(reconciler, key).instrument(span).await
+        run_to_completion(reconciler, key, &self.fence).instrument(span).await
     }
 }
 
-async fn run_to_completion<R: Reconciler>(reconciler: &R, key: &R::Key) -> Result<R::Report, Problem> {
+async fn run_to_completion<R: Reconciler>(
+    reconciler: &R,
+    key: &R::Key,
+    fence: &Fence,
+) -> Result<R::Report, Problem> {
     let (trigger, mut backoffs) = (Trigger::default(), StepBackoffs::default());
     let mut backoff = Backoff::new(Duration::from_millis(500), Duration::from_secs(10));
     let (mut failures, mut warned) = (0, Vec::new());
     let mut logged: Option<(String, Instant)> = None;
     loop {
-        let result = Pass::new(reconciler, key, Cause::Edit, &trigger, &mut backoffs, &drop).run().await;
+        let result =
+            Pass::new(reconciler, key, Cause::Edit, fence, &trigger, &mut backoffs, &drop).run().await;
         for notice in result.notices.into_iter().flatten() {
             if !warned.contains(&notice) {
-                tracing::warn!(reason = notice.reason, "{}", notice.message);
+                tracing::warn!(reason = notice.reason.as_str(), "{}", notice.message);
                 warned.push(notice);
             }
         }
         match result.outcome.problem {
             None => return Ok(result.outcome.report.expect("a pass without a problem ends on a plan")),
-            Some(Problem::Wait(delay, notice)) => {
+            Some(Problem::Wait(notice)) => {
                 if logged.as_ref().is_none_or(|(last, at)| *last != notice.message || at.elapsed() > REMINDER)
                 {
                     tracing::info!("waiting: {}", notice.message);
@@ -66,7 +71,7 @@ async fn run_to_completion<R: Reconciler>(reconciler: &R, key: &R::Key) -> Resul
                 }
                 failures = 0;
                 backoff.reset();
-                sleep(delay).await;
+                sleep_until(result.requeue_at.unwrap_or_else(|| Instant::now() + REMINDER)).await;
             }
             Some(Problem::Retry(notice) | Problem::Stale(notice)) if failures + 1 < ATTEMPTS => {
                 tracing::warn!("trying again: {}", notice.message);

@@ -6,7 +6,7 @@ use parking_lot::Mutex;
 use tokio::time::sleep;
 
 use super::*;
-use crate::{Fence, events::Recorder};
+use crate::events::Recorder;
 
 #[derive(Clone, Debug, PartialEq)]
 struct Add(u8);
@@ -95,7 +95,7 @@ fn start(world: World) -> (Arc<Mutex<World>>, Trigger<&'static str>) {
         trigger: trigger.clone(),
         schedule: Schedule { concurrency: 1, resync: Some(Duration::from_secs(60)) },
         recorder: Recorder::detached(),
-        fence: Fence::new(),
+        fence: Standalone::new().fence(),
     };
     tokio::spawn(Arc::new(driver).run());
     (world, trigger)
@@ -110,7 +110,7 @@ fn writes_of(world: &Mutex<World>, number: u8) -> usize {
 }
 
 fn last_reason(world: &Mutex<World>) -> Option<&'static str> {
-    world.lock().last_problem.as_ref().map(|problem| problem.notice().reason)
+    world.lock().last_problem.as_ref().map(|problem| problem.notice().reason.as_str())
 }
 
 #[tokio::test(start_paused = true)]
@@ -158,7 +158,7 @@ async fn a_repair_that_keeps_coming_back_backs_off_to_an_hour() {
 #[tokio::test(start_paused = true)]
 async fn a_repair_that_meets_a_busy_cloud_is_still_a_repair() {
     let (world, _) = start(World::default());
-    let busy = Problem::Wait(Duration::from_secs(5), Notice::new("Busy", "busy"));
+    let busy = Problem::wait("busy");
     let mut repairs = 0;
     minutes(0).await;
     for _ in 0..60 {
@@ -195,7 +195,7 @@ async fn the_same_step_twice_is_an_error() {
 
 #[tokio::test(start_paused = true)]
 async fn a_step_that_stays_stale_is_retried_with_backoff() {
-    let stale = Problem::Stale(Notice::new("Conflict", "again"));
+    let stale = Problem::Stale(Notice::new("Conflict".into(), "again"));
     let (world, _) = start(World { answer_to_one: Some(Err(stale)), ..Default::default() });
     minutes(0).await;
     assert_eq!(writes_of(&world, 1), 3);
@@ -241,4 +241,13 @@ async fn thousands_of_keys_that_are_due_at_once_all_get_their_pass() {
     (0..2000).for_each(|number| trigger.wake(number.to_string().leak(), Cause::Edit));
     sleep(Duration::from_secs(1)).await;
     assert_eq!(world.lock().keys_seen.len(), 2001);
+}
+
+#[tokio::test]
+async fn no_step_is_applied_behind_a_closed_fence() {
+    let (world, standalone) = (Arc::new(Mutex::new(World::default())), Standalone::new());
+    standalone.fence().close();
+    tokio::time::pause();
+    let problem = standalone.run_to_completion(&Numbers(world.clone()), &"set").await.unwrap_err();
+    assert_eq!((problem.notice().reason.as_str(), writes_of(&world, 1)), ("NotLeader", 0));
 }

@@ -75,7 +75,7 @@ impl<K: Clone + Eq + Hash> Trigger<K> {
         wake.cause = wake.cause.max(cause);
     }
 
-    pub(super) fn schedule(&self, key: K, run_at: Instant) {
+    pub(crate) fn schedule(&self, key: K, run_at: Instant) {
         // The receiver goes only with the controller.
         let _ = self.0.requests.unbounded_send(ScheduleRequest { message: key, run_at });
     }
@@ -95,6 +95,22 @@ impl<K: Clone + Eq + Hash> Trigger<K> {
 
     pub(super) fn requests(&self) -> UnboundedReceiver<ScheduleRequest<K>> {
         self.0.receiver.lock().take().expect("a trigger belongs to one controller")
+    }
+}
+
+/// Wakes every key of every controller, after a change that concerns them all.
+#[derive(Clone, Default)]
+pub(crate) struct Wakers(Arc<Mutex<Vec<Waker>>>);
+
+type Waker = Box<dyn Fn() + Send>;
+
+impl Wakers {
+    pub(crate) fn add(&self, waker: impl Fn() + Send + 'static) {
+        self.0.lock().push(Box::new(waker));
+    }
+
+    pub(crate) fn wake_all(&self) {
+        self.0.lock().iter().for_each(|wake| wake());
     }
 }
 

@@ -34,12 +34,12 @@ fn node_histogram(name: &str, help: &str) -> Histogram {
 pub(crate) fn register_all() {
     all();
     for alerted in [reason::CREDENTIALS_REFUSED, reason::RATE_LIMITED] {
-        FAILURES.with_label_values(&[alerted]);
+        FAILURES.with_label_values(&[alerted.as_str()]);
     }
 }
 
 pub(crate) fn count_failure(problem: &Problem) {
-    FAILURES.with_label_values(&[problem.notice().reason]).inc();
+    FAILURES.with_label_values(&[problem.notice().reason.as_str()]).inc();
 }
 
 crate::metrics! {

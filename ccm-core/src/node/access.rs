@@ -9,10 +9,7 @@ use kube::{
 };
 use serde_json::{Value, json};
 
-use crate::{
-    Cause, Event, Problem, Read, Store, Subject, Trigger,
-    events::{Entry, Recorder},
-};
+use crate::{Cause, Event, Problem, Read, Store, Subject, Trigger, events::Recorder, service::Cluster};
 
 /// A write carries the version that it was planned on: `spec.taints` is replaced whole, and other
 /// controllers edit it while a Node boots.
@@ -20,7 +17,7 @@ pub(crate) struct Access {
     pub(crate) store: Store<Node>,
     pub(crate) api: Api<Node>,
     pub(crate) recorder: Recorder,
-    pub(crate) cluster_id: Arc<crate::cluster_id::ClusterId>,
+    pub(crate) cluster: Cluster,
 }
 
 impl Access {
@@ -31,7 +28,7 @@ impl Access {
         self.store.on_change(move |old, new| {
             let cause = old.zip(new).map_or(Some(Cause::Edit), |(old, new)| changed(old, new));
             if let Some((node, cause)) = new.or(old).zip(cause) {
-                // Bounds the rate of writes when another controller insists on values of its own.
+                // Lets whoever has undone our write finish its own before we write again.
                 let delay = Duration::from_secs((cause == Cause::Drift).into());
                 waker.wake_after(Subject::of(&**node), cause, delay);
             }
@@ -42,7 +39,7 @@ impl Access {
     pub(crate) async fn read(&self, key: &Subject, read: Read) -> Result<Option<Arc<Node>>, Problem> {
         if read == Read::Fresh {
             self.store.reload(None, &key.name).await?;
-            self.cluster_id.verify().await?;
+            self.cluster.cluster_id.verify().await?;
         }
         Ok(self.store.find(key))
     }
@@ -89,7 +86,6 @@ impl Access {
     }
 
     pub(super) fn record(&self, component: &'static str, node: &Node, event: Event) {
-        let entry = Entry::new(component, event, Some(&Subject::of(node)));
-        entry.into_iter().for_each(|entry| self.recorder.send(entry));
+        self.recorder.record(component, Some(&Subject::of(node)), event);
     }
 }

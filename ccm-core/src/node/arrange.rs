@@ -5,10 +5,19 @@ use std::net::IpAddr;
 use k8s_openapi::api::core::v1::{Node, NodeAddress};
 use kube::ResourceExt;
 
-use crate::{Problem, text};
+use crate::{Problem, reason, text};
 
 /// The kubelet's `--node-ip`.
 const PROVIDED_IP: &str = "alpha.kubernetes.io/provided-node-ip";
+
+/// Those of the kubelet's `--node-ip` addresses that can be read.
+pub(super) fn provided_ips(node: &Node) -> impl Iterator<Item = IpAddr> {
+    node.annotations()
+        .get(PROVIDED_IP)
+        .into_iter()
+        .flat_map(|list| text::list(list))
+        .filter_map(|ip| ip.parse().ok())
+}
 
 /// The list that the Node should have. The addresses that the kubelet was told to use come first, and hide the
 /// others of their type.
@@ -20,7 +29,7 @@ pub(super) fn arrange(node: &Node, from_cloud: &[NodeAddress]) -> Result<Vec<Nod
     let provided = node.annotations().get(PROVIDED_IP).map_or("", String::as_str);
     let invalid = |why: String| {
         Problem::fix(
-            "InvalidNodeIP",
+            reason::INVALID_NODE_IP,
             format!("{PROVIDED_IP} (the kubelet's --node-ip) is {provided:?}: {why}"),
         )
     };

@@ -1,32 +1,46 @@
 //! The node controller: a new Node's addresses, provider ID and labels, and later changes to them.
 
-use std::{collections::BTreeMap, fmt, sync::Arc};
+use std::{
+    collections::{BTreeMap, HashMap},
+    fmt,
+    sync::Arc,
+};
 
 use k8s_openapi::{
     api::core::v1::{Node, NodeAddress},
     jiff::Timestamp,
 };
 use kube::ResourceExt;
+use parking_lot::Mutex;
 use serde_json::json;
 
 use super::{
-    Access, COMPONENT, Instance, Instances, Lookup, NOT_FOUND,
+    Access, COMPONENT, Instance, Instances, Lookup, absence,
     arrange::arrange,
     fields::{INSTANCE_TYPES, REGION, UNINITIALIZED, ZONE, addresses, is_uninitialized, provider_id, taints},
 };
 use crate::{
-    Cause, Effect, Event, Notice, Plan, Problem, Read, Reconciler, Step, Subject, Trigger, metrics, reason,
+    Cause, Effect, Event, Notice, Outcome, Plan, Problem, Read, Reason, Reconciler, Step, Subject, Trigger,
+    metrics, reason,
+    rivals::{Field, Write},
 };
 
 /// Each stable label with its older twin.
 const REGIONS: [&str; 2] = [REGION, "failure-domain.beta.kubernetes.io/region"];
 const ZONES: [&str; 2] = [ZONE, "failure-domain.beta.kubernetes.io/zone"];
 
+/// On a Node that we initialised: its instance type label follows the cloud, also over a restart of ours.
+const FOLLOWS_TYPE: &str = "ccm.internal/follows-instance-type";
+
 type Labels = BTreeMap<String, String>;
 
 pub(crate) struct Controller<P> {
     provider: Arc<P>,
     nodes: Access,
+    trigger: Trigger<Subject>,
+    /// For each Node that we did not initialise, by UID: its server's type when we first looked it up. The Go
+    /// controllers never update the label, and a takeover changes nothing, so the label follows only a later change.
+    inherited_types: Arc<Mutex<HashMap<String, Option<String>>>>,
 }
 
 /// The lookup is `Err` for a Node that is not ours.
@@ -62,7 +76,43 @@ impl<P: Instances> Controller<P> {
             }
             _ => {}
         });
-        (Self { provider, nodes }, trigger)
+        let inherited_types = Arc::<Mutex<HashMap<_, _>>>::default();
+        let (inherited, rivals) = (inherited_types.clone(), nodes.cluster.rivals.clone());
+        nodes.store.on_change(move |old, new| match (old, new) {
+            (Some(old), None) => drop(inherited.lock().remove(&old.uid().unwrap_or_default())),
+            (Some(old), Some(new)) if inputs(old) != inputs(new) => rivals.edited(&Subject::of(&**new)),
+            _ => {}
+        });
+        (Self { provider, nodes, trigger: trigger.clone(), inherited_types }, trigger)
+    }
+
+    /// Whether the Node's instance type label is to be the type that its server has now.
+    fn follows_type(&self, node: &Node, instance: &Instance) -> bool {
+        if is_uninitialized(node) || node.annotations().contains_key(FOLLOWS_TYPE) {
+            return true;
+        }
+        let mut types = self.inherited_types.lock();
+        let inherited =
+            types.entry(node.uid().unwrap_or_default()).or_insert_with(|| instance.instance_type.clone());
+        inherited.take_if(|inherited| Some(&*inherited) != instance.instance_type.as_ref());
+        inherited.is_none()
+    }
+
+    async fn write(&self, node: &mut Arc<Node>, step: &NodeStep) -> Result<(), Problem> {
+        match step {
+            NodeStep::SetAddresses { addresses, .. } => self.nodes.set_addresses(node, addresses).await,
+            NodeStep::SetLabels(labels) => {
+                self.nodes.patch(node, json!({ "metadata": { "labels": labels } })).await
+            }
+            NodeStep::Initialize { provider_id, labels } => {
+                let taints: Vec<_> = taints(node).iter().filter(|taint| taint.key != UNINITIALIZED).collect();
+                let patch = json!({
+                    "metadata": { "labels": labels, "annotations": { FOLLOWS_TYPE: "true" } },
+                    "spec": { "providerID": provider_id, "taints": taints },
+                });
+                self.nodes.patch(node, patch).await
+            }
+        }
     }
 }
 
@@ -88,19 +138,29 @@ impl<P: Instances> Reconciler for Controller<P> {
         let Some(node) = self.nodes.read(key, read).await? else { return Ok(None) };
         let lookup = match self.provider.foreign(&node) {
             Some(notice) => Err(notice),
-            None => Ok(self.provider.lookup(&node, read).await?),
+            None => Ok(absence::lookup(&*self.provider, &self.nodes.cluster, &node, read).await?),
         };
         Ok(Some((node, lookup)))
     }
 
     fn plan(&self, observed: &Observed, _: Cause) -> Result<Plan<NodeStep>, Problem> {
         match observed {
-            Some((node, Ok(Lookup::Found(instance)))) => plan(node, instance),
+            Some((node, Ok(Lookup::Found(instance)))) => {
+                let mut plan = plan(node, instance, self.follows_type(node, instance))?;
+                let (rivals, subject) = (&self.nodes.cluster.rivals, Subject::of(&**node));
+                plan.steps.retain(|step| {
+                    step.contestable(node).and_then(|it| rivals.withhold(&subject, it)).is_none()
+                });
+                Ok(plan)
+            }
             Some((_, Err(foreign))) => Ok(Plan { notices: vec![foreign.clone()], ..Plan::default() }),
             Some((node, Ok(Lookup::Gone { why, .. } | Lookup::Unmatched { tried: why, .. })))
                 if is_uninitialized(node) =>
             {
-                Err(Problem::retry(NOT_FOUND, format!("the Node stays uninitialized: {why}")))
+                Err(Problem::retry(
+                    reason::INSTANCE_NOT_FOUND,
+                    format!("the Node stays uninitialized: {why}"),
+                ))
             }
             Some((_, Ok(Lookup::Gone { warning, .. }))) => {
                 Ok(Plan { notices: warning.iter().cloned().collect(), ..Plan::default() })
@@ -111,41 +171,42 @@ impl<P: Instances> Reconciler for Controller<P> {
 
     async fn apply(&self, observed: &mut Observed, step: &NodeStep) -> Result<(), Problem> {
         let Some((node, lookup)) = observed else { return Ok(()) };
-        match step {
-            NodeStep::SetAddresses { addresses: wanted, .. } => {
-                let drops_one = addresses(node).iter().any(|address| !wanted.contains(address));
-                self.nodes.set_addresses(node, wanted).await?;
-                // Once the address is dropped, the next lookup no longer explains why, so the Warning is sent now.
-                if drops_one && let Ok(Lookup::Found(instance)) = lookup {
-                    for notice in &instance.notices {
-                        self.nodes.record(COMPONENT, node, Event::Warning(notice.clone()));
-                    }
+        let (before, writes) = (node.clone(), Vec::from_iter(step.contestable(node)));
+        self.nodes.cluster.rivals.count(&self.nodes.store, &before, &writes, self.write(node, step)).await?;
+        match (step, lookup) {
+            // Once the address is dropped, the next lookup no longer explains why, so the Warning is sent now.
+            (NodeStep::SetAddresses { addresses: wanted, .. }, Ok(Lookup::Found(instance)))
+                if addresses(&before).iter().any(|address| !wanted.contains(address)) =>
+            {
+                for notice in &instance.notices {
+                    self.nodes.record(COMPONENT, node, Event::Warning(notice.clone()));
                 }
-                Ok(())
             }
-            NodeStep::SetLabels(labels) => {
-                self.nodes.patch(node, json!({ "metadata": { "labels": labels } })).await
-            }
-            NodeStep::Initialize { provider_id, labels } => {
-                let taints: Vec<_> = taints(node).iter().filter(|taint| taint.key != UNINITIALIZED).collect();
-                let patch = json!({ "metadata": { "labels": labels }, "spec": { "providerID": provider_id, "taints": taints } });
-                self.nodes.patch(node, patch).await?;
-                self.nodes.record(
-                    COMPONENT,
-                    node,
-                    Event::Normal(Notice::new("Synced", "Node synced successfully")),
-                );
+            (NodeStep::Initialize { .. }, _) => {
+                let notice = Notice::new(reason::SYNCED, "Node synced successfully");
+                self.nodes.record(COMPONENT, node, Event::Normal(notice));
                 if let Some(created) = &node.metadata.creation_timestamp {
                     let delay = Timestamp::now().duration_since(created.0).as_secs_f64();
                     metrics::TAINT_REMOVAL_DELAY.observe(delay);
                     metrics::INITIAL_SYNC_DELAY.observe(delay);
                 }
-                Ok(())
             }
+            _ => {}
         }
+        Ok(())
     }
 
-    fn failure_reason(&self, key: &Subject, _: Cause, notice: &Notice) -> Option<&'static str> {
+    async fn publish(&self, key: &Subject, _: &Outcome<NodeStep, ()>) -> Result<(), Problem> {
+        if let Some((due, warnings)) = self.nodes.cluster.rivals.end_pass(key) {
+            warnings
+                .into_iter()
+                .for_each(|it| self.nodes.recorder.record(COMPONENT, Some(key), Event::Warning(it)));
+            self.trigger.schedule(key.clone(), due);
+        }
+        Ok(())
+    }
+
+    fn failure_reason(&self, key: &Subject, _: Cause, notice: &Notice) -> Option<Reason> {
         // An outage of the cloud would otherwise put a Warning on every working Node.
         let passing = matches!(notice.reason, reason::CLOUD_UNAVAILABLE | reason::RATE_LIMITED);
         (!passing || self.nodes.store.find(key).is_some_and(|node| is_uninitialized(&node)))
@@ -153,23 +214,29 @@ impl<P: Instances> Reconciler for Controller<P> {
     }
 }
 
-fn plan(node: &Node, instance: &Instance) -> Result<Plan<NodeStep>, Problem> {
+fn plan(node: &Node, instance: &Instance, follows_type: bool) -> Result<Plan<NodeStep>, Problem> {
     let mut steps = Vec::new();
     // Addresses go first, so that nothing is scheduled on a Node that has none.
     let wanted = arrange(node, &instance.addresses)?;
     if wanted.is_empty() && is_uninitialized(node) {
-        return Err(Problem::retry(NOT_FOUND, "the Node stays uninitialized: its server has no address yet"));
+        return Err(Problem::retry(
+            reason::INSTANCE_NOT_FOUND,
+            "the Node stays uninitialized: its server has no address yet",
+        ));
     }
     if wanted != addresses(node) {
         let drops_one =
             !is_uninitialized(node) && addresses(node).iter().any(|address| !wanted.contains(address));
         steps.push(NodeStep::SetAddresses { addresses: wanted, drops_one });
     }
-    let labels = label_changes(node, instance);
+    let labels = label_changes(node, instance, follows_type);
     if is_uninitialized(node) {
         let provider_id = provider_id(node).unwrap_or(&instance.provider_id).to_owned();
         if provider_id.is_empty() {
-            return Err(Problem::retry(NOT_FOUND, "the Node stays uninitialized: its server has no ID yet"));
+            return Err(Problem::retry(
+                reason::INSTANCE_NOT_FOUND,
+                "the Node stays uninitialized: its server has no ID yet",
+            ));
         }
         steps.push(NodeStep::Initialize { provider_id, labels });
     } else if !labels.is_empty() {
@@ -178,7 +245,7 @@ fn plan(node: &Node, instance: &Instance) -> Result<Plan<NodeStep>, Problem> {
     Ok(Plan { notices: instance.notices.clone(), ..Plan::of(steps) })
 }
 
-fn label_changes(node: &Node, instance: &Instance) -> Labels {
+fn label_changes(node: &Node, instance: &Instance, follows_type: bool) -> Labels {
     let (current, new) = (node.labels(), is_uninitialized(node));
     let mut wanted = Labels::new();
     for (keys, from_cloud) in
@@ -186,7 +253,8 @@ fn label_changes(node: &Node, instance: &Instance) -> Labels {
     {
         let [stable, beta] = keys;
         // Volumes are bound to a Node's zone and region, so later only its type follows the cloud.
-        let follows = new || (keys == INSTANCE_TYPES && keys.iter().any(|key| current.contains_key(*key)));
+        let follows = new
+            || (keys == INSTANCE_TYPES && follows_type && keys.iter().any(|key| current.contains_key(*key)));
         match from_cloud.as_ref().filter(|value| follows && !value.is_empty()) {
             Some(value) => {
                 wanted.insert(stable.into(), value.clone());
@@ -209,6 +277,18 @@ fn is_reserved(key: &str) -> bool {
     let is_under =
         |domain| prefix.strip_suffix(domain).is_some_and(|rest| rest.is_empty() || rest.ends_with('.'));
     is_under("kubernetes.io") || is_under("k8s.io")
+}
+
+impl NodeStep {
+    /// The write, if another controller could undo it. A new Node's kubelet may set its addresses several times.
+    fn contestable(&self, node: &Node) -> Option<Write> {
+        match self {
+            _ if is_uninitialized(node) => None,
+            Self::SetAddresses { addresses, .. } => Some(Write::new(Field::NodeAddresses, addresses)),
+            Self::SetLabels(labels) => Some(Write::new(Field::NodeLabels, labels)),
+            Self::Initialize { .. } => None,
+        }
+    }
 }
 
 impl Step for NodeStep {
@@ -275,7 +355,7 @@ mod tests {
 
     #[test]
     fn a_new_node_gets_its_addresses_before_it_loses_the_taint() {
-        let steps = plan(&node(true, &[("x.io/kept", "old")]), &instance()).unwrap().steps;
+        let steps = plan(&node(true, &[("x.io/kept", "old")]), &instance(), true).unwrap().steps;
         let expected = [
             (INSTANCE_TYPES[0], "large"),
             (INSTANCE_TYPES[1], "large"),
@@ -297,11 +377,11 @@ mod tests {
         let node =
             node(false, &[(INSTANCE_TYPES[0], "small"), (INSTANCE_TYPES[1], "small"), (ZONES[1], "b")]);
         let expected = labels(&[(INSTANCE_TYPES[0], "large"), (INSTANCE_TYPES[1], "large"), (ZONES[0], "b")]);
-        assert_eq!(label_changes(&node, &instance()), expected);
+        assert_eq!(label_changes(&node, &instance(), true), expected);
     }
 
     #[test]
     fn a_working_node_without_these_labels_gets_none() {
-        assert_eq!(label_changes(&node(false, &[]), &instance()), Labels::new());
+        assert_eq!(label_changes(&node(false, &[]), &instance(), true), Labels::new());
     }
 }

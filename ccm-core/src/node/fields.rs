@@ -23,6 +23,11 @@ pub fn provider_id(node: &Node) -> Option<&str> {
     node.spec.as_ref()?.provider_id.as_deref().filter(|id| !id.is_empty())
 }
 
+/// What the machine's firmware says that it is, unless that is empty.
+pub fn system_uuid(node: &Node) -> Option<&str> {
+    Some(node.status.as_ref()?.node_info.as_ref()?.system_uuid.as_str()).filter(|uuid| !uuid.is_empty())
+}
+
 /// The addresses in the Node's status.
 pub fn addresses(node: &Node) -> &[NodeAddress] {
     node.status.as_ref().and_then(|status| status.addresses.as_deref()).unwrap_or_default()
@@ -81,7 +86,8 @@ pub(crate) fn trim(node: &mut Node) {
     let conditions = status.conditions.into_iter().flatten();
     let conditions = conditions
         .filter(|condition| matches!(condition.type_.as_str(), "Ready" | "NetworkUnavailable"))
-        .map(|NodeCondition { type_, status, reason, .. }| NodeCondition {
+        .map(|NodeCondition { type_, status, reason, last_heartbeat_time, .. }| NodeCondition {
+            last_heartbeat_time,
             type_,
             status,
             reason,

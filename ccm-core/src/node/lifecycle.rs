@@ -6,7 +6,7 @@ use k8s_openapi::api::core::v1::{Node, Taint};
 use serde_json::json;
 
 use super::{
-    Access, Instances, LIFECYCLE_COMPONENT, Lookup, NOT_FOUND,
+    Access, Instances, LIFECYCLE_COMPONENT, Lookup, absence,
     fields::{has_taint, is_ready, provider_id, taints},
 };
 use crate::{
@@ -67,7 +67,12 @@ impl<P: Instances> Reconciler for Lifecycle<P> {
             node.metadata.deletion_timestamp.is_none() && self.provider.foreign(node).is_none()
         };
         let Some(node) = node.filter(is_ours) else { return Ok(None) };
-        let lookup = if is_ready(&node) { None } else { Some(self.provider.lookup(&node, read).await?) };
+        let (provider, cluster) = (&*self.provider, &self.nodes.cluster);
+        let lookup = match (is_ready(&node), self.delete_unmatched) {
+            (true, _) => None,
+            (false, true) => Some(absence::lookup_everywhere(provider, cluster, &node, read).await?),
+            (false, false) => Some(absence::lookup(provider, cluster, &node, read).await?),
+        };
         Ok(Some((node, lookup)))
     }
 
@@ -92,10 +97,12 @@ impl<P: Instances> Reconciler for Lifecycle<P> {
             }
             LifecycleStep::Untaint => {}
             LifecycleStep::Delete { because, .. } => {
-                let failed =
-                    |problem: Problem| problem.reworded(|notice| notice.reason = "DeletingNodeFailed");
+                let failed = |problem: Problem| {
+                    problem.reworded(|notice| notice.reason = reason::DELETING_NODE_FAILED)
+                };
                 self.nodes.delete(node).await.map_err(failed)?;
-                let notice = Notice::new("DeletingNode", format!("Deleting the Node, since {because}"));
+                let notice =
+                    Notice::new(reason::DELETING_NODE, format!("Deleting the Node, since {because}"));
                 self.nodes.record(LIFECYCLE_COMPONENT, node, Event::Normal(notice));
                 return Ok(());
             }
@@ -105,9 +112,8 @@ impl<P: Instances> Reconciler for Lifecycle<P> {
 }
 
 fn not_ready(node: &Node, lookup: &Lookup, delete_unmatched: bool) -> Plan<LifecycleStep> {
-    let delete = |because: &String, warning: &Option<Notice>| Plan {
-        confirm: true,
-        ..Plan::of(vec![LifecycleStep::Delete { because: because.clone(), warning: warning.clone() }])
+    let delete = |because: &String, warning: &Option<Notice>| {
+        Plan::of(vec![LifecycleStep::Delete { because: because.clone(), warning: warning.clone() }])
     };
     let keep = |reason, why: String| Plan { notices: vec![Notice::new(reason, why)], ..Plan::default() };
     match lookup {
@@ -116,15 +122,16 @@ fn not_ready(node: &Node, lookup: &Lookup, delete_unmatched: bool) -> Plan<Lifec
         }
         Lookup::Found(_) => Plan::default(),
         Lookup::Gone { why, warning } if provider_id(node).is_some() => delete(why, warning),
-        Lookup::Unmatched { tried, certain: true } if delete_unmatched => delete(tried, &None),
+        Lookup::Unmatched { tried, exhaustive: true } if delete_unmatched => delete(tried, &None),
         Lookup::Unmatched { tried, .. } if delete_unmatched => keep(
             reason::PROJECT_UNCONFIRMED,
             format!(
-                "the Node is kept: {tried}, but the credential has shown nothing else of this cluster either"
+                "the Node is kept: {tried}, but its server may be where we have no credential to look. If it is \
+                 gone, delete the Node by hand"
             ),
         ),
         Lookup::Gone { why: tried, .. } | Lookup::Unmatched { tried, .. } => keep(
-            NOT_FOUND,
+            reason::INSTANCE_NOT_FOUND,
             format!(
                 "the Node is not Ready and {tried}. Without a provider ID that proves nothing, so it is kept: \
                  delete it by hand, or pass --delete-unmatched-nodes"
@@ -141,10 +148,14 @@ impl Step for LifecycleStep {
         }
     }
 
-    fn event(&self) -> Option<Event> {
+    fn needs_fresh_read(&self) -> bool {
+        matches!(self, Self::Delete { .. })
+    }
+
+    fn events(&self) -> Vec<Event> {
         match self {
-            Self::Delete { warning, .. } => warning.clone().map(Event::Warning),
-            Self::Taint | Self::Untaint => None,
+            Self::Delete { warning, .. } => warning.iter().cloned().map(Event::Warning).collect(),
+            Self::Taint | Self::Untaint => Vec::new(),
         }
     }
 
@@ -170,7 +181,7 @@ mod tests {
     #[test]
     fn only_a_definite_absence_deletes_and_only_after_a_fresh_read() {
         let with_id: Node = serde_json::from_value(json!({ "spec": { "providerID": "cloud://1" } })).unwrap();
-        let unmatched = |certain| Lookup::Unmatched { tried: "no match".into(), certain };
+        let unmatched = |exhaustive| Lookup::Unmatched { tried: "no match".into(), exhaustive };
         let gone = Lookup::Gone { why: "gone".into(), warning: None };
         let cases = [
             (&with_id, gone.clone(), false, true),
@@ -183,7 +194,7 @@ mod tests {
         for (node, lookup, delete_unmatched, deleted) in cases {
             let plan = not_ready(node, &lookup, delete_unmatched);
             assert_eq!(matches!(plan.steps[..], [LifecycleStep::Delete { .. }]), deleted, "{lookup:?}");
-            assert_eq!(plan.confirm, deleted, "{lookup:?}");
+            assert_eq!(plan.needs_fresh_read(), deleted, "{lookup:?}");
         }
     }
 }

@@ -2,10 +2,12 @@
 //!
 //! A provider implements [`Instances`].
 
+mod absence;
 mod access;
 mod arrange;
 mod controller;
 mod fields;
+mod known;
 mod labels;
 mod lifecycle;
 
@@ -15,10 +17,11 @@ pub(crate) use access::Access;
 pub(crate) use controller::Controller;
 pub use fields::{
     INSTANCE_TYPES, REGION, ZONE, addresses, external_ips, internal_ips, ips, is_draining, is_ready,
-    is_uninitialized, name, provider_id,
+    is_uninitialized, name, provider_id, system_uuid,
 };
 pub(crate) use fields::{condition, trim};
 use k8s_openapi::api::core::v1::{Node, NodeAddress};
+pub(crate) use known::{KnownMachines, Machine};
 pub(crate) use labels::LabelIndex;
 pub(crate) use lifecycle::Lifecycle;
 
@@ -26,7 +29,6 @@ use crate::{Notice, Problem, Read};
 
 pub(crate) const COMPONENT: &str = "cloud-node-controller";
 pub(crate) const LIFECYCLE_COMPONENT: &str = "cloud-node-lifecycle-controller";
-const NOT_FOUND: &str = "InstanceNotFound";
 
 /// A cloud's servers.
 pub trait Instances: Send + Sync + 'static {
@@ -45,7 +47,7 @@ pub trait Instances: Send + Sync + 'static {
 pub enum Lookup {
     /// Its server exists.
     Found(Instance),
-    /// The server that its provider ID names no longer exists.
+    /// The server that its provider ID names was not found. The runtime decides whether that counts.
     Gone {
         /// What was found instead.
         why: String,
@@ -56,8 +58,8 @@ pub enum Lookup {
     Unmatched {
         /// What was looked for.
         tried: String,
-        /// Whether the credential is known to see this cluster's servers.
-        certain: bool,
+        /// False if the server could be somewhere that the provider has no credential for.
+        exhaustive: bool,
     },
 }
 
@@ -66,6 +68,8 @@ pub enum Lookup {
 pub struct Instance {
     /// For a Node that has none yet.
     pub provider_id: String,
+    /// The server's system UUID, if the cloud gives it. A Node that has the same one confirms the project.
+    pub system_uuid: Option<String>,
     /// The first of each type is the primary one. None at all leaves the Node's as they are.
     pub addresses: Vec<NodeAddress>,
     /// For `node.kubernetes.io/instance-type`, which follows when it changes.

@@ -11,9 +11,11 @@ use k8s_openapi::{
 
 use super::{
     Routes, Table,
-    plan::{self, FAILED, RouteStep, RoutedNode},
+    plan::{self, RouteStep, RoutedNode},
 };
-use crate::{Cause, Notice, Outcome, Plan, Problem, Read, Reconciler, Subject, Trigger, metrics, node};
+use crate::{
+    Cause, Notice, Outcome, Plan, Problem, Read, Reconciler, Subject, Trigger, metrics, node, reason,
+};
 
 const KEY: &str = "routes";
 const CONDITION: &str = "NetworkUnavailable";
@@ -85,13 +87,23 @@ impl<P: Routes> Reconciler for Controller<P> {
 
     async fn observe(&self, _: &&'static str, read: Read) -> Result<Self::Actual, Problem> {
         // The table is read first: a route in it was made for a Node that the later list has.
-        let table = self.provider.table(read).await?;
+        let mut table = self.provider.table(read).await?;
+        let (cluster, guard) = (&self.nodes.cluster, self.nodes.cluster.guards.main());
+        match guard.is_confirmed(cluster, Read::Cached).await {
+            Ok(true) => {}
+            Ok(false) => table.unconfirmed = Some(guard.refuse(cluster, "no route is deleted")),
+            // Routes can still be added while the servers cannot be listed.
+            Err(problem) => {
+                table.unconfirmed =
+                    Some(Notice::new(problem.notice().reason, format!("no route is deleted: {problem}")));
+            }
+        }
         let nodes = match read {
             Read::Cached => self.nodes.store.all(),
             Read::Fresh => self.nodes.store.reload_all().await?,
         };
         if read == Read::Fresh {
-            self.nodes.cluster_id.verify().await?;
+            cluster.cluster_id.verify().await?;
         }
         let mut hosts = Vec::new();
         for node in nodes {
@@ -121,7 +133,8 @@ impl<P: Routes> Reconciler for Controller<P> {
             RouteStep::Add(route, node) | RouteStep::Complete(route, node) => {
                 self.provider.add(route).await.map_err(|problem| {
                     problem.reworded(|notice| {
-                        *notice = Notice::new(FAILED, notice.message.clone()).about(node.clone())
+                        *notice = Notice::new(reason::FAILED_TO_CREATE_ROUTE, notice.message.clone())
+                            .about(node.clone())
                     })
                 })
             }

@@ -51,7 +51,7 @@ pub struct Table {
     pub routes: Vec<Route>,
     /// Those that lack something which [`Routes::add`] also sets up. It is called again for any that a Node needs.
     pub incomplete: Vec<Route>,
-    /// Why this may be another cluster's table. Then no route is deleted.
+    /// Why this may be another cluster's table although the project is the right one. Then no route is deleted.
     pub unconfirmed: Option<Notice>,
 }
 

@@ -5,9 +5,7 @@ use std::fmt;
 use ipnet::IpNet;
 
 use super::{Gateway, Route, Table};
-use crate::{Effect, Notice, Plan, Step, Subject};
-
-pub(super) const FAILED: &str = "FailedToCreateRoute";
+use crate::{Effect, Notice, Plan, Step, Subject, reason};
 
 /// A Node with pod ranges.
 #[derive(Debug)]
@@ -61,7 +59,10 @@ pub(super) fn plan(hosts: &[RoutedNode], table: &Table, cluster: &[IpNet]) -> Pl
                     known = false;
                     if table.routes.iter().all(|route| route.destination != *range) {
                         missing = true;
-                        plan.notices.push(warn(FAILED, format!("{range} has no route: {why}")));
+                        plan.notices.push(warn(
+                            reason::FAILED_TO_CREATE_ROUTE,
+                            format!("{range} has no route: {why}"),
+                        ));
                     }
                     continue;
                 }
@@ -72,7 +73,7 @@ pub(super) fn plan(hosts: &[RoutedNode], table: &Table, cluster: &[IpNet]) -> Pl
                     "pod range {range} is outside --cluster-cidr {}, so its route will never be deleted",
                     cluster.join(",")
                 );
-                plan.notices.push(warn("ClusterCIDRMisconfigured", message));
+                plan.notices.push(warn(reason::CLUSTER_CIDR_MISCONFIGURED, message));
             }
             if !table.routes.contains(&route) {
                 missing = true;
@@ -93,7 +94,6 @@ pub(super) fn plan(hosts: &[RoutedNode], table: &Table, cluster: &[IpNet]) -> Pl
         }
     }
     plan.steps.extend(stale.into_iter().map(RouteStep::Delete));
-    plan.confirm = plan.steps.iter().any(RouteStep::repairs);
     plan
 }
 
@@ -108,6 +108,10 @@ impl Step for RouteStep {
             Self::Add(..) | Self::Complete(..) => Effect::Change,
             Self::MarkAvailable(_) => Effect::Bookkeeping,
         }
+    }
+
+    fn needs_fresh_read(&self) -> bool {
+        !matches!(self, Self::MarkAvailable(_))
     }
 
     fn waits_for(&self, refused: &Self) -> bool {
@@ -151,7 +155,7 @@ mod tests {
         };
         let table = Table {
             routes: routes.iter().map(route).collect(),
-            unconfirmed: (!confirmed).then(|| Notice::new("Doubt", "")),
+            unconfirmed: (!confirmed).then(|| Notice::new(reason::PROJECT_UNCONFIRMED, "")),
             ..Table::default()
         };
         plan(hosts, &table, &["10.244.0.0/16".parse().unwrap()])

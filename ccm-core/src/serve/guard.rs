@@ -22,6 +22,7 @@ use tokio::{
 use crate::{
     Fence, Problem,
     api::{Clients, Source},
+    reason,
 };
 
 /// Far more than there are scrapers. Strangers' tokens cannot grow the cache beyond it.
@@ -104,7 +105,7 @@ impl Guard {
         };
         let clients = self.clients.get_or_try_init(both).await;
         let [authenticator, authorizer] =
-            clients.map_err(|error: String| Problem::retry("KubernetesUnavailable", error))?.clone();
+            clients.map_err(|error: String| Problem::retry(reason::KUBERNETES_UNAVAILABLE, error))?.clone();
 
         let spec = TokenReviewSpec { token: token.to_owned().into(), ..Default::default() };
         let answer = Api::all(authenticator)

@@ -1,6 +1,6 @@
 //! What providers may know of the cluster.
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{collections::HashMap, net::IpAddr, sync::Arc, time::Duration};
 
 use k8s_openapi::api::core::v1::{Node, Service};
 use kube::ResourceExt;
@@ -13,7 +13,15 @@ use super::{
     status,
     tracker::{Key, Tracker},
 };
-use crate::{Cause, Problem, Store, Trigger, cluster_id::ClusterId, node, text};
+use crate::{
+    Cause, Fence, Problem, Profile, Project, Settings, Store, Trigger,
+    cluster_id::{self, ClusterId},
+    engine::Wakers,
+    node::{self, KnownMachines, Machine},
+    project::Guards,
+    rivals::Rivals,
+    text,
+};
 
 const EXCLUDE_LABEL: &str = "node.kubernetes.io/exclude-from-external-load-balancers";
 /// Also bounds the rate of writes when another controller undoes ours.
@@ -27,7 +35,13 @@ pub struct Cluster {
     labels: node::LabelIndex,
     /// When each Node came into view, by name.
     arrivals: Arc<Mutex<HashMap<String, Instant>>>,
+    known_machines: KnownMachines,
+    /// `--cluster-id`.
+    configured_mark: Option<String>,
     pub(crate) cluster_id: Arc<ClusterId>,
+    pub(crate) guards: Arc<Guards>,
+    pub(crate) rivals: Arc<Rivals>,
+    pub(crate) wakers: Wakers,
     pub(super) scope: Arc<Scope>,
     pub(super) tracker: Arc<Tracker>,
     pub(super) trigger: Trigger<Key>,
@@ -37,8 +51,9 @@ impl Cluster {
     pub(crate) fn new(
         services: Store<Service>,
         nodes: Store<Node>,
-        scope: Scope,
-        cluster_id: Arc<ClusterId>,
+        settings: &Settings,
+        profile: &Profile,
+        fence: Fence,
     ) -> Self {
         let arrivals = Arc::<Mutex<HashMap<_, _>>>::default();
         let noted = arrivals.clone();
@@ -49,13 +64,27 @@ impl Cluster {
             }
             _ => {}
         });
+        let wakers = Wakers::default();
+        let on_override = wakers.clone();
+        services.on_change(move |old, new| {
+            if let Some((old, new)) = old.zip(new).filter(|(_, new)| cluster_id::is_api_service(new))
+                && old.annotations() != new.annotations()
+            {
+                on_override.wake_all();
+            }
+        });
         Self {
+            cluster_id: ClusterId::new(services.clone(), nodes.clone(), fence, wakers.clone()),
+            known_machines: KnownMachines::follow(&nodes),
+            configured_mark: settings.cluster_id.clone(),
+            guards: Arc::default(),
+            rivals: Arc::default(),
+            wakers,
             services,
             labels: node::LabelIndex::new(nodes.clone()),
             nodes,
             arrivals,
-            cluster_id,
-            scope: Arc::new(scope),
+            scope: Arc::new(Scope::new(settings, profile)),
             tracker: Arc::default(),
             trigger: Trigger::default(),
         }
@@ -89,9 +118,34 @@ impl Cluster {
         self.arrivals.lock().get(&node.name_any()).copied().unwrap_or_else(Instant::now)
     }
 
-    /// What tells this cluster's cloud objects from another's: the UID of Service `default/kubernetes`.
+    /// The cluster mark, which tells this cluster's cloud objects from another's: `--cluster-id`, or else the UID of
+    /// Service `default/kubernetes`. It changes when that Service is deleted, so a Service's UID outranks it.
     pub fn mark(&self) -> Result<String, Problem> {
-        self.cluster_id.uid()
+        self.configured_mark.clone().map_or_else(|| self.cluster_id.uid(), Ok)
+    }
+
+    /// Whether this process has seen the server as a Ready Node, or has made it a target. `id` is the last segment of
+    /// a provider ID, or a system UUID.
+    pub fn knows_server(&self, id: &str) -> bool {
+        self.known_machines.contains(&Machine::server(id))
+    }
+
+    /// Like [`knows_server`](Self::knows_server), by an address. Another network can have the same private one.
+    pub fn knows_address(&self, address: IpAddr) -> bool {
+        self.known_machines.contains(&Machine::Address(address))
+    }
+
+    /// Notes that the Node is being made a target, which it may be before it has ever been Ready.
+    pub fn note_target(&self, node: &Node) {
+        self.known_machines.insert(node);
+    }
+
+    /// Tries a changed credential, through a [`Project`] that uses it. It is refused if it shows nothing of a cluster
+    /// that should have something there. Otherwise the caller must switch to it at once.
+    ///
+    /// Returns whether it is known to be for the same project as the old one, so that caches stay valid.
+    pub async fn accept_credential(&self, candidate: &impl Project) -> Result<bool, Problem> {
+        self.guards.accept(self, candidate).await
     }
 
     /// Whether the Service is of type LoadBalancer and of a class that we serve.
@@ -115,6 +169,33 @@ impl Cluster {
     /// [`wake`](Self::wake) for every Service of ours.
     pub fn wake_all(&self, cause: Cause) {
         self.trigger.wake_all(|| self.tracker.keys(), cause, BURST);
+    }
+
+    /// See [`Profile::has_project`].
+    pub(crate) fn has_project(&self) -> bool {
+        self.scope.has_project
+    }
+
+    /// Whether we or the Go controller have written to the Service.
+    pub(crate) fn has_traces_of_ours(&self, service: &Service) -> bool {
+        self.scope.has_claimed(service) || Record::is_on(service) || status::ready(service).is_some()
+    }
+
+    /// The Services that may have a load balancer of ours, with those that were deleted without a finalizer.
+    pub(crate) fn tracked_services(&self) -> Vec<Arc<Service>> {
+        let mut services =
+            self.services.filter(|service| self.serves(service) || self.scope.has_claimed(service));
+        services.extend(self.tracker.all_deleted());
+        services
+    }
+
+    /// Whether the Service no longer asks for a load balancer of ours.
+    pub(super) fn is_leaving(&self, service: &Service) -> bool {
+        service.metadata.deletion_timestamp.is_some() || !self.serves(service)
+    }
+
+    pub(crate) fn has_pending_deletion(&self) -> bool {
+        self.tracked_services().iter().any(|service| self.is_leaving(service))
     }
 
     pub(crate) fn of_other_classes(&self) -> Vec<Arc<Service>> {
@@ -161,7 +242,11 @@ fn is_excluded(node: &Node) -> bool {
 /// Keeps the cache from growing with the cluster's other Services.
 pub(crate) fn trim(service: &mut Service) {
     let has_traces = !service.finalizers().is_empty() || !status::conditions(service).is_empty();
-    if !is_load_balancer(service) && !has_traces && !Record::is_on(service) {
+    if !is_load_balancer(service)
+        && !has_traces
+        && !Record::is_on(service)
+        && !cluster_id::is_api_service(service)
+    {
         (service.spec, service.status) = (None, None);
         (service.metadata.labels, service.metadata.annotations) = (None, None);
         service.metadata.owner_references = None;

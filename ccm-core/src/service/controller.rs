@@ -1,67 +1,80 @@
 //! Wraps a provider's [`LoadBalancers`] in a [`Reconciler`].
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::HashSet, sync::Arc};
 
 use k8s_openapi::api::core::v1::Service;
-use kube::{Client, ResourceExt};
+use kube::Client;
+use parking_lot::Mutex;
 
 use super::{
     COMPONENT, Cluster, LoadBalancers, Report,
+    absence::Presence,
     fields::{PAUSED, is_load_balancer, published, switch},
-    record,
-    status::{self, READY, Update},
-    step::ServiceStep,
+    planning::ServicePlan,
+    status::{READY, Update},
+    step::{Release, ServiceStep},
     tracker::{self, Key},
 };
 use crate::{
-    Cause, Effect, Event, Notice, Outcome, Plan, Problem, Read, Reconciler, Step, Subject, Trigger,
-    config::Purpose,
-    engine::DRIFT_RECURRING,
-    events::{Entry, Recorder},
+    Cause, Effect, Event, Notice, Outcome, Problem, Read, Reason, Reconciler, Subject, Trigger,
+    config::{Purpose, Uninstall},
+    events::Recorder,
+    project::UNCONFIRMED,
     reason,
 };
-
-const REASON_PAUSED: &str = "Paused";
 
 pub(crate) struct Controller<P> {
     pub(super) provider: P,
     /// The source of the provider's own Events.
-    component: &'static str,
-    purpose: Purpose,
-    recorder: Recorder,
+    pub(super) component: &'static str,
+    pub(super) purpose: Purpose,
+    pub(super) recorder: Recorder,
     pub(super) cluster: Cluster,
     pub(super) client: Client,
+    /// The leaving Services whose load balancers we have just removed. That may have left the project empty, and so
+    /// unconfirmed, but their absence needs no confirmation.
+    removed: Mutex<HashSet<Key>>,
 }
 
 /// A tracked Service and its load balancer.
 pub(crate) struct Observed<P: LoadBalancers> {
-    service: Arc<Service>,
+    pub(super) service: Arc<Service>,
     /// The Service has already left the API server.
     deleted: bool,
-    serve: bool,
-    id: P::Identity,
-    cloud: Result<Cloud<P>, Problem>,
+    /// False if the Service is to be released.
+    pub(super) serve: bool,
+    pub(super) id: P::Identity,
+    pub(super) cloud: Result<Cloud<P>, Problem>,
     /// `DeletingLoadBalancer` has been sent in this round.
     announced: bool,
 }
 
-enum Cloud<P: LoadBalancers> {
+pub(super) enum Cloud<P: LoadBalancers> {
     Read {
         want: Option<P::Wanted>,
         actual: P::Actual,
+        presence: Presence,
     },
     /// The Service is released without reading the cloud. The notice warns of what may stay there.
     Untouched(Option<Notice>),
 }
 
-/// What a plan saw, for publishing.
+/// What a plan was made from and what it reported, for publishing.
 pub(crate) struct Planned {
     pub(super) service: Arc<Service>,
+    pub(super) presence: Option<Presence>,
     /// `None` if the provider made no plan.
     pub(super) report: Option<Report>,
 }
 
-type ServicePlan<P> = Plan<ServiceStep<<P as LoadBalancers>::Step>, Option<Planned>>;
+impl<P: LoadBalancers> Observed<P> {
+    pub(super) fn presence(&self) -> Option<Presence> {
+        match self.cloud {
+            Ok(Cloud::Read { presence, .. }) => Some(presence),
+            Ok(Cloud::Untouched(_)) | Err(_) => None,
+        }
+    }
+}
 
 impl<P: LoadBalancers> Controller<P> {
     pub(crate) fn new(
@@ -77,10 +90,11 @@ impl<P: LoadBalancers> Controller<P> {
             cluster.scope.clone(),
             cluster.tracker.clone(),
             cluster.trigger.clone(),
+            cluster.rivals.clone(),
         );
         cluster.follow_nodes();
         let trigger = cluster.trigger.clone();
-        (Self { provider, component, purpose, recorder, cluster, client }, trigger)
+        (Self { provider, component, purpose, recorder, cluster, client, removed: Mutex::default() }, trigger)
     }
 
     pub(super) fn live(&self, key: &Key) -> Option<Arc<Service>> {
@@ -92,13 +106,7 @@ impl<P: LoadBalancers> Controller<P> {
     }
 
     pub(super) fn record(&self, key: &Key, event: Event) {
-        Entry::new(COMPONENT, event, Some(key)).into_iter().for_each(|entry| self.recorder.send(entry));
-    }
-
-    pub(super) fn record_addresses(&self, key: &Key, old: &[&str], new: &[&str]) {
-        let event = self.provider.address_event(old, new);
-        let entry = event.and_then(|event| Entry::new(self.component, event, Some(key)));
-        entry.into_iter().for_each(|entry| self.recorder.send(entry));
+        self.recorder.record(COMPONENT, Some(key), event);
     }
 
     async fn observe_cloud(
@@ -109,9 +117,6 @@ impl<P: LoadBalancers> Controller<P> {
         deleted: bool,
         read: Read,
     ) -> Result<Cloud<P>, Problem> {
-        if self.purpose == (Purpose::Uninstall { delete: false }) {
-            return Ok(Cloud::Untouched(None));
-        }
         match switch(service, PAUSED) {
             Ok(false) => {}
             _ if deleted => {
@@ -121,7 +126,7 @@ impl<P: LoadBalancers> Controller<P> {
             Ok(true) => {
                 let message =
                     format!("nothing is changed or deleted until the annotation {PAUSED} is removed");
-                return Err(Problem::Wait(Duration::from_secs(3600), Notice::new(REASON_PAUSED, message)));
+                return Err(Problem::Wait(Notice::new(reason::PAUSED, message)));
             }
             // Whoever mistyped the value meant to pause the Service.
             Err(problem) => {
@@ -131,57 +136,80 @@ impl<P: LoadBalancers> Controller<P> {
             }
         }
         let want = serve.then(|| self.provider.parse(service)).transpose()?;
-        let actual = self.provider.observe(id, want.as_ref(), read).await?;
-        Ok(Cloud::Read { want, actual })
-    }
-
-    fn plan_cloud(&self, observed: &Observed<P>) -> Result<Plan<P::Step, Report>, Problem> {
-        match &observed.cloud {
-            Ok(Cloud::Read { want, actual }) => self.provider.plan(&observed.id, want.as_ref(), actual),
-            Ok(Cloud::Untouched(warnings)) => {
-                Ok(Plan { notices: warnings.iter().cloned().collect(), ..Plan::default() })
+        let mut actual = self.provider.observe(id, want.as_ref(), read).await?;
+        let mut presence =
+            self.presence(service, serve, self.provider.exists(id, want.as_ref(), &actual), read).await?;
+        // The project showed something after the read above. But an outage may have ended between the two.
+        if presence == Presence::Lost && read == Read::Fresh {
+            actual = self.provider.observe(id, want.as_ref(), read).await?;
+            if self.provider.exists(id, want.as_ref(), &actual) {
+                presence = Presence::found(&self.cluster, service).await;
             }
-            Err(problem) => Err(problem.clone()),
         }
+        Ok(Cloud::Read { want, actual, presence })
     }
 
-    /// The write that goes before the provider's steps, if one is needed.
-    fn prepare(
+    async fn presence(
         &self,
         service: &Service,
-        cloud: Option<&Plan<P::Step, Report>>,
-        cause: Cause,
-    ) -> Option<ServiceStep<P::Step>> {
-        let scope = &self.cluster.scope;
-        // A Service that never got as far as a plan has nothing to clean up, and stays free to go.
-        let finalizer =
-            scope.finalizer(service).filter(|_| cloud.is_some() || self.cluster.was_served(service));
-        let add = finalizer.filter(|name| !service.finalizers().contains(name)).cloned();
-        let outdated = scope.own_finalizers(service).filter(|name| Some(*name) != finalizer);
-        let remove: Vec<_> = outdated.chain(scope.legacy(service)).cloned().collect();
-        let record = cloud.and_then(|plan| plan.report.record.clone());
-        let record = record.filter(|record| service.annotations().get(record::ANNOTATION) != Some(&record.0));
-        let announce = cause == Cause::Edit
-            && cloud.is_some_and(|plan| !plan.steps.is_empty())
-            && status::ready(service)
-                .is_none_or(|ready| ready.status == "True" || ready.reason == REASON_PAUSED);
-        let needed = add.is_some() || !remove.is_empty() || record.is_some() || announce;
-        needed.then_some(ServiceStep::Prepare { add, remove, record, announce })
+        serve: bool,
+        exists: bool,
+        read: Read,
+    ) -> Result<Presence, Problem> {
+        if exists {
+            Ok(Presence::found(&self.cluster, service).await)
+        } else if serve {
+            Presence::missing(&self.cluster, service, read).await
+        } else if self.removed.lock().contains(&Key::of(service)) {
+            Ok(Presence::NotExpected)
+        } else {
+            Presence::missing_at_release(&self.cluster, service, read).await
+        }
     }
 
-    fn release(&self, observed: &Observed<P>, plan: &mut Plan<P::Step, Report>) -> ServiceStep<P::Step> {
-        let (scope, service) = (&self.cluster.scope, &observed.service);
-        let finalizers = scope.own_finalizers(service).chain(scope.legacy(service)).cloned().collect();
-        // The address of a Service that has moved to another class is that class's.
-        let withdraw = scope.serves(service)
-            && self.provider.owns_status(&observed.id)
-            && matches!(observed.cloud, Ok(Cloud::Read { .. }));
-        ServiceStep::Release {
-            finalizers,
-            withdraw: withdraw && !published(service).is_empty(),
-            warnings: std::mem::take(&mut plan.notices),
-            annotations: std::mem::take(&mut plan.report.annotations),
+    async fn apply_cloud(&self, observed: &mut Observed<P>, step: &P::Step) -> Result<(), Problem> {
+        let key = Key::of(&*observed.service);
+        if !observed.serve && !std::mem::replace(&mut observed.announced, true) {
+            self.record(
+                &key,
+                Event::Normal(Notice::new(reason::DELETING_LOAD_BALANCER, "Deleting load balancer")),
+            );
         }
+        self.provider.apply(step).await?;
+        if !observed.serve && self.plan_cloud(observed).is_ok_and(|plan| plan.steps.last() == Some(step)) {
+            self.removed.lock().insert(key);
+        } else {
+            self.removed.lock().remove(&key);
+        }
+        Ok(())
+    }
+
+    async fn apply_release(&self, observed: &Observed<P>, release: &Release) -> Result<(), Problem> {
+        let (service, key) = (&observed.service, Key::of(&*observed.service));
+        let mut update = Update::of(service);
+        update.finalizers(None, &release.finalizers);
+        // If the Service has moved to another class, its conditions and annotations may by now be those of that
+        // class's controller.
+        if self.cluster.serves(service) || !is_load_balancer(service) || published(service).is_empty() {
+            update.record(None);
+            release.annotations.iter().for_each(|(key, value)| update.annotate(key, value.as_ref()));
+            let conditions = self.cluster.scope.conditions.iter().chain([&READY, &UNCONFIRMED]);
+            conditions.for_each(|type_| update.condition(type_, None));
+        }
+        if release.withdraw_address {
+            update.ingress(&[]);
+        }
+        if !observed.deleted {
+            update.send(&self.client, &self.cluster).await?;
+        }
+        release.warnings.iter().for_each(|notice| self.record(&key, Event::Warning(notice.clone())));
+        self.provider.forget(&observed.id);
+        self.removed.lock().remove(&key);
+        // The watch may have brought an edit before the reply came, and will not bring it again.
+        if !self.live(&key).is_some_and(|now| tracker::is_back(&self.cluster.scope, service, &now)) {
+            self.cluster.tracker.release(&key);
+        }
+        Ok(())
     }
 }
 
@@ -220,127 +248,60 @@ impl<P: LoadBalancers> Reconciler for Controller<P> {
         }
         let Some(service) = self.tracked(key) else { return Ok(None) };
         let deleted = self.live(key).is_none();
-        let leaving = deleted || service.metadata.deletion_timestamp.is_some() || self.purpose.is_uninstall();
-        let serve = !leaving && self.cluster.serves(&service);
+        let leaving = deleted || self.cluster.is_leaving(&service);
+        let serve = !leaving && !self.purpose.is_uninstall();
         let id = self.provider.identify(&service);
-        let cloud = self.observe_cloud(&service, &id, serve, deleted, read).await;
+        let cloud = match self.purpose {
+            Purpose::Uninstall(Uninstall::HandOver | Uninstall::RemoveFinalizers) if !leaving => {
+                Ok(Cloud::Untouched(None))
+            }
+            _ => self.observe_cloud(&service, &id, serve, deleted, read).await,
+        };
+        let cloud = cloud.or_else(|problem| match self.purpose {
+            Purpose::Uninstall(Uninstall::RemoveFinalizers) => {
+                let message = format!("its load balancer is not deleted: {problem}");
+                Ok(Cloud::Untouched(Some(Notice::new(reason::LOAD_BALANCER_KEPT, message))))
+            }
+            _ => Err(problem),
+        });
         Ok(Some(Observed { service, deleted, serve, id, cloud, announced: false }))
     }
 
     fn plan(&self, actual: &Self::Actual, cause: Cause) -> Result<ServicePlan<P>, Problem> {
-        let Some(observed) = actual else { return Ok(Plan::default()) };
-        let service = observed.service.clone();
-        let cloud = self.plan_cloud(observed);
-        let prepare = observed.serve.then(|| self.prepare(&service, cloud.as_ref().ok(), cause)).flatten();
-        let mut steps: Vec<_> = prepare.into_iter().collect();
-        let mut cloud = match cloud {
-            Ok(cloud) => cloud,
-            Err(problem) => {
-                let report = Some(Planned { service, report: None });
-                return Ok(Plan { blocked: Some(problem), report, ..Plan::of(steps) });
-            }
-        };
-        if !observed.serve && cloud.steps.is_empty() && cloud.blocked.is_none() {
-            steps.push(self.release(observed, &mut cloud));
-        }
-        steps.extend(cloud.steps.into_iter().map(ServiceStep::Cloud));
-        let report = Some(Planned { service, report: observed.serve.then_some(cloud.report) });
-        // A repair rests on the cache alone, which may have missed that the Service was paused.
-        let confirm =
-            cloud.confirm || !observed.serve || (cause == Cause::Drift && steps.iter().any(Step::repairs));
-        Ok(Plan {
-            steps,
-            confirm,
-            notices: cloud.notices,
-            blocked: cloud.blocked,
-            requeue_after: cloud.requeue_after,
-            report,
-        })
+        Ok(actual.as_ref().map(|observed| self.plan_service(observed, cause)).unwrap_or_default())
     }
 
     async fn apply(&self, actual: &mut Self::Actual, step: &Self::Step) -> Result<(), Problem> {
         let Some(observed) = actual else { return Ok(()) };
-        let (service, store) = (observed.service.clone(), self.cluster.services());
-        let key = Key::of(&*service);
-        let mut update = Update::of(&service);
         match step {
-            ServiceStep::Prepare { add, remove, record, announce } => {
-                update.finalizers(add.as_ref(), remove);
-                if record.is_some() {
-                    update.record(record.as_ref());
+            ServiceStep::Prepare(prepare) => {
+                observed.service =
+                    prepare.update(&observed.service).send(&self.client, &self.cluster).await?;
+                if prepare.announce {
+                    let notice = Notice::new(reason::ENSURING_LOAD_BALANCER, "Ensuring load balancer");
+                    self.record(&Key::of(&*observed.service), Event::Normal(notice));
                 }
-                if *announce {
-                    let notice = Notice::new(
-                        reason::RECONCILING,
-                        "the load balancer is being brought in line with the Service",
-                    );
-                    update.condition(READY, Some((false, &notice)));
-                }
-                observed.service = update.send(&self.client, store).await?;
-                if *announce {
-                    self.record(
-                        &key,
-                        Event::Normal(Notice::new("EnsuringLoadBalancer", "Ensuring load balancer")),
-                    );
-                }
+                Ok(())
             }
-            ServiceStep::Cloud(step) => {
-                if !observed.serve && !std::mem::replace(&mut observed.announced, true) {
-                    self.record(
-                        &key,
-                        Event::Normal(Notice::new("DeletingLoadBalancer", "Deleting load balancer")),
-                    );
-                }
-                self.provider.apply(step).await?;
-            }
-            ServiceStep::Release { finalizers, withdraw, warnings, annotations } => {
-                update.finalizers(None, finalizers);
-                // If the Service has moved to another class, its conditions and annotations may by now be those of
-                // that class's controller.
-                if self.cluster.serves(&service)
-                    || !is_load_balancer(&service)
-                    || published(&service).is_empty()
-                {
-                    update.record(None);
-                    annotations.iter().for_each(|(key, value)| update.annotate(key, value.as_ref()));
-                    self.cluster
-                        .scope
-                        .conditions
-                        .iter()
-                        .chain([&READY])
-                        .for_each(|type_| update.condition(type_, None));
-                }
-                if *withdraw {
-                    update.ingress(&[]);
-                }
-                if !observed.deleted {
-                    update.send(&self.client, store).await?;
-                }
-                warnings.iter().for_each(|notice| self.record(&key, Event::Warning(notice.clone())));
-                self.provider.forget(&observed.id);
-                // The watch may have brought an edit before the reply came, and will not bring it again.
-                if !self.live(&key).is_some_and(|now| tracker::is_back(&self.cluster.scope, &service, &now)) {
-                    self.cluster.tracker.release(&key);
-                }
-            }
+            ServiceStep::Cloud(step) => self.apply_cloud(observed, step).await,
+            ServiceStep::Release(release) => self.apply_release(observed, release).await,
         }
-        Ok(())
     }
 
     async fn publish(&self, key: &Key, outcome: &Outcome<Self::Step, Self::Report>) -> Result<(), Problem> {
         self.publish_outcome(key, outcome).await
     }
 
-    fn would_publish(&self, seen: &Option<Planned>) -> Option<(String, Effect)> {
-        seen.as_ref()?.address_change()
+    fn would_publish(&self, planned: &Option<Planned>) -> Option<(String, Effect)> {
+        planned.as_ref()?.address_change()
     }
 
-    fn failure_reason(&self, key: &Key, cause: Cause, notice: &Notice) -> Option<&'static str> {
+    fn failure_reason(&self, key: &Key, cause: Cause, notice: &Notice) -> Option<Reason> {
         Some(match cause {
-            _ if notice.reason == DRIFT_RECURRING => DRIFT_RECURRING,
-            _ if self.live(key).is_none() => "DeleteLoadBalancerFailed",
-            Cause::Related => "UpdateLoadBalancerFailed",
-            Cause::Edit | Cause::Drift => "SyncLoadBalancerFailed",
+            _ if notice.reason == reason::DRIFT_RECURRING => reason::DRIFT_RECURRING,
+            _ if self.live(key).is_none() => reason::DELETE_LOAD_BALANCER_FAILED,
+            Cause::Related => reason::UPDATE_LOAD_BALANCER_FAILED,
+            Cause::Edit | Cause::Drift => reason::SYNC_LOAD_BALANCER_FAILED,
         })
     }
 }

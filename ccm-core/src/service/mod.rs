@@ -3,9 +3,13 @@
 //! A provider implements [`LoadBalancers`]. The runtime decides which Services are ours, and adds the finalizer,
 //! pausing, the status, the `LoadBalancerReady` condition and the Events.
 
+mod absence;
 mod cluster;
 mod controller;
+mod exposure;
 mod fields;
+mod ownership;
+mod planning;
 mod publish;
 mod record;
 mod scope;
@@ -18,14 +22,17 @@ use std::time::Duration;
 pub use cluster::Cluster;
 pub(crate) use cluster::trim;
 pub(crate) use controller::Controller;
+pub use exposure::{IGNORE_SOURCE_RANGES, SourceFilter, restricts_sources};
 pub use fields::{
     ADOPT, Family, PAUSED, SOURCE_RANGES, default_name, families, is_load_balancer, load_balancer_ip,
     local_check_port, published, published_ips, source_ranges, switch,
 };
 use k8s_openapi::api::core::v1::{LoadBalancerIngress, Service};
+pub use ownership::{TargetState, serves_another_cluster};
 pub(crate) use record::ANNOTATION as RECORD;
 pub use record::Record;
 pub(crate) use scope::Scope;
+pub(crate) use status::condition;
 
 use crate::{Event, Notice, Plan, Problem, Read, Step};
 
@@ -84,6 +91,18 @@ pub trait LoadBalancers: Send + Sync + 'static {
         actual: &Self::Actual,
     ) -> Result<Plan<Self::Step, Report>, Problem>;
 
+    /// Whether `actual` holds a load balancer of this Service. The runtime decides whether its absence counts.
+    ///
+    /// By default it exists if deleting the Service would take a step, or if serving the Service takes none.
+    fn exists(&self, id: &Self::Identity, want: Option<&Self::Wanted>, actual: &Self::Actual) -> bool {
+        let plan = |want| self.plan(id, want, actual).ok();
+        let serves = |plan: Plan<_, Report>| {
+            plan.steps.is_empty() && plan.report.ingress.is_some_and(|it| !it.is_empty())
+        };
+        plan(None).is_some_and(|plan| !plan.steps.is_empty())
+            || (want.is_some() && plan(want).is_some_and(serves))
+    }
+
     /// Makes one write, and returns once the next `observe` would see it.
     fn apply(&self, step: &Self::Step) -> impl Future<Output = Result<(), Problem>> + Send;
 
@@ -115,8 +134,8 @@ pub enum Work {
 pub struct Report {
     /// The addresses to publish; `None` leaves the list as it is.
     pub ingress: Option<Vec<LoadBalancerIngress>>,
-    /// Why it does not serve, although no step is left. This makes the condition False, with no Warning.
-    pub unready: Option<Notice>,
+    /// Whether the Service's source ranges are enforced, if it has any. By default they are not.
+    pub source_filter: SourceFilter,
     /// Which of the [profile's conditions](crate::Profile::conditions) are True, and why. The others are removed.
     pub conditions: Vec<(&'static str, Notice)>,
     /// What to remember on the Service. It is written before any step; `None` leaves it as it is.

@@ -4,13 +4,18 @@ use k8s_openapi::api::core::v1::LoadBalancerIngress;
 
 use super::{
     Controller, LoadBalancers, Work,
+    absence::Presence,
     controller::Planned,
     fields::published,
     status::{self, READY, Update},
     step::ServiceStep,
     tracker::Key,
 };
-use crate::{Cause, Effect, Event, Notice, Outcome, Problem, Reconciler, Step, metrics};
+use crate::{
+    Cause, Effect, Event, Notice, Outcome, Problem, Reconciler, Step, metrics,
+    project::{self, UNCONFIRMED},
+    reason,
+};
 
 type ServiceOutcome<P> = Outcome<ServiceStep<<P as LoadBalancers>::Step>, Option<Planned>>;
 
@@ -22,6 +27,10 @@ impl<P: LoadBalancers> Controller<P> {
     ) -> Result<(), Problem> {
         let written = self.write_status(key, outcome).await;
         self.announce(key, outcome);
+        if let Some((due, warnings)) = self.cluster.rivals.end_pass(key) {
+            warnings.into_iter().for_each(|warning| self.record(key, Event::Warning(warning)));
+            self.cluster.trigger.schedule(key.clone(), due);
+        }
         written
     }
 
@@ -36,40 +45,46 @@ impl<P: LoadBalancers> Controller<P> {
             }
             return Ok(());
         };
-        let seen = outcome.report.as_ref().and_then(Option::as_ref);
-        let report = seen.and_then(|seen| seen.report.as_ref());
-        let unready = outcome
-            .problem
-            .as_ref()
-            .map(Problem::notice)
-            .or(report.and_then(|report| report.unready.as_ref()));
-
-        metrics::SERVICE_READY.with_label_values(&labels).set(unready.is_none().into());
         if super::switch(&live, super::PAUSED) != Ok(false) {
             metrics::SERVICE_PAUSED.with_label_values(&labels).set(1);
         } else {
             let _ = metrics::SERVICE_PAUSED.remove_label_values(&labels);
         }
 
-        // Written against the Service that was planned for, so that True never lands on a newer spec.
-        let planned = seen.map_or(&live, |seen| &seen.service);
-        let mut update = Update::of(planned);
-        let ready = Notice::new("Ready", "the load balancer matches the Service");
+        let planned = outcome.report.as_ref().and_then(Option::as_ref);
+        let report = planned.and_then(|planned| planned.report.as_ref());
+        // The patch is made against the Service that was planned for, so that True never lands on a newer spec.
+        let service = planned.map_or(&live, |planned| &planned.service);
+        let mut update = Update::of(service);
+        let ingress = report.and_then(|report| report.ingress.as_ref());
+        ingress.iter().for_each(|ingress| update.ingress(ingress));
+        let rival = update.withhold_contested(&self.cluster).pop().map(|(_, notice)| notice);
+
+        let unready = rival.as_ref().or(outcome.problem.as_ref().map(Problem::notice));
+        metrics::SERVICE_READY.with_label_values(&labels).set(unready.is_none().into());
+        let ready = Notice::new(reason::READY, "the load balancer matches the Service");
         update.condition(READY, Some((unready.is_none(), unready.unwrap_or(&ready))));
         if let Some(report) = report {
-            report.ingress.iter().for_each(|ingress| update.ingress(ingress));
             report.annotations.iter().for_each(|(key, value)| update.annotate(key, value.as_ref()));
             for type_ in self.cluster.scope.conditions {
-                let holding = report.conditions.iter().find(|(holding, _)| holding == type_);
-                update.condition(type_, holding.map(|(_, notice)| (true, notice)));
+                let reported = report.conditions.iter().find(|(reported, _)| reported == type_);
+                update.condition(type_, reported.map(|(_, notice)| (true, notice)));
             }
         }
-        let written = update.send(&self.client, self.cluster.services()).await?;
-        let (old, new) = (addresses(published(planned)), addresses(published(&written)));
-        if old != new {
-            self.record_addresses(key, &old, &new);
+        if let Some(Presence::Found { is_project_confirmed }) = planned.and_then(|planned| planned.presence)
+            && ingress.is_some()
+            && (is_project_confirmed || !project::was_served_unconfirmed(service))
+        {
+            update.condition(UNCONFIRMED, None);
         }
-        if let Some((change, _)) = seen.and_then(Planned::address_change) {
+        update.withhold_contested(&self.cluster);
+
+        let written = update.send(&self.client, &self.cluster).await?;
+        let (old, new) = (addresses(published(service)), addresses(published(&written)));
+        if let Some(event) = (old != new).then(|| self.provider.address_event(&old, &new)).flatten() {
+            self.recorder.record(self.component, Some(key), event);
+        }
+        if let Some((change, _)) = planned.and_then(Planned::address_change).filter(|_| rival.is_none()) {
             tracing::info!("{change}");
         }
         Ok(())
@@ -83,9 +98,7 @@ impl<P: LoadBalancers> Controller<P> {
             metrics::HOST_UPDATE_ERRORS.inc();
         }
         if changed || failed {
-            let leaving = self.live(key).is_none_or(|service| {
-                service.metadata.deletion_timestamp.is_some() || !self.cluster.serves(&service)
-            });
+            let leaving = self.live(key).is_none_or(|service| self.cluster.is_leaving(&service));
             let work = match outcome.cause {
                 _ if leaving => Work::Delete,
                 Cause::Related => Work::Update,
@@ -93,21 +106,25 @@ impl<P: LoadBalancers> Controller<P> {
             };
             self.provider.record_pass(work, outcome.elapsed, failed);
         }
-        if !changed || outcome.problem.is_some() {
+        // The load balancer may be complete while the Service waits for something else, such as its pods.
+        let is_complete = outcome.problem.as_ref().is_none_or(
+            |problem| matches!(problem, Problem::Wait(notice) if notice.reason != reason::RECONCILING),
+        );
+        if !changed || !is_complete {
             return;
         }
         let kept = outcome.applied.iter().any(|step| match step {
-            ServiceStep::Release { warnings, .. } => !warnings.is_empty(),
-            other => matches!(other.event(), Some(Event::Warning(_))),
+            ServiceStep::Release(release) => !release.warnings.is_empty(),
+            other => other.events().iter().any(|event| matches!(event, Event::Warning(_))),
         });
         let (reason, message) = match (outcome.applied.last(), outcome.cause) {
-            (Some(ServiceStep::Release { .. }), _) if kept => return,
-            (Some(ServiceStep::Release { .. }), _) => ("DeletedLoadBalancer", "Deleted load balancer"),
-            (_, Cause::Edit) => ("EnsuredLoadBalancer", "Ensured load balancer"),
+            (Some(ServiceStep::Release(_)), _) if kept => return,
+            (Some(ServiceStep::Release(_)), _) => (reason::DELETED_LOAD_BALANCER, "Deleted load balancer"),
+            (_, Cause::Edit) => (reason::ENSURED_LOAD_BALANCER, "Ensured load balancer"),
             (_, Cause::Related) => {
                 metrics::HOST_UPDATES.inc();
                 metrics::HOST_UPDATE_LATENCY.observe(outcome.elapsed.as_secs_f64());
-                ("UpdatedLoadBalancer", "Updated load balancer with new hosts")
+                (reason::UPDATED_LOAD_BALANCER, "Updated load balancer with new hosts")
             }
             (_, Cause::Drift) => return,
         };

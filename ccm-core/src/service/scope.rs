@@ -7,7 +7,7 @@ use super::{Record, fields::is_load_balancer};
 use crate::{Profile, Settings, config::class_hash};
 
 /// The Go controllers' finalizer.
-const CLASSLESS_FINALIZER: &str = "service.kubernetes.io/load-balancer-cleanup";
+pub(super) const CLASSLESS_FINALIZER: &str = "service.kubernetes.io/load-balancer-cleanup";
 
 const CLASS_FINALIZER: &str = "ccm.internal/cleanup-";
 
@@ -17,6 +17,7 @@ pub(crate) struct Scope {
     /// a Go controller strips its finalizer from a deleted Service of any class.
     classes: Vec<(Option<String>, String)>,
     pub(super) uses_finalizer: bool,
+    pub(super) has_project: bool,
     legacy_finalizers: Vec<String>,
     pub(super) conditions: &'static [&'static str],
 }
@@ -35,6 +36,7 @@ impl Scope {
         Self {
             classes: classless.into_iter().chain(classed).collect(),
             uses_finalizer: profile.finalizer,
+            has_project: profile.has_project,
             legacy_finalizers: profile.legacy_finalizers.clone(),
             conditions: profile.conditions,
         }

@@ -14,8 +14,12 @@ use kube::{
 };
 use serde_json::{Map, Value, json};
 
-use super::{Record, fields::published, record};
-use crate::{Notice, Problem, Store, text};
+use super::{Cluster, Record, fields::published, record};
+use crate::{
+    Notice, Problem, Subject,
+    rivals::{Field, Write},
+    text,
+};
 
 pub(super) const READY: &str = "LoadBalancerReady";
 
@@ -23,8 +27,12 @@ pub(super) fn conditions(service: &Service) -> &[Condition] {
     service.status.as_ref().and_then(|status| status.conditions.as_deref()).unwrap_or_default()
 }
 
+pub(crate) fn condition<'a>(service: &'a Service, type_: &str) -> Option<&'a Condition> {
+    conditions(service).iter().find(|condition| condition.type_ == type_)
+}
+
 pub(super) fn ready(service: &Service) -> Option<&Condition> {
-    conditions(service).iter().find(|condition| condition.type_ == READY)
+    condition(service, READY)
 }
 
 /// Whether `wanted` is what the Service publishes, once the API server has had its say on `ipMode`: a current
@@ -41,32 +49,38 @@ pub(super) fn publishes(service: &Service, wanted: &[LoadBalancerIngress]) -> bo
 /// already says is left out, and an empty patch is not sent.
 pub(super) struct Update<'a> {
     service: &'a Arc<Service>,
-    metadata: Map<String, Value>,
+    finalizers: Map<String, Value>,
+    record: Map<String, Value>,
+    annotations: Map<String, Value>,
     conditions: Vec<Value>,
     ingress: Option<&'a [LoadBalancerIngress]>,
 }
 
 impl<'a> Update<'a> {
     pub(super) fn of(service: &'a Arc<Service>) -> Self {
-        Self { service, metadata: Map::new(), conditions: Vec::new(), ingress: None }
+        let (finalizers, record, annotations, conditions, ingress) = Default::default();
+        Self { service, finalizers, record, annotations, conditions, ingress }
     }
 
     pub(super) fn finalizers(&mut self, add: Option<&String>, remove: &[String]) {
         if let Some(add) = add {
-            self.metadata.insert("finalizers".into(), json!([add]));
+            self.finalizers.insert("finalizers".into(), json!([add]));
         }
         if !remove.is_empty() {
-            self.metadata.insert("$deleteFromPrimitiveList/finalizers".into(), json!(remove));
+            self.finalizers.insert("$deleteFromPrimitiveList/finalizers".into(), json!(remove));
         }
     }
 
     pub(super) fn record(&mut self, record: Option<&Record>) {
-        self.annotate(record::ANNOTATION, record.map(|record| &record.0));
+        let wanted = record.map(|record| &record.0);
+        if self.service.annotations().get(record::ANNOTATION) != wanted {
+            self.record.insert(record::ANNOTATION.into(), json!(wanted));
+        }
     }
 
     pub(super) fn annotate(&mut self, key: &str, wanted: Option<&String>) {
         if self.service.annotations().get(key) != wanted {
-            self.metadata.entry("annotations").or_insert(Value::Null)[key] = json!(wanted);
+            self.annotations.insert(key.into(), json!(wanted));
         }
     }
 
@@ -74,18 +88,18 @@ impl<'a> Update<'a> {
         self.ingress = (!publishes(self.service, wanted)).then_some(wanted);
     }
 
-    /// Sets a condition to whether it holds and why, or removes it.
+    /// Sets a condition to whether it is True and why, or removes it.
     pub(super) fn condition(&mut self, type_: &str, state: Option<(bool, &Notice)>) {
-        let old = conditions(self.service).iter().find(|condition| condition.type_ == type_);
-        let Some((holds, notice)) = state else {
+        let old = condition(self.service, type_);
+        let Some((is_true, notice)) = state else {
             return self.conditions.extend(old.map(|_| json!({ "type": type_, "$patch": "delete" })));
         };
-        let status = if holds { "True" } else { "False" };
+        let status = if is_true { "True" } else { "False" };
         let since = old.filter(|old| old.status == status).map(|old| old.last_transition_time.clone());
         let new = Condition {
             type_: type_.into(),
             status: status.into(),
-            reason: notice.reason.into(),
+            reason: notice.reason.to_string(),
             message: text::shortened(&notice.message),
             last_transition_time: since.unwrap_or_else(|| Time(Timestamp::now())),
             observed_generation: old.and_then(|old| old.observed_generation),
@@ -95,9 +109,48 @@ impl<'a> Update<'a> {
         }
     }
 
+    /// Leaves out each field that a rival keeps undoing, and says which and why.
+    pub(super) fn withhold_contested(&mut self, cluster: &Cluster) -> Vec<(Field, Notice)> {
+        let subject = Subject::of(&**self.service);
+        let contested = |write: Write| Some((write.field, cluster.rivals.withhold(&subject, write)?));
+        let withheld: Vec<_> = self.writes().into_iter().filter_map(contested).collect();
+        for (field, _) in &withheld {
+            match field {
+                Field::Finalizers => self.finalizers.clear(),
+                Field::Record => self.record.clear(),
+                Field::Annotations => self.annotations.clear(),
+                Field::Conditions => self.conditions.clear(),
+                Field::Ingress => self.ingress = None,
+                Field::NodeAddresses | Field::NodeLabels => {}
+            }
+        }
+        withheld
+    }
+
+    fn writes(&self) -> Vec<Write> {
+        // A condition that is written again has a new time.
+        let conditions = self.conditions.iter().map(|it| [&it["type"], &it["status"], &it["message"]]);
+        let conditions: Vec<_> = conditions.collect();
+        let maps = [
+            (Field::Finalizers, &self.finalizers),
+            (Field::Record, &self.record),
+            (Field::Annotations, &self.annotations),
+        ];
+        let maps =
+            maps.into_iter().filter(|(_, map)| !map.is_empty()).map(|(field, map)| Write::new(field, map));
+        maps.chain((!conditions.is_empty()).then(|| Write::new(Field::Conditions, &conditions)))
+            .chain(self.ingress.map(|ingress| Write::new(Field::Ingress, &ingress)))
+            .collect()
+    }
+
     /// The patch carries the version that it was made from, so it lands on no other state of the Service.
-    pub(super) async fn send(self, client: &Client, store: &Store<Service>) -> Result<Arc<Service>, Problem> {
-        let Self { service, mut metadata, conditions, ingress } = self;
+    pub(super) async fn send(self, client: &Client, cluster: &Cluster) -> Result<Arc<Service>, Problem> {
+        let (writes, store) = (self.writes(), cluster.services());
+        let Self { service, finalizers: mut metadata, record, mut annotations, conditions, ingress } = self;
+        annotations.extend(record);
+        if !annotations.is_empty() {
+            metadata.insert("annotations".into(), annotations.into());
+        }
         let mut status = Map::new();
         if !conditions.is_empty() {
             status.insert("conditions".into(), conditions.into());
@@ -114,12 +167,8 @@ impl<'a> Update<'a> {
         metadata.insert("resourceVersion".into(), json!(service.resource_version()));
         let patch = Patch::Strategic(json!({ "metadata": metadata, "status": status }));
         let api = Api::namespaced(client.clone(), &service.namespace().unwrap_or_default());
-        store
-            .absorb_reply(
-                service,
-                api.patch_status(&service.name_any(), &PatchParams::default(), &patch).await,
-            )
-            .await
+        let send = async { api.patch_status(&service.name_any(), &PatchParams::default(), &patch).await };
+        store.absorb_reply(service, cluster.rivals.count(store, service, &writes, send).await).await
     }
 }
 

@@ -7,31 +7,55 @@ use crate::{Effect, Event, Notice, Step};
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum ServiceStep<S> {
-    /// All that must be on the Service before the cloud is touched, in one write.
-    Prepare {
-        add: Option<String>,
-        remove: Vec<String>,
-        record: Option<Record>,
-        announce: bool,
-    },
+    Prepare(Prepare),
     Cloud(S),
-    /// Removes every trace of ours. `warnings` says what was left in the cloud.
-    Release {
-        finalizers: Vec<String>,
-        withdraw: bool,
-        warnings: Vec<Notice>,
-        annotations: Vec<(&'static str, Option<String>)>,
-    },
+    Release(Release),
+}
+
+/// All that must be on the Service before the cloud is touched, in one write.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct Prepare {
+    pub(super) add_finalizer: Option<String>,
+    pub(super) remove_finalizers: Vec<String>,
+    pub(super) record: Option<Record>,
+    /// Why the Service is to be no evidence of the project.
+    pub(super) unconfirmed: Option<Notice>,
+    /// Whether to make the condition False and send `EnsuringLoadBalancer`.
+    pub(super) announce: bool,
+}
+
+/// Removes our traces from the Service.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Release {
+    pub(super) finalizers: Vec<String>,
+    pub(super) withdraw_address: bool,
+    /// What stays in the cloud.
+    pub(super) warnings: Vec<Notice>,
+    pub(super) annotations: Vec<(&'static str, Option<String>)>,
+}
+
+impl Prepare {
+    fn changes_finalizers(&self) -> bool {
+        self.add_finalizer.is_some() || !self.remove_finalizers.is_empty()
+    }
 }
 
 impl<S: Step> Step for ServiceStep<S> {
     fn effect(&self) -> Effect {
         match self {
             Self::Cloud(step) => step.effect(),
-            Self::Prepare { add: None, remove, .. } if remove.is_empty() => Effect::Bookkeeping,
-            Self::Release { withdraw: true, .. } => Effect::ChangesAddress,
-            Self::Release { finalizers, .. } if finalizers.is_empty() => Effect::Bookkeeping,
-            Self::Prepare { .. } | Self::Release { .. } => Effect::Change,
+            Self::Prepare(prepare) if !prepare.changes_finalizers() => Effect::Bookkeeping,
+            Self::Release(release) if release.withdraw_address => Effect::ChangesAddress,
+            Self::Release(release) if release.finalizers.is_empty() => Effect::Bookkeeping,
+            Self::Prepare(_) | Self::Release(_) => Effect::Change,
+        }
+    }
+
+    fn needs_fresh_read(&self) -> bool {
+        match self {
+            Self::Prepare(_) => false,
+            Self::Cloud(step) => step.needs_fresh_read(),
+            Self::Release(_) => true,
         }
     }
 
@@ -46,10 +70,10 @@ impl<S: Step> Step for ServiceStep<S> {
         matches!(self, Self::Cloud(step) if step.repairs())
     }
 
-    fn event(&self) -> Option<Event> {
+    fn events(&self) -> Vec<Event> {
         match self {
-            Self::Cloud(step) => step.event(),
-            _ => None,
+            Self::Cloud(step) => step.events(),
+            _ => Vec::new(),
         }
     }
 }
@@ -61,15 +85,17 @@ impl<S: fmt::Display> fmt::Display for ServiceStep<S> {
         };
         let parts = match self {
             Self::Cloud(step) => return step.fmt(f),
-            Self::Prepare { add: None, remove, .. } if remove.is_empty() => {
+            Self::Prepare(prepare) if !prepare.changes_finalizers() => {
                 vec!["update our condition and record".into()]
             }
-            Self::Prepare { add, remove, .. } => {
-                add.iter().map(|name| format!("add finalizer {name}")).chain(removals(remove)).collect()
-            }
-            Self::Release { finalizers, withdraw, .. } => {
+            Self::Prepare(Prepare { add_finalizer, remove_finalizers, .. }) => add_finalizer
+                .iter()
+                .map(|name| format!("add finalizer {name}"))
+                .chain(removals(remove_finalizers))
+                .collect(),
+            Self::Release(Release { finalizers, withdraw_address, .. }) => {
                 let mut parts = removals(finalizers);
-                parts.extend(withdraw.then(|| "withdraw the address".into()));
+                parts.extend(withdraw_address.then(|| "withdraw the address".into()));
                 parts.push("remove our condition and record".into());
                 parts
             }

@@ -11,13 +11,13 @@ use super::{
     fields::{is_load_balancer, published},
     record, scope, status,
 };
-use crate::{Cause, Store, Subject, Trigger};
+use crate::{Cause, Store, Subject, Trigger, rivals::Rivals};
 
 /// The key includes the UID, so a Service that is deleted and created again is two objects: the old one is cleaned
 /// up, and the new one served.
 pub(crate) type Key = Subject;
 
-/// Bounds the rate of writes when another controller insists on a status of its own.
+/// Lets whoever has undone our write finish its own before we write again.
 const RESTORE_DELAY: Duration = Duration::from_millis(500);
 
 /// A Service is tracked from when it is ours until it is released. So it is cleaned up even if a deploy tool
@@ -38,6 +38,10 @@ impl Tracker {
         self.0.lock().get(key).cloned().flatten()
     }
 
+    pub(super) fn all_deleted(&self) -> Vec<Arc<Service>> {
+        self.0.lock().values().flatten().cloned().collect()
+    }
+
     pub(super) fn release(&self, key: &Key) {
         self.0.lock().remove(key);
     }
@@ -48,6 +52,7 @@ pub(super) fn follow(
     scope: Arc<Scope>,
     tracker: Arc<Tracker>,
     trigger: Trigger<Key>,
+    rivals: Arc<Rivals>,
 ) {
     services.on_change(move |old, new| {
         let Some(service) = new.or(old) else { return };
@@ -64,7 +69,10 @@ pub(super) fn follow(
                     trigger.wake_after(key, Cause::Drift, RESTORE_DELAY);
                 }
             }
-            _ => trigger.wake(key, Cause::Edit),
+            _ => {
+                rivals.edited(&key);
+                trigger.wake(key, Cause::Edit);
+            }
         }
     });
 }

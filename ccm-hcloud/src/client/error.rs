@@ -2,9 +2,11 @@
 
 use std::fmt;
 
-use ccm_core::{Notice, Problem, reason};
+use ccm_core::{Notice, Problem};
 use reqwest::StatusCode;
 use serde::Deserialize;
+
+use crate::reason;
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Error {

@@ -132,6 +132,17 @@ impl Client {
         }
     }
 
+    /// Whether the project has any of this kind, in one request.
+    pub(crate) async fn has_any<T: Listed>(&self) -> Result<bool, Error> {
+        #[derive(Deserialize)]
+        struct Page {
+            #[serde(alias = "servers", alias = "load_balancers")]
+            items: Vec<serde::de::IgnoredAny>,
+        }
+        let page: Page = self.transport.read(T::PATH, &[("per_page", "1".to_owned())]).await?;
+        Ok(!page.items.is_empty())
+    }
+
     /// Sends a write. It is repeated only if the API refused it without effect. After a lost answer the write may
     /// have happened, so the caller must read before it writes again.
     pub(crate) async fn begin(
@@ -146,7 +157,11 @@ impl Client {
     /// Waits for a write's action, if it has one.
     pub(crate) async fn complete(&self, accepted: Accepted) -> Result<(), Error> {
         match accepted.action {
-            Some(action) => self.actions.finish(action).await,
+            // The action goes on without us, and the next leader reads its result.
+            Some(action) => tokio::select! {
+                result = self.actions.finish(action) => result,
+                () = self.transport.fence.closed() => Err(Error::Unanswered("the daemon is stopping".into())),
+            },
             None => Ok(()),
         }
     }

@@ -42,7 +42,7 @@ pub(super) struct Transport {
     http: reqwest::Client,
     endpoint: String,
     debug: bool,
-    fence: Fence,
+    pub(super) fence: Fence,
     pub(super) token: RwLock<Secret>,
     pub(super) limit: RateLimit,
 }

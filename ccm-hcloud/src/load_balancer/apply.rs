@@ -10,7 +10,10 @@ use super::{
     parse::Placement,
     step::{CertificateChange, Change, Edit, NewLoadBalancer},
 };
-use crate::client::{Error, Target};
+use crate::{
+    client::{Error, Target},
+    reason,
+};
 
 /// The cloud asks Robot who owns an IP target.
 const ROBOT_DOWN: &str = "robot_unavailable";
@@ -166,7 +169,11 @@ fn addition(backend: &Backend) -> Value {
 
 /// A refused target is reported on its Node, and does not fail the Service.
 fn attribute_to_node(edit: &Edit, error: Error) -> Problem {
-    let reason = if error.is("resource_limit_exceeded") { "MaxTargetsReached" } else { "TargetRefused" };
+    let reason = if error.is("resource_limit_exceeded") {
+        reason::MAX_TARGETS_REACHED
+    } else {
+        reason::TARGET_REFUSED
+    };
     let concerns_all =
         ["forbidden", "resource_locked", "deprecated_api_endpoint"].iter().any(|code| error.is(code));
     let problem = if error.is(ROBOT_DOWN) { Problem::fix(reason, error.to_string()) } else { error.into() };

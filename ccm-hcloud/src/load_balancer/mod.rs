@@ -22,7 +22,7 @@ pub(crate) use annotations::reference;
 pub(crate) use balancers::Balancers;
 use ccm_core::{
     Plan, Problem, Read,
-    service::{LoadBalancers, Report},
+    service::{LoadBalancers, Report, SourceFilter},
 };
 use identify::Identity;
 use k8s_openapi::api::core::v1::Service;
@@ -72,7 +72,13 @@ impl LoadBalancers for Balancers {
         want: Option<&Wanted>,
         actual: &Actual,
     ) -> Result<Plan<Change, Report>, Problem> {
-        plan::plan(id, want, actual)
+        let mut plan = plan::plan(id, want, actual)?;
+        plan.report.source_filter = SourceFilter::Enforced;
+        Ok(plan)
+    }
+
+    fn exists(&self, _: &Identity, _: Option<&Wanted>, actual: &Actual) -> bool {
+        actual.ours.is_some()
     }
 
     async fn apply(&self, change: &Change) -> Result<(), Problem> {

@@ -7,7 +7,7 @@ use std::{
 };
 
 use ccm_core::{
-    Notice, Problem, Subject, node, reason,
+    Notice, Problem, Subject, node,
     service::{self, Record},
     text::{self, LabelSelector},
 };
@@ -25,6 +25,7 @@ use crate::{
     nodes,
     project::SERVICE_UID,
     provider_id::ProviderId,
+    reason,
 };
 
 /// `None` leaves a setting as it is found.
@@ -160,7 +161,7 @@ pub(super) fn parse(
 }
 
 fn ignored(name: &str, why: &str) -> Notice {
-    Notice::new("AnnotationIgnored", format!("{}{name} is ignored: {why}", super::annotations::PREFIX))
+    Notice::new(reason::ANNOTATION_IGNORED, format!("{}{name} is ignored: {why}", super::annotations::PREFIX))
 }
 
 /// An empty annotation cancels the cluster-wide default.
@@ -188,7 +189,7 @@ fn listeners(
                 "port {}/{protocol} is skipped, since Hetzner's load balancers carry only TCP",
                 port.port
             );
-            notices.push(Notice::new("UnsupportedProtocolConfigured", message));
+            notices.push(Notice::new(reason::UNSUPPORTED_PROTOCOL_CONFIGURED, message));
             continue;
         }
         let (Ok(number), Some(Ok(node_port @ 1..))) =

@@ -2,9 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use ccm_core::{Notice, Problem, reason, text};
+use ccm_core::{Notice, Problem, text};
 
 use super::annotations::{PER_PORT, PREFIX, WHOLE, is_per_port, is_whole};
+use crate::reason;
 
 pub(super) struct Annotations<'a> {
     values: BTreeMap<&'a str, &'a str>,
@@ -115,7 +116,7 @@ impl<'a> Annotations<'a> {
             Some(Notice::new(reason::UNKNOWN_ANNOTATION, format!("{PREFIX}{key} is ignored: {}", hint(key)?)))
         };
         let harmless = self.harmless.iter().map(|mistake| {
-            Notice::new("AnnotationIgnored", format!("{mistake}. A TCP check does not use it"))
+            Notice::new(reason::ANNOTATION_IGNORED, format!("{mistake}. A TCP check does not use it"))
         });
         self.values.keys().filter_map(notice).chain(harmless).collect()
     }

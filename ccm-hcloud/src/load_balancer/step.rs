@@ -9,7 +9,10 @@ use ccm_core::{Effect, Event, Notice, Step};
 use ipnet::Ipv4Net;
 
 use super::{annotations::PREFIX, observe::Backend, parse::Placement};
-use crate::client::{Algorithm, Labels, Listener, Target};
+use crate::{
+    client::{Algorithm, Labels, Listener, Target},
+    reason,
+};
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Change {
@@ -92,6 +95,7 @@ impl Step for Change {
     fn effect(&self) -> Effect {
         match self {
             Self::Create(new) if new.replaces_address => Effect::ChangesAddress,
+            Self::Create(_) => Effect::Creates,
             Self::On(_, Edit::Delete | Edit::Detach(_) | Edit::SetPublic(false)) => Effect::ChangesAddress,
             Self::On(_, Edit::DeleteListener(_) | Edit::RemoveTarget { .. } | Edit::SetType(_)) => {
                 Effect::InterruptsTraffic
@@ -127,23 +131,28 @@ impl Step for Change {
         }
     }
 
+    /// Names are unique, so Hetzner itself refuses a second create for a new Service.
+    fn needs_fresh_read(&self) -> bool {
+        self.effect() == Effect::ChangesAddress
+    }
+
     fn repairs(&self) -> bool {
         !matches!(self, Self::Certificate(CertificateChange::Retry(_)))
     }
 
-    fn event(&self) -> Option<Event> {
+    fn events(&self) -> Vec<Event> {
         match self {
             Self::On(_, Edit::Relabel { purpose: Relabel::Release(why), .. }) => {
-                Some(Event::Warning(why.clone()))
+                vec![Event::Warning(why.clone())]
             }
-            Self::Create(new) if !new.type_was_chosen => Some(Event::Warning(Notice::new(
-                "LoadBalancerTypeUnconfigured",
+            Self::Create(new) if !new.type_was_chosen => vec![Event::Warning(Notice::new(
+                reason::LOAD_BALANCER_TYPE_UNCONFIGURED,
                 format!(
                     "no type was given, so it is {}: set {PREFIX}type or HCLOUD_LOAD_BALANCERS_TYPE",
                     new.type_
                 ),
-            ))),
-            _ => None,
+            ))],
+            _ => Vec::new(),
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use ccm_core::{Mistakes, Plan, Problem, Standing, Step, Subject, service::Report, text::LabelSelector};
+use ccm_core::{Mistakes, Plan, Problem, Step, Subject, service::Report, text::LabelSelector};
 use k8s_openapi::{
     api::core::v1::{Node, Service},
     jiff::Timestamp,
@@ -29,7 +29,6 @@ struct Scene {
     service: Value,
     servers: Vec<u64>,
     found: Value,
-    standing: Standing,
     unreachable: Vec<u64>,
     variables: Vec<(&'static str, &'static str)>,
 }
@@ -58,14 +57,8 @@ impl Scene {
         });
         let service =
             json!({ "metadata": { "name": "web", "namespace": "default", "uid": "u1", "annotations": {} } });
-        let scene = Self {
-            service,
-            servers: vec![1, 2],
-            found,
-            standing: Standing::Confirmed,
-            unreachable: Vec::new(),
-            variables: Vec::new(),
-        };
+        let scene =
+            Self { service, servers: vec![1, 2], found, unreachable: Vec::new(), variables: Vec::new() };
         scene.ports(&[80]).listeners(&[80]).targets(&[1, 2])
     }
 
@@ -146,7 +139,6 @@ impl Scene {
         let actual = Actual {
             now: Timestamp::UNIX_EPOCH,
             mark: "here".into(),
-            standing: self.standing,
             allow_foreign_adoption: false,
             ours: found.clone().filter(|found| id.owns(&found.labels)),
             same_name: found
@@ -196,14 +188,6 @@ fn a_new_load_balancer_is_one_step() {
         scene.annotate("location", "fns1").problem(),
         "InvalidAnnotation: location is \"fns1\": must be one of fsn1"
     );
-}
-
-#[test]
-fn in_a_doubtful_project_nothing_is_created_or_released() {
-    let scene = Scene { found: Value::Null, standing: Standing::Doubtful, ..Scene::new() };
-    for serve in [true, false] {
-        assert_eq!(scene.planned(serve).unwrap_err().notice().reason, "ProjectUnconfirmed");
-    }
 }
 
 #[test]

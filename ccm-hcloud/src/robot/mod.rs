@@ -1,22 +1,24 @@
 //! Dedicated servers. One cached list answers every lookup, and nobody waits long for it: Robot being slow or
 //! down must hold up no cloud server.
 
+mod account;
 mod allowance;
 mod api;
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
+pub(crate) use account::Account;
 use allowance::Allowance;
 pub(crate) use api::Machine;
 use api::{Api, Failure, Login};
-use ccm_core::{Backoff, Problem, node, reason, service::Cluster};
+use ccm_core::{Backoff, Problem, node, service::Cluster};
 use parking_lot::Mutex;
 use tokio::{
     sync::watch,
     time::{Instant, timeout, timeout_at},
 };
 
-use crate::{config::RobotConfig, provider_id::ProviderId};
+use crate::{config::RobotConfig, provider_id::ProviderId, reason};
 
 /// How long a pass waits for Robot. The request goes on without it.
 const MAX_WAIT: Duration = Duration::from_secs(5);
@@ -44,8 +46,6 @@ pub(crate) struct Robot {
 /// The account's servers at one moment.
 pub(crate) struct ServerList {
     pub(crate) machines: Vec<Machine>,
-    /// Whether this login has shown one of the cluster's servers, so that absence counts.
-    pub(crate) confirmed: bool,
     began: Instant,
 }
 
@@ -232,40 +232,15 @@ impl Robot {
             }
             Err(failure) => return self.pause(failure),
         };
-        let numbers: Vec<_> = self
-            .cluster
-            .nodes()
-            .all()
-            .into_iter()
-            .filter_map(|node| match ProviderId::of(&node) {
-                Ok(Some(ProviderId::Robot(number, _))) => Some((number, node::name(&node).to_owned())),
-                _ => None,
-            })
-            .collect();
-        let found = machines.iter().any(|machine| {
-            numbers.iter().any(|(number, name)| machine.number == *number && machine.name == *name)
-        });
-        if candidate.is_some() && !found && !numbers.is_empty() {
-            return reject("its account holds none of this cluster's servers");
+        let list = Arc::new(ServerList { machines, began });
+        if candidate.is_some()
+            && let Err(problem) = self.cluster.accept_credential(&Account::Candidate(list.clone())).await
+        {
+            return reject(&problem.to_string());
         }
         let mut state = self.state.lock();
-        let confirmed =
-            found || (candidate.is_none() && state.list.as_ref().is_some_and(|list| list.confirmed));
-        (state.login, state.pause) = (login, None);
-        state.list = Some(Arc::new(ServerList { machines, confirmed, began }));
+        (state.login, state.pause, state.list) = (login, None, Some(list));
         state.backoff.reset();
-    }
-
-    /// For whoever has found a server by a Node's number and name in a list that was made before that Node.
-    pub(crate) fn confirm(&self) {
-        let list = &mut self.state.lock().list;
-        if let Some(old) = list.as_ref().filter(|list| !list.confirmed) {
-            *list = Some(Arc::new(ServerList {
-                machines: old.machines.clone(),
-                confirmed: true,
-                began: old.began,
-            }));
-        }
     }
 
     fn pause(&self, failure: Failure) {

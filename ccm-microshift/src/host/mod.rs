@@ -19,6 +19,7 @@ use kube::ResourceExt;
 use crate::{
     config::{Config, Listen},
     endpoint::{Endpoint, Port},
+    reason,
 };
 
 /// OVN-Kubernetes uses it between the host and the gateway router, as it does a part of 169.254.0.0/16.
@@ -60,7 +61,7 @@ impl Host {
             let message = format!(
                 "Node {name} is missing or has no InternalIP; if that lasts, set node.nodeIP or node.hostnameOverride"
             );
-            Problem::retry("NodeAddressUnknown", message)
+            Problem::retry(reason::NODE_ADDRESS_UNKNOWN, message)
         })?;
         Ok(Self { config, links, listeners, node_ip, node_ipv6 })
     }

@@ -5,9 +5,7 @@ use std::net::IpAddr;
 use ccm_core::{Notice, service::Family};
 
 use super::{identify::Role, parse::PortRequest};
-use crate::{config::Listen, host::Host};
-
-pub(super) const ADDRESS_MISSING: &str = "AddressMissing";
+use crate::{config::Listen, host::Host, reason};
 
 #[derive(Debug, PartialEq)]
 pub(super) struct DesiredAddresses {
@@ -34,7 +32,7 @@ pub(super) fn desired(request: &PortRequest, host: &Host) -> Result<DesiredAddre
         let message = format!(
             "MicroShift's own controller publishes the node IP alone; for ipFamilies and loadBalancerIP to count, {fix}"
         );
-        Notice::new("AddressChoiceIgnored", message)
+        Notice::new(reason::ADDRESS_CHOICE_IGNORED, message)
     });
     Ok(DesiredAddresses { addresses: node_ip.into(), inherited: true, warnings: Vec::from_iter(warning) })
 }
@@ -51,7 +49,7 @@ fn chosen(request: &PortRequest, host: &Host) -> Result<DesiredAddresses, Notice
             }
             // A NIC that bounces must not cost a holder its port.
             Ok(address) if !host.offers(address) && !request.published.contains(&address) => refuse(
-                ADDRESS_MISSING,
+                reason::ADDRESS_MISSING,
                 "is not a usable address of this host; it is published once it is one",
             ),
             Ok(address) => Ok(DesiredAddresses { addresses: vec![address], ..desired }),
@@ -62,7 +60,7 @@ fn chosen(request: &PortRequest, host: &Host) -> Result<DesiredAddresses, Notice
         if known.is_none() {
             desired
                 .warnings
-                .push(Notice::new(ADDRESS_MISSING, format!("the node has no {family:?} address")));
+                .push(Notice::new(reason::ADDRESS_MISSING, format!("the node has no {family:?} address")));
         }
         // The host may still have an address that the Node has stopped reporting, so a published one stays.
         let unpinned = request.grant.as_ref().is_none_or(|grant| !grant.pinned);
@@ -82,7 +80,7 @@ pub(super) fn router_warnings(host: &Host) -> Vec<Notice> {
             Listen::Address(address) => format!("{address}, which is not a usable address of this host"),
             Listen::Nic(name) => format!("the NIC {name:?}, which is missing or has no usable address"),
         };
-        Notice::new(ADDRESS_MISSING, format!("ingress.listenAddress names {lack}"))
+        Notice::new(reason::ADDRESS_MISSING, format!("ingress.listenAddress names {lack}"))
     };
     host.unmet_listen_entries().map(warning).collect()
 }

@@ -21,9 +21,9 @@ use crate::{
     host::{self, Host, Link, netlink, sockets},
     name::Name,
     ovn::Northbound,
+    reason,
 };
 
-const HOST_UNREADABLE: &str = "HostUnreadable";
 /// Nothing announces a change of the host's sockets, so they are read again after this long.
 const LISTENERS_MAX_AGE: Duration = Duration::from_secs(1);
 
@@ -63,7 +63,10 @@ impl Balancers {
         northbound: Option<Northbound>,
     ) -> Result<Self, Problem> {
         let unreadable = |error| {
-            Problem::fix(HOST_UNREADABLE, format!("cannot read the host's addresses over netlink: {error}"))
+            Problem::fix(
+                reason::HOST_UNREADABLE,
+                format!("cannot read the host's addresses over netlink: {error}"),
+            )
         };
         let links = Arc::new(Mutex::new(netlink::links().await.map_err(unreadable)?));
         let started = Timestamp::now();
@@ -121,7 +124,10 @@ impl Balancers {
             None => {
                 *host = None;
                 let unreadable = |error| {
-                    Problem::retry(HOST_UNREADABLE, format!("cannot read the host's sockets: {error}"))
+                    Problem::retry(
+                        reason::HOST_UNREADABLE,
+                        format!("cannot read the host's sockets: {error}"),
+                    )
                 };
                 listeners.insert((Instant::now(), sockets::listeners().map_err(unreadable)?))
             }

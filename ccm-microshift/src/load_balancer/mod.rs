@@ -74,7 +74,7 @@ impl LoadBalancers for Balancers {
             [] => format!("withdrew {}", old.join(", ")),
             _ => format!("published {}", new.join(", ")),
         };
-        Some(Event::Normal(Notice::new("AddressesChanged", message)))
+        Some(Event::Normal(Notice::new(crate::reason::ADDRESSES_CHANGED, message)))
     }
 
     fn forget(&self, id: &Identity) {

@@ -2,14 +2,14 @@
 
 use std::net::IpAddr;
 
-use ccm_core::{Notice, Problem, reason};
+use ccm_core::{Notice, Problem};
 
 use super::{
     allocate::Decision,
     balancers::{Allocation, Balancers},
     identify::Identity,
 };
-use crate::{endpoint::Endpoint, ovn::Forwarding};
+use crate::{endpoint::Endpoint, ovn::Forwarding, reason};
 
 pub(crate) struct Actual {
     pub(super) decision: Decision,

@@ -3,20 +3,18 @@
 use std::{convert::Infallible, fmt, net::IpAddr, time::Duration};
 
 use ccm_core::{
-    Notice, Plan, reason,
+    Notice, Plan,
     service::{Record, Report},
 };
 use k8s_openapi::api::core::v1::LoadBalancerIngress;
 
 use super::{
-    addresses::ADDRESS_MISSING,
     allocate::{Conflict, Conflicts, Holder, Outcome},
     observe::Actual,
     parse::{PORTS_ERROR, Wanted},
 };
-use crate::{name::Name, ovn::Forwarding};
+use crate::{name::Name, ovn::Forwarding, reason};
 
-const PORT_CONFLICT: &str = "PortConflict";
 /// Nothing announces that a process has closed its socket.
 const PROCESS_RECHECK: Duration = Duration::from_secs(2);
 
@@ -30,7 +28,7 @@ pub(super) fn plan(want: &Wanted, actual: &Actual) -> Plan<Infallible, Report> {
     if want.restricts_sources {
         let message = "OVN-Kubernetes does not enforce loadBalancerSourceRanges, so every client can connect; \
                        filter in the host's firewall";
-        plan.notices.push(Notice::new("SourceRangesNotEnforced", message));
+        plan.notices.push(Notice::new(reason::SOURCE_RANGES_NOT_ENFORCED, message));
     }
 
     let not_served = match &decision.outcome {
@@ -49,38 +47,52 @@ pub(super) fn plan(want: &Wanted, actual: &Actual) -> Plan<Infallible, Report> {
             let in_handover = holders().any(|holder| matches!(holder, Holder::Successor(_)));
             let message =
                 want.conflict.clone().filter(|_| in_handover).unwrap_or_else(|| conflicts.to_string());
-            let conflict = Notice::new(PORT_CONFLICT, message);
+            let conflict = Notice::new(reason::PORT_CONFLICT, message);
             plan.notices.push(conflict.clone());
             plan.report.conditions.push((PORTS_ERROR, conflict.clone()));
             let refused = matches!(decision.outcome, Outcome::Refused(_));
             let is_process = |holder: &Holder| *holder == Holder::Process;
-            plan.requeue_after = (refused && holders().any(is_process)).then_some(PROCESS_RECHECK);
+            if refused && holders().any(is_process) {
+                plan.requeue(PROCESS_RECHECK);
+            }
             // Against a process, a published Service wins: it is the process whose traffic is diverted.
             let serves = !refused && holders().all(is_process);
             (!serves).then_some(conflict)
         }
     };
     let absent = actual.absent.map(|address| {
-        Notice::new(ADDRESS_MISSING, format!("{address} stays published, but no link of this host has it"))
+        Notice::new(
+            reason::ADDRESS_MISSING,
+            format!("{address} stays published, but no link of this host has it"),
+        )
     });
     plan.notices.extend(absent.clone());
-    plan.report.unready = not_served.or(absent).or_else(|| unforwarded(actual));
+    if let Some(notice) = not_served.or(absent).or_else(|| unforwarded(actual)) {
+        plan.block(ccm_core::Problem::Wait(notice));
+    }
+    plan.report.source_filter = ccm_core::service::SourceFilter::Enforced;
     plan
 }
 
 fn unforwarded(actual: &Actual) -> Option<Notice> {
     if !actual.has_address {
-        return Some(Notice::new(ADDRESS_MISSING, "the router has no address; see ingress.listenAddress"));
+        return Some(Notice::new(
+            reason::ADDRESS_MISSING,
+            "the router has no address; see ingress.listenAddress",
+        ));
     }
     match actual.forwarding.as_ref()? {
         Forwarding::Unknown => Some(Notice::new(
-            "OvnUnconfirmed",
+            reason::OVN_UNCONFIRMED,
             "the address is published, but forwarding is unconfirmed: OVN's northbound database is out of reach",
         )),
         Forwarding::Lacks(endpoints) if endpoints.is_empty() => None,
         Forwarding::Lacks(endpoints) => {
             let list: Vec<_> = endpoints.iter().map(ToString::to_string).collect();
-            Some(Notice::new("OvnPending", format!("OVN has no load balancer for {}", list.join(", "))))
+            Some(Notice::new(
+                reason::OVN_PENDING,
+                format!("OVN has no load balancer for {}", list.join(", ")),
+            ))
         }
     }
 }
@@ -122,7 +134,7 @@ mod tests {
             let decision = Decision { outcome, publish: Some(Vec::new()), grant: None, warnings: Vec::new() };
             let actual = Actual { decision, has_address: false, absent: None, forwarding: None };
             let want = Wanted { conflict: message.map(String::from), ..Wanted::of(&Service::default()) };
-            assert_eq!(plan(&want, &actual).report.unready.unwrap().message, expected);
+            assert_eq!(plan(&want, &actual).blocked.unwrap().to_string(), expected);
         }
     }
 }

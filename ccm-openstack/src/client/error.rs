@@ -1,12 +1,11 @@
 //! What a failed request means for the caller.
 
-use std::time::Duration;
-
-use ccm_core::{Notice, Problem, reason, text};
+use ccm_core::{Notice, Problem, text};
 use reqwest::StatusCode;
 use serde_json::Value;
 
 use super::Service;
+use crate::reason;
 
 /// A failed request, in the cloud's own words where it gave any.
 #[derive(Clone, Debug)]
@@ -41,9 +40,9 @@ impl Error {
             429 => Problem::Retry(notice(reason::RATE_LIMITED)),
             _ if words.is_none() => Problem::Retry(notice(reason::CLOUD_UNAVAILABLE)),
             // Octavia says 403, Neutron 409, and Octavia 500 when it is Neutron's quota.
-            _ if says(&["quota", "no more ip addresses"]) => Problem::Fix(notice("QuotaExceeded")),
+            _ if says(&["quota", "no more ip addresses"]) => Problem::Fix(notice(reason::QUOTA_EXCEEDED)),
             409 if says(&["immutable", "invalid state pending"]) => {
-                Problem::Wait(Duration::from_secs(1), notice(reason::RECONCILING))
+                Problem::Wait(notice(reason::RECONCILING))
             }
             404 | 409 | 412 => Problem::Stale(notice(reason::CLOUD_REFUSED)),
             400..=499 | 501 => Problem::Fix(notice(reason::CLOUD_REFUSED)),

@@ -8,7 +8,7 @@ use std::{
     time::Duration,
 };
 
-use ccm_core::{Backoff, Problem, reason};
+use ccm_core::{Backoff, Problem};
 use k8s_openapi::jiff::Timestamp;
 use reqwest::header::HeaderValue;
 use serde::Deserialize;
@@ -19,6 +19,7 @@ use tokio::{
 };
 
 use super::{Cloud, Error, Id, Identity, Login, Scope, Service, User, exchange};
+use crate::reason;
 
 /// Keystone locks an account after a few wrong passwords, so a refused one is tried only this often.
 const REFUSAL_PAUSE: (Duration, Duration) = (Duration::from_secs(600), Duration::from_secs(3600));
@@ -98,7 +99,7 @@ impl Session {
                 "the catalog has no {} endpoint of {service:?} ({kind}){region}: check region and os-endpoint-type",
                 self.interface
             );
-            Problem::retry("ServiceNotInCatalog", message).into()
+            Problem::retry(reason::SERVICE_NOT_IN_CATALOG, message).into()
         })
     }
 }

@@ -70,6 +70,12 @@ impl ServerAddress {
 }
 
 impl Client {
+    pub(crate) async fn has_any_server(&self) -> Result<bool, Error> {
+        let first =
+            Call::new(Service::Nova, "server_list", Verb::GET, "servers/detail".into()).query("limit", 1);
+        Ok(!self.send(&first).await?.take::<Vec<serde::de::IgnoredAny>>("servers")?.is_empty())
+    }
+
     /// Every server of the project. Nova's own name filter is a regular expression, so callers compare names.
     pub(crate) async fn servers(&self) -> Result<Vec<Server>, Error> {
         self.list(Call::new(Service::Nova, "server_list", Verb::GET, "servers/detail".into()), "servers")

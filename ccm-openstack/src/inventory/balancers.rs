@@ -49,8 +49,6 @@ struct State {
     /// When the last whole list began.
     listed: Option<Instant>,
     entries: HashMap<Id, Entry>,
-    /// The entries that have shown this to be the cluster's project.
-    witnesses: HashSet<Id>,
     /// By name. `None` is stale: a write has happened since the last read.
     groups: HashMap<String, (Instant, Option<Vec<SecurityGroup>>)>,
     /// When each port was put into each group, until a list of ports is sure to show it.
@@ -151,7 +149,6 @@ impl Inventory {
             let balancer = Balancer { tree: Tree { root, listeners, branches }, floating_ip };
             state.entries.entry(id).or_insert_with_key(|id| Entry::listed(balancer, began, old.get(id)));
         }
-        state.witnesses.retain(|id| state.entries.contains_key(id));
         state.rotate();
 
         state.groups.retain(|_, (at, _)| *at > began);
@@ -168,17 +165,6 @@ impl Inventory {
     pub(crate) fn matching(&self, test: impl Fn(&Balancer) -> bool) -> Vec<Id> {
         let state = self.state.lock();
         state.entries.iter().filter(|(_, entry)| test(&entry.balancer)).map(|(id, _)| id.clone()).collect()
-    }
-
-    pub(crate) fn witness(&self, id: &Id) {
-        self.state.lock().witnesses.insert(id.clone());
-    }
-
-    /// Whether `successor` sees any of the cluster's load balancers, if we have.
-    pub(crate) async fn is_seen_by(&self, successor: &Client) -> Result<bool, Error> {
-        let witnesses = self.state.lock().witnesses.clone();
-        Ok(witnesses.is_empty()
-            || successor.load_balancers().await?.iter().any(|it| witnesses.contains(&it.id)))
     }
 
     /// `None` only if Octavia has just said that the project has no such load balancer.
@@ -199,7 +185,6 @@ impl Inventory {
         let Some(root) = client.load_balancer(id).await? else {
             let mut state = self.state.lock();
             state.entries.remove(id);
-            state.witnesses.remove(id);
             return Ok(None);
         };
         let entry = match known.filter(Entry::has_members) {

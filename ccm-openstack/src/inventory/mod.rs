@@ -2,17 +2,15 @@
 
 pub(crate) mod balancers;
 mod listing;
-mod project;
 pub(crate) mod sections;
 
 use std::{
-    collections::{BTreeMap, HashMap, HashSet},
-    sync::{Arc, atomic::AtomicBool},
+    collections::{BTreeMap, HashMap},
+    sync::Arc,
     time::Duration,
 };
 
 use listing::Listing;
-pub(crate) use project::unconfirmed;
 use tokio::{sync::Mutex, time::Instant};
 
 use crate::client::{Client, Error, Id, Port, Server};
@@ -50,15 +48,12 @@ pub(crate) struct Inventory {
     /// Names by ID. `None` is a flavor that has been deleted.
     flavors: Mutex<HashMap<String, Option<String>>>,
     networks: Listing<HashMap<Id, String>>,
-    confirmed: AtomicBool,
-    /// The servers that Nodes have been found to be, by ID.
-    witnesses: parking_lot::Mutex<HashSet<Id>>,
 }
 
 impl Inventory {
     pub(crate) fn new(client: Arc<Client>) -> Self {
-        let (server_list, flavors, networks, confirmed, witnesses) = Default::default();
-        Self { client, server_list, flavors, networks, confirmed, witnesses }
+        let (server_list, flavors, networks) = Default::default();
+        Self { client, server_list, flavors, networks }
     }
 
     pub(crate) async fn server_list(&self, since: Option<Instant>) -> Result<Arc<ServerList>, Error> {
@@ -78,7 +73,6 @@ impl Inventory {
     /// read shows that a server is gone.
     pub(crate) async fn read_server(&self, id: &Id) -> Result<Option<Arc<ServerList>>, Error> {
         let Some(server) = self.client.server(id).await? else {
-            self.witnesses.lock().remove(id);
             return Ok(None);
         };
         Ok(Some(Arc::new(ServerList::new(vec![server], self.client.ports_of(id).await?))))

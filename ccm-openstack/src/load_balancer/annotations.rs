@@ -2,8 +2,10 @@
 
 use std::{collections::BTreeMap, ops::RangeInclusive, str::FromStr};
 
-use ccm_core::{Annotation, Notice, Problem, Reference, reason, service::SOURCE_RANGES, text};
+use ccm_core::{Annotation, Notice, Problem, Reference, service::SOURCE_RANGES, text};
 use k8s_openapi::api::core::v1::Service;
+
+use crate::reason;
 
 pub(super) const PREFIX: &str = "loadbalancer.openstack.org/";
 pub(super) const ID: &str = "loadbalancer.openstack.org/load-balancer-id";

@@ -1,11 +1,11 @@
 //! What the passes of all Services share.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
 use ccm_core::{KeyedMutex, Notice, Problem, Settings, metrics::PortSeries, service::Cluster};
 
 use super::memory::{Histories, Proofs};
-use crate::{client::Id, config::Services, reload::Current};
+use crate::{client::Id, config::Services, reason, reload::Current};
 
 pub(crate) struct Balancers {
     pub(super) current: Arc<Current>,
@@ -37,8 +37,9 @@ impl Balancers {
     /// The controller starts only with these settings, so they are missing only after an edit of `cloud.conf`.
     pub(super) fn settings(&self) -> Result<Arc<Services>, Problem> {
         self.current.get().config.services.clone().ok_or_else(|| {
-            let notice = Notice::new("Disabled", "cloud.conf says enabled = false, so nothing is changed");
-            Problem::Wait(Duration::from_secs(3600), notice)
+            let notice =
+                Notice::new(reason::DISABLED, "cloud.conf says enabled = false, so nothing is changed");
+            Problem::Wait(notice)
         })
     }
 }

@@ -15,7 +15,7 @@ mod step;
 #[cfg(test)]
 mod tests;
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 pub(crate) use annotations::reference;
 pub(crate) use balancers::Balancers;
@@ -29,7 +29,16 @@ use observe::Actual;
 use parse::Wanted;
 use step::Change;
 
-use crate::metrics;
+use crate::{client::LoadBalancer, inventory::balancers::Inventory, metrics};
+
+/// Whether the inventory has the load balancer of one of these Services by an ID or a UID, which unlike a name
+/// shows that this is the cluster's project.
+pub(crate) fn any_of(services: &[Arc<Service>], inventory: &Inventory) -> bool {
+    let served = services.iter().map(|service| Identity::of(service, "", true)).filter(|id| id.has_ingress);
+    let served: Vec<_> = served.collect();
+    let is_of = |root: &LoadBalancer, id: &Identity| id.points_at(&root.id) || id.legacy_name() == root.name;
+    !inventory.matching(|balancer| served.iter().any(|id| is_of(&balancer.tree.root, id))).is_empty()
+}
 
 impl LoadBalancers for Balancers {
     type Identity = Identity;
@@ -70,6 +79,10 @@ impl LoadBalancers for Balancers {
         actual: &Actual,
     ) -> Result<Plan<Change, Report>, Problem> {
         plan::plan(id, want, actual)
+    }
+
+    fn exists(&self, _: &Identity, _: Option<&Wanted>, actual: &Actual) -> bool {
+        actual.claims.iter().any(|claim| claim.is_used())
     }
 
     async fn apply(&self, change: &Change) -> Result<(), Problem> {

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, net::IpAddr, sync::Arc};
 
-use ccm_core::{Problem, reason, service::ADOPT};
+use ccm_core::{Problem, service::ADOPT};
 
 use super::{
     annotations::ID,
@@ -11,6 +11,7 @@ use super::{
 use crate::{
     client::{Id, Listener, LoadBalancer, Status},
     inventory::balancers::Balancer,
+    reason,
     tree::Tree,
 };
 
@@ -296,7 +297,7 @@ pub(super) fn choose<'a>(id: &Identity, claims: &'a [Claim]) -> Result<Option<&'
                     "{ID}: the project has no load balancer {annotated}. Correct the annotation, or remove it to \
                      get a new one"
                 );
-                Err(Problem::fix("LoadBalancerNotFound", message))
+                Err(Problem::fix(reason::LOAD_BALANCER_NOT_FOUND, message))
             }
         };
     }

@@ -3,7 +3,7 @@
 use std::{net::IpAddr, sync::Arc};
 
 use ccm_core::{
-    Notice, Problem, node, reason, service,
+    Notice, Problem, node, service,
     text::{self, LabelSelector},
 };
 use ipnet::IpNet;
@@ -16,10 +16,10 @@ use super::{
 use crate::{
     client::{Id, ListenerSettings, Method, Protocol, Socket, Stored, Timing},
     config::{NodeSelector, Placement, Services, SubnetChoice},
+    reason,
 };
 
 pub(super) const CERTIFICATE: &str = "default-tls-container-ref";
-pub(super) const METHOD_UNKNOWN: &str = "LoadBalancerLbMethodUnknown";
 /// A year, which is the most that Octavia takes.
 const LONGEST_TIMEOUT: i64 = 31_536_000_000;
 
@@ -230,7 +230,7 @@ fn placement(notes: &Annotations<'_>, settings: &Services, exposure: Exposure) -
 fn method(notes: &mut Annotations<'_>) -> Option<Result<Method, ()>> {
     Some(notes.text("lb-method")?.parse().map_err(|why| {
         let notice = notes.invalid("lb-method", format!("{why}, so the method stays as it is"));
-        notes.notices.push(Notice { reason: METHOD_UNKNOWN, ..notice });
+        notes.notices.push(Notice { reason: reason::LOAD_BALANCER_LB_METHOD_UNKNOWN, ..notice });
     }))
 }
 

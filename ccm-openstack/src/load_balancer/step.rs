@@ -6,6 +6,7 @@ use ccm_core::{Effect, Event, Notice};
 
 use crate::{
     client::{Id, NewLoadBalancer, Part, Rule},
+    reason,
     tree::Step,
 };
 
@@ -47,29 +48,13 @@ pub(crate) enum GroupEdit {
     Delete { group: Id },
 }
 
-impl Change {
-    /// Whether it makes what costs money, or takes away more than a member.
-    pub(super) fn is_costly_or_destructive(&self) -> bool {
-        use crate::tree::Edit::{SetMember, SetMembers};
-        match self {
-            Self::On(_, Step::Port { edit: SetMembers { .. } | SetMember { .. }, .. }) => false,
-            Self::On(_, step) => {
-                step.needs_confirming() || matches!(step, Step::Record { .. } | Step::Rename { .. })
-            }
-            Self::Group(_, edit) => matches!(edit, GroupEdit::Create { .. } | GroupEdit::Delete { .. }),
-            Self::Create(_) | Self::DeleteFailed { .. } | Self::Swap { .. } | Self::UntagLastGuest { .. } => {
-                true
-            }
-        }
-    }
-}
-
 impl ccm_core::Step for Change {
     fn effect(&self) -> Effect {
         match self {
             // The Go controller reads these tags, so writing them is a change and not mere bookkeeping.
             Self::On(_, Step::Record { .. }) => Effect::Change,
             Self::On(_, step) => step.effect(),
+            Self::Create(_) => Effect::Creates,
             Self::Swap { .. } => Effect::ChangesAddress,
             Self::Group(_, GroupEdit::Detach { .. }) => Effect::InterruptsTraffic,
             Self::Group(_, GroupEdit::DeleteRule { rule, .. }) if rule.is_ingress() => {
@@ -96,6 +81,21 @@ impl ccm_core::Step for Change {
         }
     }
 
+    /// Whether it makes what costs money, or takes away more than a member.
+    fn needs_fresh_read(&self) -> bool {
+        use crate::tree::Edit::{SetMember, SetMembers};
+        match self {
+            Self::On(_, Step::Port { edit: SetMembers { .. } | SetMember { .. }, .. }) => false,
+            Self::On(_, step) => {
+                step.needs_fresh_read() || matches!(step, Step::Record { .. } | Step::Rename { .. })
+            }
+            Self::Group(_, edit) => matches!(edit, GroupEdit::Create { .. } | GroupEdit::Delete { .. }),
+            Self::Create(_) | Self::DeleteFailed { .. } | Self::Swap { .. } | Self::UntagLastGuest { .. } => {
+                true
+            }
+        }
+    }
+
     fn repairs(&self) -> bool {
         match self {
             Self::On(_, step) => step.repairs(),
@@ -104,15 +104,15 @@ impl ccm_core::Step for Change {
         }
     }
 
-    fn event(&self) -> Option<Event> {
+    fn events(&self) -> Vec<Event> {
         match self {
             Self::On(_, Step::Rename { id, part: Part::Root, name, .. }) => {
                 let message =
                     format!("load balancer {id} was named for another --cluster-name, and is now {name}");
-                Some(Event::Warning(Notice::new("LoadBalancerRename", message)))
+                vec![Event::Warning(Notice::new(reason::LOAD_BALANCER_RENAME, message))]
             }
-            Self::UntagLastGuest { why, .. } => Some(Event::Warning(why.clone())),
-            _ => None,
+            Self::UntagLastGuest { why, .. } => vec![Event::Warning(why.clone())],
+            _ => Vec::new(),
         }
     }
 }

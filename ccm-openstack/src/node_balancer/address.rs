@@ -3,13 +3,14 @@
 
 use std::net::IpAddr;
 
-use ccm_core::{Notice, Plan};
+use ccm_core::{Notice, Plan, Problem};
 
 use super::{Caller, Report, Situation, record::Record};
 use crate::{
     client::{Client, Error, FloatingIp, Id, LoadBalancer, Network, NewFloatingIp},
     config::NodeBalancer,
-    tree::{Step, refuse},
+    reason,
+    tree::Step,
 };
 
 /// Neutron's floating IPs. The lists are read only when the attached address is not the wanted one.
@@ -76,7 +77,7 @@ pub(super) fn plan(situation: &Situation, root: &LoadBalancer, plan: &mut Plan<S
         Some(address) => by_address(address),
         None => former.and_then(by_address).or_else(left_over),
     };
-    let mut unavailable = |message| refuse(plan, "FloatingIPUnavailable", message);
+    let mut unavailable = |message| plan.block(Problem::fix(reason::FLOATING_IP_UNAVAILABLE, message));
     match (existing, &addresses.attached) {
         (Some(FloatingIp { address, port_id: Some(other), .. }), _) => unavailable(format!(
             "floating IP {address} is attached to port {other}: detach it there, or set floating-ip to another"
@@ -120,15 +121,14 @@ fn network(situation: &Situation, plan: &mut Plan<Step, Report>) -> Option<Id> {
         (None, []) => {
             let message =
                 "the cloud has no external network, so the VIP is the only address: set internal-lb = true";
-            plan.notices.push(Notice::new("LoadBalancerForcedInternal", message));
+            plan.notices.push(Notice::new(reason::LOAD_BALANCER_FORCED_INTERNAL, message));
         }
         (None, several) => {
             let names: Vec<_> = several.iter().map(|one| format!("{} ({})", one.id, one.name)).collect();
-            refuse(
-                plan,
-                "FloatingIPUnavailable",
+            plan.block(Problem::fix(
+                reason::FLOATING_IP_UNAVAILABLE,
                 format!("set floating-network-id to one of {}", names.join(", ")),
-            );
+            ));
         }
     }
     None

@@ -2,12 +2,13 @@
 
 use std::collections::BTreeSet;
 
-use ccm_core::{Problem, reason};
+use ccm_core::Problem;
 
 use super::{Machine, ownership, record::Record};
 use crate::{
     client::{Client, Id, LoadBalancer},
     config::{Config, NodeBalancer},
+    reason,
 };
 
 /// The load balancer, and our duplicates of it. `last_seen` is the one that this process met before.
@@ -21,7 +22,7 @@ pub(super) async fn find(
     if let Some(id) = &section.id {
         let missing = || {
             let message = format!("id: the project has no load balancer {id}. Correct the key, or remove it");
-            Problem::fix("LoadBalancerNotFound", message)
+            Problem::fix(reason::LOAD_BALANCER_NOT_FOUND, message)
         };
         let found = client.load_balancer(id).await?.ok_or_else(missing)?;
         let other = Record::of(&found).section.filter(|other| *other != section.name);
@@ -72,7 +73,7 @@ pub(super) async fn subnet(
         }
         if subnets.len() > 1 {
             let message = format!("several subnets of the project have a port at {address}: set subnet-id");
-            return Err(Problem::fix("SubnetAmbiguous", message));
+            return Err(Problem::fix(reason::SUBNET_AMBIGUOUS, message));
         }
         if let Some(subnet) = subnets.pop_first() {
             return Ok(subnet);

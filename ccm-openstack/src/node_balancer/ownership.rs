@@ -1,6 +1,6 @@
 //! Which load balancer a section means, and whether we may touch it.
 
-use ccm_core::{Problem, reason};
+use ccm_core::Problem;
 
 use super::{
     Caller, Situation,
@@ -8,6 +8,7 @@ use super::{
 };
 use crate::{
     client::{LoadBalancer, Status},
+    reason,
     tree::Tree,
 };
 

@@ -11,9 +11,10 @@ use super::{
 };
 use crate::{
     client::{Id, NewLoadBalancer, Socket, Status},
+    reason,
     tree::{
-        self, Edit, Step, Tree, refuse,
-        stalled::{self, FAILED},
+        self, Edit, Step, Tree,
+        stalled::{self},
     },
 };
 
@@ -27,14 +28,13 @@ pub(super) fn plan(situation: &Situation) -> Result<Plan<Step, Report>, Problem>
         plan.report = Some(Summary::of(situation, tree));
     }
     if situation.section.paused {
-        plan.notices.push(Notice::new("Paused", "paused = true, so nothing is changed"));
+        plan.notices.push(Notice::new(reason::PAUSED, "paused = true, so nothing is changed"));
         return Ok(plan);
     }
     match &situation.found {
         Found::Absent { subnet } => create(situation, subnet.clone()?, &mut plan),
         Found::Present(tree) => maintain(situation, tree, &mut plan),
     }
-    plan.confirm = plan.steps.iter().any(Step::needs_confirming);
     Ok(plan)
 }
 
@@ -42,7 +42,7 @@ fn create(situation: &Situation, subnet: Id, plan: &mut Plan<Step, Report>) {
     let (section, history) = (&situation.section, &situation.history);
     if history.failures > 0 {
         if situation.caller == Caller::Bootstrap && history.failures >= BOOTSTRAP_ATTEMPTS {
-            return refuse(plan, FAILED, stalled::WHY_FAILED.into());
+            return plan.block(Problem::fix(reason::LOAD_BALANCER_IN_ERROR, stalled::WHY_FAILED));
         }
         if !stalled::may_rebuild(plan, history.rebuild_in) {
             return;
@@ -83,7 +83,7 @@ fn maintain(situation: &Situation, tree: &Tree, plan: &mut Plan<Step, Report>) {
                  kept: ask the cloud's operator for a failover. To replace it, delete it, take any id out of the \
                  section, and run bootstrap if the daemon reaches Kubernetes through it"
             );
-            refuse(plan, FAILED, message);
+            plan.block(Problem::fix(reason::LOAD_BALANCER_IN_ERROR, message));
         }
         _ => {}
     }
@@ -98,18 +98,21 @@ fn maintain(situation: &Situation, tree: &Tree, plan: &mut Plan<Step, Report>) {
     };
     plan.notices.extend(stalled::stuck(&what, pending));
     let delay = (pending / 10).clamp(Duration::from_millis(500), Duration::from_secs(30));
-    plan.requeue_after = Some(delay);
-    plan.blocked.get_or_insert(Problem::wait(delay, what));
+    plan.requeue(delay);
+    plan.block(Problem::wait(what));
 }
 
 fn converge(situation: &Situation, tree: &Tree, plan: &mut Plan<Step, Report>) {
     let (section, root, record) = (&situation.section, &tree.root, Record::of(&tree.root));
     let Some(vip) = root.vip_address else {
-        return refuse(plan, FAILED, format!("load balancer {} has no VIP", root.id));
+        return plan.block(Problem::fix(
+            reason::LOAD_BALANCER_IN_ERROR,
+            format!("load balancer {} has no VIP", root.id),
+        ));
     };
     if !root.admin_state_up {
         let message = format!("somebody has disabled load balancer {}, so it carries no traffic", root.id);
-        plan.notices.push(Notice::new("LoadBalancerDisabled", message));
+        plan.notices.push(Notice::new(reason::LOAD_BALANCER_DISABLED, message));
     }
     let frontends = Ports { situation, tree, record: &record, vip }.frontends(plan);
 
@@ -122,7 +125,7 @@ fn converge(situation: &Situation, tree: &Tree, plan: &mut Plan<Step, Report>) {
         for port in wanted.api_ports.iter().filter(|port| !section.api_ports.contains(port)) {
             let message =
                 format!("port {port} led to the API, and is left as it is: delete its listener by hand");
-            plan.notices.push(Notice::new("ApiPortKept", message));
+            plan.notices.push(Notice::new(reason::API_PORT_KEPT, message));
         }
         let taken = frontends.iter().map(|frontend| frontend.port.0);
         wanted.api_ports.extend(taken.filter(|port| section.api_ports.contains(port)));
@@ -150,8 +153,8 @@ fn converge(situation: &Situation, tree: &Tree, plan: &mut Plan<Step, Report>) {
         children.steps.into_iter().filter(|step| situation.caller != Caller::Bootstrap || !alters(step)),
     );
     plan.notices.extend(children.notices);
-    if let Some(Notice { reason, message, .. }) = children.blocked.as_ref().map(Problem::notice) {
-        refuse(plan, reason, message.clone());
+    if let Some(problem) = children.blocked {
+        plan.block(problem);
     }
     address::plan(situation, root, plan);
 }

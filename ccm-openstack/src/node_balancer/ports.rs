@@ -2,13 +2,14 @@
 
 use std::net::IpAddr;
 
-use ccm_core::{Notice, Plan, reason};
+use ccm_core::{Notice, Plan, Problem};
 
 use super::{Caller, Machine, Report, Situation, record::Record};
 use crate::{
     client::{Method, MonitorKind, Probe, Status, Timing},
     config::{ApiMonitor, Tuning},
-    tree::{Backend, Frontend, Step, Tree, refuse},
+    reason,
+    tree::{Backend, Frontend, Step, Tree},
 };
 
 const API_SERVER_PORT: u16 = 6443;
@@ -71,7 +72,7 @@ impl Ports<'_> {
         if keep_others {
             let message =
                 format!("no master is Ready, so port {port} loses no member: check master-selector");
-            plan.notices.push(Notice::new("NoReadyMaster", message));
+            plan.notices.push(Notice::new(reason::NO_READY_MASTER, message));
         }
         Some(Choice { backends, keep_others })
     }
@@ -91,7 +92,7 @@ impl Ports<'_> {
                 "port {port} is left as it is: none of its members is a Node that the default edge-selector \
                  picks, so taking it over would replace them all. Label those Nodes, or set edge-selector"
             );
-            refuse(plan, "EdgeSelectorNeeded", message);
+            plan.block(Problem::fix(reason::EDGE_SELECTOR_NEEDED, message));
             return None;
         }
         if backends.is_empty() {
@@ -112,7 +113,7 @@ impl Ports<'_> {
                  the port out of the section, or delete those members",
                 members[0].protocol_port
             );
-            refuse(plan, reason::FOREIGN_LISTENERS, message);
+            plan.block(Problem::fix(reason::FOREIGN_LISTENERS, message));
             return None;
         }
         Some(())
@@ -188,7 +189,7 @@ impl Ports<'_> {
             Some(ApiMonitor::Readyz) if self.tree.root.is_ovn() => {
                 let message =
                     format!("api-monitor = readyz: the ovn provider can check port {port} only by TCP");
-                plan.notices.push(Notice::new("MonitorUnsupported", message));
+                plan.notices.push(Notice::new(reason::MONITOR_UNSUPPORTED, message));
                 tcp
             }
             Some(ApiMonitor::Readyz) => Probe { kind: MonitorKind::Https, url_path: Some("/readyz".into()) },

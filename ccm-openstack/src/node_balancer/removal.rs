@@ -2,11 +2,12 @@
 
 use std::{sync::Arc, time::Duration};
 
-use ccm_core::{Cause, Plan, Problem, Read, Reconciler, reason};
+use ccm_core::{Cause, Plan, Problem, Read, Reconciler};
 
 use super::{Key, address, ownership, record::Record};
 use crate::{
     client::{FloatingIp, LoadBalancer},
+    reason,
     reload::Setup,
     tree::Step,
 };
@@ -85,7 +86,8 @@ impl Reconciler for Removal {
         match pending.first() {
             Some(LoadBalancer { id, provisioning_status, .. }) => {
                 let message = format!("load balancer {id} is {provisioning_status}");
-                plan.blocked = Some(Problem::wait(Duration::from_secs(1), message));
+                plan.block(Problem::wait(message));
+                plan.requeue(Duration::from_secs(1));
             }
             None => plan.steps.extend(remains.floating_ips.iter().map(release)),
         }

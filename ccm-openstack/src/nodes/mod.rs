@@ -7,7 +7,7 @@ mod tests;
 use std::{net::IpAddr, sync::Arc, time::Duration};
 
 use ccm_core::{
-    Notice, Problem, Read, Standing,
+    Notice, Problem, Read,
     node::{self, INSTANCE_TYPES, Instance, Instances, Lookup, REGION},
     service::Cluster,
     text,
@@ -17,8 +17,9 @@ use tokio::time::Instant;
 
 use crate::{
     client::{Id, Port, Server},
-    inventory::{ServerList, unconfirmed},
+    inventory::ServerList,
     provider_id::{ProviderId, system_uuid},
+    reason,
     reload::{Current, Setup},
 };
 
@@ -41,7 +42,7 @@ pub(crate) fn identify(node: &Node, setup: &Setup) -> Result<Option<ProviderId>,
             let message = format!(
                 "its provider ID names region {region:?} and cloud.conf does not, so the Node is left alone"
             );
-            Err(Notice::new("OtherRegion", message))
+            Err(Notice::new(reason::OTHER_REGION, message))
         }
         _ => Ok(id),
     }
@@ -108,16 +109,13 @@ impl Search<'_> {
             return Ok(found);
         }
         let kept = format!("server {id} was not found, but the Node is kept");
-        if self.standing().await? != Standing::Confirmed {
-            return Err(Problem::Retry(unconfirmed(&kept)));
-        }
         // A cluster may span regions, and Nova knows only its own.
         if let (Some(theirs), Some(ours)) = (self.label(REGION), &self.setup.config.cloud.region)
             && theirs != label_value(ours)
         {
             let message =
                 format!("{kept}: its region is {theirs:?}, not {ours:?}. If it is gone, delete it by hand");
-            return Err(Problem::fix("OtherRegion", message));
+            return Err(Problem::fix(reason::OTHER_REGION, message));
         }
         Ok(Lookup::Gone { why: format!("server {id} does not exist in the project"), warning: None })
     }
@@ -137,24 +135,18 @@ impl Search<'_> {
                 return Ok(found);
             }
         }
-        let standing = self.standing().await?;
         match server_list.servers.values().filter(|server| server.name == name).collect::<Vec<_>>()[..] {
             [] => {
                 let nor = uuid.map(|uuid| format!(" or has the Node's systemUUID {uuid} as its ID"));
                 let tried = format!("no server is named {name:?}{}", nor.unwrap_or_default());
-                Ok(Lookup::Unmatched { tried, certain: standing == Standing::Confirmed })
+                Ok(Lookup::Unmatched { tried, exhaustive: true })
             }
-            // Its provider ID would be for ever, and would then vouch for the wrong project.
-            [server] if standing == Standing::Doubtful => Err(Problem::Retry(unconfirmed(&format!(
-                "the Node is not matched to server {} by name",
-                server.id
-            )))),
             [server] => self.found(server, &server_list).await,
             _ => {
                 let message = format!(
                     "several servers are named {name:?}: rename the others, or give the kubelet --provider-id"
                 );
-                Err(Problem::retry("InstanceLookupFailed", message))
+                Err(Problem::retry(reason::INSTANCE_LOOKUP_FAILED, message))
             }
         }
     }
@@ -170,10 +162,9 @@ impl Search<'_> {
         }
     }
 
-    /// The server with an ID that the Node holds, which shows that this is the cluster's project.
+    /// The server with an ID that the Node holds.
     async fn proven(&self, id: &Id, server_list: &ServerList) -> Result<Option<Lookup>, Problem> {
         let Some(server) = server_list.servers.get(id) else { return Ok(None) };
-        self.setup.inventory.confirm_by(id);
         self.found(server, server_list).await.map(Some)
     }
 
@@ -189,6 +180,7 @@ impl Search<'_> {
         };
         Ok(Lookup::Found(Instance {
             provider_id: id.to_string(),
+            system_uuid: Some(server.id.to_string()),
             addresses: addresses::of(server, ports, &trunked, current, &config.networking),
             instance_type: self.instance_type(server).await?,
             region: region.map(label_value),
@@ -226,10 +218,6 @@ impl Search<'_> {
         }
         let name = self.setup.inventory.flavor_name(id).await?;
         Ok(name.and_then(|name| [name, id.clone()].into_iter().find(|it| text::is_label_value(it))))
-    }
-
-    async fn standing(&self) -> Result<Standing, Problem> {
-        Ok(self.setup.inventory.standing(&self.servers.cluster).await?)
     }
 
     fn label(&self, key: &str) -> Option<&str> {

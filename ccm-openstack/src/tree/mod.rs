@@ -10,7 +10,7 @@ use std::{collections::HashSet, net::IpAddr};
 
 use ccm_core::Subject;
 pub(crate) use observe::{Branch, Tree};
-pub(crate) use plan::{plan, refuse, removal};
+pub(crate) use plan::{plan, removal};
 pub(crate) use step::{Edit, Step};
 
 use crate::client::{

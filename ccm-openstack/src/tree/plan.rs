@@ -9,9 +9,10 @@ use super::{
     observe::Branch,
     step::{Change, Move},
 };
-use crate::client::{ListenerSettings, Member, Socket, Status};
-
-const UNSAFE_ON_OVN: &str = "UnsafeOnOvn";
+use crate::{
+    client::{ListenerSettings, Member, Socket, Status},
+    reason,
+};
 
 /// Plans for an `ACTIVE` load balancer. `unwanted` are the ports that were ours and should go; any other
 /// listener is somebody else's. `fragile` is for an `ovn` provider that gets stuck on monitors.
@@ -39,15 +40,6 @@ pub(crate) fn removal(tree: &Tree, port: Socket) -> impl Iterator<Item = Step> {
     pool.into_iter().chain(listener).map(move |edit| Step::Port { id: tree.root.id.clone(), port, edit })
 }
 
-/// Reports a problem that a person has to fix. The first one fails the pass; the others are Warnings.
-pub(crate) fn refuse<R>(plan: &mut Plan<Step, R>, reason: &'static str, message: String) {
-    let notice = Notice::new(reason, message);
-    match plan.blocked {
-        None => plan.blocked = Some(Problem::Fix(notice)),
-        Some(_) => plan.notices.push(notice),
-    }
-}
-
 struct Planner<'a> {
     tree: &'a Tree,
     node_of: NodeOf<'a>,
@@ -69,7 +61,7 @@ impl Planner<'_> {
                     "port {port} is not served: adding a listener to an ovn load balancer that has monitors can \
                      leave it pending for good. Give the port a load balancer of its own"
                 );
-                return refuse(&mut self.plan, UNSAFE_ON_OVN, message);
+                return self.plan.block(Problem::fix(reason::UNSAFE_ON_OVN, message));
             }
             return self.push(port, Edit::CreateListener(Box::new(frontend.new_listener())));
         };
@@ -92,7 +84,7 @@ impl Planner<'_> {
         let pool = &branch.pool;
         if let Some(other) = tree.ports_of(branch).find(|other| *other != port) {
             let message = format!("port {port} is left alone: it shares pool {} with port {other}", pool.id);
-            return refuse(&mut self.plan, "SharedPool", message);
+            return self.plan.block(Problem::fix(reason::SHARED_POOL, message));
         }
         if pool.provisioning_status.is_pending() {
             return;
@@ -147,7 +139,7 @@ impl Planner<'_> {
                 "member {} of port {} is in state ERROR: delete it, and it is added again",
                 failed.address, frontend.port
             );
-            self.plan.notices.push(Notice::new("MemberInError", message));
+            self.plan.notices.push(Notice::new(reason::MEMBER_IN_ERROR, message));
         }
         let pool = branch.pool.id.clone();
         if frontend.shape.as_ref().is_some_and(|shape| shape.serial) {
@@ -177,7 +169,7 @@ impl Planner<'_> {
                 "port {port} keeps its monitor: deleting one on an ovn load balancer with several pools can leave \
                  its pool pending for good"
             );
-            self.plan.notices.push(Notice::new(UNSAFE_ON_OVN, message));
+            self.plan.notices.push(Notice::new(reason::UNSAFE_ON_OVN, message));
             return true;
         }
         self.push(port, Edit::DeleteMonitor { monitor: monitor.id.clone(), replaced });

@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use ccm_core::{Notice, Plan, Problem};
 
-pub(crate) const FAILED: &str = "LoadBalancerInError";
+use crate::reason;
+
 pub(crate) const WHY_FAILED: &str =
     "a new load balancer went to state ERROR, for a reason that only Octavia's log tells";
 /// Longer than Octavia itself waits for an amphora.
@@ -12,9 +13,13 @@ const STUCK_AFTER: Duration = Duration::from_secs(15 * 60);
 
 /// Warns that a load balancer is made again after `delay`. Until then the plan is blocked, and this is false.
 pub(crate) fn may_rebuild<S, R>(plan: &mut Plan<S, R>, delay: Duration) -> bool {
-    plan.notices.push(Notice::new(FAILED, format!("{WHY_FAILED}. It is made again, less and less often")));
+    plan.notices.push(Notice::new(
+        reason::LOAD_BALANCER_IN_ERROR,
+        format!("{WHY_FAILED}. It is made again, less and less often"),
+    ));
     if !delay.is_zero() {
-        plan.blocked = Some(Problem::wait(delay, "the next try to create the load balancer is not due yet"));
+        plan.block(Problem::wait("the next try to create the load balancer is not due yet"));
+        plan.requeue(delay);
     }
     delay.is_zero()
 }
@@ -23,6 +28,6 @@ pub(crate) fn may_rebuild<S, R>(plan: &mut Plan<S, R>, delay: Duration) -> bool 
 pub(crate) fn stuck(what: &str, pending: Duration) -> Option<Notice> {
     (pending > STUCK_AFTER).then(|| {
         let message = format!("{what}, and has been for a long time. The cloud's operator can reset it");
-        Notice::new("LoadBalancerStuck", message)
+        Notice::new(reason::LOAD_BALANCER_STUCK, message)
     })
 }

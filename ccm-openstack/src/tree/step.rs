@@ -4,9 +4,12 @@ use std::{fmt, net::IpAddr};
 
 use ccm_core::{Effect, Event, Notice, Subject};
 
-use crate::client::{
-    Id, ListenerSettings, Member, Method, NewFloatingIp, NewListener, NewLoadBalancer, NewMonitor, NewPool,
-    Part, Protocol, Socket, Timing,
+use crate::{
+    client::{
+        Id, ListenerSettings, Member, Method, NewFloatingIp, NewListener, NewLoadBalancer, NewMonitor,
+        NewPool, Part, Protocol, Socket, Timing,
+    },
+    reason,
 };
 
 /// One write to Octavia or Neutron.
@@ -112,14 +115,6 @@ impl fmt::Display for Change {
     }
 }
 
-impl Step {
-    /// Whether it rests on something being absent, or takes something away.
-    pub(crate) fn needs_confirming(&self) -> bool {
-        matches!(self, Self::Create(_) | Self::Discard { .. })
-            || matches!(ccm_core::Step::effect(self), Effect::InterruptsTraffic | Effect::ChangesAddress)
-    }
-}
-
 impl Edit {
     pub(super) fn removes_members(&self) -> bool {
         match self {
@@ -139,6 +134,7 @@ impl ccm_core::Step for Step {
             | Self::DetachAddress { .. }
             | Self::ReleaseAddress { .. }
             | Self::AllocateAddress { replaces: Some(_), .. } => Effect::ChangesAddress,
+            Self::Create(_) | Self::AllocateAddress { .. } => Effect::Creates,
             Self::Port { edit: Edit::DeleteListener { .. } | Edit::DeletePool { .. }, .. } => {
                 Effect::InterruptsTraffic
             }
@@ -166,6 +162,12 @@ impl ccm_core::Step for Step {
         }
     }
 
+    /// Whether it rests on something being absent, or takes something away.
+    fn needs_fresh_read(&self) -> bool {
+        matches!(self, Self::Create(_) | Self::Discard { .. })
+            || matches!(ccm_core::Step::effect(self), Effect::InterruptsTraffic | Effect::ChangesAddress)
+    }
+
     fn repairs(&self) -> bool {
         !matches!(self, Self::Record { .. } | Self::Discard { .. })
     }
@@ -174,9 +176,11 @@ impl ccm_core::Step for Step {
         let Self::Port { id, port, edit: Edit::SetMembers { changes, .. } } = self else { return Vec::new() };
         let event = |Move { change, member, node }: &Move| {
             let (reason, verb) = match change {
-                Change::Add => ("AddedToLoadBalancer", "joined"),
-                Change::Enable | Change::Recheck => ("AddedToLoadBalancer", "was switched back on at"),
-                Change::Remove => ("RemovedFromLoadBalancer", "left"),
+                Change::Add => (reason::ADDED_TO_LOAD_BALANCER, "joined"),
+                Change::Enable | Change::Recheck => {
+                    (reason::ADDED_TO_LOAD_BALANCER, "was switched back on at")
+                }
+                Change::Remove => (reason::REMOVED_FROM_LOAD_BALANCER, "left"),
             };
             let notice = Notice::new(reason, format!("{member} {verb} port {port} of load balancer {id}"));
             Event::Normal(node.iter().cloned().fold(notice, Notice::about))

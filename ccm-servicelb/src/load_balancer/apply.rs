@@ -1,7 +1,5 @@
 //! Sending a step to the API server.
 
-use std::time::Duration;
-
 use ccm_core::Problem;
 use kube::{
     ResourceExt,
@@ -19,10 +17,9 @@ impl Inventory {
                     .create(&PostParams::default(), &adoption::with_template_digest(*wanted.clone()))
                     .await
                     .map_err(|error| match &error {
-                        kube::Error::Api(status) if status.code == 404 => Problem::wait(
-                            Duration::from_secs(1),
-                            "the DaemonSets' namespace does not exist yet",
-                        ),
+                        kube::Error::Api(status) if status.code == 404 => {
+                            Problem::wait("the DaemonSets' namespace does not exist yet")
+                        }
                         _ => error.into(),
                     })?;
                 store.wrote(created);

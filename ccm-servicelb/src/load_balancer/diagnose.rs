@@ -2,13 +2,14 @@
 
 use std::collections::BTreeSet;
 
-use ccm_core::{Notice, reason};
+use ccm_core::Notice;
 use kube::ResourceExt;
 
 use super::{observe::Actual, parse::Wanted, pods::State, status, template};
 use crate::{
     config::Config,
     names::{IPV4_FORWARDING, IPV6_FORWARDING},
+    reason,
 };
 
 /// The Service condition that is True while pods are kept off some Nodes.
@@ -29,17 +30,17 @@ pub(super) fn pod_problems(config: &Config, actual: &Actual) -> Vec<Notice> {
                 "the kubelet refuses the pods on {nodes}: give it \
                  --allowed-unsafe-sysctls={IPV4_FORWARDING},{IPV6_FORWARDING}"
             );
-            Notice::new("SysctlForbidden", message)
+            Notice::new(reason::SYSCTL_FORBIDDEN, message)
         }),
         nodes(State::PortTaken).map(|nodes| port_taken(config, actual, &nodes)),
         nodes(State::NoImage).map(|nodes| {
             let message = format!("the klipper-lb image cannot be pulled on {nodes}: check --svclb-image");
-            Notice::new("ImageUnavailable", message)
+            Notice::new(reason::IMAGE_UNAVAILABLE, message)
         }),
         nodes(State::Crashing).map(|nodes| {
             let message =
                 format!("klipper-lb keeps failing on {nodes}: see the logs of its pods in {namespace}");
-            Notice::new("PodsCrashing", message)
+            Notice::new(reason::PODS_CRASHING, message)
         }),
     ];
     pod_problems.into_iter().flatten().collect()
@@ -54,11 +55,14 @@ pub(super) fn no_address_reason(config: &Config, want: &Wanted, actual: &Actual)
         })
     });
     if !status::serving(want, actual).is_empty() {
-        Notice::new("NoNodeAddress", "no Node with a ready pod has an address of the Service's IP families")
+        Notice::new(
+            reason::NO_NODE_ADDRESS,
+            "no Node with a ready pod has an address of the Service's IP families",
+        )
     } else if actual.pods.iter().any(|pod| pod.state == State::Ready) {
         let message =
             "externalTrafficPolicy is Local, and no Node with a klipper-lb pod has a ready endpoint";
-        Notice::new("NoLocalEndpoints", message)
+        Notice::new(reason::NO_LOCAL_ENDPOINTS, message)
     } else if selects_none {
         let [opt_in, pool, tolerations] =
             ["enablelb", "lbpool", "tolerations"].map(|name| config.program.key(name));
@@ -67,7 +71,7 @@ pub(super) fn no_address_reason(config: &Config, want: &Wanted, actual: &Actual)
         );
         Notice::new(reason::NO_NODE_SELECTED, message)
     } else {
-        Notice::new("PodsNotReady", "no klipper-lb pod is ready yet")
+        Notice::new(reason::PODS_NOT_READY, "no klipper-lb pod is ready yet")
     }
 }
 
@@ -75,13 +79,16 @@ fn failed_create(namespace: &str, message: &str) -> Notice {
     // The start of the message has a pod's random name, which would make each Warning a new one.
     let cause = message.split_once("is forbidden: ").map_or(message, |(_, cause)| cause);
     if !cause.contains("violates PodSecurity") {
-        return Notice::new("PodsRefused", format!("the pods cannot be created in {namespace}: {cause}"));
+        return Notice::new(
+            reason::PODS_REFUSED,
+            format!("the pods cannot be created in {namespace}: {cause}"),
+        );
     }
     let message = format!(
         "Pod Security keeps the pods out of {namespace}, since they need host ports and NET_ADMIN: label it \
          pod-security.kubernetes.io/enforce=privileged, or choose a new --svclb-namespace"
     );
-    Notice::new("PodSecurityForbidden", message)
+    Notice::new(reason::POD_SECURITY_FORBIDDEN, message)
 }
 
 fn port_taken(config: &Config, actual: &Actual, nodes: &str) -> Notice {
@@ -97,7 +104,7 @@ fn port_taken(config: &Config, actual: &Actual, nodes: &str) -> Notice {
     let message = format!(
         "a host port is taken on {nodes}: {which}. Use another port, or other Nodes with the label {pool}"
     );
-    Notice::new("HostPortTaken", message)
+    Notice::new(reason::HOST_PORT_TAKEN, message)
 }
 
 /// The first few, since the advice that follows must survive the cut to an Event's length.

@@ -80,6 +80,10 @@ impl LoadBalancers for Balancers {
         applied
     }
 
+    fn exists(&self, _: &Identity, _: Option<&Wanted>, actual: &Actual) -> bool {
+        actual.daemon_set.is_some()
+    }
+
     fn address_event(&self, old: &[&str], new: &[&str]) -> Option<Event> {
         Some(status::event(old, new))
     }

@@ -73,7 +73,7 @@ impl Reconciler for Orphans {
     }
 
     fn plan(&self, orphan: &Self::Actual, _: Cause) -> Result<Plan<Change>, Problem> {
-        Ok(Plan { confirm: true, ..Plan::of(orphan.as_deref().map(Change::delete).into_iter().collect()) })
+        Ok(Plan::of(orphan.as_deref().map(Change::delete).into_iter().collect()))
     }
 
     async fn apply(&self, _: &mut Self::Actual, change: &Change) -> Result<(), Problem> {

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use ccm_core::{
-    Notice, Problem, reason,
+    Notice, Problem,
     service::{self, Family, Record},
 };
 use k8s_openapi::api::core::v1::{Service, ServiceSpec, Toleration};
@@ -11,7 +11,10 @@ use kube::ResourceExt;
 use serde::Serialize;
 
 use super::{identify::Managed, tolerations};
-use crate::config::{self, Config};
+use crate::{
+    config::{self, Config},
+    reason,
+};
 
 pub(super) const ANY_IPV4: &str = "0.0.0.0/0";
 pub(super) const ANY_IPV6: &str = "::/0";

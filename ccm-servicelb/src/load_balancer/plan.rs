@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use ccm_core::{
-    Notice, Plan, Problem, reason,
+    Notice, Plan, Problem,
     service::{Record, Report},
 };
 use k8s_openapi::api::{
@@ -22,7 +22,10 @@ use super::{
     step::Change,
     template::{self, Image},
 };
-use crate::config::{Config, DEFAULT_IMAGE};
+use crate::{
+    config::{Config, DEFAULT_IMAGE},
+    reason,
+};
 
 type ServicePlan = Plan<Change, Report>;
 
@@ -42,33 +45,35 @@ pub(super) fn plan(
         return Ok(Plan::of(live.filter(|_| !terminating).map(Change::delete).into_iter().collect()));
     };
 
-    let mut plan = match (&want.pods, live) {
+    let mut plan = Plan::default();
+    match (&want.pods, live) {
         (Err(problem), None) => return Err(problem.clone()),
-        (Err(problem), Some(_)) => Plan { blocked: Some(problem.clone()), ..Plan::default() },
+        (Err(problem), Some(_)) => plan.block(problem.clone()),
         (Ok(_), Some(_)) if terminating => {
-            let message = "the DaemonSet is being deleted, and will then be made again";
-            Plan { blocked: Some(Problem::wait(Duration::from_secs(30), message)), ..Plan::default() }
+            plan.block(Problem::wait("the DaemonSet is being deleted, and will then be made again"));
+            plan.requeue(Duration::from_secs(30));
         }
-        (Ok(forwarder), _) => converge(config, id, want, forwarder, actual),
-    };
+        (Ok(forwarder), _) => plan = converge(config, id, want, forwarder, actual),
+    }
+    plan.report.source_filter = ccm_core::service::SourceFilter::Enforced;
     plan.notices.extend(want.notices.iter().cloned());
 
     let ingress = status::ingress(config, want, actual);
     let pod_problems = diagnose::pod_problems(config, actual);
     if ingress.is_empty() {
-        plan.report.unready = Some(
+        plan.block(Problem::Wait(
             pod_problems
                 .first()
                 .cloned()
                 .unwrap_or_else(|| diagnose::no_address_reason(config, want, actual)),
-        );
+        ));
     }
     plan.report.ingress = Some(ingress);
     plan.report.conditions.extend(pod_problems.first().map(|notice| (DEGRADED, notice.clone())));
     plan.notices.extend(pod_problems);
     // Only an Event says why pods are missing, and Events are not watched. So they are read again later.
     if actual.lacks_pods() {
-        plan.requeue_after = Some(Duration::from_secs(if actual.failed_create.is_some() { 60 } else { 5 }));
+        plan.requeue(Duration::from_secs(if actual.failed_create.is_some() { 60 } else { 5 }));
     }
     Ok(plan)
 }
@@ -122,7 +127,7 @@ fn converge(
                  until either is edited; delete the DaemonSet to drop them now",
                 differences(live, &template::with_managed_fields(live, &wanted)).join(", ")
             );
-            plan.notices.push(Notice::new("TemplateKept", message));
+            plan.notices.push(Notice::new(reason::TEMPLATE_KEPT, message));
         }
         if matches != TemplateMatch::Wrong {
             wanted.spec.clone_from(&live.spec);
@@ -133,14 +138,13 @@ fn converge(
             "the pool {pool} had no effect when the DaemonSet was taken over, and still has none. To confine \
              the pods to it, remove the Service's label and set it again"
         );
-        plan.notices.push(Notice::new("PoolNotInForce", message));
+        plan.notices.push(Notice::new(reason::POOL_NOT_IN_FORCE, message));
     }
     if !image.filters_sources() && !forwarder.ranges.iter().any(|range| range == ANY_IPV4) {
         let message = format!("{} ignores source ranges: pass a newer --svclb-image", image.0);
         plan.notices.push(Notice::new(reason::SOURCE_RANGES_IGNORED, message));
     }
     plan.report.record = Some(Record::new(&id.uid, &managed));
-    plan.confirm = live.is_none();
     plan.steps.extend(match live {
         None => Some(Change::Create(Box::new(wanted))),
         Some(live) => {

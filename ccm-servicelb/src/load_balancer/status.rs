@@ -2,12 +2,15 @@
 
 use std::{collections::BTreeSet, net::IpAddr};
 
-use ccm_core::{Event, Notice, node, reason, service::Family};
+use ccm_core::{Event, Notice, node, service::Family};
 use k8s_openapi::api::core::v1::{LoadBalancerIngress, Node};
 use kube::ResourceExt;
 
 use super::{observe::Actual, parse::Wanted, pods::State};
-use crate::config::{Config, IpMode};
+use crate::{
+    config::{Config, IpMode},
+    reason,
+};
 
 /// The Nodes that take the Service's traffic.
 pub(super) fn serving<'a>(want: &Wanted, actual: &'a Actual) -> Vec<&'a Node> {
@@ -46,6 +49,6 @@ pub(super) fn event(old: &[&str], new: &[&str]) -> Event {
             format!("No Node serves this Service. {message}"),
         ))
     } else {
-        Event::Normal(Notice::new("UpdatedLoadBalancer", message))
+        Event::Normal(Notice::new(reason::UPDATED_LOAD_BALANCER, message))
     }
 }

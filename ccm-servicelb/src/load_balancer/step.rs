@@ -6,6 +6,8 @@ use ccm_core::{Effect, Event, Notice, Step};
 use k8s_openapi::api::apps::v1::DaemonSet;
 use kube::ResourceExt;
 
+use crate::reason;
+
 #[derive(Clone, Debug, PartialEq)]
 pub(super) enum Change {
     Create(Box<DaemonSet>),
@@ -41,21 +43,26 @@ impl Step for Change {
     fn effect(&self) -> Effect {
         match self {
             Self::Update { restarts_for, .. } if !restarts_for.is_empty() => Effect::InterruptsTraffic,
-            Self::Create(_) | Self::Update { .. } => Effect::Change,
+            Self::Create(_) => Effect::Creates,
+            Self::Update { .. } => Effect::Change,
             Self::Delete { .. } => Effect::InterruptsTraffic,
         }
+    }
+
+    fn needs_fresh_read(&self) -> bool {
+        !matches!(self, Self::Update { .. })
     }
 
     fn repairs(&self) -> bool {
         !matches!(self, Self::Delete { .. })
     }
 
-    fn event(&self) -> Option<Event> {
+    fn events(&self) -> Vec<Event> {
         let (reason, verb) = match self {
-            Self::Create(_) | Self::Update { .. } => ("AppliedDaemonSet", "Applied"),
-            Self::Delete { .. } => ("DeletedDaemonSet", "Deleted"),
+            Self::Create(_) | Self::Update { .. } => (reason::APPLIED_DAEMON_SET, "Applied"),
+            Self::Delete { .. } => (reason::DELETED_DAEMON_SET, "Deleted"),
         };
-        Some(Event::Normal(Notice::new(reason, format!("{verb} {}", self.target()))))
+        vec![Event::Normal(Notice::new(reason, format!("{verb} {}", self.target())))]
     }
 }
 

@@ -270,7 +270,12 @@ fn an_image_that_cannot_filter_sources_is_reported() {
 }
 
 /// Each Node is written like `I=10.0.0.1 E=192.0.2.1`, and has a pod in this state.
-fn report(config: &Config, families: &[&str], state: State, nodes: &[&str]) -> Report {
+fn plan_with_pods(
+    config: &Config,
+    families: &[&str],
+    state: State,
+    nodes: &[&str],
+) -> ccm_core::Plan<Change, Report> {
     let service = service(json!({}), json!({ "ipFamilies": families }));
     let node_pod = |(number, node): (usize, &&str)| {
         let address = |(kind, ip)| json!({ "type": if kind == "E" { "ExternalIP" } else { "InternalIP" }, "address": ip });
@@ -286,7 +291,7 @@ fn report(config: &Config, families: &[&str], state: State, nodes: &[&str]) -> R
     let daemon_set = Some(Arc::new(made_for(&service, CURRENT)));
     let actual =
         Actual { daemon_set, pods: nodes.iter().enumerate().map(node_pod).collect(), ..Actual::default() };
-    plan(config, &Identity::of(&service), Some(&wanted(&service)), &actual).unwrap().report
+    plan(config, &Identity::of(&service), Some(&wanted(&service)), &actual).unwrap()
 }
 
 #[test]
@@ -301,7 +306,9 @@ fn addresses_are_external_if_possible_family_by_family_and_sorted_as_text() {
     ];
     for (families, rootless, nodes, expected) in cases {
         let ingress =
-            report(&Config { rootless, ..Config::default() }, families, State::Ready, nodes).ingress;
+            plan_with_pods(&Config { rootless, ..Config::default() }, families, State::Ready, nodes)
+                .report
+                .ingress;
         let ips: Vec<_> = ingress.unwrap().into_iter().filter_map(|entry| entry.ip).collect();
         assert_eq!(ips.join(" "), expected, "{nodes:?}");
     }
@@ -317,7 +324,8 @@ fn a_service_without_an_address_says_why() {
         (State::Crashing, "PodsCrashing", "logs"),
     ];
     for (state, reason, words) in cases {
-        let notice = report(&Config::default(), &["IPv4"], state, &[""; 5]).unready.unwrap();
+        let notice =
+            plan_with_pods(&Config::default(), &["IPv4"], state, &[""; 5]).blocked.unwrap().notice().clone();
         assert!(notice.reason == reason && notice.message.contains(words), "{notice:?}");
     }
 }

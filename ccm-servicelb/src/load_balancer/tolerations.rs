@@ -2,8 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use ccm_core::{Notice, reason, text};
+use ccm_core::{Notice, text};
 use k8s_openapi::api::core::v1::Toleration;
+
+use crate::reason;
 
 pub(super) fn parse(value: &str, key: &str, notices: &mut Vec<Notice>) -> Result<Vec<Toleration>, String> {
     let items: Option<Vec<BTreeMap<String, Option<String>>>> = text::yaml::parse_annotation(value)

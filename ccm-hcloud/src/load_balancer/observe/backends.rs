@@ -5,7 +5,7 @@ use std::{
     net::IpAddr,
 };
 
-use ccm_core::{Notice, Problem, Subject, node, reason};
+use ccm_core::{Notice, Problem, Subject, node};
 use k8s_openapi::api::core::v1::Node;
 
 use crate::{
@@ -13,6 +13,7 @@ use crate::{
     load_balancer::{Wanted, balancers::Balancers},
     metrics,
     provider_id::ProviderId,
+    reason,
 };
 
 #[derive(Debug, Default)]
@@ -100,7 +101,7 @@ impl Balancers {
                     node,
                 }),
                 Err(why) => backends.notices.push(
-                    Notice::new("ServerNotFound", format!("the Node is not made a target: {why}"))
+                    Notice::new(reason::SERVER_NOT_FOUND, format!("the Node is not made a target: {why}"))
                         .about(node),
                 ),
             }
@@ -143,7 +144,7 @@ impl Balancers {
                 "Node {} has no InternalIP to be a private target: give its kubelet --node-ip",
                 node::name(node)
             );
-            backends.notices.push(Notice::new("InternalIPNotConfigured", message));
+            backends.notices.push(Notice::new(reason::INTERNAL_IP_NOT_CONFIGURED, message));
         }
         let Some(robot) = &self.robot else {
             backends.ips_are_known &= private;

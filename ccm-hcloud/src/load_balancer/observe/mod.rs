@@ -7,7 +7,7 @@ mod owner;
 use std::{net::Ipv4Addr, sync::Arc, time::Duration};
 
 pub(super) use backends::{Backend, Backends};
-use ccm_core::{Problem, Read, Standing};
+use ccm_core::{Problem, Read};
 use certificates::Certificates;
 pub(super) use certificates::issuance_poll;
 use k8s_openapi::jiff::Timestamp;
@@ -16,10 +16,11 @@ use tokio::time::Instant;
 
 use super::{Identity, Wanted, balancers::Balancers};
 use crate::{
-    client::{Attachment, LoadBalancer, LoadBalancerType, Location, Network},
+    client::{Attachment, LoadBalancer, LoadBalancerType, Location, Network, Target},
     cloud::Cloud,
     metrics,
-    project::{Evidence, SERVICE_UID},
+    project::{self, SERVICE_UID},
+    reason,
 };
 
 pub(super) const DEFAULT_TYPE: &str = "lb11";
@@ -28,7 +29,6 @@ pub(super) const DEFAULT_TYPE: &str = "lb11";
 pub(crate) struct Actual {
     pub(super) now: Timestamp,
     pub(super) mark: String,
-    pub(super) standing: Standing,
     pub(super) allow_foreign_adoption: bool,
     /// The load balancer that carries the Service's UID.
     pub(super) ours: Option<Arc<LoadBalancer>>,
@@ -55,13 +55,9 @@ impl Balancers {
     ) -> Result<Actual, Problem> {
         let cloud = &self.cloud;
         let ours = self.find_ours(id, read).await?;
-        if ours.is_some() {
-            cloud.confirm();
-        }
         let mut actual = Actual {
             now: Timestamp::now(),
             mark: cloud.cluster.mark()?,
-            standing: cloud.standing().await?,
             allow_foreign_adoption: self.allow_foreign_adoption,
             ours,
             same_name: None,
@@ -90,8 +86,8 @@ impl Balancers {
                 }
             }
         }
-        actual.same_name_has_foreign_targets = (actual.same_name.as_ref())
-            .is_some_and(|same_name| Evidence::of(&cloud.cluster).leads_elsewhere(&same_name.item));
+        actual.same_name_has_foreign_targets =
+            (actual.same_name.as_ref()).is_some_and(|same_name| leads_elsewhere(cloud, &same_name.item));
         let current =
             actual.ours.clone().or_else(|| actual.same_name.as_ref().map(|same_name| same_name.item.clone()));
         let current_type = current.as_ref().map(|current| &current.load_balancer_type.name);
@@ -147,7 +143,7 @@ impl Balancers {
                     names.join(" and "),
                     id.uid
                 );
-                Err(Problem::fix("AmbiguousLoadBalancer", message))
+                Err(Problem::fix(reason::AMBIGUOUS_LOAD_BALANCER, message))
             }
         }
     }
@@ -171,4 +167,17 @@ impl Balancers {
         let other = other.map(|other| format!("load balancer {:?}", other.name));
         Ok(other.or(server.map(|server| format!("server {:?}", server.name))))
     }
+}
+
+/// The Go controller leaves no mark, so only the targets show that its load balancer is another cluster's.
+fn leads_elsewhere(cloud: &Cloud, load_balancer: &LoadBalancer) -> bool {
+    let ours = project::server_ids(&cloud.cluster.nodes().all());
+    let servers = load_balancer.machines().filter_map(|machine| match machine.target()? {
+        Target::Server(id) => Some(id),
+        Target::Ip(_) => None,
+    });
+    let servers: Vec<_> = servers.collect();
+    load_balancer.labels.contains_key(SERVICE_UID)
+        && !servers.is_empty()
+        && servers.iter().all(|id| !ours.contains(id))
 }

@@ -3,7 +3,7 @@
 
 use std::collections::BTreeSet;
 
-use ccm_core::{Notice, Problem, reason};
+use ccm_core::{Notice, Problem};
 
 use super::planner::{Planner, joined};
 use crate::{
@@ -17,6 +17,7 @@ use crate::{
         step::CertificateChange,
     },
     project::SERVICE_UID,
+    reason,
 };
 
 /// Where HTTPS listeners get their certificates.
@@ -55,7 +56,7 @@ impl Planner<'_> {
                     serving.name,
                     joined(&serving.domain_names)
                 );
-                self.plan.notices.push(Notice::new("CertificateDomainsDiffer", message));
+                self.plan.notices.push(Notice::new(reason::CERTIFICATE_DOMAINS_DIFFER, message));
                 self.record.unapplied_domains = Some(domains);
                 return Ok(Serving::Managed(Some(serving.id)));
             }
@@ -80,14 +81,15 @@ impl Planner<'_> {
                     "certificate {:?} was not issued: {why}. It is tried again every 30 minutes, or once you delete it",
                     fitting.name
                 );
-                self.block(Problem::fix("CertificateFailed", message));
+                self.plan.block(Problem::fix(reason::CERTIFICATE_FAILED, message));
             }
             _ => {
                 let notice = Notice::new(
-                    "CertificatePending",
+                    reason::CERTIFICATE_PENDING,
                     format!("certificate {:?} is being issued", fitting.name),
                 );
-                self.block(Problem::Wait(issuance_poll(fitting, self.actual.now), notice));
+                self.plan.block(Problem::Wait(notice));
+                self.plan.requeue(issuance_poll(fitting, self.actual.now));
             }
         }
         Ok(Serving::Managed(serving.map(|serving| serving.id)))

@@ -2,23 +2,20 @@
 
 use std::collections::BTreeSet;
 
-use ccm_core::{Problem, reason};
+use ccm_core::Problem;
 
-use super::{
-    ownership,
-    planner::{Planner, invalid, joined},
-};
+use super::planner::{Planner, invalid, joined};
 use crate::{
     client::Algorithm,
     load_balancer::{
         Change, annotations::PREFIX, observe::DEFAULT_TYPE, parse::Placement, step::NewLoadBalancer,
     },
+    reason,
 };
 
 impl Planner<'_> {
     pub(super) fn create(&mut self) -> Result<(), Problem> {
         let (id, want, actual) = (self.id, self.want, self.actual);
-        ownership::may_claim(id, actual)?;
         let type_ = self.orderable_type(want.type_.as_deref().unwrap_or(DEFAULT_TYPE))?;
         let placement = self.placement()?;
         if want.listeners.len() > type_.max_services {

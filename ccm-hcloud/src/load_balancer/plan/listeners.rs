@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use ccm_core::{Notice, Problem, reason};
+use ccm_core::{Notice, Problem};
 
 use super::{
     certificates::Serving,
@@ -14,6 +14,7 @@ use crate::{
         listeners::{ListenerSpec, LocalCheck},
         step::Edit,
     },
+    reason,
 };
 
 impl Planner<'_> {

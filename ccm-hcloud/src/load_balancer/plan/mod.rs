@@ -12,7 +12,7 @@ mod targets;
 
 use std::time::Duration;
 
-use ccm_core::{Plan, Problem, reason, service::Report};
+use ccm_core::{Plan, Problem, service::Report};
 use planner::Planner;
 
 use super::{
@@ -20,7 +20,7 @@ use super::{
     identify::{CLUSTER_MARK, Managed},
     step::Edit,
 };
-use crate::{client::LoadBalancer, project::SERVICE_UID};
+use crate::{client::LoadBalancer, project::SERVICE_UID, reason};
 
 /// Kubernetes' default range.
 const NODE_PORTS: std::ops::RangeInclusive<u16> = 30000..=32767;
@@ -45,15 +45,19 @@ pub(super) fn plan(
     };
     if want.listeners.is_empty() {
         let message = "the Service has no TCP port, so no load balancer is made or changed for it";
-        return Ok(Plan { blocked: Some(Problem::fix(reason::INVALID_SERVICE, message)), ..planner.plan });
+        planner.plan.block(Problem::fix(reason::INVALID_SERVICE, message));
+        return Ok(planner.plan);
     }
     match (&actual.ours, &actual.same_name) {
         (Some(ours), _) if ours.is_being_created() => {
-            return Err(Problem::wait(Duration::from_secs(2), "the load balancer is being created"));
+            let mut plan = Plan::default();
+            plan.block(Problem::wait("the load balancer is being created"));
+            plan.requeue(Duration::from_secs(2));
+            return Ok(plan);
         }
         (Some(ours), _) => planner.update(ours, false)?,
         (None, Some(same_name)) => {
-            ownership::may_adopt(id, want, actual, same_name)?;
+            ownership::may_adopt(want, actual, same_name)?;
             // What was managed on an earlier load balancer says nothing of this one's listeners and targets.
             if id.asked_name.is_some() {
                 (planner.before.ports, planner.before.targets) = Default::default();

@@ -3,7 +3,7 @@
 use ccm_core::{Notice, Problem};
 
 use super::planner::{Planner, invalid, joined};
-use crate::{client::LoadBalancer, load_balancer::step::Edit};
+use crate::{client::LoadBalancer, load_balancer::step::Edit, reason};
 
 impl Planner<'_> {
     /// Detaching drops the private targets; the next round adds them again.
@@ -20,7 +20,7 @@ impl Planner<'_> {
                      that, or detach it by hand",
                     attachment.network
                 );
-                Notice::new("NetworkNotConfigured", message)
+                Notice::new(reason::NETWORK_NOT_CONFIGURED, message)
             }));
             return Ok(());
         };
@@ -30,7 +30,6 @@ impl Planner<'_> {
         if wanted.is_empty() {
             self.check_private_address()?;
         }
-        self.plan.confirm |= !unwanted.is_empty();
         self.edit(found, unwanted.iter().map(|attachment| Edit::Detach(attachment.network)));
         self.edit(
             found,

@@ -1,7 +1,7 @@
 //! Whose load balancer it is: adopting one, labelling it, and releasing it.
 
 use ccm_core::{
-    Notice, Plan, Problem, Standing, reason,
+    Notice, Plan, Problem,
     service::{ADOPT, Report},
 };
 
@@ -15,7 +15,8 @@ use crate::{
         observe::WithOwner,
         step::{Edit, Relabel},
     },
-    project::{self, SERVICE_UID},
+    project::SERVICE_UID,
+    reason,
 };
 
 pub(super) fn name_in_use(same_name: &WithOwner<LoadBalancer>) -> Problem {
@@ -29,28 +30,11 @@ pub(super) fn name_in_use(same_name: &WithOwner<LoadBalancer>) -> Problem {
     )
 }
 
-/// While the project is in doubt, a load balancer made or adopted in it would replace an address, or go on to
-/// vouch for the project.
-pub(super) fn may_claim(id: &Identity, actual: &Actual) -> Result<(), Problem> {
-    let consequence = if id.has_address {
-        "the load balancer was not found, but its address is kept"
-    } else {
-        "no load balancer is made"
-    };
-    if actual.standing == Standing::Doubtful {
-        Err(Problem::Fix(project::unconfirmed(consequence)))
-    } else {
-        Ok(())
-    }
-}
-
 pub(super) fn may_adopt(
-    id: &Identity,
     want: &Wanted,
     actual: &Actual,
     same_name: &WithOwner<LoadBalancer>,
 ) -> Result<(), Problem> {
-    may_claim(id, actual)?;
     if same_name.owner.is_some() {
         return Err(name_in_use(same_name));
     }
@@ -97,11 +81,6 @@ impl Planner<'_> {
 /// The plan for a Service that is deleted, or is no longer a LoadBalancer.
 pub(super) fn plan_deletion(id: &Identity, actual: &Actual) -> Result<Plan<Change, Report>, Problem> {
     let Some(found) = &actual.ours else {
-        if id.was_served && actual.standing == Standing::Doubtful {
-            return Err(Problem::Fix(project::unconfirmed(
-                "the load balancer was not found, but the Service is not released",
-            )));
-        }
         return Ok(Plan::default());
     };
     let kept = |why: &str| {

@@ -3,13 +3,14 @@
 use std::time::Duration;
 
 use ccm_core::{
-    Plan, Problem, reason,
+    Plan, Problem,
     service::{Record, Report},
 };
 
 use crate::{
     client::LoadBalancer,
     load_balancer::{Actual, Change, Identity, Wanted, annotations::PREFIX, identify::Managed, step::Edit},
+    reason,
 };
 
 /// Each module adds the steps of its subject.
@@ -37,22 +38,17 @@ impl Planner<'_> {
         self.plan.steps.extend(edits.into_iter().map(|edit| Change::On(found.id, edit)));
     }
 
-    /// Keeps the Service from being done, and lets the steps go on.
-    pub(super) fn block(&mut self, problem: Problem) {
-        if matches!(self.plan.blocked, None | Some(Problem::Wait(..))) {
-            self.plan.blocked = Some(problem);
-        }
-    }
-
     pub(super) fn finish(mut self) -> Plan<Change, Report> {
         // A setting whose annotation has gone stays on record until it is back at its default.
         let resets =
             |step: &Change| !matches!(step, Change::On(_, Edit::AddTarget(_) | Edit::RemoveTarget { .. }));
-        if self.plan.steps.iter().any(resets) || self.plan.blocked.is_some() {
+        if self.plan.steps.iter().any(resets)
+            || self.plan.blocked.as_ref().is_some_and(|it| it.notice().reason != reason::NO_TARGETS)
+        {
             self.record.settings.append(&mut self.before.settings);
         }
         if self.actual.backends.incomplete {
-            self.plan.requeue_after = Some(Duration::from_secs(10));
+            self.plan.requeue(Duration::from_secs(10));
         }
         self.plan.report.record = Some(Record::new(&self.id.uid, &self.record));
         self.plan

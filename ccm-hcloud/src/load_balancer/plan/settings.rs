@@ -11,6 +11,7 @@ use super::{
 use crate::{
     client::{LoadBalancer, LoadBalancerType},
     load_balancer::{annotations::PREFIX, parse::Placement, step::Edit},
+    reason,
 };
 
 impl Planner<'_> {
@@ -47,7 +48,7 @@ impl Planner<'_> {
         let want = self.want;
         if let Some(name) = self.id.asked_name.as_ref().filter(|name| **name != found.name) {
             match &self.actual.same_name {
-                Some(same_name) => self.block(ownership::name_in_use(same_name)),
+                Some(same_name) => self.plan.block(ownership::name_in_use(same_name)),
                 None => {
                     self.plan.confirm = true;
                     self.edit(found, [Edit::Rename(name.clone())]);
@@ -87,14 +88,14 @@ impl Planner<'_> {
                  its address, delete the Service and create it again",
                 place.name
             );
-            Notice::new("LocationMismatch", message)
+            Notice::new(reason::LOCATION_MISMATCH, message)
         }));
         self.plan.notices.extend(type_.deprecation.as_ref().map(|deprecation| {
             let message = format!(
                 "type {} cannot be ordered after {}: choose another {PREFIX}type",
                 type_.name, deprecation.unavailable_after.0
             );
-            Notice::new("LoadBalancerTypeDeprecated", message)
+            Notice::new(reason::LOAD_BALANCER_TYPE_DEPRECATED, message)
         }));
     }
 }

@@ -2,11 +2,11 @@
 
 use std::net::IpAddr;
 
-use ccm_core::Notice;
+use ccm_core::{Notice, Problem};
 use k8s_openapi::api::core::v1::LoadBalancerIngress;
 
 use super::planner::Planner;
-use crate::client::LoadBalancer;
+use crate::{client::LoadBalancer, reason};
 
 impl Planner<'_> {
     pub(super) fn report(&mut self, found: &LoadBalancer) {
@@ -41,7 +41,7 @@ impl Planner<'_> {
         if found.machines().next().is_none() {
             let message =
                 "the load balancer has no target: see the Warnings of this Service and of the Nodes";
-            self.plan.report.unready = Some(Notice::new("NoTargets", message));
+            self.plan.block(Problem::Wait(Notice::new(reason::NO_TARGETS, message)));
         }
     }
 }

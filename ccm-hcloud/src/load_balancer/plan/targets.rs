@@ -8,6 +8,7 @@ use super::planner::Planner;
 use crate::{
     client::{LoadBalancer, LoadBalancerType, Target},
     load_balancer::{annotations::PREFIX, observe::Backend, step::Edit},
+    reason,
 };
 
 impl Planner<'_> {
@@ -45,7 +46,7 @@ impl Planner<'_> {
                         "the Node stays the target of load balancer {} that it is, since {why}",
                         found.id
                     );
-                    notices.push(Notice::new("TargetRefused", message).about(backend.node.clone()));
+                    notices.push(Notice::new(reason::TARGET_REFUSED, message).about(backend.node.clone()));
                 }
             }
         }
@@ -76,7 +77,8 @@ impl Planner<'_> {
                     "the Node is no target of Service {}/{}, since type {} allows {}: choose a larger {PREFIX}type",
                     self.id.namespace, self.id.service, type_.name, type_.max_targets
                 );
-                return notices.push(Notice::new("MaxTargetsReached", message).about(backend.node.clone()));
+                return notices
+                    .push(Notice::new(reason::MAX_TARGETS_REACHED, message).about(backend.node.clone()));
             }
             edits.push(Edit::AddTarget(backend.clone()));
         };

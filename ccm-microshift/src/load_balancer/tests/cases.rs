@@ -18,9 +18,9 @@ fn expect(world: &mut World, expected: &[&str]) {
                 Outcome::Served => None,
                 Outcome::Contested(conflict) | Outcome::Refused(conflict) => Some(conflict.to_string()),
                 Outcome::Queued(previous) => Some(format!("after {previous}")),
-                Outcome::NoAddress(why) => Some(why.reason.into()),
+                Outcome::NoAddress(why) => Some(why.reason.to_string()),
             });
-            words.extend(decision.warnings.iter().map(|warning| warning.reason.into()));
+            words.extend(decision.warnings.iter().map(|warning| warning.reason.to_string()));
         }
         words.join(", ")
     };

@@ -4,7 +4,7 @@ use std::{fmt, time::Duration};
 
 use serde::Serialize;
 use serde_json::{Value, json};
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, timeout};
 
 use super::{
     ListenerSettings, Member, Method, NewListener, NewMonitor, NewPool, Persistence, Timing, call, since,
@@ -49,7 +49,11 @@ impl<'a> Editor<'a> {
         self.client.send(&call).await?;
         let started = Instant::now();
         while started.elapsed() < WAIT_LIMIT {
-            sleep((started.elapsed() / 3).clamp(Duration::from_millis(200), Duration::from_secs(3))).await;
+            let pause = (started.elapsed() / 3).clamp(Duration::from_millis(200), Duration::from_secs(3));
+            // Octavia goes on without us, and the next leader waits for it.
+            if timeout(pause, self.client.fence.closed()).await.is_ok() {
+                break;
+            }
             // The write was accepted, so a failure to watch it is for the next observation to report.
             if !self.client.is_pending(self.load_balancer).await.unwrap_or(false) {
                 break;

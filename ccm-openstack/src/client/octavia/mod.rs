@@ -17,6 +17,7 @@ use serde::Deserialize;
 use serde_json::json;
 
 use super::{Call, Client, Error, Id, Service, Verb, fields};
+use crate::reason;
 
 /// The minor versions of the 2.x API that brought each feature.
 pub(crate) mod since {
@@ -60,7 +61,7 @@ impl Client {
         let version = self.octavia_version().await?;
         if version < since::TAGS {
             let message = format!("Octavia's API is 2.{version}, and tags came with 2.5: have it upgraded");
-            return Err(Problem::fix("OctaviaTooOld", message));
+            return Err(Problem::fix(reason::OCTAVIA_TOO_OLD, message));
         }
         Ok(version)
     }

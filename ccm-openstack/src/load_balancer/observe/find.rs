@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, net::IpAddr, sync::Arc};
 
 use ccm_core::{
-    Problem, Read, Standing, node,
+    Problem, Read, node,
     service::{PAUSED, switch},
 };
 use k8s_openapi::api::core::v1::{Node, Service};
@@ -59,12 +59,6 @@ impl Observer<'_> {
             };
             found.direct &= direct;
             let claim = self.claim(balancer, mark, adopts).await?;
-            if claim.mark == Mark::Ours
-                || claim.root().name == legacy
-                || (claim.is_used() && by_id.contains(candidate))
-            {
-                self.confirm_by(candidate);
-            }
             found.item.push(claim);
         }
         Ok(found)
@@ -98,11 +92,6 @@ impl Observer<'_> {
             }
         }
         Ok(deleted_sharers)
-    }
-
-    fn confirm_by(&self, load_balancer: &Id) {
-        self.setup.balancers.witness(load_balancer);
-        self.setup.inventory.confirm();
     }
 
     async fn claim(&self, balancer: Arc<Balancer>, mark: &str, adopts: bool) -> Result<Claim, Problem> {
@@ -168,37 +157,6 @@ impl Observer<'_> {
         let ports = server_list.servers.keys().flat_map(|server| server_list.ports_of(server));
         let holders = ports.filter(|port| port.addresses().any(|it| it == member.address)).count();
         Ok(range.is_some_and(|range| !range.contains(&member.address)) && holders == 1)
-    }
-
-    /// Whether finding no load balancer may only mean that the credential is for another project.
-    pub(super) async fn is_doubtful(&self, mark: &str) -> Result<bool, Problem> {
-        let (project, cluster) = (&self.setup.inventory, &self.balancers.cluster);
-        if project.is_confirmed() {
-            return Ok(false);
-        }
-        let served = cluster
-            .services()
-            .filter(|it| cluster.serves(it) && !ccm_core::service::published(it).is_empty());
-        let identities: Vec<_> =
-            served.iter().map(|it| Identity::of(it, &self.balancers.cluster_name, true)).collect();
-        let is_ours = |root: &LoadBalancer| {
-            Mark::on(root, mark) == Mark::Ours
-                || identities
-                    .iter()
-                    .any(|it| it.annotated.as_ref() == Some(&root.id) || it.legacy_name() == root.name)
-        };
-        self.setup
-            .balancers
-            .matching(|balancer| is_ours(&balancer.tree.root))
-            .iter()
-            .for_each(|id| self.confirm_by(id));
-        Ok(match project.standing(cluster).await? {
-            Standing::Confirmed => false,
-            Standing::Untested => {
-                self.id.has_ingress || self.id.record.as_ref().is_some_and(|record| record.served)
-            }
-            Standing::Doubtful => true,
-        })
     }
 }
 

@@ -5,9 +5,9 @@ mod network;
 
 use std::{collections::BTreeSet, net::IpAddr, sync::Arc};
 
-use ccm_core::{Problem, Read, reason};
+use ccm_core::{Problem, Read};
 use ipnet::IpNet;
-pub(super) use network::{Source, Subnets, UNAVAILABLE};
+pub(super) use network::{Source, Subnets};
 
 use super::{
     Balancers,
@@ -20,6 +20,7 @@ use super::{
 use crate::{
     client::{FloatingIp, Id, SecurityGroup, Status, Transport},
     config::Services,
+    reason,
     reload::Setup,
 };
 
@@ -31,8 +32,6 @@ pub(crate) struct Actual {
     pub(super) version: u32,
     /// Whether all of this was read just now.
     pub(super) direct: bool,
-    /// Whether this may be the wrong project. Checked only if the Service has nothing in it.
-    pub(super) doubtful: bool,
     /// Whether the Service asks for, and is allowed, a load balancer of another cluster or tool.
     pub(super) adopts: bool,
     /// Whether a Service of the same name has taken the place of this deleted one.
@@ -86,7 +85,6 @@ impl Actual {
             mark,
             version,
             direct: false,
-            doubtful: false,
             adopts: false,
             is_replaced: false,
             history: History::default(),
@@ -130,8 +128,6 @@ impl Balancers {
         actual.adopts = adopts;
         actual.deleted_sharers = observer.deleted_sharers(&actual.claims, &actual.mark).await?;
         actual.direct = found.direct && (groups.direct || groups.item.is_empty());
-        actual.doubtful =
-            actual.claims.iter().all(|claim| !claim.is_used()) && observer.is_doubtful(&actual.mark).await?;
         let relevant = || actual.claims.iter().filter(|claim| claim.role != Role::SameName);
         actual.history = self.histories.update(
             &id.name,

@@ -1,6 +1,6 @@
 //! What Neutron holds: a place for a new load balancer, a source of floating IPs, and security groups.
 
-use ccm_core::{Problem, reason};
+use ccm_core::Problem;
 
 use super::{
     Groups, Observer,
@@ -9,9 +9,8 @@ use super::{
 use crate::{
     client::{Id, SecurityGroup},
     load_balancer::{inherit, ownership::Claim, parse::Wanted},
+    reason,
 };
-
-pub(in crate::load_balancer) const UNAVAILABLE: &str = "FloatingIPUnavailable";
 
 /// Where a new load balancer goes.
 #[derive(Clone, Debug, Default)]
@@ -74,7 +73,7 @@ impl Observer<'_> {
                     "several subnets of the project have a port at {}: set subnet-id",
                     target.address
                 );
-                return Err(Problem::fix("SubnetAmbiguous", message));
+                return Err(Problem::fix(reason::SUBNET_AMBIGUOUS, message));
             }
             if let Some(subnet) = subnets.pop_first() {
                 return Ok(subnet);
@@ -107,7 +106,7 @@ impl Observer<'_> {
         }
         if chosen.is_empty() {
             return Err(Problem::fix(
-                UNAVAILABLE,
+                reason::FLOATING_IP_UNAVAILABLE,
                 format!("no IPv4 subnet of network {network} matches {choice}"),
             ));
         }

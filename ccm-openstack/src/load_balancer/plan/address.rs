@@ -6,7 +6,7 @@ use std::net::IpAddr;
 use ccm_core::{Notice, Problem};
 use k8s_openapi::api::core::v1::LoadBalancerIngress;
 
-use super::{Draft, block, on, sharing::NOT_SHARED};
+use super::{Draft, on};
 use crate::{
     client::{FloatingIp, Id, NewFloatingIp},
     load_balancer::{
@@ -14,10 +14,11 @@ use crate::{
         annotations::{ADDRESS, INTERNAL},
         identify::{PURPOSE, purpose},
         inherit::{asked_address, former_addresses},
-        observe::{Source, UNAVAILABLE},
+        observe::Source,
         ownership::{Claim, Role},
         parse::Exposure,
     },
+    reason,
     tree::Step,
 };
 
@@ -65,7 +66,7 @@ impl Draft<'_> {
         let is_address_final = match (claim.role, self.want.exposure, port) {
             (_, Exposure::External, None) => {
                 let message = "an IPv6 load balancer gets no floating IP, so its VIP is the address";
-                self.notice("LoadBalancerFloatingIPSkipped", message);
+                self.notice(reason::LOAD_BALANCER_FLOATING_IP_SKIPPED, message);
                 true
             }
             (Role::Owner, Exposure::External, Some(port)) => self.expose(claim, port),
@@ -75,7 +76,7 @@ impl Draft<'_> {
                         "the Service is internal, but floating IP {address} exposes it, as it did before we took over. \
                          To end that, detach the floating IP"
                     );
-                    self.notice("FloatingIPKept", message);
+                    self.notice(reason::FLOATING_IP_KEPT, message);
                 }
                 true
             }
@@ -84,7 +85,10 @@ impl Draft<'_> {
             }
             (Role::Owner, Exposure::Unclear, _) => true,
             _ => self.exposure_mismatch(claim).is_none_or(|why| {
-                self.refuse(NOT_SHARED, format!("load balancer {} is shared, but {why}", root.id));
+                self.refuse(
+                    reason::LOAD_BALANCER_NOT_SHARED,
+                    format!("load balancer {} is shared, but {why}", root.id),
+                );
                 attached.is_some()
             }),
         };
@@ -120,7 +124,7 @@ impl Draft<'_> {
             let message = format!(
                 "no floating IP is attached, since it would also expose {sharer}, which may be internal"
             );
-            self.refuse(NOT_SHARED, message);
+            self.refuse(reason::LOAD_BALANCER_NOT_SHARED, message);
             return false;
         }
         let find = |address| actual.floating_ips.iter().find(|it| it.address == address);
@@ -145,7 +149,7 @@ impl Draft<'_> {
         match (existing, attached) {
             (Some(FloatingIp { address, port_id: Some(other), .. }), _) => {
                 self.refuse(
-                    UNAVAILABLE,
+                    reason::FLOATING_IP_UNAVAILABLE,
                     format!("spec.loadBalancerIP {address} is attached to port {other}{stays}"),
                 );
             }
@@ -155,7 +159,7 @@ impl Draft<'_> {
                     "spec.loadBalancerIP {} is on another network{stays}: detach that to move",
                     free.address
                 );
-                self.refuse(UNAVAILABLE, message);
+                self.refuse(reason::FLOATING_IP_UNAVAILABLE, message);
             }
             (Some(free), _) => {
                 let (balancer, port) = (&claim.root().id, port.clone());
@@ -197,7 +201,7 @@ impl Draft<'_> {
                 let message = format!(
                     "the cloud has no external network, so the VIP is the address: set {INTERNAL}=true"
                 );
-                self.notice("LoadBalancerForcedInternal", message);
+                self.notice(reason::LOAD_BALANCER_FORCED_INTERNAL, message);
                 return true;
             }
             Some(Ok(Source::SearchFailed(problem))) => {
@@ -205,10 +209,10 @@ impl Draft<'_> {
                     format!("cannot look for an external network; set floating-network-id: {problem}");
                 self.plan
                     .notices
-                    .push(Notice::new("LoadBalancerExternalNetworkSearchFailed", message.clone()));
-                block(&mut self.plan, Problem::fix(UNAVAILABLE, message));
+                    .push(Notice::new(reason::LOAD_BALANCER_EXTERNAL_NETWORK_SEARCH_FAILED, message.clone()));
+                self.plan.block(Problem::fix(reason::FLOATING_IP_UNAVAILABLE, message));
             }
-            Some(Err(problem)) => block(&mut self.plan, problem),
+            Some(Err(problem)) => self.plan.block(problem),
             None => {}
         }
         false
@@ -221,7 +225,7 @@ impl Draft<'_> {
                 "floating IP {} stays, and exposes this Service, while {sharer} shares it",
                 attached.address
             );
-            self.refuse(NOT_SHARED, message);
+            self.refuse(reason::LOAD_BALANCER_NOT_SHARED, message);
             return true;
         }
         let step =
@@ -254,7 +258,7 @@ impl Draft<'_> {
                 "spec.loadBalancerIP {asked} is not the load balancer's address. A VIP is fixed at creation; a floating \
                  IP is replaced when the Service that owns the load balancer changes the field"
             );
-            self.notice("LoadBalancerIPIgnored", message);
+            self.notice(reason::LOAD_BALANCER_IP_IGNORED, message);
         }
     }
 

@@ -1,32 +1,18 @@
 //! A new load balancer, with its children where the provider takes them in one request.
 
-use ccm_core::{Problem, reason};
+use ccm_core::Problem;
 
 use super::{Draft, frontends::Provider};
 use crate::{
     client::{NewLoadBalancer, Transport, since},
-    inventory,
-    load_balancer::{Actual, Change, ownership::mark_tag, parse::Exposure},
+    load_balancer::{Change, ownership::mark_tag, parse::Exposure},
+    reason,
     tree::stalled,
 };
-
-/// In the wrong project, "not found" would have the user remove the one thing that finds it again.
-pub(super) fn unless_doubtful(actual: &Actual, problem: Problem) -> Problem {
-    match actual.doubtful && actual.claims.is_empty() {
-        true => {
-            Problem::Fix(inventory::unconfirmed("the load balancer was not found, and nothing is changed"))
-        }
-        false => problem,
-    }
-}
 
 impl Draft<'_> {
     pub(super) fn create(&mut self) -> Result<(), Problem> {
         let (id, want, actual, settings) = (self.id, self.want, self.actual, &self.want.settings);
-        if actual.doubtful {
-            let kept = if id.has_ingress { ", and the address is kept" } else { "" };
-            return Err(Problem::Fix(inventory::unconfirmed(&format!("no load balancer is made{kept}"))));
-        }
         if want.nodes.is_empty() {
             let family = if want.ipv6 { "IPv6" } else { "IPv4" };
             let message = format!("no load balancer is made, since no selected Node has an {family} address");
@@ -80,7 +66,7 @@ impl Draft<'_> {
             let message = "only the first IP family is served. A load balancer gets the second when it is made, and only \
                            with Octavia's API 2.26 (2.27 for source ranges), a subnet of each family, TCP ports and a \
                            provider other than ovn";
-            self.notice("LoadBalancerSingleStack", message);
+            self.notice(reason::LOAD_BALANCER_SINGLE_STACK, message);
         }
     }
 }

@@ -2,24 +2,23 @@
 
 use std::collections::BTreeMap;
 
-use ccm_core::{Problem, reason};
+use ccm_core::Problem;
 use ipnet::{IpNet, Ipv4Net, Ipv6Net};
 
-use super::{Draft, block};
+use super::Draft;
 use crate::{
     client::{Id, Listener, ListenerSettings, Method, MonitorKind, Probe, Protocol, Transport, since},
     load_balancer::{
         annotations::full,
         identify::cut,
         ownership::Claim,
-        parse::{CERTIFICATE, METHOD_UNKNOWN, WantedPort},
+        parse::{CERTIFICATE, WantedPort},
     },
+    reason,
     tree::{Backend, Branch, Frontend, Shape},
 };
 
 const HEADER: &str = "X-Forwarded-For";
-const RANGES_IGNORED: &str = "LoadBalancerSourceRangesIgnored";
-const UNSUPPORTED: &str = "UnsupportedByProvider";
 
 #[derive(Clone, Copy)]
 pub(super) struct Provider {
@@ -78,14 +77,14 @@ impl Draft<'_> {
             subnet,
         };
         if let Some(fault) = self.actual.certificate_fault.clone().filter(|_| common.frozen) {
-            block(&mut self.plan, fault);
+            self.plan.block(fault);
         }
         self.note_ignored(provider);
         let mut frontends = Vec::new();
         for (index, port) in want.ports.iter().enumerate() {
             if port.socket.1 == Transport::Sctp && provider.version < since::SCTP {
                 self.refuse(
-                    UNSUPPORTED,
+                    reason::UNSUPPORTED_BY_PROVIDER,
                     format!("port {} needs Octavia's API 2.{}", port.socket, since::SCTP),
                 );
                 continue;
@@ -99,20 +98,30 @@ impl Draft<'_> {
     /// For a setting that clients or pods depend on: without it the Service is not what it should be.
     fn can(&mut self, provider: Provider, version: u32, name: &str) -> bool {
         let Some(lack) = provider.lacks(version) else { return true };
-        self.refuse(UNSUPPORTED, format!("{} cannot be honoured: {lack}", full(name)));
+        self.refuse(reason::UNSUPPORTED_BY_PROVIDER, format!("{} cannot be honoured: {lack}", full(name)));
         false
     }
 
     fn note_ignored(&mut self, provider: Provider) {
         let (want, limits) = (self.want, &self.want.limits);
         let settings = [
-            (want.zone.is_some(), since::ZONES, "LoadBalancerAvailabilityZonesIgnored", "availability-zone"),
-            (want.flavor.is_some(), since::FLAVORS, UNSUPPORTED, "flavor-id"),
-            (limits.connection_limit.is_some(), 0, UNSUPPORTED, "connection-limit"),
-            (limits.timeout_client_data.is_some(), 0, UNSUPPORTED, "timeout-client-data"),
-            (limits.timeout_member_data.is_some(), 0, UNSUPPORTED, "timeout-member-data"),
-            (limits.timeout_member_connect.is_some(), 0, UNSUPPORTED, "timeout-member-connect"),
-            (limits.timeout_tcp_inspect.is_some(), 0, UNSUPPORTED, "timeout-tcp-inspect"),
+            (
+                want.zone.is_some(),
+                since::ZONES,
+                reason::LOAD_BALANCER_AVAILABILITY_ZONES_IGNORED,
+                "availability-zone",
+            ),
+            (want.flavor.is_some(), since::FLAVORS, reason::UNSUPPORTED_BY_PROVIDER, "flavor-id"),
+            (limits.connection_limit.is_some(), 0, reason::UNSUPPORTED_BY_PROVIDER, "connection-limit"),
+            (limits.timeout_client_data.is_some(), 0, reason::UNSUPPORTED_BY_PROVIDER, "timeout-client-data"),
+            (limits.timeout_member_data.is_some(), 0, reason::UNSUPPORTED_BY_PROVIDER, "timeout-member-data"),
+            (
+                limits.timeout_member_connect.is_some(),
+                0,
+                reason::UNSUPPORTED_BY_PROVIDER,
+                "timeout-member-connect",
+            ),
+            (limits.timeout_tcp_inspect.is_some(), 0, reason::UNSUPPORTED_BY_PROVIDER, "timeout-tcp-inspect"),
         ];
         for (is_set, version, reason, name) in settings {
             if let Some(lack) = provider.lacks(version).filter(|_| is_set) {
@@ -120,7 +129,10 @@ impl Draft<'_> {
             }
         }
         if let Some(method) = self.asked_method().filter(|method| !suits(provider, *method)) {
-            self.notice(METHOD_UNKNOWN, format!("lb-method {method} is ignored: the ovn provider lacks it"));
+            self.notice(
+                reason::LOAD_BALANCER_LB_METHOD_UNKNOWN,
+                format!("lb-method {method} is ignored: the ovn provider lacks it"),
+            );
         }
         if want.nodes.is_empty() {
             self.notice(
@@ -142,7 +154,7 @@ impl Draft<'_> {
                 "externalTrafficPolicy is Local and {} is false, so traffic to Nodes without a pod will be lost",
                 full("enable-health-monitor")
             );
-            self.notice("LoadBalancerUnmonitored", message);
+            self.notice(reason::LOAD_BALANCER_UNMONITORED, message);
         }
     }
 
@@ -184,7 +196,10 @@ impl Draft<'_> {
         if let Some(lack) = provider.lacks(since::ALLOWED_CIDRS).filter(|_| !by_group) {
             if asked.iter().any(|range| range.prefix_len() > 0) {
                 let remedy = if provider.ovn { ". Set manage-security-groups = true" } else { "" };
-                self.notice(RANGES_IGNORED, format!("the source ranges are ignored: {lack}{remedy}"));
+                self.notice(
+                    reason::LOAD_BALANCER_SOURCE_RANGES_IGNORED,
+                    format!("the source ranges are ignored: {lack}{remedy}"),
+                );
             }
             return Ok(None);
         }
@@ -201,10 +216,10 @@ impl Draft<'_> {
                  address admits nobody",
                 since::CIDRS_OF_ANY_VIP
             );
-            self.notice(RANGES_IGNORED, message);
+            self.notice(reason::LOAD_BALANCER_SOURCE_RANGES_IGNORED, message);
         } else if ranges.len() < asked.len() {
             self.notice(
-                RANGES_IGNORED,
+                reason::LOAD_BALANCER_SOURCE_RANGES_IGNORED,
                 "the source ranges of the other IP family than the load balancer's are ignored",
             );
         }

@@ -1,11 +1,10 @@
 //! The security group that lets a load balancer's traffic in at the node ports.
 
-use ccm_core::reason;
-
-use super::{Draft, Planned, block, frontends::Provider};
+use super::{Draft, Planned, frontends::Provider};
 use crate::{
     client::{Rule, Socket},
     load_balancer::{Actual, Change, Identity, step::GroupEdit},
+    reason,
 };
 
 /// Takes away the groups that should go.
@@ -20,7 +19,7 @@ pub(super) fn remove_surplus(id: &Identity, actual: &Actual, plan: &mut Planned)
 impl Draft<'_> {
     pub(super) fn groups(&mut self, provider: Provider, families: &[bool]) {
         if let Some(fault) = &self.actual.groups.fault {
-            block(&mut self.plan, fault.clone());
+            self.plan.block(fault.clone());
         } else if self.want.settings.manage_security_groups {
             let edits = self.group_edits(provider, families);
             self.plan.steps.extend(edits.into_iter().map(|edit| Change::Group(self.id.group_name(), edit)));

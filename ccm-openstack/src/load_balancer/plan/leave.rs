@@ -1,29 +1,25 @@
 //! The plan towards nothing: all that is the Service's goes, and nothing else.
 
-use ccm_core::{Notice, Plan, Problem, reason};
+use ccm_core::{Notice, Plan, Problem};
 
 use super::{
-    FAILED, Planned,
+    Planned,
     address::{KEEP, is_left_over, may_release, release},
-    block, group, on, wait,
+    group, on, wait,
 };
 use crate::{
     client::{Listener, Status},
-    inventory,
     load_balancer::{
         Actual, Change, Identity,
         annotations::{ADDRESS, ID},
         identify::{PREFIX, PURPOSE, is_legacy_name},
         ownership::{Claim, Mark, Role, is_mark},
     },
+    reason,
     tree::{self, Step},
 };
 
 pub(super) fn plan_removal(id: &Identity, actual: &Actual) -> Result<Planned, Problem> {
-    if id.was_served && actual.doubtful {
-        let consequence = "the load balancer was not found, but the Service is not released";
-        return Err(Problem::Fix(inventory::unconfirmed(consequence)));
-    }
     let mut plan = Plan::default();
     group::remove_surplus(id, actual, &mut plan);
     // A new Service of the same name has replaced this one, and takes over the load balancer of that name.
@@ -157,7 +153,7 @@ pub(super) fn leave(id: &Identity, claim: &Claim, actual: &Actual, plan: &mut Pl
                  the cloud's operator for a failover",
                 root.id
             );
-            return block(plan, Problem::fix(FAILED, message));
+            return plan.block(Problem::fix(reason::LOAD_BALANCER_IN_ERROR, message));
         }
     }
     plan.steps.extend(steps.into_iter().map(|step| on(&root.id, step)).chain(last));

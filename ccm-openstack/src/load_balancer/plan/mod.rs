@@ -10,7 +10,7 @@ mod sharing;
 use std::time::Duration;
 
 use ccm_core::{
-    Notice, Plan, Problem, reason,
+    Notice, Plan, Problem, Reason,
     service::{Record, Report},
 };
 use frontends::Provider;
@@ -24,9 +24,10 @@ use super::{
 };
 use crate::{
     client::{Id, Listener, Status},
+    reason,
     tree::{
         self, Step,
-        stalled::{self, FAILED},
+        stalled::{self},
     },
 };
 
@@ -47,8 +48,8 @@ pub(super) fn plan(id: &Identity, want: Option<&Wanted>, actual: &Actual) -> Res
         );
         !actual.direct && !follows_nodes
     };
-    plan.confirm =
-        plan.steps.iter().any(|change| change.is_costly_or_destructive() || rests_on_lists(change));
+    plan.confirm = plan.steps.iter().any(rests_on_lists);
+    plan.report.source_filter = ccm_core::service::SourceFilter::Enforced;
     Ok(plan)
 }
 
@@ -62,8 +63,7 @@ struct Draft<'a> {
 }
 
 fn serve(id: &Identity, want: &Wanted, actual: &Actual) -> Result<Planned, Problem> {
-    let current =
-        ownership::choose(id, &actual.claims).map_err(|problem| create::unless_doubtful(actual, problem))?;
+    let current = ownership::choose(id, &actual.claims)?;
     let plan = Plan { notices: want.notices.clone(), ..Plan::default() };
     let mut draft = Draft { id, want, actual, plan, record: record(id, want, actual, current) };
     match current {
@@ -107,23 +107,12 @@ fn record(id: &Identity, want: &Wanted, actual: &Actual, current: Option<&Claim>
     record
 }
 
-/// Notes something that keeps the Service from being done. The first fails the pass; the others are Warnings.
-fn block(plan: &mut Planned, problem: Problem) {
-    match (&plan.blocked, &problem) {
-        (None, _) | (Some(Problem::Wait(..)), Problem::Fix(_) | Problem::Retry(_)) => {
-            plan.blocked = Some(problem)
-        }
-        (_, Problem::Wait(..)) => {}
-        _ => plan.notices.push(problem.notice().clone()),
-    }
-}
-
 /// Waits for Octavia, and polls less often the longer it takes.
 fn wait(plan: &mut Planned, history: History, what: String) {
     plan.notices.extend(stalled::stuck(&what, history.pending_for));
     let delay = (history.pending_for / 8).clamp(Duration::from_millis(500), Duration::from_secs(60));
-    plan.requeue_after = Some(delay);
-    block(plan, Problem::wait(delay, what));
+    plan.requeue(delay);
+    plan.block(Problem::wait(what));
 }
 
 fn on(load_balancer: &Id, step: Step) -> Change {
@@ -131,12 +120,12 @@ fn on(load_balancer: &Id, step: Step) -> Change {
 }
 
 impl Draft<'_> {
-    fn notice(&mut self, reason: &'static str, message: impl Into<String>) {
+    fn notice(&mut self, reason: Reason, message: impl Into<String>) {
         self.plan.notices.push(Notice::new(reason, message));
     }
 
-    fn refuse(&mut self, reason: &'static str, message: impl Into<String>) {
-        block(&mut self.plan, Problem::fix(reason, message));
+    fn refuse(&mut self, reason: Reason, message: impl Into<String>) {
+        self.plan.block(Problem::fix(reason, message));
     }
 
     fn maintain(&mut self, claim: &Claim) -> Result<(), Problem> {
@@ -157,7 +146,7 @@ impl Draft<'_> {
                     "load balancer {id} is in state ERROR and takes no change. It may still carry traffic, so it is \
                      kept: ask the cloud's operator for a failover, or delete it to have it made again"
                 );
-                self.refuse(FAILED, message);
+                self.refuse(reason::LOAD_BALANCER_IN_ERROR, message);
             }
             status => wait(&mut self.plan, self.actual.history, format!("load balancer {id} is {status}")),
         }
@@ -169,7 +158,7 @@ impl Draft<'_> {
         if !root.admin_state_up {
             let message =
                 format!("somebody has disabled load balancer {}, so it carries no traffic", root.id);
-            self.notice("LoadBalancerDisabled", message);
+            self.notice(reason::LOAD_BALANCER_DISABLED, message);
         }
         let provider = Provider { ovn: root.is_ovn(), version: self.actual.version };
         let families: Vec<_> = root.vips().map(|vip| vip.is_ipv6()).collect();
@@ -186,7 +175,7 @@ impl Draft<'_> {
         let children = tree::plan(tree, &frontends, &unwanted, provider.is_fragile(), &|_, _| None);
         self.plan.steps.extend(children.steps.into_iter().map(|step| on(&root.id, step)));
         self.plan.notices.extend(children.notices);
-        children.blocked.into_iter().for_each(|problem| block(&mut self.plan, problem));
+        children.blocked.into_iter().for_each(|problem| self.plan.block(problem));
         let is_busy =
             |port| tree.branch(port).is_some_and(|branch| branch.pool.provisioning_status.is_pending());
         if let Some(frontend) = frontends.iter().find(|frontend| is_busy(frontend.port)) {
@@ -227,8 +216,7 @@ impl Draft<'_> {
         {
             let (root, id) = (claim.root(), &claim.root().id);
             if root.provisioning_status.is_pending() {
-                self.plan.requeue_after =
-                    Some(Duration::from_secs(2).max(self.actual.history.pending_for / 8));
+                self.plan.requeue(Duration::from_secs(2).max(self.actual.history.pending_for / 8));
             } else if claim.mark == Mark::Ours && !claim.has_served(self.id) {
                 self.plan.steps.push(on(id, Step::Discard { id: id.clone(), why: "is a duplicate" }));
             } else if claim.role == Role::Owner {

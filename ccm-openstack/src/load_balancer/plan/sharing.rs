@@ -11,10 +11,9 @@ use crate::{
         ownership::{Claim, Mark, Role, is_mark, mark_tag},
         parse::Exposure,
     },
+    reason,
     tree::Step,
 };
-
-pub(super) const NOT_SHARED: &str = "LoadBalancerNotShared";
 
 impl Draft<'_> {
     /// Refuses a load balancer that the Service may not join.
@@ -38,7 +37,10 @@ impl Draft<'_> {
         } else {
             return Ok(());
         };
-        Err(Problem::fix(NOT_SHARED, format!("{ID}: load balancer {} is not joined, since {why}", root.id)))
+        Err(Problem::fix(
+            reason::LOAD_BALANCER_NOT_SHARED,
+            format!("{ID}: load balancer {} is not joined, since {why}", root.id),
+        ))
     }
 
     /// Refuses an internal Service the load balancer of its name, while guests keep a floating IP on that.
@@ -54,7 +56,7 @@ impl Draft<'_> {
             claim.root().id,
             floating_ip.address
         );
-        Err(Problem::fix(NOT_SHARED, message))
+        Err(Problem::fix(reason::LOAD_BALANCER_NOT_SHARED, message))
     }
 
     /// Why a guest would be more or less exposed than it asks to be. Only the owner attaches a floating IP.
@@ -77,7 +79,7 @@ impl Draft<'_> {
             return true;
         };
         self.refuse(
-            "PortInUse",
+            reason::PORT_IN_USE,
             format!("port {port} is not served: listener {} is somebody else's", other.id),
         );
         false

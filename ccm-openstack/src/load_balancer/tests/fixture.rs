@@ -259,7 +259,7 @@ impl Case {
             text.split(", every").next().unwrap_or_default().to_owned()
         });
         let notices = plan.notices.iter().chain(plan.blocked.as_ref().map(Problem::notice));
-        let events: Vec<_> = plan.steps.iter().filter_map(Step::event).collect();
+        let events: Vec<_> = plan.steps.iter().flat_map(Step::events).collect();
         let notices = notices.chain(events.iter().map(|(Event::Normal(it) | Event::Warning(it))| it));
         steps.chain(notices.map(|notice| format!("!{}", notice.reason))).collect::<Vec<_>>().join("; ")
     }

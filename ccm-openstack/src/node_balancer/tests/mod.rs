@@ -273,7 +273,7 @@ fn a_name_leads_to_one_load_balancer_and_only_unused_duplicates_go() {
         let ids =
             chosen.map(|(one, rest)| one.iter().chain(&rest).map(|it| it.id.to_string()).collect::<Vec<_>>());
         assert_eq!(
-            ids.map_or_else(|problem| problem.notice().reason.into(), |ids| ids.join(" ")),
+            ids.map_or_else(|problem| problem.notice().reason.to_string(), |ids| ids.join(" ")),
             expected,
             "{all:?}"
         );

@@ -1,0 +1,96 @@
+//! The reasons that this daemon gives beyond the common ones. `docs/warnings.md` is generated from these tables.
+
+pub(crate) use ccm_core::reason::*;
+
+ccm_core::reasons! {
+    pub(crate) const;
+
+    "On a Service", "Annotations here have the prefix `load-balancer.hetzner.cloud/`." {
+        NO_TARGETS = "NoTargets", UNAVAILABLE_LOAD_BALANCER = "UnAvailableLoadBalancer":
+            "No Node can be a target. Existing targets stay"
+            => "See the Nodes' Warnings, and [which Nodes get traffic](operations.md#nodes)";
+        NO_NODE_SELECTED = "NoNodeSelected":
+            "`node-selector` matches no Node. The targets stay"
+            => "Correct it, or label the Nodes";
+        NAME_IN_USE = "NameInUse":
+            "The load balancer's or certificate's name is somebody else's"
+            => "Choose another `name` or `http-managed-certificate-name`";
+        FOREIGN_LOAD_BALANCER = "ForeignLoadBalancer":
+            "The name is that of another cluster's or Cluster API's"
+            => "Choose another `name`, or [adopt it](architecture.md#safety-rules)";
+        AMBIGUOUS_LOAD_BALANCER = "AmbiguousLoadBalancer":
+            "Several have its label `hcloud-ccm/service-uid`"
+            => "Remove the label from all but one";
+        FOREIGN_LISTENERS = "ForeignListeners":
+            "It has listeners that the Service never declared, so it [outlives the \
+             Service](hcloud.md#whose-load-balancer-it-is)"
+            => "None if that is meant. Otherwise delete them";
+        LOCATION_MISMATCH = "LocationMismatch":
+            "A load balancer cannot move"
+            => "Restore the setting, or create the Service again, which changes its address";
+        LOAD_BALANCER_TYPE_UNCONFIGURED = "LoadBalancerTypeUnconfigured",
+        LOAD_BALANCER_TYPE_DEPRECATED = "LoadBalancerTypeDeprecated":
+            "It was created with no type given; its type is being withdrawn"
+            => "Set `type`";
+        UNKNOWN_ANNOTATION = "UnknownAnnotation", ANNOTATION_IGNORED = "AnnotationIgnored":
+            "An annotation has no effect"
+            => "Correct or remove it";
+        SOURCE_RANGES_IGNORED:
+            "Hetzner cannot filter by source, so **every client can connect**"
+            => "Filter in the ingress controller or the application";
+        UNSUPPORTED_PROTOCOL_CONFIGURED = "UnsupportedProtocolConfigured":
+            "A port that is not TCP is skipped"
+            => "Serve it another way, such as by its node port";
+        NETWORK_NOT_CONFIGURED = "NetworkNotConfigured":
+            "It is attached to a network, and `HCLOUD_NETWORK` is not set"
+            => "Set that, or detach it by hand";
+        CERTIFICATE_PENDING = "CertificatePending":
+            "The managed certificate is being issued"
+            => "Wait";
+        CERTIFICATE_FAILED = "CertificateFailed":
+            "Hetzner did not issue it. It is tried again every 30 minutes"
+            => "Fix what the message quotes, and delete the certificate to try at once";
+        CERTIFICATE_DOMAINS_DIFFER = "CertificateDomainsDiffer":
+            "The domains were changed under hccm, which never applied that"
+            => "Change `http-managed-certificate-domains` once more";
+        INTERNAL_IP_NOT_CONFIGURED = "InternalIPNotConfigured":
+            "A Robot Node has no InternalIP, so its public address is the target"
+            => "Give its kubelet `--node-ip`";
+    }
+
+    "On a Node", "" {
+        TARGET_REFUSED = "TargetRefused":
+            "Hetzner does not take it as a target. The other Nodes are not held up"
+            => "Act on the message: a private target must be in `HCLOUD_NETWORK`";
+        MAX_TARGETS_REACHED = "MaxTargetsReached":
+            "The load balancer is full"
+            => "Choose a larger `type`, or fewer Nodes with `node-selector`";
+        SERVER_NOT_FOUND = "ServerNotFound":
+            "Its server is not in the project, or Robot does not give its address"
+            => "Check the credentials, or delete the Node";
+        INVALID_PROVIDER_ID = "InvalidProviderID":
+            "Its provider ID has no server number, so it is left alone"
+            => "Delete the Node, and register it with the right one";
+        ROBOT_DISABLED = "RobotDisabled", ROBOT_CREDENTIALS_MISSING = "RobotCredentialsMissing":
+            "It is a dedicated server that cannot be looked up, so it is left alone"
+            => "Set `ROBOT_ENABLED=true`; `ROBOT_USER` and `ROBOT_PASSWORD`";
+        POSSIBLE_NODE_DELETION = "PossibleNodeDeletion":
+            "Its Robot server was renamed, so **it is deleted when not Ready**"
+            => "To keep it, give the server its name back";
+        MISCONFIGURED_INTERNAL_IP = "MisconfiguredInternalIP":
+            "A Robot Node's InternalIP is its public address, or of a family that is left out"
+            => "Correct the kubelet's `--node-ip`";
+        PROVIDER_ID_FORMAT_DIFFERS = "ProviderIDFormatDiffers":
+            "New Robot Nodes would get another form of provider ID"
+            => "Set `ROBOT_PROVIDER_ID_FORMAT` as the message says";
+    }
+
+    "At the start", "" {
+        NETWORK_NOT_FOUND = "NetworkNotFound":
+            "The token's project has no such network"
+            => "Correct `HCLOUD_NETWORK` or the token";
+        NETWORK_NOT_ATTACHED = "NetworkNotAttached":
+            "This host is not in that network, or cannot tell"
+            => "Attach it. On a dedicated server, set `HCLOUD_NETWORK_DISABLE_ATTACHED_CHECK=true`";
+    }
+}

@@ -1,0 +1,53 @@
+//! What the credential's project holds, for the runtime to decide whether it is the cluster's.
+
+use std::sync::Arc;
+
+use ccm_core::{Evidence, Problem, Project, service::Cluster};
+
+use crate::{
+    load_balancer,
+    provider_id::{ProviderId, system_uuid},
+    reload::Setup,
+};
+
+pub(crate) struct CloudProject<S> {
+    /// Gives the configuration in force, or the one that is being tried.
+    pub(crate) setup: S,
+    pub(crate) cluster: Cluster,
+}
+
+impl<S: Fn() -> Arc<Setup> + Send + Sync + 'static> Project for CloudProject<S> {
+    const NAME: &'static str = "the project and region of cloud.conf";
+
+    fn is_own_provider_id(&self, provider_id: &str) -> bool {
+        let region = &(self.setup)().config.cloud.region;
+        provider_id.parse::<ProviderId>().is_ok_and(|id| id.region.is_none() || id.region == *region)
+    }
+
+    async fn holds_any(&self, evidence: &Evidence) -> Result<bool, Problem> {
+        let setup = (self.setup)();
+        let has_load_balancer = || load_balancer::any_of(&evidence.services, &setup.balancers);
+        if has_load_balancer() {
+            return Ok(true);
+        }
+        // An older list may lack the servers of the newest Nodes.
+        let since = evidence.nodes.iter().map(|node| self.cluster.arrival(node)).max();
+        let listed = setup.inventory.server_list(since).await?;
+        let mut ids = evidence.nodes.iter().flat_map(|node| {
+            ProviderId::of(node).ok().flatten().map(|id| id.server).into_iter().chain(system_uuid(node))
+        });
+        if ids.any(|id| listed.servers.contains_key(&id)) {
+            return Ok(true);
+        }
+        if setup.config.services.is_some() && !evidence.services.is_empty() {
+            setup.balancers.load(&setup.client).await?;
+        }
+        Ok(has_load_balancer())
+    }
+
+    async fn is_empty(&self) -> Result<bool, Problem> {
+        let client = &(self.setup)().client;
+        // A cloud may have no Octavia. With no server either, an error there leaves the project in doubt.
+        Ok(!client.has_any_server().await? && !client.load_balancers().await.is_ok_and(|all| !all.is_empty()))
+    }
+}

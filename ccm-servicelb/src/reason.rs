@@ -1,0 +1,90 @@
+//! The reasons that this daemon gives beyond the common ones. `docs/warnings.md` is generated from these tables.
+
+pub(crate) use ccm_core::reason::*;
+
+ccm_core::reasons! {
+    pub(crate) const;
+
+    "On a Service", "The first six also set the condition `LoadBalancerDegraded`, even while other Nodes serve. `S/` \
+         is [the prefix of the labels](servicelb.md#services)." {
+        HOST_PORT_TAKEN = "HostPortTaken":
+            "Another pod holds the port. The message names its Service"
+            => "Use another port or another pool";
+        SYSCTL_FORBIDDEN = "SysctlForbidden":
+            "The named kubelets refuse the pods"
+            => "Give them `--allowed-unsafe-sysctls`, as the message says";
+        POD_SECURITY_FORBIDDEN = "PodSecurityForbidden":
+            "Pod Security refuses the pods"
+            => "Label the namespace `pod-security.kubernetes.io/enforce=privileged`";
+        PODS_REFUSED = "PodsRefused":
+            "A quota, a missing priority class or a webhook"
+            => "Fix what the message quotes";
+        IMAGE_UNAVAILABLE = "ImageUnavailable":
+            "The image cannot be pulled"
+            => "Check `--svclb-image`";
+        PODS_CRASHING = "PodsCrashing":
+            "klipper-lb keeps failing"
+            => "Read the pods' logs";
+        PODS_NOT_READY = "PodsNotReady":
+            "No pod is ready yet"
+            => "Wait";
+        NO_NODE_SELECTED = "NoNodeSelected":
+            "No Node may run the pods"
+            => "Check `S/enablelb`, `S/lbpool` and the Nodes' taints";
+        NO_LOCAL_ENDPOINTS = "NoLocalEndpoints":
+            "Policy Local, and no Node has both a klipper-lb pod and a ready endpoint"
+            => "Run the application on such a Node";
+        NO_NODE_ADDRESS = "NoNodeAddress":
+            "No serving Node has an address of the Service's IP families"
+            => "Correct `ipFamilies`, or the Nodes' addresses";
+        UNAVAILABLE_LOAD_BALANCER = "UnAvailableLoadBalancer":
+            "The Service has lost its last address"
+            => "Look up the reason of its condition";
+        NO_NODE_PORT = "NoNodePort":
+            "Policy Local, but traffic may reach another Node"
+            => "Set `allocateLoadBalancerNodePorts: true`";
+        INVALID_ANNOTATION:
+            "The DaemonSet is left as it is, and the status goes on following its pods. On a Node, an \
+             address was left out"
+            => "Fix what the message names";
+        FOREIGN_LOAD_BALANCER = "ForeignLoadBalancer":
+            "The DaemonSet exists under another `--svclb-namespace` or `--program`, which also holds up \
+             deletion"
+            => "Pass that one, or delete the DaemonSet";
+        TEMPLATE_KEPT = "TemplateKept":
+            "The DaemonSet was [taken over](servicelb.md#what-a-takeover-leaves-as-it-is) with an \
+             operator's patches"
+            => "To drop them, delete it, which restarts its pods";
+        POOL_NOT_IN_FORCE = "PoolNotInForce":
+            "Its pool label had no effect at the takeover"
+            => "Remove the label, and set it again";
+        SOURCE_RANGES_IGNORED:
+            "klipper-lb before v0.4.0 lets **every client** connect"
+            => "Pass a newer `--svclb-image`";
+        NOT_CONVERGING:
+            "An admission policy rewrites the image or the tolerations"
+            => "Ask for what it writes, with `--svclb-image` or the annotation";
+    }
+
+    "On a server's Node", "" {
+        EMBEDDED_CONTROLLER_ACTIVE = "EmbeddedControllerActive",
+        EMBEDDED_SWEEP_ACTIVE = "EmbeddedSweepActive",
+        SYSCTLS_NOT_ALLOWED = "SysctlsNotAllowed":
+            "The server still runs its own controller; deletes our DaemonSets; refuses our pods"
+            => "Give it the setting in the message: see [the way in](servicelb.md#the-way-in)";
+        WRONG_PROGRAM = "WrongProgram":
+            "It runs RKE2 and the daemon expects k3s, or the reverse"
+            => "Correct `--program`";
+        SETTING_NOT_COPIED = "SettingNotCopied":
+            "It has `--rootless` or `--system-default-registry`"
+            => "Set `rootless` in `--cloud-config`, or `--svclb-image`";
+    }
+
+    "Normal", "" {
+        APPLIED_DAEMON_SET = "AppliedDaemonSet",
+        DELETED_DAEMON_SET = "DeletedDaemonSet",
+        UPDATED_LOAD_BALANCER:
+            "The Service's DaemonSet was written or deleted; its addresses have changed"
+            => "None";
+    }
+}
