@@ -2,13 +2,15 @@
 
 use std::sync::Arc;
 
-use ccm_core::{Evidence, Problem, Project, service::Cluster};
+use ccm_core::{Evidence, Problem, Project, node, service::Cluster};
 
 use crate::{
     load_balancer,
     provider_id::{ProviderId, system_uuid},
     reload::Setup,
 };
+
+const SERVERS_TO_TRY: usize = 3;
 
 pub(crate) struct CloudProject<S> {
     /// Gives the configuration in force, or the one that is being tried.
@@ -17,7 +19,7 @@ pub(crate) struct CloudProject<S> {
 }
 
 impl<S: Fn() -> Arc<Setup> + Send + Sync + 'static> Project for CloudProject<S> {
-    const NAME: &'static str = "the project and region of cloud.conf";
+    const NAME: &'static str = "the project in cloud.conf's region";
 
     fn is_own_provider_id(&self, provider_id: &str) -> bool {
         let region = &(self.setup)().config.cloud.region;
@@ -47,7 +49,19 @@ impl<S: Fn() -> Arc<Setup> + Send + Sync + 'static> Project for CloudProject<S> 
 
     async fn is_empty(&self) -> Result<bool, Problem> {
         let client = &(self.setup)().client;
-        // A cloud may have no Octavia. With no server either, an error there leaves the project in doubt.
-        Ok(!client.has_any_server().await? && !client.load_balancers().await.is_ok_and(|all| !all.is_empty()))
+        let failure = match client.has_any_server().await {
+            Ok(true) => return Ok(false),
+            // A cloud may have no Octavia. With no server either, an error there leaves the project unconfirmed.
+            Ok(false) => return Ok(!client.load_balancers().await.is_ok_and(|all| !all.is_empty())),
+            Err(error) => error,
+        };
+        // Nova's list fails while one cell is down, and a server can then still be read by its ID.
+        let ready = self.cluster.nodes().filter(node::is_ready);
+        for id in ready.iter().filter_map(|node| ProviderId::of(node).ok().flatten()).take(SERVERS_TO_TRY) {
+            if client.server(&id.server).await?.is_some() {
+                return Ok(false);
+            }
+        }
+        Err(failure.into())
     }
 }

@@ -149,7 +149,8 @@ async fn release_all(controller: &dyn Controller) -> Result<(), String> {
                 let lines: String =
                     left.iter().map(|it| format!("\n  - {}: {}", it.key, it.problem)).collect();
                 return Err(format!(
-                    "these Services are not released; run the command again once that is fixed:{lines}"
+                    "these Services are not released. Run the command again once that is fixed, or release them and \
+                     keep their load balancers with `uninstall --remove-finalizers`:{lines}"
                 ));
             }
         }

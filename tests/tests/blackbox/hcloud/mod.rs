@@ -12,6 +12,7 @@ mod nodes;
 mod openapi;
 mod outages;
 mod ownership;
+mod project;
 mod races;
 mod robot;
 mod routes;
@@ -33,6 +34,7 @@ pub(crate) fn suite() -> Suite {
         outages::suite(),
         ownership::suite(),
         openapi::suite(),
+        project::suite(),
         races::suite(),
         robot::suite(),
         routes::suite(),

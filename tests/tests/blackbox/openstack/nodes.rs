@@ -143,7 +143,7 @@ async fn no_node_is_deleted_in_the_wrong_project(sandbox: Sandbox) -> Result<()>
     cluster.add_node(node("elsewhere").provider_id("openstack:///0123").ready(false)).await?;
     cluster.add_node(node("node-2").uninitialized()).await?;
     let _daemon = world.occm().start()?;
-    says(&world.wait_node_warning("node-2", "ProjectUnconfirmed").await?, &["not matched to server"])?;
+    says(&world.wait_node_warning("node-2", "ProjectUnconfirmed").await?, &["by its name alone"])?;
     world.wait_node_warning("elsewhere", "ProjectUnconfirmed").await?;
     ensure!(world.account.writes()?.iter().all(|write| write.resource == "events"));
 
@@ -232,7 +232,7 @@ async fn a_new_credential_must_see_the_clusters_servers(sandbox: Sandbox) -> Res
     // As the same project looks in another region.
     cloud.edit("servers", "name", "node-1", json!({"project_id": "elsewhere"}));
     world.configure_occm("[Global]\nregion = RegionOne")?;
-    daemon.wait_log("none of the cluster's servers is found with it").await?;
+    daemon.wait_log("none of this cluster's servers or load balancers is found with it").await?;
     daemon.wait_metric("ccm_config_accepted", &[], Some(0.0)).await
 }
 

@@ -203,7 +203,7 @@ async fn no_route_is_deleted_on_a_router_that_may_be_anothers(sandbox: Sandbox) 
         ensure!(!plan.contains("delete route"), "{plan}");
         says(&plan, &["no route is deleted", why])
     };
-    kept("none of this cluster's servers").await?;
+    kept("holds no server or load balancer of this cluster").await?;
     world.cluster.add_node(initialised(&world, "node-1").await?).await?;
     says(&plan().await?, &["delete route 10.244.9.0/24"])?;
     world.tap.inject("GET", "/servers/detail", Fault::Gateway(503), 1);

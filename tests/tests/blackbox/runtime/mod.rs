@@ -2,6 +2,7 @@
 
 mod caches;
 mod classes;
+mod cluster_mark;
 mod command_line;
 mod election;
 mod every_provider;
@@ -9,6 +10,7 @@ mod observability;
 mod plan;
 mod providers;
 mod reporting;
+mod rivals;
 mod secure_port;
 mod uninstall;
 
@@ -29,6 +31,7 @@ pub(crate) fn suite() -> Suite {
     [
         caches::suite(),
         classes::suite(),
+        cluster_mark::suite(),
         command_line::suite(),
         election::suite(),
         every_provider::suite(),
@@ -36,6 +39,7 @@ pub(crate) fn suite() -> Suite {
         plan::suite(),
         providers::suite(),
         reporting::suite(),
+        rivals::suite(),
         secure_port::suite(),
         uninstall::suite(),
     ]

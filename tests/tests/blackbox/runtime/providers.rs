@@ -9,7 +9,11 @@ use ccm_tests::suite;
 use super::assert_mentions;
 
 pub(super) fn suite() -> Suite {
-    suite![the_example_provider_lends_each_address_once, a_panic_in_one_pass_is_reported_on_its_object]
+    suite![
+        the_example_provider_lends_each_address_once,
+        the_example_provider_fails_closed_on_source_ranges,
+        a_panic_in_one_pass_is_reported_on_its_object
+    ]
 }
 
 async fn the_example_provider_lends_each_address_once(sandbox: Sandbox) -> Result<()> {
@@ -35,6 +39,41 @@ async fn the_example_provider_lends_each_address_once(sandbox: Sandbox) -> Resul
     cluster.add_service(service("four")).await?;
     cluster.wait_not_ready("four", "PoolExhausted").await?;
     daemon.terminate().await?.with_code(0)?;
+    Ok(())
+}
+
+async fn the_example_provider_fails_closed_on_source_ranges(sandbox: Sandbox) -> Result<()> {
+    const WAIVER: &str = "ccm.internal/ignore-source-ranges";
+    let cluster = sandbox.cluster().await?;
+    let launch = sandbox.launch("address_pool")?.account(&cluster.account("hcloud/rbac.yaml").await?);
+    launch.arg(format!("--ledger={}", sandbox.dir().display())).start()?;
+    for (name, range) in [("office", "198.51.100.0/24"), ("doomed", "198.51.100.0/24"), ("open", "0.0.0.0/0")]
+    {
+        let ranges = Some(vec![range.to_owned()]);
+        cluster.add_service(service(name).spec(|spec| spec.load_balancer_source_ranges = ranges)).await?;
+    }
+    cluster.wait_ready("open").await?;
+    for name in ["office", "doomed"] {
+        assert_mentions(
+            &cluster.wait_not_ready(name, "SourceRangesIgnored").await?.message,
+            &["not exposed", WAIVER],
+        );
+    }
+    assert_eq!(
+        (cluster.service("office").await?.ingress().len(), fs::read_dir(sandbox.dir())?.count()),
+        (0, 1)
+    );
+    cluster.delete_service("doomed").await?;
+    cluster.wait_service_gone("doomed").await?;
+
+    cluster.annotate_service("office", WAIVER, Some("true")).await?;
+    let served = cluster.wait_ready("office").await?;
+    cluster.annotate_service("office", WAIVER, None).await?;
+    assert_mentions(
+        &cluster.wait_not_ready("office", "SourceRangesIgnored").await?.message,
+        &["goes on serving"],
+    );
+    assert_eq!(cluster.service("office").await?.ingress(), served.ingress());
     Ok(())
 }
 

@@ -16,6 +16,7 @@ const OTHER_FINALIZER: &str = "example.com/other";
 pub(super) fn suite() -> Suite {
     suite![
         acts_only_with_yes_and_keeps_the_load_balancers,
+        a_pending_deletion_keeps_its_finalizer_while_the_cloud_is_out_of_reach,
         deletes_only_our_own_load_balancers_when_asked_to,
         refuses_while_the_lease_is_held,
         keeps_a_starting_replica_out_until_it_is_done,
@@ -36,8 +37,10 @@ async fn installed(sandbox: &Sandbox) -> Result<(World, Service)> {
 }
 
 #[track_caller]
-fn assert_released(service: &Service) {
-    assert_eq!(service.finalizers(), [OTHER_FINALIZER]);
+fn assert_released(service: &Service, finalizers: &[&str]) {
+    let mut left = service.finalizers().to_vec();
+    left.sort();
+    assert_eq!(left, finalizers);
     assert_eq!(service.ready_condition(), None);
     assert_eq!(service.annotations().get(RECORD), None);
 }
@@ -50,20 +53,45 @@ async fn acts_only_with_yes_and_keeps_the_load_balancers(sandbox: Sandbox) -> Re
     cluster.delete_service("second").await?;
 
     let steps = ccm.run(&["uninstall"]).await?.output();
-    assert_mentions(&steps, &["default/web", "default/second", "--yes"]);
+    assert_mentions(&steps, &["default/web", "default/second", "delete load balancer", "--yes"]);
     assert_eq!(cluster.service("web").await?, web);
 
     assert_mentions(&ccm.run(&["uninstall", "--yes"]).await?.with_code(0)?.stdout, &["default/web"]);
     let released = cluster.service("web").await?;
-    assert_released(&released);
+    assert_released(&released, &[OTHER_FINALIZER, FINALIZER]);
     assert_eq!(released.ingress(), web.ingress(), "it still serves");
     cluster.wait_service_gone("second").await?;
     assert_eq!(cluster.service("theirs").await?, theirs);
 
     ccm.run(&["uninstall", "--yes"]).await?.with_code(0)?;
     assert_eq!(cluster.service("web").await?, released, "a second run has nothing to do");
-    assert_eq!(world.cloud.load_balancers().len(), 2);
+    assert_eq!(world.cloud.load_balancers(), [balancer(&world, &web)?]);
     assert_eq!(balancer(&world, &web)?.ports(), [80]);
+
+    // It is deleted before the next controller starts, and is still there for that controller to find.
+    cluster.patch_service("web", serde_json::json!({"metadata": {"finalizers": [FINALIZER]}})).await?;
+    cluster.delete_service("web").await?;
+    assert_eq!(cluster.service("web").await?.finalizers(), [FINALIZER]);
+    Ok(())
+}
+
+async fn a_pending_deletion_keeps_its_finalizer_while_the_cloud_is_out_of_reach(
+    sandbox: Sandbox,
+) -> Result<()> {
+    let (world, _) = installed(&sandbox).await?;
+    let (cluster, ccm) = (&world.cluster, world.ccm_with_defaults());
+    world.cloud.inject(Pattern::cloud(), Fault::Gateway(503));
+    ccm.run(&["uninstall", "--yes"]).await?.with_code(0)?;
+
+    cluster.delete_service("second").await?;
+    let refusal = ccm.run(&["uninstall", "--yes"]).await?.with_code(1)?;
+    assert_mentions(&refusal.output(), &["default/second", "--remove-finalizers"]);
+    assert_eq!(cluster.service("second").await?.finalizers(), [FINALIZER]);
+
+    let forced = ccm.run(&["uninstall", "--remove-finalizers", "--yes"]).await?.with_code(0)?;
+    assert_mentions(&forced.stdout, &["default/second: its load balancer is not deleted"]);
+    cluster.wait_service_gone("second").await?;
+    assert_released(&cluster.service("web").await?, &[OTHER_FINALIZER]);
     Ok(())
 }
 
@@ -82,7 +110,7 @@ async fn deletes_only_our_own_load_balancers_when_asked_to(sandbox: Sandbox) -> 
     assert_mentions(&done, &["default/second", "aused"]);
     assert_eq!(world.cloud.load_balancers(), [paused, api]);
     let released = world.cluster.service("web").await?;
-    assert_released(&released);
+    assert_released(&released, &[OTHER_FINALIZER]);
     assert_eq!(released.ingress().len(), 0, "its address leads nowhere now");
     Ok(())
 }
@@ -103,7 +131,7 @@ async fn refuses_while_the_lease_is_held(sandbox: Sandbox) -> Result<()> {
 
     // A daemon that was killed leaves its name in the Lease for ever.
     daemon.kill();
-    world.ccm_with_defaults().run(&["uninstall", "--yes"]).await?.with_code(0)?;
+    world.ccm_with_defaults().run(&["uninstall", "--remove-finalizers", "--yes"]).await?.with_code(0)?;
     assert_eq!(world.cluster.service("web").await?.finalizers().len(), 0);
     Ok(())
 }

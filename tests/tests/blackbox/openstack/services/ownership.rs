@@ -312,7 +312,7 @@ async fn a_changed_file_is_taken_up_only_if_it_shows_the_services_load_balancers
     let elsewhere = Simulator::start().await?.clouds();
     let url = text(&elsewhere["clouds"]["testbed"]["auth"]["auth_url"]);
     it.configure_occm(&format!("[Global]\nauth-url = {url}"))?;
-    daemon.wait_log("none of the Services' load balancers is found").await?;
+    daemon.wait_log("none of this cluster's servers or load balancers is found with it").await?;
     it.wait_rest(&daemon).await?;
 
     cloud.turn(|knobs| knobs.password = "rotated".into());

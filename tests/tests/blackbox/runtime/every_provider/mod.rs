@@ -3,7 +3,7 @@
 mod providers;
 
 use anyhow::{Result, ensure};
-use ccm_tests::harness::{ServiceFacts, Suite, eventually, service, trial};
+use ccm_tests::harness::{ServiceFacts, Suite, Undo, eventually, service, trial};
 use k8s_openapi::api::core::v1::Service;
 use kube::ResourceExt;
 use providers::{Example, Hetzner, MicroShift, OpenStack, Provider, ServiceLb};
@@ -24,8 +24,15 @@ pub(super) fn suite() -> Suite {
         let mut all = scenarios![P:
             a_service_is_planned_served_kept_over_a_restart_and_deleted,
             only_our_own_unpaused_services_of_type_load_balancer_are_served,
-            uninstall_lets_go_and_keeps_the_address
+            uninstall_keeps_the_address_and_leaks_no_load_balancer,
+            a_rival_for_the_address_is_named_and_not_fought
         ];
+        all.extend(
+            P::HAS_PROJECT
+                .then(|| scenarios![P: another_project_destroys_and_replaces_nothing])
+                .into_iter()
+                .flatten(),
+        );
         all.extend(P::LEASE.into_iter().flat_map(
             |_| scenarios![P: the_standby_takes_over, a_leader_that_wakes_without_its_lease_writes_nothing],
         ));
@@ -76,21 +83,71 @@ async fn only_our_own_unpaused_services_of_type_load_balancer_are_served(it: &im
     wait_none_left(it).await
 }
 
-async fn uninstall_lets_go_and_keeps_the_address<P: Provider>(it: &P) -> Result<()> {
+async fn uninstall_keeps_the_address_and_leaks_no_load_balancer<P: Provider>(it: &P) -> Result<()> {
     let (cluster, _) = it.cluster();
     cluster.add_service(service("web").ports([8080])).await?;
+    cluster.add_service(service("doomed").ports([8081])).await?;
     let daemon = it.start(&[])?;
     let served = wait_served(it, "web").await?;
+    wait_served(it, "doomed").await?;
     daemon.terminate().await?.with_code(0)?;
+    cluster.delete_service("doomed").await?;
 
     if P::LEASE.is_none() {
         // It looks for a Lease, which its account may not read.
         cluster.expect_forbidden("leases");
     }
     it.run(&["uninstall", "--yes"]).await?.with_code(0)?;
+    cluster.wait_service_gone("doomed").await?;
+    let left = cluster.service("web").await?;
+    assert_eq!((left.finalizers(), left.ready_condition()), (served.finalizers(), None));
+    assert_eq!((left.ingress(), it.load_balancers().await?), (served.ingress(), 1));
+
+    it.run(&["uninstall", "--remove-finalizers", "--yes"]).await?.with_code(0)?;
     let left = cluster.service("web").await?;
     ensure!(is_released(&left), "{left:?}");
     assert_eq!((left.ingress(), it.load_balancers().await?), (served.ingress(), 1));
+    Ok(())
+}
+
+async fn a_rival_for_the_address_is_named_and_not_fought(it: &impl Provider) -> Result<()> {
+    let (cluster, _) = it.cluster();
+    cluster.add_service(service("web").ports([8080])).await?;
+    let daemon = it.start(&[])?;
+    let served = wait_served(it, "web").await?;
+
+    let rival = cluster.rival("web", "metallb", &[Undo::Address("198.51.100.7")]);
+    assert_mentions(&cluster.wait_not_ready("web", "RivalController").await?.message, &["\"metallb\""]);
+    cluster.wait_service_event("web", "RivalController").await?;
+    daemon.wait_resyncs("service", 5).await?;
+    let flips = rival.stop().await?;
+    assert!(flips <= 7, "the address flipped {flips} times");
+    assert_eq!((wait_served(it, "web").await?.ingress(), it.load_balancers().await?), (served.ingress(), 1));
+    Ok(())
+}
+
+async fn another_project_destroys_and_replaces_nothing<P: Provider>(it: &P) -> Result<()> {
+    let (cluster, _) = it.cluster();
+    cluster.add_service(service("doomed").ports([8081])).await?;
+    let daemon = it.start(&[])?;
+    wait_served(it, "doomed").await?;
+    cluster.add_service(service("web").ports([8080])).await?;
+    let served = wait_served(it, "web").await?;
+    daemon.terminate().await?.with_code(0)?;
+    cluster.delete_service("doomed").await?;
+
+    let mistaken = it.start_in_another_project().await?;
+    for name in ["web", "doomed"] {
+        cluster.wait_not_ready(name, "ProjectUnconfirmed").await?;
+    }
+    idle(&mistaken).await?;
+    assert_eq!(cluster.service("web").await?.ingress(), served.ingress());
+    assert_eq!(cluster.service("doomed").await?.finalizers().len(), 1);
+    mistaken.terminate().await?.with_code(0)?;
+
+    it.start(&[])?;
+    cluster.wait_service_gone("doomed").await?;
+    assert_eq!((wait_served(it, "web").await?.ingress(), it.load_balancers().await?), (served.ingress(), 1));
     Ok(())
 }
 

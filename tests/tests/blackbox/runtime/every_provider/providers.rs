@@ -16,11 +16,16 @@ pub(super) trait Provider: Sized + 'static {
     const LEASE: Option<&str>;
     /// None where a deleted Service leaves nothing to clean up.
     const FINALIZERS: usize = 1;
+    /// Whether it is tried with [`start_in_another_project`](Self::start_in_another_project).
+    const HAS_PROJECT: bool = false;
 
     async fn set_up(sandbox: &Sandbox) -> Result<Self>;
     fn cluster(&self) -> (&Cluster, &Account);
     fn start(&self, flags: &[&str]) -> Result<Daemon>;
     async fn run(&self, command: &[&str]) -> Result<Exit>;
+    async fn start_in_another_project(&self) -> Result<Daemon> {
+        anyhow::bail!("{} has no project", Self::NAME)
+    }
     /// How many exist, in whatever is its cloud.
     async fn load_balancers(&self) -> Result<usize>;
 }
@@ -38,6 +43,7 @@ pub(super) struct Example {
 
 impl Provider for Example {
     const NAME: &str = "example";
+    const HAS_PROJECT: bool = true;
     const LEASE: Option<&str> = Some(LEASE);
 
     async fn set_up(sandbox: &Sandbox) -> Result<Self> {
@@ -67,6 +73,13 @@ impl Provider for Example {
         self.launch.run(command).await
     }
 
+    async fn start_in_another_project(&self) -> Result<Daemon> {
+        let other = self.ledger.with_file_name("other-ledger");
+        fs::create_dir(&other)?;
+        fs::write(other.join("192.0.2.1"), "the UID of another cluster's Service")?;
+        self.start(&[&format!("--ledger={}", other.display())])
+    }
+
     async fn load_balancers(&self) -> Result<usize> {
         Ok(fs::read_dir(&self.ledger)?.count())
     }
@@ -82,6 +95,7 @@ impl Hetzner {
 
 impl Provider for Hetzner {
     const NAME: &str = "hcloud";
+    const HAS_PROJECT: bool = true;
     const LEASE: Option<&str> = Some(LEASE);
 
     async fn set_up(sandbox: &Sandbox) -> Result<Self> {
@@ -98,6 +112,11 @@ impl Provider for Hetzner {
 
     async fn run(&self, command: &[&str]) -> Result<Exit> {
         self.launch().run(command).await
+    }
+
+    async fn start_in_another_project(&self) -> Result<Daemon> {
+        let token = self.0.cloud.add_project(|project| _ = project.add_server("worker-1"));
+        start(self.launch().env("HCLOUD_TOKEN", token), &[])
     }
 
     async fn load_balancers(&self) -> Result<usize> {
