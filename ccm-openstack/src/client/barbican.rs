@@ -22,7 +22,7 @@ impl Client {
     pub(crate) async fn is_stored(&self, Stored { collection, id }: &Stored) -> Result<bool, Error> {
         let get = Call::new(Service::Barbican, "secret_get", Verb::GET, format!("v1/{collection}/{id}"));
         match self.send(&get).await {
-            Err(error) if error.is_not_found() => Ok(false),
+            Err(error) if error.is_absence_of(collection.trim_end_matches('s')) => Ok(false),
             other => other.map(|_| true),
         }
     }

@@ -4,7 +4,7 @@ use ccm_core::{Notice, Problem, text};
 use reqwest::StatusCode;
 use serde_json::Value;
 
-use super::Service;
+use super::{Service, not_found::NotFound};
 use crate::reason;
 
 /// A failed request, in the cloud's own words where it gave any.
@@ -12,6 +12,8 @@ use crate::reason;
 pub(crate) struct Error {
     /// Set only if the service itself answered, and not something in front of it.
     status: Option<StatusCode>,
+    /// Set only for a 404 with the error body of the service that was asked.
+    not_found: Option<Box<NotFound>>,
     problem: Problem,
 }
 
@@ -35,6 +37,12 @@ impl Error {
         };
         let detail = words.as_ref().map(|words| format!(": {words}")).unwrap_or_default();
         let notice = |reason| Notice::new(reason, format!("{service:?} answered {status}{detail}"));
+        let not_found =
+            NotFound::read(service, body).filter(|_| status == StatusCode::NOT_FOUND).map(Box::new);
+        // Keystone's 404 refuses a login, and is never taken for the absence of an object.
+        if status == StatusCode::NOT_FOUND && not_found.is_none() && service != Service::Keystone {
+            return Problem::Retry(notice(reason::CLOUD_UNAVAILABLE)).into();
+        }
         let problem = match status.as_u16() {
             401 => Problem::Retry(notice(reason::CREDENTIALS_REFUSED)),
             429 => Problem::Retry(notice(reason::RATE_LIMITED)),
@@ -48,12 +56,19 @@ impl Error {
             400..=499 | 501 => Problem::Fix(notice(reason::CLOUD_REFUSED)),
             _ => Problem::Retry(notice(reason::CLOUD_UNAVAILABLE)),
         };
-        Self { status: (words.is_some() || status == StatusCode::UNAUTHORIZED).then_some(status), problem }
+        Self {
+            status: (words.is_some() || status == StatusCode::UNAUTHORIZED).then_some(status),
+            not_found,
+            problem,
+        }
     }
 
     /// A stale write is planned again at once. A read depends on no earlier read, so it backs off instead.
     pub(super) fn of_read(self) -> Self {
         match self.problem {
+            Problem::Stale(notice) if self.not_found.is_some() => {
+                Self { problem: Problem::retry(reason::CLOUD_UNAVAILABLE, notice.message), ..self }
+            }
             Problem::Stale(notice) => Self { problem: Problem::Retry(notice), ..self },
             _ => self,
         }
@@ -67,8 +82,14 @@ impl Error {
         self.status == Some(StatusCode::FORBIDDEN)
     }
 
+    /// Whether the service answered 404, which it also does for a path that it does not know.
     pub(super) fn is_not_found(&self) -> bool {
-        self.status == Some(StatusCode::NOT_FOUND)
+        self.not_found.is_some()
+    }
+
+    /// Whether the service says that this very object does not exist.
+    pub(super) fn is_absence_of(&self, object: &str) -> bool {
+        self.not_found.as_ref().is_some_and(|said| said.names(object))
     }
 
     pub(super) fn is_internal(&self) -> bool {
@@ -97,7 +118,7 @@ fn explanation(body: &[u8]) -> Option<String> {
 
 impl From<Problem> for Error {
     fn from(problem: Problem) -> Self {
-        Self { status: None, problem }
+        Self { status: None, not_found: None, problem }
     }
 }
 
@@ -143,9 +164,10 @@ mod tests {
     }
 
     #[test]
-    fn only_the_service_can_say_that_something_is_gone() {
-        assert!(error(404, r#"{"itemNotFound":{"code":404,"message":"no such server"}}"#).is_not_found());
-        assert!(!error(404, "<html>Not Found</html>").is_not_found());
+    fn another_services_404_is_an_outage() {
+        let error = error(404, r#"{"error":{"code":404,"message":"Could not find 0d."}}"#);
+        assert!(!error.is_absence_of("0d") && !error.is_refusal());
+        assert!(matches!(error.into(), Problem::Retry(_)));
     }
 
     #[test]

@@ -5,6 +5,7 @@ mod cloud;
 mod error;
 mod keystone;
 mod neutron;
+mod not_found;
 mod nova;
 mod octavia;
 mod port;
@@ -174,10 +175,12 @@ impl Client {
         self.send(&call).await?.take(key)
     }
 
-    /// `None` only if the service itself says that the object does not exist.
+    /// `None` only if the service itself says that the object at the end of the call's path does not exist.
     async fn find<T: DeserializeOwned>(&self, call: Call, key: &str) -> Result<Option<T>, Error> {
+        let id = call.path.rsplit('/').next().unwrap_or_default();
+        let id = percent_encoding::percent_decode_str(id).decode_utf8_lossy().into_owned();
         match self.one(call, key).await {
-            Err(error) if error.is_not_found() => Ok(None),
+            Err(error) if error.is_absence_of(&id) => Ok(None),
             other => other.map(Some),
         }
     }

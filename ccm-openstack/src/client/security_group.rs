@@ -79,9 +79,21 @@ impl Client {
         let mut list = self.project_list("security_group_list", "security-groups").await?;
         list.query.extend(name.map(|name| ("name", name.to_owned())));
         match self.list(list, "security_groups").await {
-            Err(error) if error.is_not_found() => Ok(Vec::new()),
+            Err(error) if error.is_not_found() && !self.has_extension("security-group").await? => {
+                Ok(Vec::new())
+            }
             other => other,
         }
+    }
+
+    async fn has_extension(&self, alias: &str) -> Result<bool, Error> {
+        #[derive(Deserialize)]
+        struct Extension {
+            alias: String,
+        }
+        let all: Vec<Extension> =
+            self.list(call("extension_list", Verb::GET, "extensions"), "extensions").await?;
+        Ok(all.iter().any(|extension| extension.alias == alias))
     }
 
     pub(crate) async fn create_security_group(&self, name: &str, description: &str) -> Result<(), Error> {

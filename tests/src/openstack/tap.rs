@@ -60,6 +60,8 @@ struct Shared {
     token: String,
     projects: Vec<String>,
     faults: Vec<(String, String, Fault, usize)>,
+    /// The requests that contain this text get a 404 with this body.
+    misrouted: Option<(String, Value)>,
     struck: usize,
     delayed: Vec<reqwest::RequestBuilder>,
     released: Arc<tokio::sync::Notify>,
@@ -117,7 +119,9 @@ impl Tap {
 
     /// Calls off the faults that have yet to strike.
     pub fn mend(&self) {
-        self.shared.lock().faults.clear();
+        let mut shared = self.shared.lock();
+        shared.faults.clear();
+        shared.misrouted = None;
     }
 
     /// How many requests had this method and a path with this ending.
@@ -138,6 +142,12 @@ impl Tap {
     /// Strikes the next `times` requests with this method and a path with this ending.
     pub fn inject(&self, method: &str, ending: &str, fault: Fault, times: usize) {
         self.shared.lock().faults.push((method.into(), ending.into(), fault, times));
+    }
+
+    /// Answers 404 with `body` to each request whose `METHOD /path` contains `part`, as a proxy does that sends it
+    /// to the wrong backend. The paths of Nova begin `/v2.1/`, Neutron's `/v2.0/` and Octavia's `/v2/`.
+    pub fn misroute(&self, part: &str, body: Value) {
+        self.shared.lock().misrouted = Some((part.into(), body));
     }
 
     /// Waits until `total` requests have been struck since the start.
@@ -188,6 +198,11 @@ impl Tap {
                 shared
                     .arrivals
                     .push((Instant::now(), format!("{path} {}", String::from_utf8_lossy(created))));
+            }
+            if let Some((_, body)) = shared.misrouted.clone().filter(|(part, _)| line.contains(part)) {
+                shared.log.push((line, None));
+                shared.struck += 1;
+                return Ok((StatusCode::NOT_FOUND, axum::Json(body)).into_response());
             }
             let mut faults = shared.faults.iter_mut();
             let due = faults.find(|(verb, ending, fault, left)| {

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::neutron::refusal;
+use super::neutron::{not_found, refusal};
 use super::store::{State, merge};
 use super::{Answer, Reply, Request};
 use crate::openstack::{items, text};
@@ -14,8 +14,8 @@ const GROUP: &str = "security_group_id";
 impl State {
     pub(super) fn security_groups(&mut self, request: &Request<'_>, path: &[&str], project: &str) -> Answer {
         let existing = |collection, id: &str| {
-            self.get(collection, project, id)
-                .ok_or_else(|| refusal(404, "NotFound", &format!("{id} does not exist")))
+            let kind = if collection == GROUPS { "SecurityGroup" } else { "SecurityGroupRule" };
+            self.get(collection, project, id).ok_or_else(|| not_found(kind, id))
         };
         match (request.method, path) {
             ("GET", ["security-groups"]) => {

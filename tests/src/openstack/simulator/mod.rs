@@ -55,6 +55,8 @@ pub struct Knobs {
     pub octavia_forbidden: bool,
     /// Whether the catalog lists Octavia.
     pub octavia_in_catalog: bool,
+    /// Whether Neutron has the extension `security-group`.
+    pub security_groups: bool,
 }
 
 /// A cloud with the projects `testbed` and `empty`. The first has the network `nodes` (10.0.0.0/24) with the
@@ -189,7 +191,9 @@ impl State {
                 self.nova(request, path, project)
             }
             ["key-manager", "v1", collection @ ("containers" | "secrets"), id] => {
-                let missing = json!({"code": 404, "title": "Not Found", "description": "Not Found. Sorry."});
+                // Barbican's controllers name the kind of object, and not its ID.
+                let description = format!("Not Found. No such {}.", collection.trim_end_matches('s'));
+                let missing = json!({"code": 404, "title": "Not Found", "description": description});
                 let stored = self.get(collection, self.project_of(request)?, id);
                 Ok(Reply::new(200, stored.ok_or(Reply::new(404, missing))?))
             }

@@ -12,13 +12,15 @@ pub(super) fn refusal(status: u16, kind: &str, message: &str) -> Reply {
     Reply::new(status, json!({"NeutronError": {"type": kind, "message": message, "detail": ""}}))
 }
 
+/// As neutron-lib's exceptions: the type names the kind of object, and the message has its ID.
+pub(super) fn not_found(kind: &str, id: &str) -> Reply {
+    refusal(404, &format!("{kind}NotFound"), &format!("{kind} {id} could not be found."))
+}
+
 impl State {
     pub(super) fn neutron(&mut self, request: &Request<'_>, path: &[&str], project: &str) -> Answer {
         let wanted = &request.body["floatingip"];
-        let existing = |id| {
-            let missing = || refusal(404, "FloatingIPNotFound", "Floating IP could not be found");
-            self.get(FLOATING_IPS, project, id).ok_or_else(missing)
-        };
+        let existing = |id| self.get(FLOATING_IPS, project, id).ok_or_else(|| not_found("FloatingIP", id));
         match (request.method, path) {
             ("GET", [collection @ ("networks" | "subnets" | "ports" | "routers" | FLOATING_IPS)]) => {
                 Ok(self.page(request, collection, self.visible(collection, project), |page| page))
@@ -27,7 +29,7 @@ impl State {
                 self.revised(request, collection, id, project)
             }
             ("GET", ["subnets", id]) => {
-                let missing = refusal(404, "SubnetNotFound", "Subnet could not be found.");
+                let missing = not_found("Subnet", id);
                 Ok(Reply::new(200, json!({"subnet": self.get("subnets", project, id).ok_or(missing)?})))
             }
             ("DELETE", ["ports", id, "tags", tag]) => {
@@ -36,6 +38,15 @@ impl State {
                 port["revision_number"] = port["revision_number"].as_u64().map(|it| it + 1).into();
                 self.update("ports", "id", &port["id"], &port);
                 Ok(Reply::new(204, Value::Null))
+            }
+            ("GET", ["extensions"]) => {
+                let aliases = ["router", "extraroute"].into_iter();
+                let aliases = aliases.chain(self.knobs.security_groups.then_some("security-group"));
+                let extensions: Vec<_> = aliases.map(|alias| json!({ "alias": alias })).collect();
+                Ok(Reply::new(200, json!({ "extensions": extensions })))
+            }
+            (_, ["security-groups" | "security-group-rules", ..]) if !self.knobs.security_groups => {
+                Err(refusal(404, "HTTPNotFound", "The resource could not be found."))
             }
             (_, ["security-groups" | "security-group-rules", ..]) => {
                 self.security_groups(request, path, project)
@@ -96,7 +107,7 @@ impl State {
 
     fn check_port(&self, port: &Value, project: &str) -> Result<(), Reply> {
         let Some(id) = port.as_str() else { return Ok(()) };
-        self.get("ports", project, id).ok_or(refusal(404, "PortNotFound", "Port could not be found."))?;
+        self.get("ports", project, id).ok_or(not_found("Port", id))?;
         if !self.having(FLOATING_IPS, "port_id", port).is_empty() {
             return Err(refusal(
                 409,

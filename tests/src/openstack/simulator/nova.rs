@@ -73,7 +73,8 @@ impl State {
                 let name = [("small", "small"), ("2", "m1.large"), ("3", "4 cores, 8 GB")]
                     .into_iter()
                     .find_map(|(known, name)| (known == *id).then_some(name));
-                let name = name.ok_or_else(|| not_found("Flavor", id))?;
+                let name =
+                    name.ok_or_else(|| not_found("Flavor", &id.replace("%20", " ").replace("%2F", "/")))?;
                 Ok(Reply::new(200, json!({"flavor": {"id": id, "name": name}})))
             }
             _ => Err(Reply::unknown_path()),

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::neutron::refusal;
+use super::neutron::{not_found, refusal};
 use super::store::{PROJECT, State, merge};
 use super::{Answer, Reply, Request};
 use crate::openstack::{items, text};
@@ -27,7 +27,7 @@ impl State {
         project: &str,
     ) -> Answer {
         let singular = collection.trim_end_matches('s');
-        let missing = || refusal(404, "NotFound", &format!("{singular} {id} could not be found"));
+        let missing = || not_found(if singular == "port" { "Port" } else { "Router" }, id);
         let mut object = self.get(collection, project, id).ok_or_else(missing)?;
         if request.method == "PUT" {
             let (changes, revision) =

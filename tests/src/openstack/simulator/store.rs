@@ -38,6 +38,7 @@ impl State {
             octavia_admin: false,
             octavia_forbidden: false,
             octavia_in_catalog: true,
+            security_groups: true,
         };
         let (url, tokens, work, objects) = Default::default();
         let mut state = Self { url, knobs, tokens, work, objects, addresses_used: 0 };

@@ -3,6 +3,7 @@
 mod configuration;
 mod faults;
 mod nodes;
+mod not_found;
 mod routes;
 mod scenarios;
 mod services;
@@ -32,6 +33,7 @@ pub(crate) fn suite() -> Suite {
         configuration::suite(),
         faults::suite(),
         nodes::suite(),
+        not_found::suite(),
         routes::suite(),
         services::suite(),
     ]

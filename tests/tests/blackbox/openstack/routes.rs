@@ -19,7 +19,7 @@ pub(super) fn suite() -> Suite {
     suite
 }
 
-fn with_range(node: NodeFixture, number: u8) -> NodeFixture {
+pub(super) fn with_range(node: NodeFixture, number: u8) -> NodeFixture {
     let range = format!("10.244.{number}.0/24");
     node.spec(|spec| (spec.pod_cidr, spec.pod_cidrs) = (Some(range.clone()), Some(vec![range])))
 }
@@ -34,7 +34,7 @@ fn is_available(node: &Node) -> Option<bool> {
 }
 
 /// The cloud's router, and the daemon that keeps its routes.
-async fn routing(world: &World) -> Result<(Value, Launch)> {
+pub(super) async fn routing(world: &World) -> Result<(Value, Launch)> {
     let router = world.operator.named("routers", "router").await?;
     world.configure_occm(&format!("[Route]\nrouter-id = {}", router["id"]))?;
     Ok((router, world.occm().args(["--controllers=route", "--cluster-cidr=10.244.0.0/16"])))
@@ -59,7 +59,7 @@ async fn state(world: &World) -> Result<String> {
     Ok(parts.join("|"))
 }
 
-async fn wait_state(world: &World, expected: &str) -> Result<()> {
+pub(super) async fn wait_state(world: &World, expected: &str) -> Result<()> {
     let check = async || {
         let state = state(world).await?;
         ensure!(state == expected, "it is {state}");
