@@ -26,9 +26,14 @@ pub(crate) struct Bootstrap {
     /// Edge nodes, likewise. Without any, the ingress ports lead to the masters
     #[arg(long, value_name = "LIST", group = "job")]
     edge: Vec<String>,
-    /// Delete this section's load balancer instead, and the floating IP if we allocated it
-    #[arg(long, value_name = "NAME", group = "job", conflicts_with_all = ["master", "edge", "output"])]
+    /// Delete this section's load balancer instead, and the floating IP if we allocated it. While its masters
+    /// exist, this needs all of them as --master, or --cluster-id
+    #[arg(long, value_name = "NAME", group = "job", conflicts_with = "output")]
     delete: Option<String>,
+    /// The cluster mark: the daemon's --cluster-id, or else the UID of Service default/kubernetes. It proves that a
+    /// load balancer is this cluster's, and is put on a new one
+    #[arg(long, value_name = "ID", value_parser = cluster_id)]
+    cluster_id: Option<String>,
     /// Let --delete act; without it the steps are only printed
     #[arg(long)]
     yes: bool,
@@ -44,6 +49,13 @@ pub(crate) struct Bootstrap {
 enum Output {
     Text,
     Json,
+}
+
+fn cluster_id(value: &str) -> Result<String, &'static str> {
+    let id = text::clean(value);
+    (!id.is_empty() && text::is_label_value(id))
+        .then(|| id.to_owned())
+        .ok_or("must be 1 to 63 letters, digits, '-', '_' and '.', and begin and end with a letter or digit")
 }
 
 impl Bootstrap {
@@ -68,7 +80,11 @@ impl Bootstrap {
 
     async fn create(&self, current: Arc<Current>, standalone: &Standalone) -> Result<String, String> {
         let machines = self.machines(&current.get()).await.map_err(|problem| problem.to_string())?;
-        let controller = Controller::new(current, Machines::Given(machines));
+        if machines.is_empty() {
+            return Err("--master and --edge name no machine".into());
+        }
+        let controller =
+            Controller::new(current, Machines::Given { machines, mark: self.cluster_id.clone() });
         let keys = controller.keys();
         let (mut made, mut errors) = (Vec::new(), Vec::new());
         for (key, outcome) in keys
@@ -98,7 +114,8 @@ impl Bootstrap {
         if section.as_ref().is_some_and(|section| section.paused) {
             return Err(format!("{key} is paused"));
         }
-        let removal = Removal(setup);
+        let machines = self.machines(&setup).await.map_err(failed)?;
+        let removal = Removal { setup, mark: self.cluster_id.clone(), machines };
         let remains = removal.observe(&key, Read::Fresh).await.map_err(failed)?;
         let plan = removal.plan(&remains, Cause::Edit).map_err(failed)?;
         let waits = plan.blocked.iter().map(|pending| format!("wait, since {pending}"));
@@ -131,9 +148,6 @@ impl Bootstrap {
                 };
                 machines.push(Machine { master, edge: !master, ready: true, ..machine });
             }
-        }
-        if machines.is_empty() {
-            return Err(Problem::fix("NoMachine", "--master and --edge name no machine"));
         }
         Ok(machines)
     }

@@ -5,7 +5,7 @@ use std::net::IpAddr;
 
 use ccm_core::{Notice, Plan, Problem};
 
-use super::{Caller, Report, Situation, record::Record};
+use super::{Report, Situation, record::Record};
 use crate::{
     client::{Client, Error, FloatingIp, Id, LoadBalancer, Network, NewFloatingIp},
     config::NodeBalancer,
@@ -86,7 +86,7 @@ pub(super) fn plan(situation: &Situation, root: &LoadBalancer, plan: &mut Plan<S
             "floating-ip is not one of the project's floating IPs, so {} stays",
             attached.address
         )),
-        (Some(_), Some(attached)) if situation.caller == Caller::Bootstrap => {
+        (Some(_), Some(attached)) if situation.caller.is_bootstrap() => {
             unavailable(format!("it has floating IP {}, and only the daemon replaces one", attached.address));
         }
         // Neutron may refuse the new one for want of a router, and by then the old one would be off.

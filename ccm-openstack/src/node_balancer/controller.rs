@@ -1,7 +1,7 @@
 //! The reconciler that the daemon and `bootstrap` share.
 
 use std::{
-    collections::{HashMap, VecDeque},
+    collections::{BTreeSet, HashMap, VecDeque},
     net::IpAddr,
     sync::Arc,
     time::Duration,
@@ -16,14 +16,20 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use super::{
-    Caller, Found, History, Key, Machine, Report, Situation, address::Addresses, observe, plan,
-    record::Record, report,
+    Caller, Found, History, Key, Machine, Report, Situation,
+    address::Addresses,
+    evidence::{Evidence, Reader},
+    observe,
+    ownership::Ownership,
+    plan,
+    record::Record,
+    report,
 };
 use crate::{
     client::{Client, Status},
     config::NodeBalancer,
     reload::Current,
-    tree::{Step, Tree},
+    tree::{Change, Edit, Step, Tree},
 };
 
 /// Nodes that change together are served by one batch.
@@ -33,8 +39,15 @@ const DEPARTED: usize = 64;
 
 /// Where the machines come from.
 pub(crate) enum Machines {
-    Nodes { cluster: Cluster, adopts_foreign: bool, departed: Arc<Mutex<VecDeque<Machine>>> },
-    Given(Vec<Machine>),
+    Nodes {
+        cluster: Cluster,
+        adopts_foreign: bool,
+        departed: Arc<Mutex<VecDeque<Machine>>>,
+        /// Every cluster mark that this process has had.
+        marks: Mutex<BTreeSet<String>>,
+    },
+    /// The flags of `bootstrap`.
+    Given { machines: Vec<Machine>, mark: Option<String> },
 }
 
 impl Machines {
@@ -64,22 +77,46 @@ impl Machines {
                 trigger.wake_after(Key(section.name.clone()), Cause::Related, BURST);
             }
         });
-        Self::Nodes { cluster, adopts_foreign, departed }
+        Self::Nodes { cluster, adopts_foreign, departed, marks: Mutex::default() }
     }
 
     fn caller(&self) -> Result<Caller, Problem> {
         Ok(match self {
-            Self::Nodes { cluster, adopts_foreign, .. } => {
-                Caller::Daemon { mark: cluster.mark()?, adopts_foreign: *adopts_foreign }
+            Self::Nodes { cluster, adopts_foreign, marks, .. } => {
+                let (mark, mut marks) = (cluster.mark()?, marks.lock());
+                marks.insert(mark.clone());
+                let earlier_marks = marks.iter().filter(|one| **one != mark).cloned().collect();
+                Caller::Daemon { mark, earlier_marks, adopts_foreign: *adopts_foreign }
             }
-            Self::Given(_) => Caller::Bootstrap,
+            Self::Given { mark, .. } => Caller::Bootstrap { mark: mark.clone() },
         })
+    }
+
+    fn cluster(&self) -> Option<&Cluster> {
+        match self {
+            Self::Nodes { cluster, .. } => Some(cluster),
+            Self::Given { .. } => None,
+        }
+    }
+
+    /// A master is added before it is Ready if no other is. It must not then pass for another cluster's server.
+    fn note_additions(&self, step: &Step) {
+        let (Some(cluster), Step::Port { edit: Edit::SetMembers { changes, .. }, .. }) =
+            (self.cluster(), step)
+        else {
+            return;
+        };
+        let added =
+            changes.iter().filter(|one| one.change == Change::Add).filter_map(|one| one.node.as_ref());
+        added
+            .flat_map(|subject| cluster.nodes().filter(|node| Subject::of(node) == *subject))
+            .for_each(|node| cluster.note_target(&node));
     }
 
     async fn read(&self, section: &NodeBalancer, read: Read) -> Result<Vec<Machine>, Problem> {
         let (nodes, departed) = match self {
             Self::Nodes { cluster, departed, .. } => (cluster.nodes(), departed),
-            Self::Given(machines) => return Ok(machines.clone()),
+            Self::Given { machines, .. } => return Ok(machines.clone()),
         };
         let cached = || nodes.all().into_iter().map(|node| Machine::of(&node, section));
         if read == Read::Fresh {
@@ -99,6 +136,8 @@ struct Memory {
     backoff: Backoff,
     rebuild_at: Instant,
     shown: Report,
+    /// The last one that was logged.
+    ownership: Option<Ownership>,
 }
 
 impl Default for Memory {
@@ -110,6 +149,7 @@ impl Default for Memory {
             backoff: Backoff::new(Duration::from_secs(5), Duration::from_secs(3600)),
             rebuild_at: Instant::now(),
             shown: None,
+            ownership: None,
         }
     }
 }
@@ -117,6 +157,15 @@ impl Default for Memory {
 impl Memory {
     fn update(&mut self, situation: &Situation) -> History {
         let tree = if let Found::Present(tree) = &situation.found { Some(tree) } else { None };
+        // A refusal is logged as a Warning.
+        if let Some(tree) = tree
+            && let Ok(now @ (Ownership::Ours(_) | Ownership::Nobodys(_))) =
+                situation.question(tree).ownership()
+            && self.ownership.as_ref() != Some(&now)
+        {
+            tracing::info!("load balancer {} is {now}", tree.root.id);
+            self.ownership = Some(now);
+        }
         if tree.is_some_and(|tree| tree.root.provisioning_status == Status::Active) {
             self.failures = 0;
             self.backoff.reset();
@@ -168,8 +217,11 @@ impl Reconciler for Controller {
 
     /// A section is no Kubernetes object, so its Warnings go to the Service of the API that it fronts.
     fn subject(&self, _: &Key) -> Option<Subject> {
-        let Machines::Nodes { cluster, .. } = &self.machines else { return None };
-        cluster.services().get(Some("default"), "kubernetes").map(|service| Subject::of(&*service))
+        self.machines
+            .cluster()?
+            .services()
+            .get(Some("default"), "kubernetes")
+            .map(|service| Subject::of(&*service))
     }
 
     /// These load balancers are few, so nothing of the cloud is cached.
@@ -182,22 +234,29 @@ impl Reconciler for Controller {
         client.usable_octavia_version().await?;
         let (caller, last_seen) = (self.machines.caller()?, self.current.seen.of(&key.0));
         let (root, duplicates) =
-            observe::find(&client, &setup.config, &section, caller.mark(), last_seen.as_ref()).await?;
+            observe::find(&client, &setup.config, &section, &caller, last_seen.as_ref()).await?;
         self.current.seen.set(&key.0, root.as_ref().map(|root| root.id.clone()));
 
-        let (mut addresses, mut tree) = (Addresses::default(), None);
+        let machines = self.machines.read(&section, read).await?;
+        let (mut addresses, mut evidence, mut tree) = (Addresses::default(), Evidence::default(), None);
         if let Some(root) = root {
             addresses = Addresses::read(&client, &section, &root).await?;
-            let active = root.provisioning_status == Status::Active;
-            tree = Some(if active { Tree::read(&client, root).await? } else { Tree::bare(root) });
-        }
-        let machines = self.machines.read(&section, read).await?;
-        let is_ours = |tree: &Tree| {
-            caller.mark().is_some() && Record::of(&tree.root).cluster.as_deref() == caller.mark()
-        };
-        let mut expected_subnet = None;
-        if section.id.is_none() && tree.as_ref().is_some_and(|tree| !is_ours(tree)) {
-            expected_subnet = Some(observe::subnet(&client, &section, &machines).await);
+            let has_our_mark = caller.proof_by_mark(&Record::of(&root)).is_some();
+            // Children can be changed only while it is active. Without our mark, they also say whose it is.
+            let needs_children = root.provisioning_status == Status::Active || !has_our_mark;
+            let found = if needs_children { Tree::read(&client, root).await? } else { Tree::bare(root) };
+            let reader = Reader {
+                client: &client,
+                caller: &caller,
+                cluster: self.machines.cluster(),
+                machines: &machines,
+                section: Some(&section),
+            };
+            evidence = reader.read(&found).await?;
+            if section.id.is_none() && !has_our_mark {
+                evidence.expected_subnet = Some(observe::subnet(&client, &section, &machines).await);
+            }
+            tree = Some(found);
         }
         let found = match tree {
             Some(tree) => Found::Present(Box::new(tree)),
@@ -208,7 +267,7 @@ impl Reconciler for Controller {
             caller,
             machines,
             found,
-            expected_subnet,
+            evidence,
             duplicates,
             addresses,
             history: History::default(),
@@ -222,6 +281,7 @@ impl Reconciler for Controller {
     }
 
     async fn apply(&self, observed: &mut Observed, step: &Step) -> Result<(), Problem> {
+        self.machines.note_additions(step);
         if let Some(created) = step.apply(&observed.client).await? {
             self.current.seen.set(&observed.key.0, Some(created));
         }
@@ -260,6 +320,6 @@ impl Reconciler for Controller {
     }
 
     fn describe(&self, report: &Report) -> Option<String> {
-        Some(report.as_ref().map_or_else(|| "does not exist".into(), ToString::to_string))
+        Some(report.as_ref().map_or_else(|| "does not exist".into(), |it| format!("{it}; {}", it.ownership)))
     }
 }

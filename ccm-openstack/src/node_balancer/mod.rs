@@ -2,6 +2,7 @@
 
 mod address;
 mod controller;
+mod evidence;
 mod machine;
 mod observe;
 mod ownership;
@@ -22,6 +23,11 @@ pub(crate) use record::is_tagged;
 pub(crate) use removal::Removal;
 pub(crate) use report::Summary;
 
+use self::{
+    evidence::Evidence,
+    ownership::{Intent, Proof, Question},
+    record::Record,
+};
 use crate::{
     client::{Id, LoadBalancer},
     config::NodeBalancer,
@@ -50,8 +56,8 @@ struct Situation {
     caller: Caller,
     machines: Vec<Machine>,
     found: Found,
-    /// The subnet of our machines. It is read only if the load balancer was found by name and lacks our mark.
-    expected_subnet: Option<Result<Id, Problem>>,
+    /// Of the load balancer that was found.
+    evidence: Evidence,
     duplicates: Vec<LoadBalancer>,
     addresses: address::Addresses,
     history: History,
@@ -62,17 +68,44 @@ struct Situation {
 enum Caller {
     Daemon {
         mark: String,
+        /// The marks that this process had before `mark`.
+        earlier_marks: Vec<String>,
         adopts_foreign: bool,
     },
     /// `bootstrap` is told of only some of the machines, so it adds members and never removes one.
-    Bootstrap,
+    Bootstrap { mark: Option<String> },
 }
 
 impl Caller {
     fn mark(&self) -> Option<&str> {
         match self {
             Self::Daemon { mark, .. } => Some(mark),
-            Self::Bootstrap => None,
+            Self::Bootstrap { mark } => mark.as_deref(),
+        }
+    }
+
+    fn is_bootstrap(&self) -> bool {
+        matches!(self, Self::Bootstrap { .. })
+    }
+
+    fn proof_by_mark(&self, record: &Record) -> Option<Proof> {
+        let theirs = record.cluster.as_ref()?;
+        match self {
+            _ if self.mark() == Some(theirs) => Some(Proof::Mark),
+            Self::Daemon { earlier_marks, .. } if earlier_marks.contains(theirs) => Some(Proof::EarlierMark),
+            _ => None,
+        }
+    }
+}
+
+impl Situation {
+    fn question<'a>(&'a self, tree: &'a Tree) -> Question<'a> {
+        Question {
+            caller: &self.caller,
+            intent: Intent::Maintain,
+            root: &tree.root,
+            named_by_id: self.section.id.is_some(),
+            evidence: &self.evidence,
         }
     }
 }

@@ -4,9 +4,12 @@ use std::collections::BTreeSet;
 
 use ccm_core::Problem;
 
-use super::{Machine, ownership, record::Record};
+use super::{
+    Caller, Machine,
+    record::{Record, never_served},
+};
 use crate::{
-    client::{Client, Id, LoadBalancer},
+    client::{Client, Id, LoadBalancer, Status},
     config::{Config, NodeBalancer},
     reason,
 };
@@ -16,7 +19,7 @@ pub(super) async fn find(
     client: &Client,
     config: &Config,
     section: &NodeBalancer,
-    mark: Option<&str>,
+    caller: &Caller,
     last_seen: Option<&Id>,
 ) -> Result<(Option<LoadBalancer>, Vec<LoadBalancer>), Problem> {
     if let Some(id) = &section.id {
@@ -41,7 +44,36 @@ pub(super) async fn find(
     if let Some(id) = last_seen.filter(|id| all.iter().all(|one| one.id != **id)) {
         all.extend(client.load_balancer(id).await?);
     }
-    ownership::choose(all, &section.name, mark)
+    choose(all, &section.name, caller)
+}
+
+/// The load balancer of this name, and our own duplicates of it. Octavia has no idempotency key, so a process
+/// that dies while it creates one may be followed by a process that cannot see it yet.
+pub(super) fn choose(
+    mut all: Vec<LoadBalancer>,
+    name: &str,
+    caller: &Caller,
+) -> Result<(Option<LoadBalancer>, Vec<LoadBalancer>), Problem> {
+    all.retain(|one| {
+        !one.provisioning_status.is_going() && Record::of(one).section.as_ref().unwrap_or(&one.name) == name
+    });
+    let is_ours = |one: &LoadBalancer| caller.proof_by_mark(&Record::of(one)).is_some();
+    let (mut unused, mut used): (Vec<_>, Vec<_>) = all
+        .into_iter()
+        .partition(|one| never_served(one) && (is_ours(one) || Record::of(one).cluster.is_none()));
+    if used.iter().chain(&unused).any(is_ours) {
+        used.retain(is_ours);
+    }
+    if used.len() > 1 {
+        let ids: Vec<_> = used.iter().map(|one| one.id.to_string()).collect();
+        let message = format!("several load balancers have this name: set id to one of {}", ids.join(", "));
+        return Err(Problem::fix(reason::NAME_IN_USE, message));
+    }
+    unused.sort_by_key(|one| {
+        (one.provisioning_status == Status::Error, one.created_at.clone(), one.id.clone())
+    });
+    let chosen = used.pop().or_else(|| (!unused.is_empty()).then(|| unused.remove(0)));
+    Ok((chosen, unused))
 }
 
 /// The subnet for a new load balancer: the configured one, or that of the first machine with a port in this

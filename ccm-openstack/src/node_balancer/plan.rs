@@ -5,17 +5,15 @@ use std::time::Duration;
 use ccm_core::{Notice, Plan, Problem};
 
 use super::{
-    Caller, Found, Report, Situation, Summary, address, ownership,
+    Found, Report, Situation, Summary, address,
+    ownership::{Objection, Ownership, Vacancy},
     ports::Ports,
     record::{Record, never_served},
 };
 use crate::{
     client::{Id, NewLoadBalancer, Socket, Status},
     reason,
-    tree::{
-        self, Edit, Step, Tree,
-        stalled::{self},
-    },
+    tree::{self, Edit, Step, Tree, stalled},
 };
 
 /// How many load balancers may fail to come up before `bootstrap` gives up.
@@ -23,39 +21,57 @@ const BOOTSTRAP_ATTEMPTS: u32 = 2;
 
 pub(super) fn plan(situation: &Situation) -> Result<Plan<Step, Report>, Problem> {
     let mut plan = Plan::default();
-    if let Found::Present(tree) = &situation.found {
-        ownership::admit(situation, tree)?;
-        plan.report = Some(Summary::of(situation, tree));
-    }
     if situation.section.paused {
         plan.notices.push(Notice::new(reason::PAUSED, "paused = true, so nothing is changed"));
-        return Ok(plan);
     }
-    match &situation.found {
-        Found::Absent { subnet } => create(situation, subnet.clone()?, &mut plan),
-        Found::Present(tree) => maintain(situation, tree, &mut plan),
+    let tree = match &situation.found {
+        Found::Present(tree) => tree,
+        Found::Absent { subnet } => {
+            if !situation.section.paused {
+                create(situation, subnet.clone()?, &mut plan);
+            }
+            return Ok(plan);
+        }
+    };
+    let question = situation.question(tree);
+    let ownership = question.ownership()?;
+    if !situation.section.paused {
+        maintain(situation, tree, &ownership, &mut plan);
     }
+    match &ownership {
+        // A cluster whose Nodes are all down looks like a copy too. It has no member to change, so it is not warned.
+        Ownership::Anothers(Objection::Original { .. })
+            if plan.steps.iter().all(|step| matches!(step, Step::Record { .. })) =>
+        {
+            plan.steps.clear();
+        }
+        Ownership::Anothers(objection) => return Err(question.refusal(objection)),
+        Ownership::Ours(_) | Ownership::Nobodys(_) => {}
+    }
+    plan.report = Some(Summary::of(situation, tree, ownership));
     Ok(plan)
 }
 
 fn create(situation: &Situation, subnet: Id, plan: &mut Plan<Step, Report>) {
     let (section, history) = (&situation.section, &situation.history);
     if history.failures > 0 {
-        if situation.caller == Caller::Bootstrap && history.failures >= BOOTSTRAP_ATTEMPTS {
+        if situation.caller.is_bootstrap() && history.failures >= BOOTSTRAP_ATTEMPTS {
             return plan.block(Problem::fix(reason::LOAD_BALANCER_IN_ERROR, stalled::WHY_FAILED));
         }
         if !stalled::may_rebuild(plan, history.rebuild_in) {
             return;
         }
     }
+    // Only the daemon manages ports.
+    let managed = Some(section).filter(|_| !situation.caller.is_bootstrap());
     // Some Octavia releases leave listeners that are created with their load balancer pending for good, so they are
     // added later.
     let record = Record {
         section: Some(section.name.clone()),
         cluster: situation.caller.mark().map(String::from),
         created: true,
-        ports: situation.caller.mark().iter().flat_map(|_| section.ports()).collect(),
-        api_ports: situation.caller.mark().iter().flat_map(|_| section.api_ports.clone()).collect(),
+        ports: managed.iter().flat_map(|section| section.ports()).collect(),
+        api_ports: managed.iter().flat_map(|section| section.api_ports.clone()).collect(),
         floating_ip: None,
     };
     plan.steps.push(Step::Create(Box::new(NewLoadBalancer {
@@ -70,10 +86,10 @@ fn create(situation: &Situation, subnet: Id, plan: &mut Plan<Step, Report>) {
     })));
 }
 
-fn maintain(situation: &Situation, tree: &Tree, plan: &mut Plan<Step, Report>) {
+fn maintain(situation: &Situation, tree: &Tree, ownership: &Ownership, plan: &mut Plan<Step, Report>) {
     let (root, id) = (&tree.root, tree.root.id.clone());
     match root.provisioning_status {
-        Status::Active => converge(situation, tree, plan),
+        Status::Active => converge(situation, tree, ownership, plan),
         Status::Error if never_served(root) && situation.section.id.is_none() => {
             plan.steps.push(Step::Discard { id: id.clone(), why: "went to state ERROR" });
         }
@@ -102,7 +118,7 @@ fn maintain(situation: &Situation, tree: &Tree, plan: &mut Plan<Step, Report>) {
     plan.block(Problem::wait(what));
 }
 
-fn converge(situation: &Situation, tree: &Tree, plan: &mut Plan<Step, Report>) {
+fn converge(situation: &Situation, tree: &Tree, ownership: &Ownership, plan: &mut Plan<Step, Report>) {
     let (section, root, record) = (&situation.section, &tree.root, Record::of(&tree.root));
     let Some(vip) = root.vip_address else {
         return plan.block(Problem::fix(
@@ -118,8 +134,15 @@ fn converge(situation: &Situation, tree: &Tree, plan: &mut Plan<Step, Report>) {
 
     let mut wanted = record.clone();
     let mut unwanted = Vec::new();
-    if let Some(mark) = situation.caller.mark() {
-        (wanted.section, wanted.cluster) = (Some(section.name.clone()), Some(mark.into()));
+    let mark = situation.caller.mark().map(String::from);
+    if situation.caller.is_bootstrap() {
+        // Under a gone cluster's mark, the daemon would have to wait until every master has registered.
+        let is_unmarked = record.section.is_some() && record.cluster.is_none();
+        if is_unmarked || *ownership == Ownership::Nobodys(Vacancy::ClusterGone) {
+            wanted.cluster = mark;
+        }
+    } else {
+        (wanted.section, wanted.cluster) = (Some(section.name.clone()), mark);
         wanted.api_ports.retain(|port| tree.listener(*port).is_some());
         // The daemon's own kubeconfig may name an API port. Without that listener it could undo nothing, so it stays.
         for port in wanted.api_ports.iter().filter(|port| !section.api_ports.contains(port)) {
@@ -149,9 +172,8 @@ fn converge(situation: &Situation, tree: &Tree, plan: &mut Plan<Step, Report>) {
         matching().find(|one| one.name == name).or_else(|| matching().next()).or_else(by_name)?.node.clone()
     };
     let children = tree::plan(tree, &frontends, &unwanted, root.is_ovn(), &node_of);
-    plan.steps.extend(
-        children.steps.into_iter().filter(|step| situation.caller != Caller::Bootstrap || !alters(step)),
-    );
+    plan.steps
+        .extend(children.steps.into_iter().filter(|step| !situation.caller.is_bootstrap() || !alters(step)));
     plan.notices.extend(children.notices);
     if let Some(problem) = children.blocked {
         plan.block(problem);

@@ -38,7 +38,7 @@ impl Ports<'_> {
                 _ if !api && self.record.api_ports.contains(&port) && self.tree.listener(port).is_some() => {
                     None
                 }
-                Caller::Bootstrap => Some(self.additions(port, api)),
+                Caller::Bootstrap { .. } => Some(self.additions(port, api)),
                 Caller::Daemon { .. } if api => self.api(port, plan),
                 Caller::Daemon { .. } => self.ingress(port, plan),
             };
@@ -180,7 +180,7 @@ impl Ports<'_> {
         // The other API ports, such as RKE2's supervisor, have no /readyz.
         let api_server =
             section.api_ports.iter().find(|port| **port == API_SERVER_PORT).or(section.api_ports.first());
-        if let (Caller::Bootstrap, Some(monitor)) =
+        if let (Caller::Bootstrap { .. }, Some(monitor)) =
             (&self.situation.caller, self.tree.branch(port).and_then(|it| it.monitor.as_ref()))
         {
             return monitor.probe.clone();

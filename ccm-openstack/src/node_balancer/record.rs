@@ -10,7 +10,7 @@ const PREFIX: &str = "ccm.internal/";
 pub(super) struct Record {
     /// The section that it serves.
     pub(super) section: Option<String>,
-    /// The mark of the cluster that owns it. `bootstrap` sets none.
+    /// The mark of the cluster that owns it. `bootstrap` sets one only with `--cluster-id`.
     pub(super) cluster: Option<String>,
     /// Whether we made it, as opposed to adopted it.
     pub(super) created: bool,
@@ -36,6 +36,11 @@ impl Record {
             api_ports: values("api-port").flat_map(str::parse).collect(),
             floating_ip: values("floating-ip").flat_map(str::parse).next(),
         }
+    }
+
+    /// The tag with the cluster mark, which the Services' load balancers have too.
+    pub(super) fn mark_tag(&self) -> Option<String> {
+        self.cluster.as_ref().map(|mark| format!("{PREFIX}cluster={mark}"))
     }
 
     /// Our tags, after those of `present` that are somebody else's.

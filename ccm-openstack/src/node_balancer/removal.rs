@@ -4,20 +4,33 @@ use std::{sync::Arc, time::Duration};
 
 use ccm_core::{Cause, Plan, Problem, Read, Reconciler};
 
-use super::{Key, address, ownership, record::Record};
+use super::{
+    Caller, Key, Machine, address,
+    evidence::Reader,
+    observe,
+    ownership::{Intent, Ownership, Question},
+    record::Record,
+};
 use crate::{
     client::{FloatingIp, LoadBalancer},
-    reason,
+    config::NodeBalancer,
     reload::Setup,
-    tree::Step,
+    tree::{Step, Tree},
 };
 
 /// The reconciler that deletes a section's load balancer and floating IP.
-pub(crate) struct Removal(pub(crate) Arc<Setup>);
+pub(crate) struct Removal {
+    pub(crate) setup: Arc<Setup>,
+    /// `--cluster-id`.
+    pub(crate) mark: Option<String>,
+    /// `--master` and `--edge`.
+    pub(crate) machines: Vec<Machine>,
+}
 
 /// What is left to remove.
 pub(crate) struct Remains {
-    load_balancers: Vec<LoadBalancer>,
+    /// Each with why it may be deleted, unless Octavia is deleting it already.
+    load_balancers: Vec<(LoadBalancer, Option<Ownership>)>,
     /// Those that we allocated. Any other is only detached, as the VIP's port goes.
     floating_ips: Vec<FloatingIp>,
 }
@@ -25,12 +38,33 @@ pub(crate) struct Remains {
 impl Remains {
     /// A line for each load balancer, by which a person can tell whose it is.
     pub(crate) fn whose(&self) -> String {
-        let line = |one: &LoadBalancer| {
+        let line = |(one, ownership): &(LoadBalancer, Option<Ownership>)| {
             let vip = one.vip_address.map_or_else(|| "none".into(), |vip| vip.to_string());
             let cluster = Record::of(one).cluster.unwrap_or_else(|| "none".into());
-            format!("  load balancer {}: VIP {vip}, cluster {cluster}\n", one.id)
+            let why = ownership.as_ref().map(|it| format!("; {it}")).unwrap_or_default();
+            format!("  load balancer {}: VIP {vip}, cluster {cluster}{why}\n", one.id)
         };
         self.load_balancers.iter().map(line).collect()
+    }
+}
+
+impl Removal {
+    /// Why the load balancer may be deleted, or the refusal.
+    async fn ownership(
+        &self,
+        section: Option<&NodeBalancer>,
+        root: &LoadBalancer,
+    ) -> Result<Ownership, Problem> {
+        let (client, caller) = (&*self.setup.client, &Caller::Bootstrap { mark: self.mark.clone() });
+        let reader = Reader { client, caller, cluster: None, machines: &self.machines, section };
+        let mut evidence = reader.read(&Tree::read(client, root.clone()).await?).await?;
+        let named_by_id = section.is_some_and(|section| section.id.is_some());
+        evidence.expected_subnet = section.and_then(|it| it.subnet.clone()).filter(|_| !named_by_id).map(Ok);
+        let question = Question { caller, intent: Intent::Delete, root, named_by_id, evidence: &evidence };
+        match question.ownership()? {
+            Ownership::Anothers(objection) => Err(question.refusal(&objection)),
+            ownership => Ok(ownership),
+        }
     }
 }
 
@@ -41,33 +75,18 @@ impl Reconciler for Removal {
     type Report = ();
 
     fn keys(&self) -> Vec<Key> {
-        self.0.config.node_balancers.keys().cloned().map(Key).collect()
+        self.setup.config.node_balancers.keys().cloned().map(Key).collect()
     }
 
     async fn observe(&self, Key(name): &Key, _: Read) -> Result<Remains, Problem> {
-        let (client, section) = (&self.0.client, self.0.config.node_balancers.get(name));
+        let (client, section) = (&self.setup.client, self.setup.config.node_balancers.get(name));
         let mut all = client.load_balancers().await?;
         match section.and_then(|section| section.id.as_ref()) {
             Some(id) => all.retain(|one| one.id == *id),
-            None => {
-                all.retain(|one| Record::of(one).section.as_ref().unwrap_or(&one.name) == name);
-                // Clusters that share a project often share the default name too.
-                let subnet = section.and_then(|section| section.subnet.as_ref());
-                let is_elsewhere =
-                    |one: &LoadBalancer| subnet.is_some_and(|it| Some(it) != one.vip_subnet_id.as_ref());
-                if let Some(LoadBalancer { id, .. }) =
-                    all.iter().find(|one| Record::of(one).section.is_none() || is_elsewhere(one))
-                {
-                    let message = format!(
-                        "load balancer {id} has this name, but may be another cluster's: it lacks our tags, or is \
-                         not on subnet-id. To delete it, set id = {id} in the section"
-                    );
-                    return Err(Problem::fix(reason::FOREIGN_LOAD_BALANCER, message));
-                }
-            }
+            None => all.retain(|one| Record::of(one).section.as_ref().unwrap_or(&one.name) == name),
         }
-        ownership::choose(all.clone(), name, None)?;
-        all.iter().try_for_each(ownership::refuse_services)?;
+        // Refuses a name that several serving load balancers have.
+        observe::choose(all.clone(), name, &Caller::Bootstrap { mark: None })?;
 
         let mut floating_ips = client.floating_ips().await?;
         floating_ips.retain(|one| {
@@ -75,13 +94,24 @@ impl Reconciler for Removal {
                 && (one.port_id.is_none() || all.iter().any(|root| root.vip_port_id == one.port_id))
                 && section.is_none_or(|section| section.floating_ip != Some(one.address))
         });
-        Ok(Remains { load_balancers: all, floating_ips })
+        let mut load_balancers = Vec::new();
+        for root in all {
+            let ownership = match root.provisioning_status.is_going() {
+                true => None,
+                false => Some(self.ownership(section.map(Arc::as_ref), &root).await?),
+            };
+            load_balancers.push((root, ownership));
+        }
+        Ok(Remains { load_balancers, floating_ips })
     }
 
     fn plan(&self, remains: &Remains, _: Cause) -> Result<Plan<Step>, Problem> {
         let release = |one: &FloatingIp| Step::ReleaseAddress { id: one.id.clone(), address: one.address };
-        let (pending, idle): (Vec<_>, Vec<_>) =
-            remains.load_balancers.iter().partition(|one| one.provisioning_status.is_pending());
+        let (pending, idle): (Vec<_>, Vec<_>) = remains
+            .load_balancers
+            .iter()
+            .map(|(root, _)| root)
+            .partition(|one| one.provisioning_status.is_pending());
         let mut plan = Plan::of(idle.iter().map(|one| Step::Delete { id: one.id.clone() }).collect());
         match pending.first() {
             Some(LoadBalancer { id, provisioning_status, .. }) => {
@@ -95,7 +125,7 @@ impl Reconciler for Removal {
     }
 
     async fn apply(&self, _: &mut Remains, step: &Step) -> Result<(), Problem> {
-        step.apply(&self.0.client).await?;
+        step.apply(&self.setup.client).await?;
         Ok(())
     }
 }

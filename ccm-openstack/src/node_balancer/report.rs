@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, fmt, net::IpAddr};
 
 use serde::Serialize;
 
-use super::Situation;
+use super::{Situation, ownership::Ownership};
 use crate::{
     client::{Id, Status},
     metrics::{INFO, MEMBERS, PAUSED, PORT_DOWN, READY},
@@ -27,10 +27,12 @@ pub(crate) struct Summary {
     /// The ports whose members all fail their health monitor.
     #[serde(skip)]
     down: Vec<u16>,
+    #[serde(skip)]
+    pub(super) ownership: Ownership,
 }
 
 impl Summary {
-    pub(super) fn of(situation: &Situation, tree: &Tree) -> Self {
+    pub(super) fn of(situation: &Situation, tree: &Tree, ownership: Ownership) -> Self {
         let (root, floating_ip) = (&tree.root, situation.addresses.attached.as_ref().map(|one| one.address));
         let members = |port| {
             let mut addresses: Vec<_> = tree.members(port).iter().map(|member| member.address).collect();
@@ -48,6 +50,7 @@ impl Summary {
             address: floating_ip.or(root.vip_address),
             members: ports.map(members).collect(),
             down: situation.section.ports().filter(|port| tree.is_down(*port)).collect(),
+            ownership,
         }
     }
 

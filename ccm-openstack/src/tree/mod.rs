@@ -11,7 +11,7 @@ use std::{collections::HashSet, net::IpAddr};
 use ccm_core::Subject;
 pub(crate) use observe::{Branch, Tree};
 pub(crate) use plan::{plan, removal};
-pub(crate) use step::{Edit, Step};
+pub(crate) use step::{Change, Edit, Step};
 
 use crate::client::{
     Id, ListenerSettings, Member, Method, NewListener, NewMonitor, NewPool, Persistence, Probe, Protocol,

@@ -44,6 +44,12 @@ impl Balancer {
         numbers
     }
 
+    /// The value of our tag `ccm.internal/KEY=VALUE`.
+    pub fn tag(&self, key: &str) -> Option<&str> {
+        let prefix = format!("ccm.internal/{key}=");
+        items(&self.root["tags"]).iter().find_map(|tag| text(tag).strip_prefix(&prefix))
+    }
+
     /// The path of a port's pool.
     pub fn pool_path(&self, port: u16) -> String {
         format!("lbaas/pools/{}", text(&self.pools[&port]["id"]))

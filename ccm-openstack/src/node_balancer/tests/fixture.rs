@@ -6,7 +6,12 @@ use k8s_openapi::api::core::v1::Node;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use super::super::{Caller, Found, History, Machine, Situation, address::Addresses, plan::plan};
+use super::super::{
+    Caller, Found, History, Machine, Situation,
+    address::Addresses,
+    evidence::{Evidence, Relation, Target, TargetServer},
+    plan::plan,
+};
 use crate::{
     client::{FloatingIp, LoadBalancer},
     config::tests::section,
@@ -21,6 +26,10 @@ pub(super) const EDGE: &str = "edge=true";
 
 pub(super) fn typed<T: DeserializeOwned>(value: Value) -> T {
     serde_json::from_value(value).unwrap()
+}
+
+pub(super) fn daemon(adopts_foreign: bool) -> Caller {
+    Caller::Daemon { mark: "us".into(), earlier_marks: vec!["earlier".into()], adopts_foreign }
 }
 
 pub(super) fn address(number: u8) -> IpAddr {
@@ -85,12 +94,19 @@ pub(super) fn serving(tags: &str, api: &[u8], ingress: &[u8], lines: &str, nodes
             })),
         });
     }
+    let machines: Vec<_> = nodes.iter().map(|node| Machine::of(node, &section)).collect();
+    let target = |number: &u8| {
+        let is_node = machines.iter().any(|one| one.name == format!("n{number}"));
+        let relation = if is_node { Relation::Known } else { Relation::Stranger };
+        Target { relation, server: None, is_api: api.contains(number), is_unhealthy: false }
+    };
+    let targets = api.iter().chain(ingress).map(target).collect();
     Situation {
-        machines: nodes.iter().map(|node| Machine::of(node, &section)).collect(),
+        machines,
         section,
-        caller: Caller::Daemon { mark: "us".into(), adopts_foreign: false },
+        caller: daemon(false),
         found: Found::Present(Box::new(tree)),
-        expected_subnet: None,
+        evidence: Evidence { targets, ..Evidence::default() },
         duplicates: Vec::new(),
         addresses: Addresses { attached: Some(floating_ip(5, Some("vip"))), ..Addresses::default() },
         history: History::default(),
@@ -103,6 +119,14 @@ pub(super) fn converged(tags: &str, lines: &str) -> Situation {
 }
 
 impl Situation {
+    /// Each member that is no Node is a running server.
+    pub(super) fn with_live_strangers(mut self) -> Self {
+        for target in self.evidence.targets.iter_mut().filter(|one| one.relation != Relation::Known) {
+            target.server = Some(TargetServer { name: "theirs".into(), is_running: true });
+        }
+        self
+    }
+
     pub(super) fn with(mut self, change: impl FnOnce(&mut Self)) -> Self {
         change(&mut self);
         self

@@ -1,6 +1,7 @@
 //! What is planned for which situation.
 
 mod fixture;
+mod ownership;
 
 use std::time::Duration;
 
@@ -8,7 +9,7 @@ use fixture::*;
 use proptest::{collection::vec, prelude::*};
 use serde_json::json;
 
-use super::{ownership::choose, plan::plan, *};
+use super::{observe::choose, plan::plan, *};
 use crate::{
     client::{Method, Status},
     tree::{Edit, Step},
@@ -227,8 +228,9 @@ fn the_floating_ip_comes_back_and_is_never_taken_from_another_port() {
 #[test]
 fn another_owners_load_balancer_is_left_alone() {
     let theirs = |lines, adopts_foreign| {
-        converged("cluster=them", lines)
-            .with(|it| it.caller = Caller::Daemon { mark: "us".into(), adopts_foreign })
+        serving("cluster=them", &[1, 8], &[1], lines, &[node(1, MASTER, true)])
+            .with_live_strangers()
+            .with(|it| it.caller = daemon(adopts_foreign))
     };
     let strangers = |lines| serving("", &[8], &[9], lines, &[node(1, MASTER, true)]);
     let cluster_api =
@@ -236,18 +238,19 @@ fn another_owners_load_balancer_is_left_alone() {
     check([
         (theirs("", true), "!ForeignLoadBalancer"),
         (theirs("id = a", false), "!ForeignLoadBalancer"),
-        (theirs("id = a", true), "tag"),
+        (theirs("id = a", true), "tag; 6443: remove n8@8"),
         (strangers(""), "!ForeignLoadBalancer"),
-        (converged("", "").with(|it| it.expected_subnet = Some(Ok(typed(json!("subnet"))))), "tag"),
+        (converged("", "").with(|it| it.evidence.expected_subnet = Some(Ok(typed(json!("subnet"))))), "tag"),
         (
-            converged("", "").with(|it| it.expected_subnet = Some(Ok(typed(json!("other"))))),
+            converged("", "").with(|it| it.evidence.expected_subnet = Some(Ok(typed(json!("other"))))),
             "!ForeignLoadBalancer",
         ),
         (
-            converged("", "").with(|it| it.expected_subnet = Some(Err(Problem::fix("SubnetAmbiguous", "")))),
+            converged("", "")
+                .with(|it| it.evidence.expected_subnet = Some(Err(Problem::fix("SubnetAmbiguous", "")))),
             "!ForeignLoadBalancer",
         ),
-        (strangers("").with(|it| it.caller = Caller::Bootstrap), "!ForeignLoadBalancer"),
+        (strangers("").with(|it| it.caller = Caller::Bootstrap { mark: None }), "!ForeignLoadBalancer"),
         (strangers("id = a"), "tag; 6443: add n1@1, remove n8@8; !EdgeSelectorNeeded"),
         (converged("", "id = a").with_tree(cluster_api), "!ForeignLoadBalancer"),
         (
@@ -269,7 +272,7 @@ fn a_name_leads_to_one_load_balancer_and_only_unused_duplicates_go() {
         (&[("a", ""), ("b", "")], "NameInUse"),
     ];
     for (all, expected) in cases {
-        let chosen = choose(all.iter().map(|(id, tags)| root(id, tags)).collect(), "lb", Some("us"));
+        let chosen = choose(all.iter().map(|(id, tags)| root(id, tags)).collect(), "lb", &daemon(false));
         let ids =
             chosen.map(|(one, rest)| one.iter().chain(&rest).map(|it| it.id.to_string()).collect::<Vec<_>>());
         assert_eq!(
@@ -304,7 +307,7 @@ fn error_and_pending_states_destroy_only_what_never_served() {
 fn bootstrap_only_adds() {
     let case = |ingress: &[u8], nodes: &[_]| {
         serving(OURS, &[1], ingress, "monitor-delay = 9\napi-monitor = readyz", nodes)
-            .with(|it| it.caller = Caller::Bootstrap)
+            .with(|it| it.caller = Caller::Bootstrap { mark: None })
     };
     let masters = [node(1, MASTER, true), node(2, MASTER, true)];
     check([

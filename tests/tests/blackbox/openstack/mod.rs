@@ -4,6 +4,7 @@ mod configuration;
 mod faults;
 mod nodes;
 mod not_found;
+mod ownership;
 mod routes;
 mod scenarios;
 mod services;
@@ -34,6 +35,7 @@ pub(crate) fn suite() -> Suite {
         faults::suite(),
         nodes::suite(),
         not_found::suite(),
+        ownership::suite(),
         routes::suite(),
         services::suite(),
     ]

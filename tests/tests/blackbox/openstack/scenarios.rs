@@ -171,10 +171,11 @@ async fn bootstrap_then_the_daemon_then_delete(world: World) -> Result<()> {
     daemon.terminate().await?;
 
     world.tap.forget();
-    let preview = world.bootstrap(&["--delete", &world.name]).await?.with_code(0)?;
+    let delete = ["--delete", &world.name, "--master=node-1", "--yes"];
+    let preview = world.bootstrap(&delete[..3]).await?.with_code(0)?;
     says(&preview.stdout, &["delete load balancer", "release floating IP", "--yes"])?;
     cost(&world, 0)?;
-    world.bootstrap(&["--delete", &world.name, "--yes"]).await?.with_code(0)?;
+    world.bootstrap(&delete).await?.with_code(0)?;
     let operator = &world.operator;
     ensure!(operator.list("lbaas/loadbalancers", "name", &world.name).await?.is_empty());
     ensure!(operator.list("ports", "id", text(&balancer.root["vip_port_id"])).await?.is_empty());
