@@ -2,6 +2,7 @@
 
 mod configuration;
 mod faults;
+mod format_1;
 mod nodes;
 mod not_found;
 mod ownership;
@@ -33,6 +34,7 @@ pub(crate) fn suite() -> Suite {
         scenarios::suite(),
         configuration::suite(),
         faults::suite(),
+        format_1::suite(),
         nodes::suite(),
         not_found::suite(),
         ownership::suite(),
