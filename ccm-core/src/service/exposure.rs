@@ -68,8 +68,8 @@ pub(super) fn fail_closed<S: Step>(service: &Service, exists: bool, plan: &mut P
             "The Service goes on serving, so every client can connect despite its source ranges{withheld}"
         )
     };
-    let mistake =
-        switch(service, IGNORE_SOURCE_RANGES).err().map(|it| format!(". Now {it}")).unwrap_or_default();
+    let mistake = switch(service, IGNORE_SOURCE_RANGES).err().or(source_ranges(service).err());
+    let mistake = mistake.map(|it| format!(". Now {it}")).unwrap_or_default();
     let notice = Notice::new(
         reason,
         format!(

@@ -56,7 +56,7 @@ pub fn load_balancer_ip(service: &Service) -> Option<&str> {
 }
 
 /// The ranges of the spec, or else of [`SOURCE_RANGES`]; none is everybody. One that cannot be read is an error,
-/// since leaving it out might let everybody in.
+/// and so is a misspelt annotation, since leaving either out might let everybody in.
 pub fn source_ranges(service: &Service) -> Result<BTreeSet<IpNet>, Problem> {
     let in_spec = service.spec.iter().flat_map(|spec| &spec.load_balancer_source_ranges).flatten();
     let mut written: Vec<_> = in_spec.map(|range| range.trim()).collect();
@@ -67,6 +67,13 @@ pub fn source_ranges(service: &Service) -> Result<BTreeSet<IpNet>, Problem> {
     } else {
         (reason::INVALID_SERVICE, "spec.loadBalancerSourceRanges")
     };
+    let misspelt = |key: &&String| *key != SOURCE_RANGES && text::resembles(key, SOURCE_RANGES);
+    if let Some(key) = written.is_empty().then(|| service.annotations().keys().find(misspelt)).flatten() {
+        return Err(Problem::fix(
+            reason,
+            format!("{key} is no annotation: write {SOURCE_RANGES}, or remove it"),
+        ));
+    }
     let range = |text: &str| {
         let invalid =
             |_| Problem::fix(reason, format!("{name}: {text:?} is not a range such as 192.0.2.0/24"));

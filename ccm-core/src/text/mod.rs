@@ -10,7 +10,7 @@ pub mod yaml;
 
 use std::{error::Error, time::Duration};
 
-pub use names::{is_dns_name, is_label_key, is_label_value};
+pub use names::{is_dns_name, is_label_key, is_label_value, resembles};
 pub use selector::LabelSelector;
 
 /// No setting needs more, and a longer wait could overflow a clock.

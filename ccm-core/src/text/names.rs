@@ -27,3 +27,11 @@ pub fn is_dns_name(text: &str) -> bool {
     };
     text.len() <= 253 && text.split('.').all(is_part)
 }
+
+/// Whether `given` is `known`, or so close to it that it was probably meant to be: within one typing error for a
+/// short word, and three for a key with a prefix. Letter case does not count.
+pub fn resembles(given: &str, known: &str) -> bool {
+    let errors = if known.contains('/') { 3 } else { 1 };
+    given.len().abs_diff(known.len()) <= errors
+        && strsim::osa_distance(&given.to_lowercase(), &known.to_lowercase()) <= errors
+}
