@@ -229,6 +229,20 @@ impl Runtime {
         }
     }
 
+    /// Like [`controller`](Self::controller), for one that only deletes what deleted Services have left behind.
+    /// `uninstall` runs it too, since nothing will do that work afterwards.
+    pub fn cleanup_controller<R: Reconciler>(
+        &mut self,
+        name: &'static str,
+        reconciler: R,
+        trigger: Trigger<R::Key>,
+        schedule: Schedule,
+    ) {
+        if self.settings.runs(name) {
+            self.add(self.driver(name, reconciler, trigger, schedule));
+        }
+    }
+
     /// Starts the watches and waits for their first lists. With `patient`, an error only delays that.
     pub(crate) async fn sync(&mut self, tasks: &mut JoinSet<()>, patient: bool) -> Result<(), String> {
         let mut pending = Vec::new();

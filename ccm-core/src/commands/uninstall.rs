@@ -9,7 +9,7 @@ use super::{daemon::Daemon, findings::Findings};
 use crate::{
     Plan, Problem, Provider, Read, Runtime, Subject,
     api::Clients,
-    config::{Purpose, Uninstall},
+    config::{Purpose, Uninstall, controllers},
     election::Candidate,
     engine::Controller,
     reason,
@@ -39,13 +39,14 @@ pub(super) async fn uninstall<P: Provider>(
     }
 
     let (runtime, _tasks) = start(daemon, &clients, mode).await?;
-    let controller = runtime
-        .controllers
-        .first()
-        .ok_or("the service controller is turned off, so it can remove nothing")?;
+    if runtime.controllers.iter().all(|controller| controller.name() != controllers::SERVICE) {
+        return Err("the service controller is turned off, so it can remove nothing".into());
+    }
 
     let mut findings = Findings::default();
-    findings.add(controller.name(), controller.preview(&|_| true).await);
+    for controller in &runtime.controllers {
+        findings.add(controller.name(), controller.preview(&|_| true).await);
+    }
     print!("{findings}");
     for service in runtime.cluster().of_other_classes() {
         println!(
@@ -74,7 +75,10 @@ pub(super) async fn uninstall<P: Provider>(
         };
     }
     let work = async {
-        let result = release_all(&**controller).await;
+        let mut result = Ok(());
+        for controller in &runtime.controllers {
+            result = result.and(release_all(&**controller).await);
+        }
         let _ = tokio::time::timeout(Duration::from_secs(10), runtime.recorder.flush()).await;
         result
     };
@@ -104,7 +108,7 @@ pub(super) async fn uninstall<P: Provider>(
     result.inspect(|()| println!("Done."))
 }
 
-/// A synced runtime. The provider is started only if a load balancer has to be deleted.
+/// A synced runtime. The provider is started only if a load balancer may have to be deleted.
 async fn start<P: Provider>(
     daemon: &Daemon<P>,
     clients: &Clients,
@@ -120,7 +124,9 @@ async fn start<P: Provider>(
         runtime.services(NoCloud { problem });
         sync(runtime)
     };
-    if mode != Uninstall::DeleteLoadBalancers {
+    // Load balancers that live in the cluster itself need no cloud, so their leftovers are always looked for.
+    let is_in_cluster = daemon.profile.finalizer && !daemon.profile.has_project;
+    if mode != Uninstall::DeleteLoadBalancers && !is_in_cluster {
         let problem = Problem::fix(reason::LOAD_BALANCER_KEPT, "it was deleted while this command ran");
         let (runtime, tasks) = without_cloud(problem).await?;
         if !runtime.cluster().has_pending_deletion() {
