@@ -20,8 +20,9 @@ ccm_core::reasons! {
             => "After a takeover, edit `ipFamilies` or `loadBalancerIP`. Beside that controller, [use a \
                 class](microshift.md#which-mode)";
         SOURCE_RANGES_NOT_ENFORCED = "SourceRangesNotEnforced":
-            "OVN-Kubernetes lets **every client** connect"
-            => "Filter in the host's firewall";
+            "OVN-Kubernetes [enforces no source range](microshift.md#source-ranges). We publish no new Service that \
+             has one; to one that is published, **every client can connect**"
+            => "Use type ClusterIP, or annotate the Service with `ccm.internal/ignore-source-ranges=true`";
         NODE_ADDRESS_UNKNOWN = "NodeAddressUnknown":
             "Neither the configuration nor the Node gives the node IP. No address is changed"
             => "If it lasts, set `node.nodeIP` or `node.hostnameOverride`";

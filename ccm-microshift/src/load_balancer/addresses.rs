@@ -17,6 +17,53 @@ pub(super) struct DesiredAddresses {
 
 /// For any Service but the router. The error says why it can have no address.
 pub(super) fn desired(request: &PortRequest, host: &Host) -> Result<DesiredAddresses, Notice> {
+    if request.restricts_sources && request.published.is_empty() {
+        return Err(unenforced_ranges(request.role));
+    }
+    let mut desired = unrestricted(request, host)?;
+    desired.addresses = no_wider_than_published(request, host, desired.addresses);
+    Ok(desired)
+}
+
+pub(super) fn of_router(request: &PortRequest, host: &Host) -> Vec<IpAddr> {
+    no_wider_than_published(request, host, host.router_addresses())
+}
+
+/// Every client can reach a published address. So a Service with source ranges gets a new one only in place of one
+/// that has left the host.
+fn no_wider_than_published(request: &PortRequest, host: &Host, desired: Vec<IpAddr>) -> Vec<IpAddr> {
+    let published = &request.published;
+    if !request.restricts_sources || desired.iter().all(|address| published.contains(address)) {
+        return desired;
+    }
+    let mut new: Vec<_> = desired.into_iter().filter(|address| !published.contains(address)).collect();
+    let keep_or_replace = |old: &IpAddr| {
+        let successor = new.iter().position(|new| !host.has(*old) && Family::of(*new) == Family::of(*old));
+        successor.map_or(*old, |index| new.remove(index))
+    };
+    published.iter().map(keep_or_replace).collect()
+}
+
+/// Why source ranges are not enforced for a Service of this role, and what would keep clients out.
+pub(super) fn unenforced_ranges(role: Role) -> Notice {
+    let advice = match role {
+        Role::Shared => {
+            ", and MicroShift's own controller publishes a Service with no class regardless, which we cannot \
+             prevent: change its type to ClusterIP, or create it again with the class of --load-balancer-class"
+        }
+        Role::BuiltInRouter => {
+            ", and MicroShift's own controller publishes the router regardless, which we cannot prevent: \
+             ingress.listenAddress limits its addresses"
+        }
+        _ => ": to keep the Service inside the cluster, change its type to ClusterIP",
+    };
+    Notice::new(
+        reason::SOURCE_RANGES_NOT_ENFORCED,
+        format!("OVN-Kubernetes does not enforce source ranges{advice}"),
+    )
+}
+
+fn unrestricted(request: &PortRequest, host: &Host) -> Result<DesiredAddresses, Notice> {
     let chosen = chosen(request, host);
     let node_ip = [host.node_ip()];
     let taken_over = match &request.grant {

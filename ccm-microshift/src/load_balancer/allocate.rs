@@ -58,6 +58,14 @@ pub(super) struct Conflict {
     pub(super) holder: Holder,
 }
 
+/// What a conflict means for the Service that meets it.
+enum Finding {
+    /// It is on the endpoint already, and keeps its addresses.
+    Tolerated(Conflict),
+    /// It gets none of its ports.
+    Blocking(Conflict),
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub(super) enum Holder {
     Service(Name),
@@ -114,7 +122,7 @@ pub(super) fn allocate(requests: &[PortRequest], host: &Host) -> BTreeMap<Name, 
                 table.reserve_node_ip_for(request);
             }
             Role::Router | Role::BuiltInRouter => {
-                let publish = (request.role == Role::Router).then(|| host.router_addresses());
+                let publish = (request.role == Role::Router).then(|| addresses::of_router(request, host));
                 table.reserve(request, publish.as_ref().unwrap_or(&request.published));
                 let warnings = addresses::router_warnings(host);
                 decisions.insert(name, Decision { outcome: Outcome::Served, publish, grant: None, warnings });
@@ -189,8 +197,7 @@ fn queue_behind_previous_holders(
 }
 
 impl Conflicts {
-    fn of(found: Vec<(Conflict, bool)>) -> Option<Self> {
-        let mut conflicts: Vec<_> = found.into_iter().map(|(conflict, _)| conflict).collect();
+    fn of(mut conflicts: Vec<Conflict>) -> Option<Self> {
         conflicts.sort_by_key(|conflict| conflict.endpoint.port);
         conflicts.dedup_by_key(|conflict| conflict.endpoint.port);
         (!conflicts.is_empty()).then_some(Self(conflicts))
@@ -248,8 +255,8 @@ impl<'a> Candidate<'a> {
         self.request.grant.as_ref().is_some_and(|grant| grant.ports.contains(&port))
     }
 
-    fn grant(&self, tolerated: &[(Conflict, bool)]) -> Grant {
-        let conflicts = |port: &Port| tolerated.iter().any(|(conflict, _)| conflict.endpoint.port == *port);
+    fn grant(&self, tolerated: &[Conflict]) -> Grant {
+        let conflicts = |port: &Port| tolerated.iter().any(|conflict| conflict.endpoint.port == *port);
         let (contested, ports) =
             self.request.ports.iter().partition(|port| conflicts(port) && !self.has_record_of(**port));
         let inherited = self.desired.inherited.then(|| self.request.choice.clone());
@@ -301,11 +308,14 @@ impl<'a> PortTable<'a> {
     /// Gives the candidate all of its endpoints, or takes away those that it had.
     fn assign(&mut self, candidate: &Candidate<'a>) -> Decision {
         let request = candidate.request;
-        let (tolerated, fatal): (Vec<_>, Vec<_>) = candidate
-            .endpoints()
-            .filter_map(|it| self.conflict(candidate, it))
-            .partition(|(_, tolerated)| *tolerated);
-        if let Some(conflicts) = Conflicts::of(fatal) {
+        let (mut tolerated, mut blocking) = (Vec::new(), Vec::new());
+        for finding in candidate.endpoints().filter_map(|it| self.conflict(candidate, it)) {
+            match finding {
+                Finding::Tolerated(conflict) => tolerated.push(conflict),
+                Finding::Blocking(conflict) => blocking.push(conflict),
+            }
+        }
+        if let Some(conflicts) = Conflicts::of(blocking) {
             for endpoint in candidate.endpoints() {
                 if self.taken.get(&endpoint).is_some_and(|holder| holder.name == request.name) {
                     self.taken.remove(&endpoint);
@@ -320,10 +330,13 @@ impl<'a> PortTable<'a> {
         Decision { outcome, publish, grant, warnings: candidate.desired.warnings.clone() }
     }
 
-    /// Who else is on the endpoint, and whether the candidate keeps its address all the same.
-    fn conflict(&self, candidate: &Candidate, endpoint: Endpoint) -> Option<(Conflict, bool)> {
+    /// Who else is on the endpoint, if anybody.
+    fn conflict(&self, candidate: &Candidate, endpoint: Endpoint) -> Option<Finding> {
         let request = candidate.request;
-        let conflict = |holder, tolerated| Some((Conflict { endpoint, holder }, tolerated));
+        let conflict = |holder, is_tolerated| {
+            let finding = if is_tolerated { Finding::Tolerated } else { Finding::Blocking };
+            Some(finding(Conflict { endpoint, holder }))
+        };
         // Nothing tells which of two such Services had the port first, so neither loses it.
         let presumed = self.presumed.get(&endpoint).filter(|names| names.contains(&&request.name));
         if let Some(other) = presumed.into_iter().flatten().find(|name| ***name != request.name) {

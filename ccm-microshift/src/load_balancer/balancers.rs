@@ -76,10 +76,15 @@ impl Balancers {
         let (cache, cluster) = (this.cache.clone(), this.cluster.clone());
         this.cluster.services().on_change(move |old, new| {
             let Some(name) = new.or(old).map(|service| Name::of(service)) else { return };
-            let new =
+            let mut new =
                 new.and_then(|service| PortRequest::of(service, cluster.serves(service), mode, started));
             let cache = &mut *cache.lock();
             let old = cache.requests.get(&name);
+            // `kubectl replace` drops the record, and may change the ports in the same write. Without the earlier
+            // grant, the Service would be presumed to hold its new ports.
+            if let Some(new) = new.as_mut().filter(|new| new.grant.is_none()) {
+                new.grant = old.and_then(|old| old.grant.clone());
+            }
             if old == new.as_ref() {
                 return;
             }

@@ -58,11 +58,18 @@ impl LoadBalancers for Balancers {
 
     fn plan(
         &self,
-        _: &Identity,
+        id: &Identity,
         want: Option<&Wanted>,
         actual: &Self::Actual,
     ) -> Result<Plan<Infallible, Report>, Problem> {
-        Ok(want.zip(actual.as_ref()).map(|(want, actual)| plan::plan(want, actual)).unwrap_or_default())
+        Ok(want
+            .zip(actual.as_ref())
+            .map(|(want, actual)| plan::plan(id.role, want, actual))
+            .unwrap_or_default())
+    }
+
+    fn exists(&self, _: &Identity, _: Option<&Wanted>, actual: &Self::Actual) -> bool {
+        actual.as_ref().is_some_and(|actual| actual.is_published)
     }
 
     async fn apply(&self, step: &Infallible) -> Result<(), Problem> {

@@ -13,6 +13,9 @@ use crate::{endpoint::Endpoint, ovn::Forwarding, reason};
 
 pub(crate) struct Actual {
     pub(super) decision: Decision,
+    /// Its status has an entry now.
+    pub(super) is_published: bool,
+    /// It has an address once the decision is carried out.
     pub(super) has_address: bool,
     /// One of its addresses that the host lacks.
     pub(super) absent: Option<IpAddr>,
@@ -37,6 +40,7 @@ impl Balancers {
         let endpoints = Endpoint::all(addresses, &request.ports);
         Ok(Actual {
             decision: decision.clone(),
+            is_published: request.has_ingress,
             has_address: !addresses.is_empty(),
             absent: addresses.iter().copied().find(|address| !host.has(*address)),
             forwarding: self.northbound.as_ref().map(|northbound| northbound.check(&id.name, endpoints)),

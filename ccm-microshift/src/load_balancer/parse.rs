@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use ccm_core::service::{self, Family, Record, SOURCE_RANGES};
+use ccm_core::service::{self, Family, Record};
 use k8s_openapi::{
     api::core::v1::{Service, ServicePort},
     jiff::Timestamp,
@@ -57,6 +57,8 @@ pub(super) struct PortRequest {
     pub(super) ports: Vec<Port>,
     pub(super) node_ports: Vec<Port>,
     pub(super) choice: Choice,
+    /// It has source ranges, which OVN-Kubernetes would not enforce.
+    pub(super) restricts_sources: bool,
     pub(super) published: Vec<IpAddr>,
     /// Its status has an entry, if only a host name.
     pub(super) has_ingress: bool,
@@ -95,6 +97,7 @@ impl PortRequest {
                 families: service::families(service),
                 ip: service::load_balancer_ip(service).map(String::from),
             },
+            restricts_sources: service::restricts_sources(service),
             published: service::published_ips(service).collect(),
             has_ingress: !service::published(service).is_empty(),
             grant: Record::read(service),
@@ -110,19 +113,15 @@ impl PortRequest {
 /// What only the report needs of a Service.
 pub(crate) struct Wanted {
     pub(super) uid: String,
-    pub(super) restricts_sources: bool,
     /// The message of its `LoadBalancerPortsError` condition.
     pub(super) conflict: Option<String>,
 }
 
 impl Wanted {
     pub(super) fn of(service: &Service) -> Self {
-        let in_spec = service.spec.iter().flat_map(|spec| &spec.load_balancer_source_ranges).flatten();
-        let in_annotation = service.annotations().get(SOURCE_RANGES);
         let mut conditions = service.status.iter().flat_map(|status| &status.conditions).flatten();
         Self {
             uid: service.uid().unwrap_or_default(),
-            restricts_sources: in_spec.chain(in_annotation).any(|ranges| !ranges.trim().is_empty()),
             conflict: conditions.find(|it| it.type_ == PORTS_ERROR).map(|it| it.message.clone()),
         }
     }

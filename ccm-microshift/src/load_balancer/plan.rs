@@ -3,13 +3,15 @@
 use std::{convert::Infallible, fmt, net::IpAddr, time::Duration};
 
 use ccm_core::{
-    Notice, Plan,
-    service::{Record, Report},
+    Notice, Plan, Problem,
+    service::{Record, Report, SourceFilter},
 };
 use k8s_openapi::api::core::v1::LoadBalancerIngress;
 
 use super::{
+    addresses,
     allocate::{Conflict, Conflicts, Holder, Outcome},
+    identify::Role,
     observe::Actual,
     parse::{PORTS_ERROR, Wanted},
 };
@@ -18,18 +20,13 @@ use crate::{name::Name, ovn::Forwarding, reason};
 /// Nothing announces that a process has closed its socket.
 const PROCESS_RECHECK: Duration = Duration::from_secs(2);
 
-pub(super) fn plan(want: &Wanted, actual: &Actual) -> Plan<Infallible, Report> {
+pub(super) fn plan(role: Role, want: &Wanted, actual: &Actual) -> Plan<Infallible, Report> {
     let decision = &actual.decision;
     let entry =
         |address: &IpAddr| LoadBalancerIngress { ip: Some(address.to_string()), ..Default::default() };
     let mut plan = Plan::<_, Report> { notices: decision.warnings.clone(), ..Plan::default() };
     plan.report.ingress = decision.publish.as_ref().map(|addresses| addresses.iter().map(entry).collect());
     plan.report.record = decision.grant.as_ref().map(|grant| Record::new(&want.uid, grant));
-    if want.restricts_sources {
-        let message = "OVN-Kubernetes does not enforce loadBalancerSourceRanges, so every client can connect; \
-                       filter in the host's firewall";
-        plan.notices.push(Notice::new(reason::SOURCE_RANGES_NOT_ENFORCED, message));
-    }
 
     let not_served = match &decision.outcome {
         Outcome::Served => None,
@@ -37,7 +34,9 @@ pub(super) fn plan(want: &Wanted, actual: &Actual) -> Plan<Infallible, Report> {
             Some(Notice::new(reason::RECONCILING, format!("waiting for {previous} to give up its address")))
         }
         Outcome::NoAddress(why) => {
-            plan.notices.push(why.clone());
+            // The runtime words the Warning about source ranges.
+            plan.notices
+                .extend(Some(why.clone()).filter(|why| why.reason != reason::SOURCE_RANGES_NOT_ENFORCED));
             Some(why.clone())
         }
         Outcome::Refused(conflicts) | Outcome::Contested(conflicts) => {
@@ -68,9 +67,9 @@ pub(super) fn plan(want: &Wanted, actual: &Actual) -> Plan<Infallible, Report> {
     });
     plan.notices.extend(absent.clone());
     if let Some(notice) = not_served.or(absent).or_else(|| unforwarded(actual)) {
-        plan.block(ccm_core::Problem::Wait(notice));
+        plan.block(Problem::Wait(notice));
     }
-    plan.report.source_filter = ccm_core::service::SourceFilter::Enforced;
+    plan.report.source_filter = SourceFilter::NotEnforced(addresses::unenforced_ranges(role));
     plan
 }
 
@@ -132,9 +131,10 @@ mod tests {
             let conflict = Conflict { endpoint: endpoint("192.0.2.10", "80/TCP"), holder };
             let outcome = Outcome::Refused(Conflicts(vec![conflict]));
             let decision = Decision { outcome, publish: Some(Vec::new()), grant: None, warnings: Vec::new() };
-            let actual = Actual { decision, has_address: false, absent: None, forwarding: None };
+            let actual =
+                Actual { decision, is_published: false, has_address: false, absent: None, forwarding: None };
             let want = Wanted { conflict: message.map(String::from), ..Wanted::of(&Service::default()) };
-            assert_eq!(plan(&want, &actual).blocked.unwrap().to_string(), expected);
+            assert_eq!(plan(Role::Ours, &want, &actual).blocked.unwrap().to_string(), expected);
         }
     }
 }

@@ -230,3 +230,16 @@ fn an_ipv6_address_that_the_node_stops_reporting_stays_published() {
     world.node_ips = NODE.into();
     expect(&mut world, &["2001:db8::10, AddressMissing"]);
 }
+
+#[test]
+fn a_service_with_source_ranges_gets_an_address_only_in_place_of_one_that_is_gone() {
+    let mut world = World::new();
+    world.add("new", Ours, "80/TCP").restricts_sources = true;
+    world.add("a", Ours, "80/TCP");
+    expect(&mut world, &["SourceRangesNotEnforced", NODE]);
+    (world.service("a").restricts_sources, world.service("a").choice.ip) = (true, Some(OTHER.into()));
+    expect(&mut world, &["SourceRangesNotEnforced", NODE]);
+    world.service("a").choice = Choice { families: vec![Family::IPv4, Family::IPv6], ip: None };
+    world.node_ips = format!("192.0.2.11 {NODE_V6}");
+    expect(&mut world, &["SourceRangesNotEnforced", "192.0.2.11"]);
+}

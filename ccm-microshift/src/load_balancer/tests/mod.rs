@@ -58,6 +58,7 @@ impl World {
             ports: ports(list),
             node_ports: Vec::new(),
             choice: Choice { families: vec![Family::IPv4], ip: None },
+            restricts_sources: false,
             published: Vec::new(),
             has_ingress: false,
             grant: None,

@@ -12,6 +12,7 @@ mod pool;
 mod relay;
 mod rival;
 mod services;
+mod stored;
 
 use std::collections::BTreeSet;
 use std::ops::{Deref, Range};

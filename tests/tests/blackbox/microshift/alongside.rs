@@ -12,7 +12,7 @@ use super::{RESYNC, held};
 
 pub(super) fn suite() -> Suite {
     ccm_tests::suite![
-        refusals_are_explained_and_wrong_ones_mended,
+        refusals_are_explained_and_wrong_ones_corrected,
         what_the_built_in_controller_insists_on_is_reported_and_starts_no_loop,
         a_disagreement_about_the_node_ip_starts_no_loop,
         clashing_services_settle_on_one_holder,
@@ -35,7 +35,7 @@ async fn ensure_settled(world: &World, daemon: &Daemon, built_in: &BuiltIn) -> R
     Ok(())
 }
 
-async fn refusals_are_explained_and_wrong_ones_mended(sandbox: Sandbox) -> Result<()> {
+async fn refusals_are_explained_and_wrong_ones_corrected(sandbox: Sandbox) -> Result<()> {
     let (world, built_in) = set_up(&sandbox).await?;
     world.cluster.add_service(service("tcp").ports([53])).await?;
     world.cluster.wait_service("tcp", "an address", |it| it.ingress() == [NODE_IP]).await?;

@@ -2,10 +2,13 @@
 
 mod addresses;
 mod alongside;
+mod format_1;
 mod host_service;
 mod ovn;
 mod ports;
+mod replaced;
 mod router;
+mod source_ranges;
 
 use ccm_tests::harness::Suite;
 
@@ -16,10 +19,13 @@ pub(crate) fn suite() -> Suite {
     [
         addresses::suite(),
         alongside::suite(),
+        format_1::suite(),
         host_service::suite(),
         ovn::suite(),
         ports::suite(),
+        replaced::suite(),
         router::suite(),
+        source_ranges::suite(),
     ]
     .into_iter()
     .flatten()

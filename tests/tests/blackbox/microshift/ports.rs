@@ -20,7 +20,6 @@ pub(super) fn suite() -> Suite {
         a_service_edited_onto_a_held_port_loses_its_address,
         a_host_process_keeps_its_port_until_it_ends,
         a_paused_service_keeps_its_address_and_its_port,
-        source_ranges_draw_a_warning,
     ]
 }
 
@@ -173,18 +172,4 @@ async fn a_paused_service_keeps_its_address_and_its_port(sandbox: Sandbox) -> Re
 
     world.cluster.annotate_service("web", "ccm.internal/paused", None).await?;
     world.wait_served("next", &[NODE_IP]).await.map(drop)
-}
-
-async fn source_ranges_draw_a_warning(sandbox: Sandbox) -> Result<()> {
-    let world = World::new(&sandbox).await?;
-    world.replace()?;
-    let in_spec =
-        service("spec").spec(|spec| spec.load_balancer_source_ranges = Some(vec!["10.0.0.0/8".into()]));
-    let annotated = service("annotated")
-        .annotation("service.beta.kubernetes.io/load-balancer-source-ranges", "10.0.0.0/8");
-    for (name, fixture) in [("spec", in_spec.ports([8080])), ("annotated", annotated.ports([8081]))] {
-        world.serve(fixture, &[NODE_IP]).await?;
-        world.wait_warning(name, "SourceRangesNotEnforced", "does not enforce").await?;
-    }
-    Ok(())
 }
