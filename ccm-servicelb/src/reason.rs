@@ -44,8 +44,8 @@ ccm_core::reasons! {
             "Policy Local, but traffic may reach another Node"
             => "Set `allocateLoadBalancerNodePorts: true`";
         INVALID_ANNOTATION:
-            "The DaemonSet is left as it is, and the status goes on following its pods. On a Node, an \
-             address was left out"
+            "A value is wrong, or a [key is misspelt](servicelb.md#misspelt-keys). The DaemonSet is left as it is, \
+             and the status goes on following its pods. On a Node, an address was left out"
             => "Fix what the message names";
         FOREIGN_LOAD_BALANCER = "ForeignLoadBalancer":
             "The DaemonSet exists under another `--svclb-namespace` or `--program`, which also holds up \
@@ -59,7 +59,11 @@ ccm_core::reasons! {
             "Its pool label had no effect at the takeover"
             => "Remove the label, and set it again";
         SOURCE_RANGES_IGNORED:
-            "klipper-lb before v0.4.0 lets **every client** connect"
+            "klipper-lb before v0.4.0 [cannot filter sources](servicelb.md#source-ranges). A new Service gets no \
+             pods; to one that has some, **every client can connect**"
+            => "Pass a newer `--svclb-image`, or annotate the Service with `ccm.internal/ignore-source-ranges=true`";
+        IMAGE_KEPT = "ImageKept":
+            "`--svclb-image` cannot filter the Service's sources, so its pods keep their image"
             => "Pass a newer `--svclb-image`";
         NOT_CONVERGING:
             "An admission policy rewrites the image or the tolerations"

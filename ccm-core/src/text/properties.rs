@@ -88,7 +88,7 @@ proptest! {
     #[test]
     fn no_text_makes_a_parser_panic(text in soup()) {
         let _ = (boolean(&text), text.parse::<LabelSelector>(), text.parse::<ListenAddress>());
-        let _ = yaml::parse_annotation::<serde_json::Value>(&text);
+        let _ = yaml::parse::<serde_json::Value>(&text);
         prop_assert!(duration(&text).is_err() || duration(&text) <= Ok(LONGEST));
         prop_assert!(list(&text).all(|item| !item.is_empty() && !item.contains(',')));
     }

@@ -14,7 +14,7 @@ use serde::Serialize;
 use super::{
     identify::Managed,
     parse::{ANY_IPV4, ANY_IPV6, Forwarder},
-    template::{self, APPLIED, HOST_IP, HOST_IPS, Image},
+    template::{self, APPLIED, HOST_IP, HOST_IPS, Image, digest},
 };
 use crate::{
     config::DEFAULT_IMAGE,
@@ -51,9 +51,7 @@ impl Managed {
             return Self { ignored_pool, ..managed.clone() };
         }
         let mut managed = Self { applied: applied.cloned(), ..Self::default() };
-        if let Some(live) = live
-            .filter(|live| live.annotations().get(TEMPLATE_DIGEST) != Some(&digest(&template_fields(live))))
-        {
+        if let Some(live) = live.filter(|live| !has_our_template(live)) {
             let ignores_pool = template::pod_spec_of(live).is_some_and(|spec| ignores_pool(program, spec));
             managed.ignored_pool = forwarder.pool.clone().filter(|_| ignores_pool);
             managed.found = Some(digest(&(managed.in_force(forwarder), template_fields(live))));
@@ -88,13 +86,13 @@ pub(super) fn with_template_digest(mut daemon_set: DaemonSet) -> DaemonSet {
     daemon_set
 }
 
+pub(super) fn has_our_template(daemon_set: &DaemonSet) -> bool {
+    daemon_set.annotations().get(TEMPLATE_DIGEST) == Some(&digest(&template_fields(daemon_set)))
+}
+
 fn template_fields(daemon_set: &DaemonSet) -> impl Serialize {
     let strategy = daemon_set.spec.as_ref().map(|spec| &spec.update_strategy);
     (template::pod_spec_of(daemon_set).map(template::managed_fields), strategy)
-}
-
-fn digest(value: &impl Serialize) -> String {
-    template::sha1(serde_json::to_vec(value).expect("it is plain data"))
 }
 
 fn ignores_pool(program: Program, live: &PodSpec) -> bool {

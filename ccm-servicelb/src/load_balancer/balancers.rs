@@ -5,12 +5,13 @@ use std::sync::Arc;
 use ccm_core::{Problem, Runtime, Trigger};
 use k8s_openapi::api::{apps::v1::DaemonSet, core::v1};
 
-use super::{inventory::Inventory, namespace};
+use super::{inventory::Inventory, namespace, records::Records};
 use crate::config::Config;
 
 pub(super) struct Balancers {
     pub(super) config: Arc<Config>,
     pub(super) inventory: Arc<Inventory>,
+    pub(super) records: Records,
     /// Whether the API server knows `status.hostIPs`.
     pub(super) host_ips: bool,
     pub(super) namespace_trigger: Trigger<namespace::Key>,
@@ -28,6 +29,7 @@ impl Balancers {
         runtime.needs::<v1::Event>(&["list"], namespace);
         let inventory = Inventory::watch(runtime, config);
         let namespace_trigger = namespace::register(runtime, &config.namespace);
-        Ok(Self { config: config.clone(), inventory, host_ips, namespace_trigger })
+        let records = Records::follow(inventory.cluster.services());
+        Ok(Self { config: config.clone(), inventory, records, host_ips, namespace_trigger })
     }
 }

@@ -19,6 +19,7 @@ use parking_lot::Mutex;
 
 use super::{
     pods::{self, PodIndex, PodUpdate},
+    rivals::Updates,
     template::{self, APPLIED},
 };
 use crate::config::Config;
@@ -35,6 +36,7 @@ pub(super) struct Inventory {
     pub(super) client: Client,
     pub(super) pods: Mutex<PodIndex>,
     pub(super) slices: Mutex<SliceIndex>,
+    pub(super) updates: Mutex<Updates>,
 }
 
 pub(super) fn trim_daemon_set(daemon_set: &mut DaemonSet) {
@@ -69,6 +71,7 @@ impl Inventory {
             client: runtime.client(),
             pods: Mutex::default(),
             slices: Mutex::default(),
+            updates: Mutex::default(),
         });
 
         // None of these changes what is wanted, so any step that follows from one is a repair.

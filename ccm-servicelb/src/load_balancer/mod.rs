@@ -5,6 +5,7 @@ mod annotations;
 mod apply;
 mod balancers;
 mod diagnose;
+mod exposure;
 mod identify;
 mod inventory;
 mod namespace;
@@ -15,6 +16,8 @@ mod plan;
 mod pods;
 #[cfg(test)]
 mod properties;
+mod records;
+mod rivals;
 mod status;
 mod step;
 mod template;
@@ -56,7 +59,13 @@ impl LoadBalancers for Balancers {
 
     /// The label that excludes a Node from load balancers has no say in ServiceLB, so every Node counts.
     fn parse(&self, service: &Service) -> Result<Wanted, Problem> {
-        Ok(parse::parse(&self.config, service, self.inventory.nodes_opt_in(), self.host_ips))
+        let inventory = &self.inventory;
+        let daemon_set =
+            inventory.daemon_sets.get(Some(&self.config.namespace), &Identity::of(service).daemon_set);
+        let managed = self.records.of(service, daemon_set.as_deref());
+        let want = parse::parse(&self.config, service, managed, inventory.nodes_opt_in(), self.host_ips);
+        let pods = want.pods.and_then(|pods| inventory.check_opt_in_label().map(|()| pods));
+        Ok(Wanted { pods, ..want })
     }
 
     async fn observe(&self, id: &Identity, want: Option<&Wanted>, read: Read) -> Result<Actual, Problem> {

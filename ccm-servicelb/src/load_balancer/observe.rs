@@ -18,6 +18,7 @@ use super::{
     inventory::{Inventory, ready_nodes, trim_daemon_set},
     parse::Wanted,
     pods::State,
+    rivals::Delayed,
     template::{self, host_ports},
 };
 use crate::names::Program;
@@ -35,6 +36,7 @@ pub(super) struct Actual {
     pub(super) preemptible_ports: Vec<String>,
     /// Why the DaemonSet controller could not create a pod.
     pub(super) failed_create: Option<String>,
+    pub(super) delayed_update: Option<Delayed>,
 }
 
 #[derive(Debug)]
@@ -72,6 +74,7 @@ impl Inventory {
         };
         let mut actual = Actual { daemon_set, ..Actual::default() };
         let Some(want) = want else { return Ok(actual) };
+        actual.delayed_update = self.updates.lock().delayed(&id.daemon_set, Instant::now());
 
         let is_preemptible = |other: &DaemonSet| {
             let has_no_class =

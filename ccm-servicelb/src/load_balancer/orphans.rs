@@ -22,7 +22,7 @@ pub(super) fn register(runtime: &mut Runtime, inventory: &Arc<Inventory>) {
         }
     });
     let schedule = Schedule { concurrency: 4, resync: runtime.settings().resync_period };
-    runtime.controller("svclb-orphans", Orphans(inventory.clone()), trigger, schedule);
+    runtime.cleanup_controller("svclb-orphans", Orphans(inventory.clone()), trigger, schedule);
 }
 
 impl Orphans {

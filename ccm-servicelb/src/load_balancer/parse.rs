@@ -4,13 +4,13 @@ use std::collections::BTreeSet;
 
 use ccm_core::{
     Notice, Problem,
-    service::{self, Family, Record},
+    service::{self, Family},
 };
 use k8s_openapi::api::core::v1::{Service, ServiceSpec, Toleration};
 use kube::ResourceExt;
 use serde::Serialize;
 
-use super::{identify::Managed, tolerations};
+use super::{exposure, identify::Managed, tolerations};
 use crate::{
     config::{self, Config},
     reason,
@@ -26,6 +26,7 @@ pub(super) struct Wanted {
     pub(super) local: bool,
     /// k3s published no address of some family, and a takeover must not add any.
     pub(super) joint_families: bool,
+    pub(super) restricts_sources: bool,
     /// A mistake here freezes the DaemonSet, while the status goes on following its pods.
     pub(super) pods: Result<Forwarder, Problem>,
     pub(super) managed: Option<Managed>,
@@ -60,7 +61,13 @@ pub(super) struct Port {
     pub(super) node_port: Option<i32>,
 }
 
-pub(super) fn parse(config: &Config, service: &Service, opt_in: bool, host_ips: bool) -> Wanted {
+pub(super) fn parse(
+    config: &Config,
+    service: &Service,
+    managed: Option<Managed>,
+    opt_in: bool,
+    host_ips: bool,
+) -> Wanted {
     let empty = ServiceSpec::default();
     let spec = service.spec.as_ref().unwrap_or(&empty);
     let families = service::families(service);
@@ -95,22 +102,25 @@ pub(super) fn parse(config: &Config, service: &Service, opt_in: bool, host_ips: 
             default_priority: priority_class.is_none(),
             priority_class: priority_class.unwrap_or_else(|| config.priority_class.clone()),
             opt_in,
-            pool: service
-                .labels()
-                .get(&config.program.key("lbpool"))
-                .filter(|pool| !pool.is_empty())
-                .cloned(),
+            pool: exposure::pool(config.program, service)?,
             host_ips,
         })
     };
     let pods = forwarder();
-    let managed: Option<Managed> = Record::read(service);
     let served: Vec<_> = service::published_ips(service).map(Family::of).collect();
     let joint_families = match &managed {
         Some(managed) => managed.joint_families.as_ref() == Some(&families),
         None => !served.is_empty() && families.iter().any(|family| !served.contains(family)),
     };
-    Wanted { families, local, joint_families, pods, managed, notices }
+    Wanted {
+        families,
+        local,
+        joint_families,
+        restricts_sources: service::restricts_sources(service),
+        pods,
+        managed,
+        notices,
+    }
 }
 
 fn annotation<T>(

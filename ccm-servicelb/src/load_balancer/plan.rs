@@ -6,21 +6,19 @@ use ccm_core::{
     Notice, Plan, Problem,
     service::{Record, Report},
 };
-use k8s_openapi::api::{
-    apps::v1::DaemonSet,
-    core::v1::{Container, PodSpec},
-};
+use k8s_openapi::api::{apps::v1::DaemonSet, core::v1::Container};
 use kube::ResourceExt;
 
 use super::{
     adoption::{self, TemplateMatch},
     diagnose::{self, DEGRADED},
+    exposure,
     identify::{Identity, Managed},
     observe::Actual,
-    parse::{ANY_IPV4, Forwarder, Wanted},
+    parse::{Forwarder, Wanted},
     status,
     step::Change,
-    template::{self, Image},
+    template::{self, EXCEPTIONS, Image},
 };
 use crate::{
     config::{Config, DEFAULT_IMAGE},
@@ -45,7 +43,8 @@ pub(super) fn plan(
         return Ok(Plan::of(live.filter(|_| !terminating).map(Change::delete).into_iter().collect()));
     };
 
-    let mut plan = Plan::default();
+    let mut plan = ServicePlan::default();
+    plan.report.source_filter = exposure::source_filter(Image(live_image(live).unwrap_or(DEFAULT_IMAGE)));
     match (&want.pods, live) {
         (Err(problem), None) => return Err(problem.clone()),
         (Err(problem), Some(_)) => plan.block(problem.clone()),
@@ -55,7 +54,6 @@ pub(super) fn plan(
         }
         (Ok(forwarder), _) => plan = converge(config, id, want, forwarder, actual),
     }
-    plan.report.source_filter = ccm_core::service::SourceFilter::Enforced;
     plan.notices.extend(want.notices.iter().cloned());
 
     let ingress = status::ingress(config, want, actual);
@@ -105,9 +103,17 @@ fn converge(
     let mut managed = Managed::current(want.managed.as_ref(), config.program, asked, live);
     let mut forwarder = managed.in_force(asked);
     let unchanged = live.filter(|live| managed.is_unchanged_since_takeover(&forwarder, live));
-    let name = config
-        .image(managed.image().or(live.and_then(template::pod_spec_of).and_then(common_image)))
-        .to_owned();
+    let mut plan = ServicePlan::default();
+    let mut name = config.image(managed.image().or(live_image(live))).to_owned();
+    if want.restricts_sources
+        && !Image(&name).filters_sources()
+        && let Some(filtering) = live_image(live).filter(|image| Image(image).filters_sources())
+    {
+        let message =
+            format!("{name} ignores source ranges, so the pods keep {filtering}: pass a newer --svclb-image");
+        plan.notices.push(Notice::new(reason::IMAGE_KEPT, message));
+        name = filtering.to_owned();
+    }
     let image = Image(&name);
     managed.image = (name == DEFAULT_IMAGE).then(|| name.clone());
     managed.joint_families = want.joint_families.then(|| want.families.clone());
@@ -118,7 +124,6 @@ fn converge(
     }
     let mut wanted = template::daemon_set(config, id, &forwarder, image);
 
-    let mut plan = ServicePlan::default();
     if let Some((live, pods)) = unchanged.and_then(|live| Some((live, template::pod_spec_of(live)?))) {
         let matches = adoption::compare(config.program, &forwarder, image, pods);
         if matches == TemplateMatch::Patched {
@@ -140,21 +145,41 @@ fn converge(
         );
         plan.notices.push(Notice::new(reason::POOL_NOT_IN_FORCE, message));
     }
-    if !image.filters_sources() && !forwarder.ranges.iter().any(|range| range == ANY_IPV4) {
-        let message = format!("{} ignores source ranges: pass a newer --svclb-image", image.0);
-        plan.notices.push(Notice::new(reason::SOURCE_RANGES_IGNORED, message));
-    }
+    plan.report.source_filter = exposure::source_filter(image);
     plan.report.record = Some(Record::new(&id.uid, &managed));
-    plan.steps.extend(match live {
-        None => Some(Change::Create(Box::new(wanted))),
-        Some(live) => {
-            let merged = template::with_managed_fields(live, &wanted);
-            let update =
-                || Change::Update { restarts_for: differences(live, &merged), wanted: Box::new(wanted) };
-            (merged != *live).then(update)
+    template::set_exceptions(&mut wanted, managed.exceptions());
+    let Some(live) = live else {
+        plan.steps.push(Change::Create(Box::new(wanted)));
+        return plan;
+    };
+
+    // The runtime withholds a step that exposes unfiltered pods. So all that exposes nothing goes first, on its own.
+    let narrowed = exposure::no_wider_than(live, &wanted);
+    let exposes = narrowed != wanted;
+    let is_unfiltered = want.restricts_sources && !image.filters_sources();
+    let first = is_unfiltered.then(|| update(live, narrowed, false)).flatten();
+    match (first.or_else(|| update(live, wanted, exposes)), &actual.delayed_update) {
+        (Some(Change::Update { wanted, .. }), Some(delayed)) if delayed.is_of(&wanted) => {
+            plan.block(Problem::Fix(delayed.notice.clone()));
+            plan.requeue(delayed.remaining);
         }
-    });
+        (step, _) => plan.steps.extend(step),
+    }
     plan
+}
+
+/// The step that makes `live` as `wanted`, unless it is so already.
+fn update(live: &DaemonSet, mut wanted: DaemonSet, exposes: bool) -> Option<Change> {
+    let restarts_for = differences(live, &template::with_managed_fields(live, &wanted));
+    // A takeover writes nothing, so a DaemonSet gets our annotation only together with our template.
+    if restarts_for.is_empty() && !adoption::has_our_template(live) {
+        template::set_exceptions(&mut wanted, live.annotations().get(EXCEPTIONS).cloned());
+    }
+    (template::with_managed_fields(live, &wanted) != *live).then(|| Change::Update {
+        wanted: Box::new(wanted),
+        restarts_for,
+        exposes,
+    })
 }
 
 /// Whether pods with a priority class would newly compete for the port of pods that have none. The scheduler
@@ -169,7 +194,8 @@ fn would_evict(forwarder: &Forwarder, actual: &Actual) -> bool {
 }
 
 /// Containers that disagree have been edited by hand, so none of their images is worth keeping.
-fn common_image(spec: &PodSpec) -> Option<&str> {
+fn live_image(live: Option<&DaemonSet>) -> Option<&str> {
+    let spec = template::pod_spec_of(live?)?;
     let mut images =
         spec.containers.iter().filter(|one| one.name.starts_with("lb-")).map(|one| one.image.as_deref());
     let first = images.next()??;

@@ -15,6 +15,8 @@ pub(super) enum Change {
         wanted: Box<DaemonSet>,
         /// What differs in the pod template, whose every change restarts the pods.
         restarts_for: Vec<&'static str>,
+        /// It opens a host port, or lets the pods onto further Nodes.
+        exposes: bool,
     },
     Delete {
         namespace: String,
@@ -53,6 +55,10 @@ impl Step for Change {
         !matches!(self, Self::Update { .. })
     }
 
+    fn exposes(&self) -> bool {
+        matches!(self, Self::Create(_) | Self::Update { exposes: true, .. })
+    }
+
     fn repairs(&self) -> bool {
         !matches!(self, Self::Delete { .. })
     }
@@ -72,7 +78,7 @@ impl fmt::Display for Change {
         match self {
             Self::Create(_) => write!(f, "create {target}"),
             Self::Update { restarts_for, .. } if restarts_for.is_empty() => {
-                write!(f, "update the labels and update strategy of {target}")
+                write!(f, "update the metadata and update strategy of {target}")
             }
             Self::Update { restarts_for, .. } => {
                 write!(f, "update {target}, which restarts its pods: {}", restarts_for.join(", "))

@@ -18,6 +18,7 @@ use k8s_openapi::{
     },
 };
 use kube::ResourceExt;
+use serde::Serialize;
 use sha1::{Digest, Sha1};
 
 use super::{
@@ -32,6 +33,8 @@ use crate::{
 const OBJECT_SET: &str = "objectset.rio.cattle.io";
 /// k3s's packed copy of what it last wrote.
 pub(super) const APPLIED: &str = "objectset.rio.cattle.io/applied";
+/// On a DaemonSet whose template is ours: how it, or its Service's status, departs from what the Service asks for.
+pub(super) const EXCEPTIONS: &str = "ccm.internal/exceptions";
 pub(super) const HOST_IP: &str = "status.hostIP";
 pub(super) const HOST_IPS: &str = "status.hostIPs";
 
@@ -198,6 +201,7 @@ pub(super) fn pod_spec_of(daemon_set: &DaemonSet) -> Option<&PodSpec> {
 pub(super) fn with_managed_fields(live: &DaemonSet, wanted: &DaemonSet) -> DaemonSet {
     let mut merged = live.clone();
     merged.labels_mut().extend(wanted.labels().clone());
+    set_exceptions(&mut merged, wanted.annotations().get(EXCEPTIONS).cloned());
     if let (Some(onto), Some(from)) = (&mut merged.spec, &wanted.spec) {
         onto.update_strategy.clone_from(&from.update_strategy);
         let labels: BTreeMap<_, _> =
@@ -208,6 +212,13 @@ pub(super) fn with_managed_fields(live: &DaemonSet, wanted: &DaemonSet) -> Daemo
         }
     }
     merged
+}
+
+pub(super) fn set_exceptions(daemon_set: &mut DaemonSet, exceptions: Option<String>) {
+    daemon_set.metadata.annotations.iter_mut().for_each(|all| drop(all.remove(EXCEPTIONS)));
+    if let Some(exceptions) = exceptions {
+        daemon_set.annotations_mut().insert(EXCEPTIONS.into(), exceptions);
+    }
 }
 
 /// Our fields of a pod spec, and no others.
@@ -247,6 +258,10 @@ fn copy_managed_fields(onto: &mut PodSpec, from: &PodSpec) {
         }
     };
     onto.containers = from.containers.iter().map(container).collect();
+}
+
+pub(super) fn digest(value: &impl Serialize) -> String {
+    sha1(serde_json::to_vec(value).expect("it is plain data"))
 }
 
 /// In hexadecimal.

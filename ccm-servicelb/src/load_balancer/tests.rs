@@ -2,7 +2,10 @@
 
 use std::sync::Arc;
 
-use ccm_core::{Effect, Plan, Problem, Step, service::Report};
+use ccm_core::{
+    Effect, Plan, Problem, Step,
+    service::{Report, SourceFilter},
+};
 use k8s_openapi::api::{
     apps::v1::DaemonSet,
     core::v1::{PodSpec, Service},
@@ -51,7 +54,7 @@ pub(super) fn annotated(key: &str, value: &str) -> Service {
 }
 
 pub(super) fn wanted(service: &Service) -> Wanted {
-    parse::parse(&Config::default(), service, false, true)
+    parse::parse(&Config::default(), service, None, false, true)
 }
 
 pub(super) fn forwarder(service: &Service) -> Forwarder {
@@ -126,8 +129,8 @@ fn tolerations_read_the_same_however_they_were_typed() {
         assert_eq!(json!(forwarder(&annotated(TOLERATIONS, text)).tolerations), expected, "{text}");
     }
     assert!(forwarder(&annotated(TOLERATIONS, "")).tolerations.is_empty());
-    let misspelt = wanted(&annotated(TOLERATIONS, "[{key: a, efect: NoSchedule}]"));
-    assert!(misspelt.notices[0].message.contains(r#"toleration 1 has the unknown field "efect""#));
+    let misspelt = wanted(&annotated(TOLERATIONS, "[{key: a, seconds: 5}]"));
+    assert!(misspelt.notices[0].message.contains(r#"toleration 1 has the unknown field "seconds""#));
 }
 
 #[test]
@@ -139,6 +142,7 @@ fn a_mistake_is_named_and_leaves_the_daemon_set_alone() {
         (TOLERATIONS, "[{key: a, operator: Exists, value: b}]", "takes no value"),
         (TOLERATIONS, "[{key: a, effect: Never}]", r#"effect "Never""#),
         (TOLERATIONS, "[{key: a, tolerationSeconds: 5s}]", r#""5s""#),
+        (TOLERATIONS, "[{key: a, efect: NoSchedule}]", r#""efect": write effect"#),
         (RANGES, "10.0.0.0/8,10.0.0.1", r#""10.0.0.1" is not a range"#),
         (PRIORITY, "Very High", "PriorityClass"),
     ];
@@ -263,10 +267,28 @@ fn a_record_brings_back_the_default_image_and_no_other() {
 fn an_image_that_cannot_filter_sources_is_reported() {
     let restricted = annotated(RANGES, "10.0.0.0/8");
     let live = made_for(&restricted, Image("rancher/klipper-lb:v0.3.5"));
-    assert_eq!(
-        planned(&Config::default(), &wanted(&restricted), live).notices[0].reason,
-        "SourceRangesIgnored"
-    );
+    let filter = planned(&Config::default(), &wanted(&restricted), live).report.source_filter;
+    assert!(matches!(filter, SourceFilter::NotEnforced(notice) if notice.reason == "SourceRangesIgnored"));
+}
+
+#[test]
+fn unfiltered_pods_are_confined_at_once_and_spread_only_by_a_step_that_exposes() {
+    let restricted = |pool: &str, tolerations: &str| {
+        let annotations = json!({ RANGES: "10.0.0.0/8", TOLERATIONS: tolerations });
+        service(json!({ "labels": { POOL: pool }, "annotations": annotations }), json!({}))
+    };
+    let cases = [
+        (restricted("", ""), restricted("a", ""), false),
+        (restricted("", "[{key: a}]"), restricted("", ""), false),
+        (restricted("a", ""), restricted("", ""), true),
+        (restricted("a", ""), restricted("b", ""), true),
+        (restricted("", ""), restricted("", "[{key: a}]"), true),
+    ];
+    for (before, now, exposes) in cases {
+        let live = adoption::with_template_digest(made_for(&before, Image("rancher/klipper-lb:v0.3.5")));
+        let steps = planned(&Config::default(), &wanted(&now), live).steps;
+        assert_eq!(Vec::from_iter(steps.iter().map(Step::exposes)), [exposes], "{:?}", now.metadata);
+    }
 }
 
 /// Each Node is written like `I=10.0.0.1 E=192.0.2.1`, and has a pod in this state.

@@ -7,8 +7,15 @@ use k8s_openapi::api::core::v1::Toleration;
 
 use crate::reason;
 
+// Anybody who may create a Service can write the annotation. The parser's time grows with the square of the
+// nesting, and each alias is a copy. Characters are counted, and not tokens, so that no quoting can hide one.
+const MAX_BRACKETS: usize = 256;
+const MAX_ALIASES: usize = 32;
+const MAX_KIB: usize = 32;
+
 pub(super) fn parse(value: &str, key: &str, notices: &mut Vec<Notice>) -> Result<Vec<Toleration>, String> {
-    let items: Option<Vec<BTreeMap<String, Option<String>>>> = text::yaml::parse_annotation(value)
+    let items: Option<Vec<BTreeMap<String, Option<String>>>> = check_size(value)
+        .and_then(|()| text::yaml::parse(value))
         .map_err(|why| format!("must be a JSON or YAML list of tolerations: {why}"))?;
     let mut tolerations = Vec::new();
     for (item, number) in items.into_iter().flatten().zip(1..) {
@@ -26,8 +33,26 @@ pub(super) fn parse(value: &str, key: &str, notices: &mut Vec<Notice>) -> Result
     Ok(tolerations)
 }
 
+fn check_size(value: &str) -> Result<(), String> {
+    if value.len() > MAX_KIB << 10 {
+        Err(format!("it is larger than {MAX_KIB} KiB"))
+    } else if value.matches('*').count() > MAX_ALIASES {
+        Err(format!("it has more than {MAX_ALIASES} aliases (*)"))
+    } else if value.matches(['[', '{']).count() > MAX_BRACKETS {
+        Err(format!("it has more than {MAX_BRACKETS} opening brackets"))
+    } else {
+        Ok(())
+    }
+}
+
 /// Takes the fields that it knows out of `fields`.
 fn toleration(fields: &mut BTreeMap<String, String>) -> Result<Toleration, String> {
+    // A toleration without a key or an effect matches every one, which would put pods on further Nodes.
+    for missing in ["key", "effect"].into_iter().filter(|name| !fields.contains_key(*name)) {
+        if let Some(found) = fields.keys().find(|found| text::resembles(found, missing)) {
+            return Err(format!("has the unknown field {found:?}: write {missing}"));
+        }
+    }
     let mut one_of = |name: &str, allowed: &[&str]| {
         let Some(value) = fields.remove(name) else { return Ok(None) };
         let known = allowed.iter().find(|known| known.eq_ignore_ascii_case(&value));
@@ -52,5 +77,23 @@ fn toleration(fields: &mut BTreeMap<String, String>) -> Result<Toleration, Strin
             effect,
             toleration_seconds: seconds.transpose()?,
         }),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::check_size;
+
+    #[test]
+    fn each_limit_lets_its_figure_pass_and_names_it_beyond() {
+        let limits = [
+            ("a", 32 << 10, "it is larger than 32 KiB"),
+            ("*", 32, "it has more than 32 aliases (*)"),
+            ("{", 256, "it has more than 256 opening brackets"),
+        ];
+        for (piece, most, refusal) in limits {
+            assert_eq!(check_size(&piece.repeat(most)), Ok(()));
+            assert_eq!(check_size(&piece.repeat(most + 1)), Err(refusal.into()));
+        }
     }
 }

@@ -1,7 +1,5 @@
 //! Taking over from k3s.
 
-use std::collections::BTreeSet;
-
 use anyhow::Result;
 use ccm_tests::harness::{Sandbox, ServiceFacts, ServiceFixture, Suite, node, service};
 use ccm_tests::servicelb::{World, key};
@@ -9,7 +7,7 @@ use ccm_tests::suite;
 use kube::ResourceExt;
 use serde_json::{Value, json};
 
-use super::{assert_says, dual_stack, local, plan, pod_spec, set_pool};
+use super::{assert_says, dual_stack, local, plan, pod_spec, pod_uids, set_pool};
 
 pub(super) fn suite() -> Suite {
     suite![
@@ -57,10 +55,7 @@ fn oldest(spec: &mut Value) {
 
 /// Starts the daemon, and shows that neither `plan` nor a run has anything to change.
 async fn assert_untouched(world: &World, pods: usize) -> Result<Value> {
-    let uids = async || {
-        anyhow::Ok(world.wait_running(pods).await?.iter().map(ResourceExt::uid).collect::<BTreeSet<_>>())
-    };
-    let before = uids().await?;
+    let before = pod_uids(world, pods).await?;
     let planned = plan(world.ccm(), 0).await?;
     assert_eq!(planned["changes"], json!([]));
 
@@ -72,7 +67,7 @@ async fn assert_untouched(world: &World, pods: usize) -> Result<Value> {
     daemon.terminate().await?;
     assert_eq!(world.writes_to("daemonsets")?, [""; 0]);
     assert!(world.account.writes()?.iter().all(|write| write.body["status"]["loadBalancer"].is_null()));
-    assert_eq!(uids().await?, before);
+    assert_eq!(pod_uids(world, pods).await?, before);
     Ok(planned)
 }
 

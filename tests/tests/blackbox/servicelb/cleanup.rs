@@ -1,14 +1,14 @@
 //! What is removed, and when.
 
-use anyhow::{Result, ensure};
-use ccm_tests::harness::{Relay, Sandbox, ServiceFacts, Suite, eventually, node, service};
+use anyhow::Result;
+use ccm_tests::harness::{Relay, Sandbox, ServiceFacts, Suite, node, service};
 use ccm_tests::servicelb::{CLEANUP_FINALIZER, Conduct, World, daemon_set_name, k3s_daemon_set, key};
 use ccm_tests::suite;
 use kube::ResourceExt;
 use kube::api::DeleteParams;
 use serde_json::json;
 
-use super::{assert_says, plan};
+use super::{assert_says, plan, wait_daemon_sets};
 
 pub(super) fn suite() -> Suite {
     suite![
@@ -17,15 +17,6 @@ pub(super) fn suite() -> Suite {
         a_service_that_the_watch_has_not_shown_yet_keeps_its_daemon_set,
         load_balancers_are_removed_by_uninstall_and_never_by_a_run_without_them,
     ]
-}
-
-async fn wait_daemon_sets(world: &World, expected: &[&str]) -> Result<()> {
-    eventually(&format!("the DaemonSets {expected:?}"), async || {
-        let names: Vec<_> = world.all_daemon_sets().await?.iter().map(ResourceExt::name_any).collect();
-        ensure!(names == expected, "there are {names:?}");
-        Ok(())
-    })
-    .await
 }
 
 async fn a_service_that_goes_takes_its_pods_along_and_leaves_its_successor_none(

@@ -176,8 +176,8 @@ async fn annotations_shape_the_pods_and_a_bad_one_leaves_them_running(sandbox: S
     let applied = cluster.wait_service_event("web", "AppliedDaemonSet").await?;
     assert_eq!(applied.count, Some(1), "a failed write is not announced");
 
-    let mended = json!({&tolerations: "[{operator: Exists}]", key("priorityclassname"): null});
-    cluster.patch_service("web", json!({"metadata": {"annotations": mended}})).await?;
+    let fixed = json!({&tolerations: "[{operator: Exists}]", key("priorityclassname"): null});
+    cluster.patch_service("web", json!({"metadata": {"annotations": fixed}})).await?;
     world
         .wait_daemon_set("web", "at the default priority", |it| {
             pod_spec(it)["priorityClassName"] == "system-node-critical"

@@ -3,13 +3,21 @@
 mod adoption;
 mod cleanup;
 mod daemon_sets;
+mod exposure;
+mod format_1;
 mod nodes;
 mod obstacles;
+mod replaced;
+mod rivals;
 mod status;
+mod way_back;
 
-use anyhow::Result;
-use ccm_tests::harness::{Launch, ServiceFixture, Suite};
+use std::collections::BTreeSet;
+
+use anyhow::{Result, ensure};
+use ccm_tests::harness::{Launch, ServiceFixture, Suite, eventually};
 use ccm_tests::servicelb::{World, key};
+use kube::ResourceExt;
 use serde_json::{Value, json};
 
 pub(crate) fn suite() -> Suite {
@@ -17,9 +25,14 @@ pub(crate) fn suite() -> Suite {
         adoption::suite(),
         cleanup::suite(),
         daemon_sets::suite(),
+        exposure::suite(),
+        format_1::suite(),
         nodes::suite(),
         obstacles::suite(),
+        replaced::suite(),
+        rivals::suite(),
         status::suite(),
+        way_back::suite(),
     ]
     .into_iter()
     .flatten()
@@ -44,6 +57,20 @@ async fn set_pool(world: &World, service: &str, pool: Option<&str>) -> Result<()
         .patch_service(service, json!({"metadata": {"labels": {key("lbpool"): pool}}}))
         .await
         .map(drop)
+}
+
+async fn wait_daemon_sets(world: &World, expected: &[&str]) -> Result<()> {
+    eventually(&format!("the DaemonSets {expected:?}"), async || {
+        let names: Vec<_> = world.all_daemon_sets().await?.iter().map(ResourceExt::name_any).collect();
+        ensure!(names == expected, "there are {names:?}");
+        Ok(())
+    })
+    .await
+}
+
+/// The UIDs of the pods, once exactly `count` run.
+async fn pod_uids(world: &World, count: usize) -> Result<BTreeSet<String>> {
+    Ok(world.wait_running(count).await?.iter().filter_map(ResourceExt::uid).collect())
 }
 
 /// What `plan` prints, given that it ends with this code.
