@@ -1,7 +1,5 @@
 //! The default mode, beside a stand-in for MicroShift's own controller.
 
-use std::time::{Duration, Instant};
-
 use anyhow::{Context, Result};
 use ccm_tests::harness::{Daemon, Sandbox, ServiceFacts, Suite, eventually, service};
 use ccm_tests::microshift::{
@@ -17,7 +15,7 @@ pub(super) fn suite() -> Suite {
         a_disagreement_about_the_node_ip_starts_no_loop,
         clashing_services_settle_on_one_holder,
         our_class_gets_what_classless_services_cannot,
-        replace_mode_would_fight_the_built_in_controller,
+        replace_mode_backs_off_from_the_built_in_controller,
     ]
 }
 
@@ -155,17 +153,13 @@ async fn our_class_gets_what_classless_services_cannot(sandbox: Sandbox) -> Resu
     Ok(())
 }
 
-/// Shows that the stand-in does start a loop with a controller that gives it cause.
-async fn replace_mode_would_fight_the_built_in_controller(sandbox: Sandbox) -> Result<()> {
+/// Also shows that the stand-in does undo the writes of a controller that gives it cause.
+async fn replace_mode_backs_off_from_the_built_in_controller(sandbox: Sandbox) -> Result<()> {
     let world = World::new(&sandbox).await?;
     world.replace()?;
     world.serve(dual_stack(service("dual").ports([8080]), &["IPv4", "IPv6"]), &[NODE_IP, NODE_IPV6]).await?;
-    let (began, built_in) = (Instant::now(), BuiltIn::start(&world.cluster, NODE_IP));
-    eventually("the list to go back and forth", async || {
-        anyhow::ensure!(built_in.writes() >= 7, "it has changed {} times", built_in.writes());
-        Ok(())
-    })
-    .await?;
-    assert!(began.elapsed() >= Duration::from_secs(1), "we write back more than five times a second");
+    let built_in = BuiltIn::start(&world.cluster, NODE_IP);
+    world.cluster.wait_not_ready("dual", "RivalController").await?;
+    assert!((4..=6).contains(&built_in.writes()), "the list has changed {} times", built_in.writes());
     Ok(())
 }
