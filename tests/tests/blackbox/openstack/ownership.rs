@@ -16,6 +16,7 @@ pub(super) fn suite() -> Suite {
         the_same_private_address_on_another_network_proves_nothing,
         bootstrap_neither_joins_nor_deletes_another_clusters,
         a_cluster_id_proves_ownership_to_bootstrap,
+        the_id_that_a_refusal_names_lets_bootstrap_add_and_delete,
         bootstrap_rebuilds_and_deletes_once_the_servers_are_gone,
         a_cluster_from_a_snapshot_leaves_the_first_ones_alone,
         a_cluster_whose_nodes_were_all_replaced_is_served,
@@ -169,6 +170,22 @@ async fn a_cluster_id_proves_ownership_to_bootstrap(sandbox: Sandbox) -> Result<
     assert_deleted(&world).await
 }
 
+async fn the_id_that_a_refusal_names_lets_bootstrap_add_and_delete(sandbox: Sandbox) -> Result<()> {
+    let (world, _cloud) = World::simulated(&sandbox).await?;
+    let id = format!("id = {}", served(&world).await?.identity()[0]);
+    let commands = [&["--master=node-2"][..], &["--delete", &world.name, "--yes"]];
+    for args in commands {
+        says(&world.bootstrap(args).await?.with_code(1)?.stderr, &[&id])?;
+    }
+    let invalid = world.bootstrap(&["--master=node-2", "--cluster-id=a,b"]).await?.with_code(1)?;
+    says(&invalid.stderr, &["--cluster-id", "letters, digits"])?;
+    world.configure(&id)?;
+    world.bootstrap(commands[0]).await?.with_code(0)?;
+    world.wait_members(&[11, 12], &[11]).await?;
+    world.bootstrap(commands[1]).await?.with_code(0)?;
+    assert_deleted(&world).await
+}
+
 async fn bootstrap_rebuilds_and_deletes_once_the_servers_are_gone(sandbox: Sandbox) -> Result<()> {
     let (world, _cloud) = World::simulated(&sandbox).await?;
     let before = served(&world).await?;
@@ -186,14 +203,17 @@ async fn bootstrap_rebuilds_and_deletes_once_the_servers_are_gone(sandbox: Sandb
 async fn a_cluster_from_a_snapshot_leaves_the_first_ones_alone(sandbox: Sandbox) -> Result<()> {
     let (world, _cloud) = World::simulated(&sandbox).await?;
     let first = served(&world).await?;
-    world.cluster.set_node_ready("master-1", false).await?;
+    // A restored Node is Ready, with the snapshot's heartbeat, until Kubernetes notices its silence.
+    let restored = json!({"type": "Ready", "status": "True", "lastHeartbeatTime": "2020-01-01T00:00:00Z"});
+    world.cluster.patch_node_status("master-1", json!({"status": {"conditions": [restored]}})).await?;
     world.cluster.add_node(master("master-2", 12)).await?;
     let (daemon, id) = (world.ccm().start()?, format!("id = {}", first.identity()[0]));
     let words = ["etcd snapshot", "server node-1", &id, "--allow-foreign-adoption"];
     wait_refusal(&world, &daemon, &words).await?;
+    world.cluster.set_node_ready("master-1", false).await?;
+    wait_refusal(&world, &daemon, &words).await?;
     world.cluster.delete_node("master-1").await?;
     world.configure(&id)?;
-    world.wait_passes(&daemon, "fix").await?;
     wait_refusal(&world, &daemon, &words).await?;
     says(&world.ccm().run(&["plan"]).await?.stdout, &words)?;
     daemon.terminate().await?;
