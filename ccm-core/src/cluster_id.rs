@@ -82,7 +82,14 @@ impl ClusterId {
     /// Asks the API server, after a live read on which something is about to be destroyed.
     pub(crate) async fn verify(&self) -> Result<(), Problem> {
         let oldest = self.oldest_nodes();
-        let service = self.services.reload(NAMESPACE, NAME).await?.ok_or_else(missing)?;
+        let Some(service) = self.services.reload(NAMESPACE, NAME).await? else {
+            // If it was deleted just after our start, no Node is known yet by which its successor could be explained.
+            let mut state = self.state.lock();
+            if state.known_nodes.is_empty() && !state.suspended {
+                state.known_nodes = oldest;
+            }
+            return Err(missing());
+        };
         if self.compare(&service) {
             self.state.lock().known_nodes = oldest;
         } else if self.is_any_known_node_left().await? {
