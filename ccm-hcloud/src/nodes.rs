@@ -24,6 +24,8 @@ use crate::{
 
 /// The CSI driver selects on it.
 const PROVIDED_BY: &str = "instance.hetzner.cloud/provided-by";
+/// On a Node whose Robot server had another name when the Node was initialised.
+const NAME_DIFFERS: &str = "ccm.internal/robot-name-differs";
 
 pub(crate) struct Servers {
     pub(crate) cloud: Arc<Cloud>,
@@ -151,7 +153,9 @@ impl Servers {
             .list_with(robot, node, read, |list| list.numbered(number).is_some_and(|it| it.name == name))
             .await?;
         match list.numbered(number) {
-            Some(machine) if machine.name == name => Ok(self.found_machine(robot, node, machine).await),
+            Some(machine) if machine.name == name || !had_its_servers_name(node) => {
+                Ok(self.found_machine(robot, node, machine).await)
+            }
             // Cluster API recycles a machine by renaming it.
             Some(machine) => {
                 let why = format!("Robot server {number} is now named {:?}", machine.name);
@@ -197,6 +201,13 @@ impl Servers {
     }
 }
 
+/// Only a name that once matched can have changed. The Go controller initialises a Node only if the names match, and
+/// we label it if they do not. A Node with no instance type has been initialised by neither.
+fn had_its_servers_name(node: &Node) -> bool {
+    let has = |label: &str| node.metadata.labels.as_ref().is_some_and(|labels| labels.contains_key(label));
+    !node::is_uninitialized(node) && node::INSTANCE_TYPES.into_iter().any(has) && !has(NAME_DIFFERS)
+}
+
 fn address(type_: &str, address: impl ToString) -> NodeAddress {
     NodeAddress { type_: type_.into(), address: address.to_string() }
 }
@@ -238,7 +249,7 @@ fn robot_instance(node: &Node, machine: &Machine, families: Families, config: &R
         .map(|net| IpAddr::V6(Ipv6Addr::from_bits(net.to_bits() | 1)));
     let external: Vec<_> =
         ipv6.into_iter().chain(machine.ipv4.filter(|_| families.ipv4).map(IpAddr::V4)).collect();
-    let mut addresses = vec![address("Hostname", &machine.name)];
+    let mut addresses = vec![address("Hostname", node::name(node))];
     addresses.extend(external.iter().map(|ip| address("ExternalIP", ip)));
 
     // No API knows a vSwitch address, so the kubelet's are kept.
@@ -272,6 +283,8 @@ fn robot_instance(node: &Node, machine: &Machine, families: Families, config: &R
     let mut product = machine.product.replace(' ', "-");
     product.retain(|c| c.is_ascii_alphanumeric() || "_.-".contains(c));
     product.truncate(63);
+    let name_differs = (machine.name != node::name(node)).then_some((NAME_DIFFERS, "true"));
+    let labels = [(PROVIDED_BY, "robot")].into_iter().chain(name_differs);
     let zone = machine.dc.as_ref().map(|dc| dc.to_lowercase());
     Instance {
         provider_id: ProviderId::Robot(machine.number, config.id_format).to_string(),
@@ -280,7 +293,7 @@ fn robot_instance(node: &Node, machine: &Machine, families: Families, config: &R
         instance_type: Some(product.trim_matches(['_', '.', '-']).to_owned()),
         region: zone.as_deref().and_then(|zone| zone.split('-').next()).map(String::from),
         zone,
-        labels: [(PROVIDED_BY.into(), "robot".into())].into(),
+        labels: labels.map(|(key, value)| (key.into(), value.into())).collect(),
         shut_down: false,
         notices,
     }

@@ -15,6 +15,7 @@ mod ownership;
 mod project;
 mod races;
 mod robot;
+mod robot_names;
 mod routes;
 mod support;
 mod takeover;
@@ -30,6 +31,7 @@ pub(crate) fn suite() -> Suite {
         certificates::suite(),
         crashes::suite(),
         create::suite(),
+        robot_names::suite(),
         nodes::suite(),
         outages::suite(),
         ownership::suite(),
