@@ -135,6 +135,13 @@ async fn start<P: Provider>(
     }
     let mut runtime = new_runtime();
     match daemon.provider.start(&mut runtime).await {
+        Ok(()) if runtime.controllers.is_empty() && mode != Uninstall::DeleteLoadBalancers => {
+            without_cloud(Problem::fix(
+                reason::LOAD_BALANCER_KEPT,
+                "the configuration turns load balancers off",
+            ))
+            .await
+        }
         Ok(()) => sync(runtime).await,
         Err(problem) if mode == Uninstall::DeleteLoadBalancers => Err(problem.to_string()),
         Err(problem) => without_cloud(problem).await,

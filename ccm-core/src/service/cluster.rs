@@ -195,7 +195,10 @@ impl Cluster {
     }
 
     pub(crate) fn has_pending_deletion(&self) -> bool {
-        self.tracked_services().iter().any(|service| self.is_leaving(service))
+        self.tracker
+            .keys()
+            .iter()
+            .any(|key| self.services.find(key).is_none_or(|service| self.is_leaving(&service)))
     }
 
     pub(crate) fn of_other_classes(&self) -> Vec<Arc<Service>> {

@@ -137,7 +137,7 @@ async fn a_public_address_confirms_the_project_and_a_private_one_does_not(sandbo
     let private = twin.private_ips[&world.network].to_string();
     cluster.add_node(node("twin").uninitialized().address("InternalIP", private)).await?;
     world.ccm_with_network().start()?;
-    assert_warns(&cluster.wait_node_event("twin", "ProjectUnconfirmed").await?, &["by its name alone"]);
+    let refusal = cluster.wait_node_event("twin", "ProjectUnconfirmed").await?;
     cluster.wait_node_event("old", "ProjectUnconfirmed").await?;
     assert!(cluster.node("twin").await?.has_taint(UNINITIALIZED_TAINT));
 
@@ -145,6 +145,7 @@ async fn a_public_address_confirms_the_project_and_a_private_one_does_not(sandbo
     cluster.add_node(node("restored").uninitialized().address("InternalIP", public)).await?;
     assert_eq!(cluster.wait_initialized("restored").await?.provider_id(), Some(&*restored.provider_id()));
     cluster.wait_node_gone("old").await?;
+    assert_warns(&refusal, &["by its name alone"]);
     cluster.wait_initialized("twin").await.map(drop)
 }
 

@@ -17,6 +17,7 @@ pub(super) fn suite() -> Suite {
     suite![
         acts_only_with_yes_and_keeps_the_load_balancers,
         a_pending_deletion_keeps_its_finalizer_while_the_cloud_is_out_of_reach,
+        a_service_that_stopped_being_a_load_balancer_without_a_finalizer_loses_its_load_balancer,
         deletes_only_our_own_load_balancers_when_asked_to,
         refuses_while_the_lease_is_held,
         keeps_a_starting_replica_out_until_it_is_done,
@@ -92,6 +93,17 @@ async fn a_pending_deletion_keeps_its_finalizer_while_the_cloud_is_out_of_reach(
     assert_mentions(&forced.stdout, &["default/second: its load balancer is not deleted"]);
     cluster.wait_service_gone("second").await?;
     assert_released(&cluster.service("web").await?, &[OTHER_FINALIZER]);
+    Ok(())
+}
+
+async fn a_service_that_stopped_being_a_load_balancer_without_a_finalizer_loses_its_load_balancer(
+    sandbox: Sandbox,
+) -> Result<()> {
+    let (world, web) = installed(&sandbox).await?;
+    let patch = serde_json::json!({"metadata": {"finalizers": null}, "spec": {"type": "ClusterIP"}});
+    world.cluster.patch_service("second", patch).await?;
+    world.ccm_with_defaults().run(&["uninstall", "--yes"]).await?.with_code(0)?;
+    assert_eq!(world.cloud.load_balancers(), [balancer(&world, &web)?]);
     Ok(())
 }
 
