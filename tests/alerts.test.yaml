@@ -45,7 +45,7 @@ tests:
           - exp_labels: {job: ccm-a, namespace: shop, service: bad, severity: warning}
             exp_annotations:
               summary: The load balancer of shop/bad does not match its Service.
-              description: "`kubectl describe service -n shop bad` says what to mend."
+              description: "`kubectl describe service -n shop bad` says what to fix."
 
   - name: only the port with no healthy target alerts
     interval: 1m

@@ -16,7 +16,7 @@ use tokio::time::{Instant, sleep_until, timeout, timeout_at};
 use crate::{Fence, Problem, metrics, reason, serve::Readiness};
 
 /// A standby reads the Lease this often, so that it takes over a released Lease within a second.
-const LOOK: Duration = Duration::from_millis(750);
+const STANDBY_POLL: Duration = Duration::from_millis(750);
 
 #[derive(Clone, Debug)]
 pub(crate) struct LeaseConfig {
@@ -56,7 +56,7 @@ impl Candidate {
         let lease = format!("{}/{}", self.lease_config.namespace, self.lease_config.name);
         let mut said = String::new();
         loop {
-            let next = Instant::now() + LOOK.min(self.lease_config.retry_period);
+            let next = Instant::now() + STANDBY_POLL.min(self.lease_config.retry_period);
             let news = match self.try_acquire(fence).await {
                 Ok(true) => break,
                 Ok(false) => {
@@ -125,7 +125,7 @@ impl Candidate {
             eprintln!("The Lease names {holder}; checking whether it is still being renewed.");
         }
         while !self.is_free() && self.record() == first {
-            tokio::time::sleep(LOOK).await;
+            tokio::time::sleep(STANDBY_POLL).await;
             self.read_lease().await?;
         }
         Ok(self.holder().filter(|_| !self.is_free()).map(String::from))

@@ -19,7 +19,7 @@ image:
   pullSecrets: []
 
 # The daemon's flags, without their dashes: {cluster-name: prod, leader-elect: true}. "" passes a switch with no value.
-# Rights follow the flags: a controller that `controllers` leaves out gets none.
+# Permissions follow the flags: a controller that `controllers` leaves out gets none.
 # Defaults: `secure-port: 0`, and for servicelb `controllers: service`.
 args: {}
 

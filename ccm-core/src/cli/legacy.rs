@@ -94,7 +94,7 @@ pub(super) fn check(matches: &ArgMatches, mistakes: &mut Mistakes) -> Vec<&'stat
     if matches.get_one(OWN_CREDENTIALS) == Some(&true) {
         mistakes.add(format!(
             "--{OWN_CREDENTIALS}=true is not supported, since all controllers share one identity: set it to false \
-             and grant that identity their rights"
+             and grant that identity their permissions"
         ));
     }
     IGNORED.iter().chain(IGNORED_SWITCHES).copied().filter(given).collect()

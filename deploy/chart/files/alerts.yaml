@@ -20,7 +20,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: The load balancer of {{ $labels.namespace }}/{{ $labels.service }} does not match its Service.
-          description: "`kubectl describe service -n {{ $labels.namespace }} {{ $labels.service }}` says what to mend."
+          description: "`kubectl describe service -n {{ $labels.namespace }} {{ $labels.service }}` says what to fix."
 
       - alert: CcmServicePaused
         expr: max by (job, namespace, service) (ccm_service_paused{job=~".*ccm-.*"}) == 1
@@ -65,7 +65,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.job }} has rejected a changed file, and goes on with the old one."
-          description: Its log says why. Mend the Secret before the daemon next restarts.
+          description: Its log says why. Fix the Secret before the daemon next restarts.
 
       - alert: CcmRateLimitNearlySpent
         # A standby still shows what was left when it started.
@@ -105,7 +105,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: The load balancer {{ $labels.name }} does not match its section of cloud.conf.
-          description: "`kubectl events --for service/kubernetes -n default` says what to mend."
+          description: "`kubectl events --for service/kubernetes -n default` says what to fix."
 
       - alert: CcmNodeLoadBalancerDown
         expr: max by (job, name, port) (ccm_node_load_balancer_port_down{job=~".*ccm-.*"}) == 1

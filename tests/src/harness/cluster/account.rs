@@ -88,7 +88,7 @@ impl Cluster {
         self.sign_in(objects).await
     }
 
-    /// A new ServiceAccount with these rights alone. See [`rules_of`].
+    /// A new ServiceAccount with these permissions alone. See [`rules_of`].
     pub async fn account_with(&self, rules: Vec<PolicyRule>) -> Result<Account> {
         let name = format!("test-{}", uuid::Uuid::new_v4());
         let rbac = "rbac.authorization.k8s.io";
