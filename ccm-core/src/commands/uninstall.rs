@@ -39,7 +39,7 @@ pub(super) async fn uninstall<P: Provider>(
     }
 
     let (runtime, _tasks) = start(daemon, &clients, mode).await?;
-    if runtime.controllers.iter().all(|controller| controller.name() != controllers::SERVICE) {
+    if !runs_services(&runtime) {
         return Err("the service controller is turned off, so it can remove nothing".into());
     }
 
@@ -135,7 +135,7 @@ async fn start<P: Provider>(
     }
     let mut runtime = new_runtime();
     match daemon.provider.start(&mut runtime).await {
-        Ok(()) if runtime.controllers.is_empty() && mode != Uninstall::DeleteLoadBalancers => {
+        Ok(()) if !runs_services(&runtime) && mode != Uninstall::DeleteLoadBalancers => {
             without_cloud(Problem::fix(
                 reason::LOAD_BALANCER_KEPT,
                 "the configuration turns load balancers off",
@@ -146,6 +146,10 @@ async fn start<P: Provider>(
         Err(problem) if mode == Uninstall::DeleteLoadBalancers => Err(problem.to_string()),
         Err(problem) => without_cloud(problem).await,
     }
+}
+
+fn runs_services(runtime: &Runtime) -> bool {
+    runtime.controllers.iter().any(|controller| controller.name() == controllers::SERVICE)
 }
 
 async fn release_all(controller: &dyn Controller) -> Result<(), String> {
