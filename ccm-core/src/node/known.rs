@@ -35,6 +35,9 @@ impl Machine {
 #[derive(Clone, Copy)]
 enum Knowledge {
     Known,
+    /// Its Node was Ready when we first saw it, and has sent no heartbeat since. A recent snapshot looks the same, so
+    /// it stops counting if Kubernetes finds its kubelet silent.
+    Presumed,
     /// Its Node is Ready with an old heartbeat, as a Node is that was restored from a snapshot. It counts only if it
     /// stays Ready for [`GRACE`] from this time.
     Unproven(Instant),
@@ -63,13 +66,20 @@ impl KnownMachines {
 
     fn update(&self, old: Option<&Node>, new: Option<&Node>) {
         let Some(node) = new.or(old) else { return };
+        let has_reported = old.is_some_and(|old| heartbeat(old) != heartbeat(node));
+        let is_silent = condition(node, "Ready").is_some_and(|ready| ready.status == "Unknown");
         let mut machines = self.0.lock();
         for machine in Machine::all_of(node) {
             let earlier = machines.remove(&machine);
             let now = match new {
                 None if earlier.is_some_and(Knowledge::counts) => Some(Knowledge::Left(Instant::now())),
+                _ if matches!(earlier, Some(Knowledge::Presumed)) && !has_reported => {
+                    earlier.filter(|_| !is_silent)
+                }
                 _ if earlier.is_some_and(Knowledge::counts) => Some(Knowledge::Known),
-                Some(node) if is_ready(node) && !has_old_heartbeat(node) => Some(Knowledge::Known),
+                Some(node) if is_ready(node) && !has_old_heartbeat(node) => {
+                    Some(if old.is_none() { Knowledge::Presumed } else { Knowledge::Known })
+                }
                 Some(node) if is_ready(node) => earlier.or(Some(Knowledge::Unproven(Instant::now()))),
                 _ => None,
             };
@@ -87,9 +97,12 @@ impl Knowledge {
     }
 }
 
+fn heartbeat(node: &Node) -> Option<Timestamp> {
+    Some(condition(node, "Ready")?.last_heartbeat_time.as_ref()?.0)
+}
+
 fn has_old_heartbeat(node: &Node) -> bool {
-    let heartbeat = condition(node, "Ready").and_then(|ready| ready.last_heartbeat_time.as_ref());
-    heartbeat.is_some_and(|time| Timestamp::now().as_second() - time.0.as_second() > HEARTBEAT_SECONDS)
+    heartbeat(node).is_some_and(|time| Timestamp::now().as_second() - time.as_second() > HEARTBEAT_SECONDS)
 }
 
 #[cfg(test)]
@@ -115,6 +128,15 @@ mod tests {
             tokio::time::advance(GRACE).await;
             assert_eq!(known.contains(&Machine::server("7")), counts);
         }
+    }
+
+    #[test]
+    fn a_node_from_a_recent_snapshot_stops_counting_when_it_is_found_silent() {
+        let (known, now) = (KnownMachines::default(), Timestamp::now());
+        known.update(None, Some(&node("True", now)));
+        assert!(known.contains(&Machine::server("7")));
+        known.update(Some(&node("True", now)), Some(&node("Unknown", now)));
+        assert!(!known.contains(&Machine::server("7")));
     }
 
     #[test]
