@@ -59,7 +59,10 @@ pub(super) fn fail_closed<S: Step>(service: &Service, exists: bool, plan: &mut P
     }
     let consequence = if !exists {
         plan.steps.clear();
-        (plan.report, plan.blocked, plan.requeue_after) = Default::default();
+        // An address may still be withdrawn, but none is published.
+        let ingress = plan.report.ingress.take().filter(Vec::is_empty);
+        (plan.report, plan.blocked, plan.requeue_after) =
+            (Report { ingress, ..Report::default() }, None, None);
         "The Service has source ranges, so it is not exposed".to_owned()
     } else {
         let withheld: String =
@@ -109,6 +112,19 @@ mod tests {
             [&["198.51.100.0/24"], &["::/0"], &["0.0.0.0/0", "2001:db8::/32"], &["office"]];
         assert_eq!(closed.map(|ranges| restricts(ranges, "IPv4", "false")), [true; 4]);
         assert!(!restricts(&["::/0"], "IPv6", "false"));
+    }
+
+    #[test]
+    fn a_service_that_is_not_exposed_can_lose_an_address_but_gains_none() {
+        let service =
+            serde_json::from_value(json!({ "spec": { "loadBalancerSourceRanges": ["192.0.2.0/24"] } }));
+        let service: Service = service.unwrap();
+        for (reported, published) in [(vec![], Some(vec![])), (vec![Default::default()], None)] {
+            let mut plan = Plan::<std::convert::Infallible, Report>::default();
+            plan.report.ingress = Some(reported);
+            fail_closed(&service, false, &mut plan);
+            assert_eq!(plan.report.ingress, published);
+        }
     }
 
     #[test]
