@@ -237,7 +237,7 @@ fn cloud_instance(server: &Server, config: &Config, network: Option<u64>) -> Ins
         region: Some(server.location.name.clone()),
         zone: config.zone_label.then(|| zone.to_owned()),
         labels: [(PROVIDED_BY.into(), "cloud".into())].into(),
-        shut_down: server.status == "off",
+        shut_down: server.is_off(),
         notices: Vec::new(),
     }
 }

@@ -31,7 +31,11 @@ impl Provider for Hetzner {
 
     fn configure(_: NoFlags, _: &Settings, mistakes: &mut Mistakes) -> Option<Self> {
         let variable = |name: &str| std::env::var_os(name).map(|value| value.to_string_lossy().into_owned());
-        let config = Config::read(&variable, mistakes);
+        let mut config = Config::read(&variable, mistakes);
+        if let Some(config) = &mut config {
+            config
+                .note_misspelt_variables(std::env::vars_os().filter_map(|(name, _)| name.into_string().ok()));
+        }
         let http = crate::client::http().build();
         let http =
             http.map_err(|error| mistakes.add(format!("cannot set up HTTPS: {}", text::root_cause(&error))));

@@ -16,8 +16,9 @@ ccm_core::reasons! {
             "The load balancer's or certificate's name is somebody else's"
             => "Choose another `name` or `http-managed-certificate-name`";
         FOREIGN_LOAD_BALANCER = "ForeignLoadBalancer":
-            "The name is that of another cluster's or Cluster API's"
-            => "Choose another `name`, or [adopt it](architecture.md#safety-rules)";
+            "The load balancer with that name, or even with the Service's UID, is another cluster's or Cluster API's. The \
+             message says what shows it"
+            => "Choose another `name`, or [take it over](hcloud.md#whose-load-balancer-it-is)";
         AMBIGUOUS_LOAD_BALANCER = "AmbiguousLoadBalancer":
             "Several have its label `hcloud-ccm/service-uid`"
             => "Remove the label from all but one";
@@ -36,13 +37,17 @@ ccm_core::reasons! {
             "An annotation has no effect"
             => "Correct or remove it";
         SOURCE_RANGES_IGNORED:
-            "Hetzner cannot filter by source, so **every client can connect**"
-            => "Filter in the ingress controller or the application";
+            "Hetzner cannot filter by source. A new Service gets no public load balancer; to one that exists, **every \
+             client that reaches it can connect**"
+            => "Use a [private load balancer](hcloud.md#source-ranges), or filter in the cluster and accept the exposure";
+        LOAD_BALANCER_STAYS_PRIVATE = "LoadBalancerStaysPrivate":
+            "It has no public interface, and neither an annotation nor a variable asks for that any more"
+            => "Set `disable-public-network` to `true` or `false`";
         UNSUPPORTED_PROTOCOL_CONFIGURED = "UnsupportedProtocolConfigured":
             "A port that is not TCP is skipped"
             => "Serve it another way, such as by its node port";
         NETWORK_NOT_CONFIGURED = "NetworkNotConfigured":
-            "It is attached to a network, and `HCLOUD_NETWORK` is not set"
+            "It is or was attached to a network, and `HCLOUD_NETWORK` is not set"
             => "Set that, or detach it by hand";
         CERTIFICATE_PENDING = "CertificatePending":
             "The managed certificate is being issued"
@@ -50,6 +55,9 @@ ccm_core::reasons! {
         CERTIFICATE_FAILED = "CertificateFailed":
             "Hetzner did not issue it. It is tried again every 30 minutes"
             => "Fix what the message quotes, and delete the certificate to try at once";
+        CERTIFICATE_KEPT = "CertificateKept":
+            "A managed certificate [outlives its Service](hcloud.md#managed-certificates). This Event is no Warning"
+            => "Delete it by hand if nothing needs it";
         CERTIFICATE_DOMAINS_DIFFER = "CertificateDomainsDiffer":
             "The domains were changed under hccm, which never applied that"
             => "Change `http-managed-certificate-domains` once more";

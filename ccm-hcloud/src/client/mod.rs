@@ -17,7 +17,7 @@ pub(crate) use listener::{HealthCheck, HttpCheck, HttpSettings, Listener, Protoc
 use reqwest::Method;
 pub(crate) use resources::{
     Algorithm, Attachment, Certificate, Issuance, Labels, Listed, LoadBalancer, LoadBalancerType, Location,
-    Network, Server, Target,
+    Network, Server, Target, TargetEntry,
 };
 use serde::Deserialize;
 use serde_json::Value;

@@ -50,7 +50,7 @@ pub(crate) struct Location {
 pub(crate) struct Server {
     pub(crate) id: u64,
     pub(crate) name: String,
-    pub(crate) status: String,
+    status: String,
     public_net: ServerPublicNet,
     pub(crate) private_net: Vec<Attachment>,
     pub(crate) server_type: Named,
@@ -86,6 +86,10 @@ pub(crate) struct Attachment {
 }
 
 impl Server {
+    pub(crate) fn is_off(&self) -> bool {
+        self.status == "off"
+    }
+
     pub(crate) fn ipv4(&self) -> Option<Ipv4Addr> {
         self.public_net.ipv4.as_ref().map(|address| address.ip)
     }
@@ -228,8 +232,16 @@ struct Health {
 #[serde(rename_all = "snake_case")]
 enum HealthStatus {
     Healthy,
+    Unhealthy,
     #[serde(other)]
     Other,
+}
+
+impl Target {
+    /// The ID of the cloud server, if it is one.
+    pub(crate) fn server(self) -> Option<u64> {
+        if let Self::Server(id) = self { Some(id) } else { None }
+    }
 }
 
 impl TargetEntry {
@@ -242,10 +254,19 @@ impl TargetEntry {
     }
 
     pub(crate) fn is_healthy(&self, port: u16) -> bool {
+        self.has_status(port, HealthStatus::Healthy)
+    }
+
+    /// A target that has not been checked yet is neither healthy nor unhealthy.
+    pub(crate) fn is_unhealthy(&self, port: u16) -> bool {
+        self.has_status(port, HealthStatus::Unhealthy)
+    }
+
+    fn has_status(&self, port: u16, status: HealthStatus) -> bool {
         self.health_status
             .iter()
             .flatten()
-            .any(|health| health.listen_port == port && health.status == HealthStatus::Healthy)
+            .any(|health| health.listen_port == port && health.status == status)
     }
 }
 

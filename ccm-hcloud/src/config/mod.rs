@@ -14,6 +14,8 @@ use ipnet::Ipv4Net;
 
 use crate::{client::Algorithm, provider_id::RobotFormat};
 
+const DISABLE_PUBLIC: &str = "HCLOUD_LOAD_BALANCERS_DISABLE_PUBLIC_NETWORK";
+
 #[derive(Debug)]
 pub(crate) struct Config {
     pub(crate) token: Credential,
@@ -48,6 +50,8 @@ pub(crate) struct Defaults {
     pub(crate) network_zone: Option<String>,
     pub(crate) algorithm: Option<Algorithm>,
     pub(crate) disable_public: Option<bool>,
+    /// A variable that is ignored, but was probably meant to be the one for `disable_public`.
+    pub(crate) misspelt_disable_public: Option<String>,
     pub(crate) disable_private_ingress: bool,
     pub(crate) disable_ipv6: bool,
     pub(crate) use_private_ip: bool,
@@ -109,6 +113,19 @@ impl Config {
             token: token?,
         })
     }
+
+    /// Looks among the `names` of all variables for one that was meant to keep load balancers private.
+    pub(crate) fn note_misspelt_variables(&mut self, mut names: impl Iterator<Item = String>) {
+        let misspelt = names.find(|name| {
+            name != DISABLE_PUBLIC && strsim::damerau_levenshtein(&name.to_uppercase(), DISABLE_PUBLIC) <= 3
+        });
+        self.defaults.misspelt_disable_public = misspelt.filter(|_| self.defaults.disable_public.is_none());
+        if let Some(name) = &self.defaults.misspelt_disable_public {
+            tracing::warn!(
+                "{name} is ignored: did you mean {DISABLE_PUBLIC}? Until then no new load balancer is public by default"
+            );
+        }
+    }
 }
 
 fn token(env: &mut Env) -> Option<Credential> {
@@ -138,7 +155,8 @@ fn defaults(env: &mut Env) -> Defaults {
         location: env.get(&name("LOCATION"), values::lower_case),
         network_zone: env.get(&name("NETWORK_ZONE"), values::lower_case),
         algorithm: env.get(&name("ALGORITHM_TYPE"), values::algorithm),
-        disable_public: env.switch(&name("DISABLE_PUBLIC_NETWORK")),
+        disable_public: env.switch(DISABLE_PUBLIC),
+        misspelt_disable_public: None,
         disable_private_ingress: env.switch(&name("DISABLE_PRIVATE_INGRESS")).unwrap_or(false),
         disable_ipv6: env.switch(&name("DISABLE_IPV6")).unwrap_or(false),
         use_private_ip: env.switch(&name("USE_PRIVATE_IP")).unwrap_or(false),

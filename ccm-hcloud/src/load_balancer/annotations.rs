@@ -20,7 +20,7 @@ pub(super) const WHOLE: &[Annotation] = &[
     Annotation::new("use-private-ip", "boolean", "`$USE_PRIVATE_IP`, false",
         "Reach targets through `HCLOUD_NETWORK`. They switch one at a time"),
     Annotation::new("disable-public-network", "boolean", "`$DISABLE_PUBLIC_NETWORK`, false; kept",
-        "Turns the public interface off. Needs `use-private-ip`"),
+        "Turns the public interface off. Needs `use-private-ip`. Only `false` [turns it on again](../hcloud.md#private-load-balancers)"),
     Annotation::new("private-ipv4", "address", "",
         "Its address in the network. A change detaches and attaches again, which interrupts private targets"),
     Annotation::new("private-subnet-ip-range", "a subnet of the network", "`$PRIVATE_SUBNET_IP_RANGE`",
@@ -86,7 +86,8 @@ pub(crate) fn reference() -> Reference {
          and a bare number is seconds. A name that we do not know gives a Warning with the nearest one.\n\n\
          `$NAME` stands for the variable `HCLOUD_LOAD_BALANCERS_NAME`, which sets a default for all Services.\n\
          A *kept* setting stays as it is found while neither the annotation nor the variable is set. Removing an\n\
-         annotation that we have seen brings back the default, except for `name`, `type` and `http-certificates`."
+         annotation that we have seen brings back the default, except for `name`, `type`, `http-certificates`\n\
+         and `disable-public-network`."
     );
     Reference::default().annotations(&introduction, WHOLE).annotations(
         "These apply to every port. With a suffix, as in `uses-proxyprotocol.22`, they apply to one and win there.",

@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 
 use super::{
     balancers::Balancers,
+    labels::AWAITS_TARGETS,
     observe::Backend,
     parse::Placement,
     step::{CertificateChange, Change, Edit, NewLoadBalancer},
@@ -20,6 +21,7 @@ const ROBOT_DOWN: &str = "robot_unavailable";
 
 impl Balancers {
     pub(super) async fn write(&self, change: &Change) -> Result<(), Problem> {
+        self.note_targets(change);
         match change {
             Change::Create(new) => match self.create(new, &new.targets).await {
                 Err(error) if error.is(ROBOT_DOWN) => {
@@ -46,12 +48,25 @@ impl Balancers {
                             .or_default()
                             .insert((backend.target, backend.private));
                     }
-                    (Edit::Delete, Ok(())) => drop(self.refused_targets.lock().remove(id)),
+                    (Edit::Delete(_), Ok(())) => drop(self.refused_targets.lock().remove(id)),
                     _ => {}
                 }
                 result
             }
             Change::Certificate(change) => Ok(self.change_certificate(change).await?),
+        }
+    }
+
+    /// A Node can become a target before it has ever been Ready, and must not then look like another cluster's.
+    fn note_targets(&self, change: &Change) {
+        let backends = match change {
+            Change::Create(new) => &new.targets[..],
+            Change::On(_, Edit::AddTarget(backend)) => std::slice::from_ref(backend),
+            _ => &[],
+        };
+        let cluster = &self.cloud.cluster;
+        for node in backends.iter().filter_map(|backend| cluster.nodes().find(&backend.node)) {
+            cluster.note_target(&node);
         }
     }
 
@@ -68,6 +83,9 @@ impl Balancers {
         match &new.placement {
             Placement::Location(location) => body["location"] = json!(location),
             Placement::Zone(zone) => body["network_zone"] = json!(zone),
+        }
+        if targets.is_empty() {
+            body["labels"][AWAITS_TARGETS] = json!("true");
         }
         if let Some(network) = new.network {
             body["network"] = json!(network);
@@ -91,7 +109,7 @@ impl Balancers {
     async fn edit(&self, id: u64, edit: &Edit) -> Result<(), Error> {
         let (client, path) = (&self.cloud.client, format!("/load_balancers/{id}"));
         let (action, body) = match edit {
-            Edit::Delete => return client.write(Method::DELETE, &path, None).await,
+            Edit::Delete(_) => return client.write(Method::DELETE, &path, None).await,
             Edit::Relabel { labels, .. } => {
                 return client.write(Method::PUT, &path, Some(&json!({ "labels": labels }))).await;
             }
@@ -138,12 +156,12 @@ impl Balancers {
                 accepted.certificate.into_iter().for_each(|ordered| inventory.created(ordered));
                 return Ok(());
             }
-            CertificateChange::Reuse { id, labels } => {
+            CertificateChange::Relabel { id, labels, .. } | CertificateChange::Release { id, labels, .. } => {
                 (id, Method::PUT, "", Some(json!({ "labels": labels })))
             }
             CertificateChange::Rename { id, name } => (id, Method::PUT, "", Some(json!({ "name": name }))),
             CertificateChange::Retry(id) => (id, Method::POST, "/actions/retry", None),
-            CertificateChange::Delete(id) => (id, Method::DELETE, "", None),
+            CertificateChange::Delete { id, .. } => (id, Method::DELETE, "", None),
         };
         let result = client.begin(method, &format!("/certificates/{id}{action}"), body.as_ref()).await;
         self.failed_certificates.lock().remove(id);

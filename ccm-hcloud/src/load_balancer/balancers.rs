@@ -5,10 +5,12 @@ use std::{
     sync::Arc,
 };
 
-use ccm_core::metrics::PortSeries;
+use ccm_core::{metrics::PortSeries, service::Record};
+use k8s_openapi::api::core::v1::Service;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
+use super::identify::Managed;
 use crate::{client::Target, cloud::Cloud, robot::Robot};
 
 pub(crate) struct Balancers {
@@ -20,6 +22,8 @@ pub(crate) struct Balancers {
     pub(super) refused_targets: Mutex<HashMap<u64, BTreeSet<(Target, bool)>>>,
     /// Since when each certificate has been known to have failed.
     pub(super) failed_certificates: Mutex<HashMap<u64, Instant>>,
+    /// The record that was last planned for each Service, by UID.
+    pub(super) last_records: Mutex<HashMap<String, Managed>>,
 }
 
 impl Balancers {
@@ -31,6 +35,13 @@ impl Balancers {
             health: Default::default(),
             refused_targets: Mutex::default(),
             failed_certificates: Mutex::default(),
+            last_records: Mutex::default(),
         }
+    }
+
+    /// Whoever replaces a Service whole drops its record, so the one in memory stands in for it.
+    pub(super) fn record_of(&self, service: &Service) -> Option<Managed> {
+        Record::read(service)
+            .or_else(|| self.last_records.lock().get(service.metadata.uid.as_ref()?).cloned())
     }
 }

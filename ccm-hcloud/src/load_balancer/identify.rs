@@ -1,25 +1,19 @@
 //! How a Service and its load balancer know each other: labels on the one, a record on the other.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, net::IpAddr};
 
-use ccm_core::{
-    service::{self, Record},
-    text,
-};
+use ccm_core::{service, text};
 use k8s_openapi::api::core::v1::Service;
 use serde::{Deserialize, Serialize};
 
-use super::annotations::PREFIX;
+use super::{
+    annotations::PREFIX,
+    labels::{CLUSTER_MARK, NAMESPACE, OwnedParts, SERVICE},
+};
 use crate::{
     client::{Labels, LoadBalancer, Target},
     project::SERVICE_UID,
 };
-
-/// These go only on what we create: to Terraform, any further label on an adopted load balancer is drift.
-pub(super) const OUR_PREFIX: &str = "ccm.internal/";
-pub(super) const CLUSTER_MARK: &str = "ccm.internal/cluster";
-const NAMESPACE: &str = "ccm.internal/namespace";
-const SERVICE: &str = "ccm.internal/service";
 
 /// All that finding and deleting a load balancer needs. Nothing here can fail to parse.
 #[derive(Debug)]
@@ -33,6 +27,9 @@ pub(crate) struct Identity {
     pub(super) managed: Option<Managed>,
     pub(super) was_served: bool,
     pub(super) has_address: bool,
+    /// Whether its load balancer had no public interface when it was last served.
+    pub(super) was_private: bool,
+    pub(super) restricts_sources: bool,
 }
 
 /// What we have managed for a Service. This is stored: fields may be added, and none renamed.
@@ -50,7 +47,7 @@ pub(super) struct Managed {
     /// The reverse DNS names that we have set.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub(super) rdns: BTreeSet<String>,
-    /// The targets that are ours to remove, while somebody else has a listener there too.
+    /// The targets that are ours to remove, while somebody else has a listener there too or none of ours is in place.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub(super) targets: BTreeSet<Target>,
     /// Whether somebody else had a listener there at the last pass.
@@ -62,13 +59,16 @@ pub(super) struct Managed {
     /// Whether `externalTrafficPolicy: Local` decides the health check. It does not if we found it set.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub(super) local_check: bool,
+    /// Whether the public interface is to be off, so that a lost load balancer is not made again as a public one.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub(super) private: bool,
     /// The domains that were asked for, and were not the certificate's, when we took over.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) unapplied_domains: Option<BTreeSet<String>>,
 }
 
 impl Identity {
-    pub(super) fn of(service: &Service, was_served: bool) -> Self {
+    pub(super) fn of(service: &Service, managed: Option<Managed>, was_served: bool) -> Self {
         let meta = &service.metadata;
         let name =
             meta.annotations.as_ref().and_then(|annotations| annotations.get(&format!("{PREFIX}name")));
@@ -80,7 +80,11 @@ impl Identity {
             service: meta.name.clone().unwrap_or_default(),
             asked_name: name.map(|name| text::clean(name).to_owned()).filter(|name| !name.is_empty()),
             ports: ports.filter_map(|port| port.port.try_into().ok()).collect(),
-            managed: Record::read(service),
+            was_private: managed
+                .as_ref()
+                .map_or_else(|| has_only_private_addresses(service), |it| it.private),
+            restricts_sources: service::restricts_sources(service),
+            managed,
             was_served,
             has_address: !service::published(service).is_empty(),
         }
@@ -93,6 +97,11 @@ impl Identity {
 
     pub(super) fn owns(&self, labels: &Labels) -> bool {
         labels.get(SERVICE_UID) == Some(&self.uid)
+    }
+
+    /// Whether the annotation is on record as having been set, or there is no record to say.
+    pub(super) fn may_have_had(&self, annotation: &str) -> bool {
+        self.managed.as_ref().is_none_or(|managed| managed.settings.contains(annotation))
     }
 
     /// The labels of what we create. They let a leftover be traced to its cluster and Service.
@@ -108,15 +117,21 @@ impl Identity {
 
     /// The listeners that this Service neither declares nor has declared.
     pub(super) fn foreign_ports(&self, load_balancer: &LoadBalancer) -> Vec<u16> {
+        let labelled = OwnedParts::read(&load_balancer.labels).unwrap_or_default().ports;
         let is_ours = |port: &u16| {
             self.ports.contains(port)
+                || labelled.contains(port)
                 || self.managed.as_ref().is_some_and(|managed| managed.ports.contains(port))
         };
         load_balancer.listeners.keys().copied().filter(|port| !is_ours(port)).collect()
     }
 }
 
-pub(super) fn is_cluster_apis(labels: &Labels) -> bool {
-    let prefixes = ["caph-cluster-", "sigs.k8s.io/cluster-api", "cluster.x-k8s.io/"];
-    labels.keys().any(|key| prefixes.iter().any(|prefix| key.starts_with(prefix)))
+/// The status survives a replacement of the Service. Its addresses are ours only if our condition says so.
+fn has_only_private_addresses(service: &Service) -> bool {
+    let mut conditions = service.status.iter().flat_map(|status| status.conditions.iter().flatten());
+    let ips = Vec::from_iter(service::published_ips(service));
+    conditions.any(|condition| condition.type_ == "LoadBalancerReady" && condition.status == "True")
+        && !ips.is_empty()
+        && ips.iter().all(|ip| matches!(ip, IpAddr::V4(ip) if ip.is_private()))
 }

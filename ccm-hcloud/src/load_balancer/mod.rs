@@ -3,10 +3,14 @@
 mod annotations;
 mod apply;
 mod balancers;
+mod certificate_names;
 mod health;
 mod identify;
+mod interface;
+mod labels;
 mod listeners;
 mod observe;
+mod ownership;
 mod parse;
 mod plan;
 #[cfg(test)]
@@ -22,7 +26,7 @@ pub(crate) use annotations::reference;
 pub(crate) use balancers::Balancers;
 use ccm_core::{
     Plan, Problem, Read,
-    service::{LoadBalancers, Report, SourceFilter},
+    service::{LoadBalancers, Report},
 };
 use identify::Identity;
 use k8s_openapi::api::core::v1::Service;
@@ -39,7 +43,7 @@ impl LoadBalancers for Balancers {
     type Step = Change;
 
     fn identify(&self, service: &Service) -> Identity {
-        Identity::of(service, self.cloud.cluster.was_served(service))
+        Identity::of(service, self.record_of(service), self.cloud.cluster.was_served(service))
     }
 
     /// Two Services that ask for one name must not both find it free.
@@ -48,7 +52,8 @@ impl LoadBalancers for Balancers {
     }
 
     fn parse(&self, service: &Service) -> Result<Wanted, Problem> {
-        parse::parse(service, |selector| self.cloud.cluster.backends(selector), &self.cloud.config)
+        let before = self.record_of(service).unwrap_or_default().settings;
+        parse::parse(service, &before, |selector| self.cloud.cluster.backends(selector), &self.cloud.config)
     }
 
     async fn refresh(&self) -> Result<(), Problem> {
@@ -62,7 +67,7 @@ impl LoadBalancers for Balancers {
             None => "hcloud/loadBalancers.EnsureLoadBalancerDeleted",
         });
         let actual = self.read_actual(id, want, read).await?;
-        health::show(&self.health, id, actual.ours.as_deref());
+        health::show(&self.health, id, actual.ours());
         Ok(actual)
     }
 
@@ -72,13 +77,13 @@ impl LoadBalancers for Balancers {
         want: Option<&Wanted>,
         actual: &Actual,
     ) -> Result<Plan<Change, Report>, Problem> {
-        let mut plan = plan::plan(id, want, actual)?;
-        plan.report.source_filter = SourceFilter::Enforced;
+        let (plan, record) = plan::plan(id, want, actual)?;
+        self.last_records.lock().extend(record.map(|record| (id.uid.clone(), record)));
         Ok(plan)
     }
 
     fn exists(&self, _: &Identity, _: Option<&Wanted>, actual: &Actual) -> bool {
-        actual.ours.is_some()
+        actual.labelled.is_some()
     }
 
     async fn apply(&self, change: &Change) -> Result<(), Problem> {
@@ -87,5 +92,6 @@ impl LoadBalancers for Balancers {
 
     fn forget(&self, id: &Identity) {
         health::show(&self.health, id, None);
+        self.last_records.lock().remove(&id.uid);
     }
 }

@@ -7,15 +7,16 @@ use std::{
 };
 
 use ccm_core::{
-    Notice, Problem, Subject, node,
-    service::{self, Record},
+    Notice, Problem, Subject, node, service,
     text::{self, LabelSelector},
 };
 use ipnet::Ipv4Net;
 use k8s_openapi::api::core::v1::{Node, Service, ServiceSpec};
 
 use super::{
-    identify::{Managed, OUR_PREFIX},
+    certificate_names,
+    interface::{DISABLE_PUBLIC, PublicSetting},
+    labels::OUR_PREFIX,
     listeners::ListenerSpec,
     reader::Annotations,
 };
@@ -37,7 +38,7 @@ pub(crate) struct Wanted {
     pub(super) algorithm: Option<Algorithm>,
     pub(super) protected: Option<bool>,
     pub(super) labels: Labels,
-    pub(super) public: Option<bool>,
+    pub(super) public: PublicSetting,
     /// For the IPv4 and the IPv6 address.
     pub(super) rdns: [Option<String>; 2],
     pub(super) private_ipv4: Option<Ipv4Addr>,
@@ -77,14 +78,15 @@ pub(super) struct StatusOptions {
     pub(super) private: bool,
 }
 
+/// `before` are the settings that were annotated at an earlier pass.
 pub(super) fn parse(
     service: &Service,
+    before: &BTreeSet<String>,
     backends: impl Fn(&LabelSelector) -> Vec<Arc<Node>>,
     config: &Config,
 ) -> Result<Wanted, Problem> {
     let (spec, defaults) = (service.spec.as_ref(), &config.defaults);
-    let before = Record::read::<Managed>(service).unwrap_or_default().settings;
-    let read = &mut Annotations::new(service.metadata.annotations.as_ref(), &before);
+    let read = &mut Annotations::new(service.metadata.annotations.as_ref(), before);
     let mut notices = Vec::new();
 
     read.text("name", |name| match name.chars().count() {
@@ -93,18 +95,14 @@ pub(super) fn parse(
     });
     let (algorithm, protected) =
         (read.get("algorithm-type", values::algorithm), read.get("delete-protection", text::boolean));
-    let hidden = read.get("disable-public-network", text::boolean);
-    let hidden = read.kept("disable-public-network", hidden, defaults.disable_public, false);
+    let public = PublicSetting::parse(read, service.metadata.annotations.as_ref(), defaults);
     let private_targets = read.get("use-private-ip", text::boolean).unwrap_or(defaults.use_private_ip);
     let private_ipv4 = read.text("private-ipv4", values::ipv4);
     if private_targets && config.network.is_none() {
         read.refuse("use-private-ip", "private targets need the controller to have HCLOUD_NETWORK");
     }
-    if hidden == Some(true) && config.network.is_none() {
-        read.refuse(
-            "disable-public-network",
-            "without HCLOUD_NETWORK, the load balancer would have no address at all",
-        );
+    if public == PublicSetting::Off && config.network.is_none() {
+        read.refuse(DISABLE_PUBLIC, "without HCLOUD_NETWORK, the load balancer would have no address at all");
     }
     if private_ipv4.is_some() && config.network.is_none() {
         notices.push(ignored("private-ipv4", "the controller has no HCLOUD_NETWORK"));
@@ -118,7 +116,7 @@ pub(super) fn parse(
         algorithm: read.kept("algorithm-type", algorithm, defaults.algorithm, Algorithm::RoundRobin),
         protected: read.kept("delete-protection", protected, None, false),
         labels: read.get("labels", labels).unwrap_or_default(),
-        public: hidden.map(|hidden| !hidden),
+        public,
         rdns: ["ipv4-rdns", "ipv6-rdns"].map(|name| read.text(name, text::host_name)),
         private_ipv4,
         subnet: read.text("private-subnet-ip-range", values::subnet).or(defaults.subnet),
@@ -137,26 +135,18 @@ pub(super) fn parse(
         settings: std::mem::take(&mut read.set),
         notices,
     };
-    if wanted.public == Some(false)
+    if wanted.public == PublicSetting::Off
         && config.network.is_some()
         && !private_targets
         && !wanted.backends.is_empty()
     {
         read.refuse(
-            "disable-public-network",
+            DISABLE_PUBLIC,
             "it needs use-private-ip, since public targets are reached through the public interface",
         );
     }
     read.check()?;
     wanted.certificate.take_if(|_| wanted.listeners.values().all(|spec| spec.protocol != Protocol::Https));
-    let mut annotations = service.metadata.annotations.iter().flatten();
-    if spec.is_some_and(|spec| spec.load_balancer_source_ranges.iter().flatten().next().is_some())
-        || annotations.any(|(key, _)| key == service::SOURCE_RANGES)
-    {
-        let message =
-            "Hetzner's load balancers cannot filter by source, so the source ranges are not enforced there";
-        wanted.notices.push(Notice::new(reason::SOURCE_RANGES_IGNORED, message));
-    }
     Ok(wanted)
 }
 
@@ -254,7 +244,7 @@ fn managed_certificate(read: &mut Annotations, uid: &str) -> Option<ManagedCerti
     let staging =
         read.get("http-managed-certificate-acme-staging", |value| Ok(text::boolean(value) == Ok(true)));
     Some(ManagedCertificate {
-        name: name.unwrap_or_else(|| format!("ccm-managed-certificate-{uid}")),
+        name: name.unwrap_or_else(|| certificate_names::default_name(uid)),
         domains,
         staging: staging.unwrap_or(false),
     })

@@ -70,10 +70,10 @@ fn read(annotations: impl IntoIterator<Item = (String, String)>) -> Result<Strin
     service.metadata.annotations = Some(annotations.into_iter().collect());
     let port = |port| ServicePort { port, node_port: Some(30000 + port), ..Default::default() };
     service.spec.get_or_insert_default().ports = Some(vec![port(80), port(443)]);
-    let mut wanted = parse(&service, |_| Vec::new(), &CONFIG)?;
+    let mut wanted = parse(&service, &Default::default(), |_| Vec::new(), &CONFIG)?;
     // They quote values as they were typed.
     wanted.notices.clear();
-    Ok(format!("{wanted:?} {}", Identity::of(&service, false).name()))
+    Ok(format!("{wanted:?} {}", Identity::of(&service, None, false).name()))
 }
 
 proptest! {

@@ -8,7 +8,12 @@ use std::{
 use ccm_core::{Effect, Event, Notice, Step};
 use ipnet::Ipv4Net;
 
-use super::{annotations::PREFIX, observe::Backend, parse::Placement};
+use super::{
+    annotations::PREFIX,
+    observe::Backend,
+    ownership::{Ownership, Proof},
+    parse::Placement,
+};
 use crate::{
     client::{Algorithm, Labels, Listener, Target},
     reason,
@@ -41,7 +46,7 @@ pub(crate) struct NewLoadBalancer {
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Edit {
-    Delete,
+    Delete(Proof),
     Relabel {
         labels: Labels,
         purpose: Relabel,
@@ -76,19 +81,45 @@ pub(crate) enum Edit {
 pub(crate) enum Relabel {
     Adopt {
         name: String,
+        ownership: Ownership,
     },
     Update,
+    /// Puts today's cluster mark in the place of an earlier one.
+    ReplaceMark,
+    /// Changes only the labels that follow its listeners and targets.
+    ListParts,
     /// Releases a load balancer that stays, and says why.
     Release(Notice),
 }
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum CertificateChange {
-    Order { name: String, domains: Vec<String>, labels: Labels },
-    Reuse { id: u64, labels: Labels },
-    Rename { id: u64, name: String },
+    Order {
+        name: String,
+        domains: Vec<String>,
+        labels: Labels,
+    },
+    /// Gives it the Service's labels. `ownership` is whose it is until then.
+    Relabel {
+        id: u64,
+        labels: Labels,
+        ownership: Ownership,
+    },
+    /// Releases a certificate that stays, and says why.
+    Release {
+        id: u64,
+        labels: Labels,
+        why: Notice,
+    },
+    Rename {
+        id: u64,
+        name: String,
+    },
     Retry(u64),
-    Delete(u64),
+    Delete {
+        id: u64,
+        proof: Proof,
+    },
 }
 
 impl Step for Change {
@@ -96,7 +127,7 @@ impl Step for Change {
         match self {
             Self::Create(new) if new.replaces_address => Effect::ChangesAddress,
             Self::Create(_) => Effect::Creates,
-            Self::On(_, Edit::Delete | Edit::Detach(_) | Edit::SetPublic(false)) => Effect::ChangesAddress,
+            Self::On(_, Edit::Delete(_) | Edit::Detach(_) | Edit::SetPublic(false)) => Effect::ChangesAddress,
             Self::On(_, Edit::DeleteListener(_) | Edit::RemoveTarget { .. } | Edit::SetType(_)) => {
                 Effect::InterruptsTraffic
             }
@@ -118,6 +149,8 @@ impl Step for Change {
             (Self::On(_, step), Self::On(_, refused)) => match (step, refused) {
                 (Relabel { purpose: self::Relabel::Release(_), .. }, _) => true,
                 (Attach { .. }, Detach(_)) => true,
+                (AddListener(_), Relabel { .. }) => true,
+                (step, SetPublic(false)) if step.leads_to_a_new_port() => true,
                 (DeleteListener(_), AddListener(_)) => true,
                 (AddTarget(added), RemoveTarget { target, .. }) => added.target == *target,
                 (AddTarget(added), Attach { .. }) => added.private,
@@ -127,6 +160,10 @@ impl Step for Change {
                 _ => false,
             },
             (Self::Certificate(CertificateChange::Rename { .. }), Self::Certificate(_)) => true,
+            (
+                Self::Certificate(CertificateChange::Delete { .. }),
+                Self::On(_, Delete(_) | DeleteListener(_)),
+            ) => true,
             _ => false,
         }
     }
@@ -136,8 +173,21 @@ impl Step for Change {
         self.effect() == Effect::ChangesAddress
     }
 
+    fn exposes(&self) -> bool {
+        match self {
+            Self::Create(new) => new.public,
+            Self::On(_, Edit::SetPublic(true) | Edit::AddListener(_)) => true,
+            Self::On(_, Edit::UpdateListener { old, new }) => new.redirects() && !old.redirects(),
+            _ => false,
+        }
+    }
+
     fn repairs(&self) -> bool {
-        !matches!(self, Self::Certificate(CertificateChange::Retry(_)))
+        !matches!(
+            self,
+            Self::Certificate(CertificateChange::Retry(_))
+                | Self::On(_, Edit::Relabel { purpose: Relabel::ListParts, .. })
+        )
     }
 
     fn events(&self) -> Vec<Event> {
@@ -145,6 +195,7 @@ impl Step for Change {
             Self::On(_, Edit::Relabel { purpose: Relabel::Release(why), .. }) => {
                 vec![Event::Warning(why.clone())]
             }
+            Self::Certificate(CertificateChange::Release { why, .. }) => vec![Event::Normal(why.clone())],
             Self::Create(new) if !new.type_was_chosen => vec![Event::Warning(Notice::new(
                 reason::LOAD_BALANCER_TYPE_UNCONFIGURED,
                 format!(
@@ -176,21 +227,49 @@ impl fmt::Display for Change {
                 CertificateChange::Order { name, domains, .. } => {
                     write!(f, "order certificate {name:?} for {}", domains.join(", "))
                 }
-                CertificateChange::Reuse { id, .. } => write!(f, "reuse certificate {id}"),
+                CertificateChange::Relabel { id, ownership: Ownership::Ours(proof), .. } => {
+                    write!(f, "update the labels of certificate {id}, since {proof}")
+                }
+                CertificateChange::Relabel { id, ownership, .. } => {
+                    write!(f, "reuse certificate {id}, since {ownership}")
+                }
+                CertificateChange::Release { id, .. } => write!(f, "release certificate {id}, which stays"),
                 CertificateChange::Rename { id, name } => write!(f, "rename certificate {id} to {name:?}"),
                 CertificateChange::Retry(id) => write!(f, "try again to have certificate {id} issued"),
-                CertificateChange::Delete(id) => write!(f, "delete the replaced certificate {id}"),
+                CertificateChange::Delete { id, proof } => {
+                    write!(f, "delete the unused certificate {id}, which is ours since {proof}")
+                }
             },
         }
     }
 }
 
 impl Edit {
+    /// Whether clients reach a port of the targets that they did not reach before.
+    pub(super) fn leads_to_a_new_port(&self) -> bool {
+        match self {
+            Self::AddListener(_) => true,
+            Self::UpdateListener { old, new } => old.destination_port != new.destination_port,
+            _ => false,
+        }
+    }
+
     fn describe(&self, it: &str, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let switch = |on: &bool| if *on { "on" } else { "off" };
         match self {
-            Self::Delete => write!(f, "delete {it}"),
-            Self::Relabel { purpose: Relabel::Adopt { name }, .. } => write!(f, "adopt {it} ({name:?})"),
+            Self::Delete(proof) => write!(f, "delete {it}, which is ours since {proof}"),
+            Self::Relabel { purpose: Relabel::Adopt { name, ownership }, .. } => match ownership {
+                Ownership::Anothers(_) => {
+                    write!(f, "adopt {it} ({name:?}) as the Service asks, although {ownership}")
+                }
+                _ => write!(f, "adopt {it} ({name:?}), since {ownership}"),
+            },
+            Self::Relabel { purpose: Relabel::ReplaceMark, .. } => {
+                write!(f, "put this cluster's mark on {it}, since {}", Proof::EarlierMarkAndUid)
+            }
+            Self::Relabel { purpose: Relabel::ListParts, .. } => {
+                write!(f, "note our listeners and targets in the labels of {it}")
+            }
             Self::Relabel { purpose: Relabel::Update, .. } => write!(f, "update the labels of {it}"),
             Self::Relabel { purpose: Relabel::Release(_), .. } => write!(f, "release {it}, which stays"),
             Self::Rename(name) => write!(f, "rename {it} to {name:?}"),

@@ -2,7 +2,11 @@
 
 use std::sync::Arc;
 
-use ccm_core::{Mistakes, Plan, Problem, Step, Subject, service::Report, text::LabelSelector};
+use ccm_core::{
+    Mistakes, Plan, Problem, Step, Subject,
+    service::{Record, Report},
+    text::LabelSelector,
+};
 use k8s_openapi::{
     api::core::v1::{Node, Service},
     jiff::Timestamp,
@@ -13,7 +17,9 @@ use serde_json::{Value, from_value, json};
 use super::{
     Actual, Change, Identity,
     annotations::PREFIX,
-    observe::{Backend, Backends, WithOwner},
+    interface::Interface,
+    observe::{Backend, Backends},
+    ownership::{Facts, Ownership, WithOwner},
     parse::parse,
     plan::plan,
     step::Edit,
@@ -118,8 +124,9 @@ impl Scene {
         let backends = |selector: &LabelSelector| {
             Vec::from_iter(nodes.iter().filter(|_| selector.matches(&Default::default())).cloned())
         };
-        let (id, want) =
-            (Identity::of(&service, true), serve.then(|| parse(&service, backends, &config)).transpose()?);
+        let id = Identity::of(&service, Record::read(&service), true);
+        let before = id.managed.clone().unwrap_or_default().settings;
+        let want = serve.then(|| parse(&service, &before, backends, &config)).transpose()?;
 
         let backends = want.iter().flat_map(|want| {
             want.backends.iter().map(|(id, node)| {
@@ -134,25 +141,39 @@ impl Scene {
         let expected_refusals =
             self.unreachable.iter().map(|id| (Target::Server(*id), "it is out of reach")).collect();
         let found = from_value::<Option<LoadBalancer>>(self.found.clone()).unwrap().map(Arc::new);
+        let interface = want
+            .as_ref()
+            .map_or(Interface::Public, |want| Interface::decide(&id, &want.public, found.as_deref()));
+        let found = found.map(|item| {
+            let ownership = Ownership::of_load_balancer(&id, "here", &item, Facts::default());
+            WithOwner { item, ownership }
+        });
+        let (labelled, same_name) = match found {
+            Some(found) if id.owns(&found.item.labels) => (Some(found), None),
+            other => (None, other),
+        };
         let network =
             json!({ "id": 5, "name": "net", "subnets": [{ "ip_range": "10.0.0.0/24" }], "routes": [] });
         let actual = Actual {
             now: Timestamp::UNIX_EPOCH,
             mark: "here".into(),
             allow_foreign_adoption: false,
-            ours: found.clone().filter(|found| id.owns(&found.labels)),
-            same_name: found
-                .filter(|found| !id.owns(&found.labels))
-                .map(|item| WithOwner { item, owner: None }),
-            same_name_has_foreign_targets: false,
+            labelled,
+            same_name,
+            interface,
             locations: vec![from_value(location()).unwrap()],
             types: vec![Arc::new(from_value(small_type()).unwrap())],
             network: Some(Arc::new(from_value(network).unwrap())),
             private_ipv4_user: None,
-            backends: Backends { wanted: backends.collect(), expected_refusals, ..Default::default() },
+            backends: Backends {
+                private: want.as_ref().is_some_and(|want| want.private_targets),
+                wanted: backends.collect(),
+                expected_refusals,
+                ..Default::default()
+            },
             certificates: Default::default(),
         };
-        plan(&id, want.as_ref(), &actual)
+        Ok(plan(&id, want.as_ref(), &actual)?.0)
     }
 
     fn lines(&self, serve: bool) -> Vec<String> {
@@ -246,7 +267,7 @@ fn a_departed_services_listeners_go_when_its_load_balancer_is_adopted() {
         .annotate("name", "au1")
         .with("/labels", json!({ "hcloud-ccm/service-uid": "gone" }))
         .listeners(&[80, 443, 6443]);
-    left.gives(&["adopt it (\"au1\")", "delete listener 443 of it"]);
+    left.gives(&["adopt it (\"au1\"), since its Service is gone", "delete listener 443 of it"]);
 }
 
 #[test]
@@ -292,9 +313,17 @@ fn a_port_suffix_wins_for_its_port() {
 #[test]
 fn listeners_are_added_before_others_go_unless_at_the_limit() {
     let moved = Scene::new().ports(&[443]).record(json!({ "ports": [80] }));
-    moved.gives(&["add listener TCP 443 to 30443 to it", "delete listener 80 of it"]);
+    moved.gives(&[
+        "update the labels of it",
+        "add listener TCP 443 to 30443 to it",
+        "delete listener 80 of it",
+    ]);
     let full = Scene::new().ports(&[22, 443]).listeners(&[22, 80]).record(json!({ "ports": [22, 80] }));
-    full.gives(&["delete listener 80 of it", "add listener TCP 443 to 30443 to it"]);
+    full.gives(&[
+        "update the labels of it",
+        "delete listener 80 of it",
+        "add listener TCP 443 to 30443 to it",
+    ]);
 }
 
 #[test]
@@ -307,24 +336,23 @@ fn beside_a_foreign_listener_only_what_is_on_record_goes() {
 }
 
 #[test]
-fn a_protected_load_balancer_stays_and_loses_only_our_mark() {
-    Scene::new().deletion_gives(&["delete it"]);
+fn a_protected_load_balancer_stays_with_the_mark_and_loses_its_services_name() {
+    Scene::new().deletion_gives(&["delete it, which is ours since it has the Service's UID"]);
     let protected = Scene::new().with("/protection/delete", json!(true));
     protected.deletion_gives(&[]);
     let marked =
-        protected.with("/labels", json!({ "hcloud-ccm/service-uid": "u1", "ccm.internal/cluster": "here" }));
+        protected.with("/labels", json!({ "hcloud-ccm/service-uid": "u1", "ccm.internal/cluster": "here", "ccm.internal/service": "web" }));
     let steps = marked.planned(false).unwrap().steps;
     let [Change::On(9, Edit::Relabel { labels, .. })] = &steps[..] else { panic!("{steps:?}") };
-    assert_eq!(labels.keys().collect::<Vec<_>>(), ["hcloud-ccm/service-uid"]);
+    assert_eq!(labels.keys().collect::<Vec<_>>(), ["ccm.internal/cluster", "hcloud-ccm/service-uid"]);
 }
 
 #[test]
 fn only_an_unclaimed_load_balancer_is_adopted() {
     let labelled = |labels| Scene::new().annotate("name", "au1").with("/labels", labels);
-    labelled(json!({ "hcloud-ccm/service-uid": "gone" })).gives(&["adopt it (\"au1\")"]);
-    for labels in [json!({ "ccm.internal/cluster": "elsewhere" }), json!({ "caph-cluster-prod": "owned" })] {
-        assert!(labelled(labels).problem().starts_with("ForeignLoadBalancer"));
-    }
+    labelled(json!({ "hcloud-ccm/service-uid": "gone" }))
+        .gives(&["adopt it (\"au1\"), since its Service is gone"]);
+    assert!(labelled(json!({ "caph-cluster-prod": "owned" })).problem().starts_with("ForeignLoadBalancer"));
 }
 
 #[test]
@@ -352,7 +380,7 @@ fn all_bad_annotations_are_named_with_what_is_allowed() {
     let expected = "InvalidAnnotation: health-check-retries.80 is \"9\": must be a number from 1 to 5; \
                     protocol is \"udp\": must be tcp, http or https";
     assert_eq!(scene.problem(), expected);
-    scene.deletion_gives(&["delete it"]);
+    scene.deletion_gives(&["delete it, which is ours since it has the Service's UID"]);
 }
 
 #[test]

@@ -18,6 +18,8 @@ use crate::{
 
 #[derive(Debug, Default)]
 pub(crate) struct Backends {
+    /// Whether they are reached through the private network.
+    pub(crate) private: bool,
     pub(crate) wanted: Vec<Backend>,
     /// Those of them that the cloud is expected to refuse, and why.
     pub(crate) expected_refusals: BTreeMap<Target, &'static str>,
@@ -41,10 +43,11 @@ impl Balancers {
     pub(super) async fn backends(
         &self,
         want: &Wanted,
+        private: bool,
         current: Option<&LoadBalancer>,
         network: Option<u64>,
     ) -> Result<Backends, Problem> {
-        let (cloud, private) = (&self.cloud, want.private_targets);
+        let cloud = &self.cloud;
         // A server that is already the right target needs no looking up.
         let entries = current
             .iter()
@@ -75,7 +78,8 @@ impl Balancers {
             }
         }
 
-        let mut backends = Backends { ips_are_known: cloud.config.robot.is_some(), ..Default::default() };
+        let mut backends =
+            Backends { private, ips_are_known: cloud.config.robot.is_some(), ..Default::default() };
         for (id, node) in &want.backends {
             let target = match *id {
                 ProviderId::Cloud(id) => {

@@ -11,15 +11,19 @@ use ccm_core::{Problem, Read};
 use certificates::Certificates;
 pub(super) use certificates::issuance_poll;
 use k8s_openapi::jiff::Timestamp;
-pub(crate) use owner::WithOwner;
 use tokio::time::Instant;
 
-use super::{Identity, Wanted, balancers::Balancers};
+use super::{
+    Identity, Wanted,
+    balancers::Balancers,
+    interface::Interface,
+    ownership::{Ownership, WithOwner},
+};
 use crate::{
-    client::{Attachment, LoadBalancer, LoadBalancerType, Location, Network, Target},
+    client::{Attachment, LoadBalancer, LoadBalancerType, Location, Network},
     cloud::Cloud,
     metrics,
-    project::{self, SERVICE_UID},
+    project::SERVICE_UID,
     reason,
 };
 
@@ -31,11 +35,10 @@ pub(crate) struct Actual {
     pub(super) mark: String,
     pub(super) allow_foreign_adoption: bool,
     /// The load balancer that carries the Service's UID.
-    pub(super) ours: Option<Arc<LoadBalancer>>,
+    pub(super) labelled: Option<WithOwner<LoadBalancer>>,
     /// Another one that has the name which the Service asks for.
     pub(super) same_name: Option<WithOwner<LoadBalancer>>,
-    /// Whether `same_name` is some Service's, and leads to servers of which none is a Node of this cluster.
-    pub(super) same_name_has_foreign_targets: bool,
+    pub(super) interface: Interface,
     pub(super) locations: Vec<Location>,
     /// Every type, if the load balancer is to be created or to change its type.
     pub(super) types: Vec<Arc<LoadBalancerType>>,
@@ -46,6 +49,18 @@ pub(crate) struct Actual {
     pub(super) certificates: Certificates,
 }
 
+impl Actual {
+    /// The load balancer that is proved to be the Service's.
+    pub(super) fn ours(&self) -> Option<&LoadBalancer> {
+        self.labelled.as_ref().filter(|it| matches!(it.ownership, Ownership::Ours(_))).map(|it| &*it.item)
+    }
+
+    /// The load balancer that the Service has, or would adopt.
+    pub(super) fn current(&self) -> Option<&WithOwner<LoadBalancer>> {
+        self.labelled.as_ref().or(self.same_name.as_ref())
+    }
+}
+
 impl Balancers {
     pub(super) async fn read_actual(
         &self,
@@ -54,14 +69,13 @@ impl Balancers {
         read: Read,
     ) -> Result<Actual, Problem> {
         let cloud = &self.cloud;
-        let ours = self.find_ours(id, read).await?;
         let mut actual = Actual {
             now: Timestamp::now(),
             mark: cloud.cluster.mark()?,
             allow_foreign_adoption: self.allow_foreign_adoption,
-            ours,
+            labelled: None,
             same_name: None,
-            same_name_has_foreign_targets: false,
+            interface: Interface::Public,
             locations: Vec::new(),
             types: Vec::new(),
             network: None,
@@ -69,27 +83,24 @@ impl Balancers {
             backends: Backends::default(),
             certificates: Certificates::default(),
         };
-        let Some(want) = want else { return Ok(actual) };
+        if let Some(found) = self.find_labelled(id, read).await? {
+            actual.labelled = Some(self.load_balancer_with_owner(id, found, read).await?);
+        }
+        let Some(want) = want else {
+            actual.certificates = self.certificates_at_deletion(id, read).await?;
+            return Ok(actual);
+        };
 
         let name = id.name();
-        if actual.ours.as_ref().is_none_or(|ours| id.asked_name.is_some() && ours.name != name) {
-            let named = |other: &LoadBalancer| other.name == name;
-            let mut found = match read {
-                Read::Cached => cloud.load_balancers.find(named).await?,
-                Read::Fresh => cloud.load_balancers.search("name", &name, named).await?,
-            };
+        if actual.labelled.as_ref().is_none_or(|it| id.asked_name.is_some() && it.item.name != name)
+            && let Some(found) = self.find_named(&name, read).await?
+        {
             // A search by label can miss what a search by name then finds.
-            match found.pop() {
-                Some(item) if id.owns(&item.labels) => actual.ours = Some(item),
-                other => {
-                    actual.same_name = other.map(|item| WithOwner { owner: self.owner(&item.labels), item })
-                }
-            }
+            let place = if id.owns(&found.labels) { &mut actual.labelled } else { &mut actual.same_name };
+            *place = Some(self.load_balancer_with_owner(id, found, read).await?);
         }
-        actual.same_name_has_foreign_targets =
-            (actual.same_name.as_ref()).is_some_and(|same_name| leads_elsewhere(cloud, &same_name.item));
-        let current =
-            actual.ours.clone().or_else(|| actual.same_name.as_ref().map(|same_name| same_name.item.clone()));
+        let current = actual.current().map(|current| current.item.clone());
+        actual.interface = Interface::decide(id, &want.public, current.as_deref());
         let current_type = current.as_ref().map(|current| &current.load_balancer_type.name);
         if current_type.is_none() || want.type_.is_some() && want.type_.as_ref() != current_type {
             let type_ =
@@ -115,12 +126,21 @@ impl Balancers {
                 actual.private_ipv4_user = self.user_of_ip(network, ip).await?;
             }
         }
-        actual.backends = self.backends(want, current.as_deref(), network).await?;
-        actual.certificates = self.certificates(id, want, read).await?;
+        let private = actual.interface.has_private_targets(id, want, current.as_deref());
+        actual.backends = self.backends(want, private, current.as_deref(), network).await?;
+        actual.certificates = self.certificates(id, want, current.as_deref(), read).await?;
         Ok(actual)
     }
 
-    async fn find_ours(&self, id: &Identity, read: Read) -> Result<Option<Arc<LoadBalancer>>, Problem> {
+    async fn find_named(&self, name: &str, read: Read) -> Result<Option<Arc<LoadBalancer>>, Problem> {
+        let (inventory, named) = (&self.cloud.load_balancers, |other: &LoadBalancer| other.name == name);
+        Ok(match read {
+            Read::Cached => inventory.find(named).await?.pop(),
+            Read::Fresh => inventory.search("name", name, named).await?.pop(),
+        })
+    }
+
+    async fn find_labelled(&self, id: &Identity, read: Read) -> Result<Option<Arc<LoadBalancer>>, Problem> {
         let inventory = &self.cloud.load_balancers;
         let is_ours = |load_balancer: &LoadBalancer| id.owns(&load_balancer.labels);
         let found = match read {
@@ -167,17 +187,4 @@ impl Balancers {
         let other = other.map(|other| format!("load balancer {:?}", other.name));
         Ok(other.or(server.map(|server| format!("server {:?}", server.name))))
     }
-}
-
-/// The Go controller leaves no mark, so only the targets show that its load balancer is another cluster's.
-fn leads_elsewhere(cloud: &Cloud, load_balancer: &LoadBalancer) -> bool {
-    let ours = project::server_ids(&cloud.cluster.nodes().all());
-    let servers = load_balancer.machines().filter_map(|machine| match machine.target()? {
-        Target::Server(id) => Some(id),
-        Target::Ip(_) => None,
-    });
-    let servers: Vec<_> = servers.collect();
-    load_balancer.labels.contains_key(SERVICE_UID)
-        && !servers.is_empty()
-        && servers.iter().all(|id| !ours.contains(id))
 }

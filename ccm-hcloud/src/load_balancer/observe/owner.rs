@@ -1,26 +1,168 @@
-//! Which Service something in the cloud belongs to.
+//! Gathers the facts that decide whose a load balancer or a certificate is.
 
-use std::sync::Arc;
+use std::{collections::BTreeSet, net::IpAddr, sync::Arc};
 
-use ccm_core::{Subject, service};
+use ccm_core::{
+    Problem, Read, Subject,
+    service::{self, TargetState},
+};
 use k8s_openapi::api::core::v1::Service;
 
-use crate::{client::Labels, load_balancer::balancers::Balancers, project::SERVICE_UID};
-
-/// Something in the cloud, with the live Service of this cluster whose UID it carries.
-#[derive(Debug)]
-pub(crate) struct WithOwner<T> {
-    pub(crate) item: Arc<T>,
-    pub(crate) owner: Option<Subject>,
-}
+use crate::{
+    client::{Certificate, Labels, LoadBalancer, Target, TargetEntry},
+    load_balancer::{
+        Identity,
+        balancers::Balancers,
+        labels::{AWAITS_TARGETS, CLUSTER_MARK},
+        ownership::{Facts, Ownership, SignOfLife, WithOwner},
+    },
+    project::{self, SERVICE_UID},
+};
 
 impl Balancers {
-    pub(super) fn owner(&self, labels: &Labels) -> Option<Subject> {
+    pub(super) async fn load_balancer_with_owner(
+        &self,
+        id: &Identity,
+        item: Arc<LoadBalancer>,
+        read: Read,
+    ) -> Result<WithOwner<LoadBalancer>, Problem> {
+        let mark = self.cloud.cluster.mark()?;
+        let mut facts = self.label_facts(id, &mark, &item.labels, read).await?;
+        if item.labels.contains_key(SERVICE_UID) && facts.service.is_none() {
+            facts.targets_no_node = !id.owns(&item.labels) && self.targets_no_node(&item);
+            facts.serves_another_cluster = self.serves_another_cluster(id, &item).await?;
+        }
+        Ok(WithOwner { ownership: Ownership::of_load_balancer(id, &mark, &item, facts), item })
+    }
+
+    pub(super) async fn certificate_with_owner(
+        &self,
+        id: &Identity,
+        item: Arc<Certificate>,
+        our_load_balancer: Option<u64>,
+        read: Read,
+    ) -> Result<WithOwner<Certificate>, Problem> {
+        let mark = self.cloud.cluster.mark()?;
+        let facts = self.label_facts(id, &mark, &item.labels, read).await?;
+        Ok(WithOwner {
+            ownership: Ownership::of_certificate(id, &mark, &item, our_load_balancer, facts),
+            item,
+        })
+    }
+
+    /// Looks up the Service and the cluster that the labels name, unless they are this Service's.
+    async fn label_facts(
+        &self,
+        id: &Identity,
+        our_mark: &str,
+        labels: &Labels,
+        read: Read,
+    ) -> Result<Facts, Problem> {
+        if id.owns(labels) {
+            return Ok(Facts::default());
+        }
+        let service = self.live_service(labels);
+        let sign_of_life = match labels.get(CLUSTER_MARK) {
+            Some(mark) if mark != our_mark && service.is_none() => self.sign_of_life(mark, read).await?,
+            _ => None,
+        };
+        Ok(Facts { service, sign_of_life, ..Facts::default() })
+    }
+
+    fn live_service(&self, labels: &Labels) -> Option<Subject> {
         let (cluster, uid) = (&self.cloud.cluster, labels.get(SERVICE_UID)?);
         let is_owner = |service: &Service| {
             service.metadata.uid.as_ref() == Some(uid)
                 && (service::is_load_balancer(service) || cluster.was_served(service))
         };
         cluster.services().filter(is_owner).first().map(|service| Subject::of(&**service))
+    }
+
+    /// What shows that the cluster with this mark is not gone. A target that is one of our own Nodes does not: the
+    /// mark is then one that this cluster had earlier, or its servers have been reused.
+    async fn sign_of_life(&self, mark: &str, read: Read) -> Result<Option<SignOfLife>, Problem> {
+        let has_mark = |other: &LoadBalancer| other.labels.get(CLUSTER_MARK).is_some_and(|it| it == mark);
+        let (inventory, selector) = (&self.cloud.load_balancers, format!("{CLUSTER_MARK}={mark}"));
+        let marked = match read {
+            Read::Cached => inventory.find(has_mark).await?,
+            Read::Fresh => inventory.search("label_selector", &selector, has_mark).await?,
+        };
+        for other in marked {
+            let targets: Vec<_> = other.machines().filter_map(TargetEntry::target).collect();
+            if targets.is_empty() && other.labels.contains_key(AWAITS_TARGETS) {
+                return Ok(Some(SignOfLife::AwaitsTargets(other.name.clone())));
+            }
+            let unknown: Vec<_> = targets.into_iter().filter(|target| !self.knows(*target)).collect();
+            let servers: Vec<_> = unknown.iter().filter_map(|target| target.server()).collect();
+            // The Cloud API cannot say whether a dedicated server exists, so it is taken to.
+            let has_dedicated = servers.len() < unknown.len();
+            if has_dedicated || !self.cloud.servers.get_all(&servers, None).await?.is_empty() {
+                return Ok(Some(SignOfLife::HasServer(other.name.clone())));
+            }
+        }
+        Ok(None)
+    }
+
+    fn targets_no_node(&self, found: &LoadBalancer) -> bool {
+        let nodes = project::server_ids(&self.cloud.cluster.nodes().all());
+        let servers: Vec<_> = found.machines().filter_map(|machine| machine.target()?.server()).collect();
+        !servers.is_empty() && servers.iter().all(|id| !nodes.contains(id))
+    }
+
+    /// Label selectors are left out: no controller adds them, and they can match the servers of both clusters.
+    async fn serves_another_cluster(&self, id: &Identity, found: &LoadBalancer) -> Result<bool, Problem> {
+        let targets: Vec<_> =
+            found.targets.iter().filter_map(|entry| Some((entry.target()?, entry))).collect();
+        // Right after an adoption it has only its earlier targets, and ours are on record but not yet added.
+        let on_record = id.managed.iter().filter(|_| id.owns(&found.labels)).flat_map(|it| &it.targets);
+        let mut candidates = targets.iter().map(|(target, _)| target).chain(on_record);
+        if targets.is_empty() || candidates.any(|target| self.knows(*target)) {
+            return Ok(false);
+        }
+        let inventory = &self.cloud.servers;
+        let ids: Vec<_> = targets.iter().filter_map(|(target, _)| target.server()).collect();
+        inventory.refresh(self.cloud.config.server_max_age).await?;
+        let servers = inventory.get_all(&ids, None).await?;
+        let ports = ports_that_count(id, found);
+        let mut states = Vec::new();
+        for (target, entry) in targets {
+            let (is_known, is_running) = match target {
+                Target::Server(id) => (false, servers.get(&id).is_some_and(|server| !server.is_off())),
+                Target::Ip(ip) => (self.knows_dedicated_server(ip).await?, true),
+            };
+            let is_unhealthy = ports.iter().all(|port| entry.is_unhealthy(*port));
+            states.push(TargetState { is_known, is_running, is_unhealthy });
+        }
+        Ok(service::serves_another_cluster(&states))
+    }
+
+    fn knows(&self, target: Target) -> bool {
+        match target {
+            Target::Server(id) => self.cloud.cluster.knows_server(&id.to_string()),
+            Target::Ip(ip) => self.cloud.cluster.knows_address(ip),
+        }
+    }
+
+    /// A Node that shows only IPv6 addresses lacks the one that is its target, so Robot has to say whose that is.
+    async fn knows_dedicated_server(&self, ip: IpAddr) -> Result<bool, Problem> {
+        let Some(robot) = self.robot.as_ref().filter(|_| !self.cloud.config.families.ipv4) else {
+            return Ok(false);
+        };
+        let list = robot.servers().await?;
+        let machines = list.machines.iter().filter(|machine| machine.ipv4.map(IpAddr::V4) == Some(ip));
+        let mut ids =
+            machines.flat_map(|machine| [machine.number.to_string(), format!("bm-{}", machine.number)]);
+        Ok(ids.any(|id| self.cloud.cluster.knows_server(&id)))
+    }
+}
+
+/// The ports whose health checks show whether the targets serve this Service. A foreign listener's do not, but they
+/// are all there is if the Service has no listener there.
+fn ports_that_count(id: &Identity, found: &LoadBalancer) -> BTreeSet<u16> {
+    let (all, foreign) = (found.listeners.keys().copied(), id.foreign_ports(found));
+    if id.owns(&found.labels) && foreign.len() < found.listeners.len() {
+        all.filter(|port| !foreign.contains(port)).collect()
+    } else {
+        all.collect()
     }
 }

@@ -11,12 +11,13 @@ use crate::{
     load_balancer::{
         Change,
         annotations::PREFIX,
-        identify::CLUSTER_MARK,
-        observe::{WithOwner, issuance_poll},
+        certificate_names::successor_name,
+        labels::CLUSTER_MARK,
+        observe::issuance_poll,
+        ownership::{Ownership, Proof, Unowned, WithOwner},
         parse::ManagedCertificate,
         step::CertificateChange,
     },
-    project::SERVICE_UID,
     reason,
 };
 
@@ -28,6 +29,25 @@ pub(super) enum Serving {
 }
 
 impl Planner<'_> {
+    /// Gives today's labels to the certificates that we ordered or inherit. The Go controller's stay as they are.
+    pub(super) fn plan_certificate_labels(&mut self) {
+        for certificate in &self.actual.certificates.ours {
+            if !self.id.owns(&certificate.labels) {
+                self.relabel(certificate, Ownership::Nobodys(Unowned::ServiceGone));
+            } else if certificate.labels.contains_key(CLUSTER_MARK) {
+                self.relabel(certificate, Ownership::Ours(Proof::of(&certificate.labels, &self.actual.mark)));
+            }
+        }
+    }
+
+    fn relabel(&mut self, certificate: &Certificate, ownership: Ownership) {
+        let mut labels = certificate.labels.clone();
+        labels.extend(self.id.labels(&self.actual.mark));
+        if labels != certificate.labels {
+            self.change(CertificateChange::Relabel { id: certificate.id, labels, ownership });
+        }
+    }
+
     pub(super) fn plan_certificates(&mut self, found: Option<&LoadBalancer>) -> Result<Serving, Problem> {
         let Some(managed) = &self.want.certificate else { return Ok(Serving::Uploaded) };
         let ours = &self.actual.certificates.ours;
@@ -46,7 +66,9 @@ impl Planner<'_> {
         let Some(fitting) = fitting else {
             // The Go controller never acts on changed domains, and taking over must not either.
             let untouched = self.id.managed.is_none()
-                && found.is_some_and(|found| !found.labels.contains_key(CLUSTER_MARK));
+                && found.is_some_and(|found| {
+                    self.id.owns(&found.labels) && !found.labels.contains_key(CLUSTER_MARK)
+                });
             if let Some(serving) =
                 serving.filter(|_| untouched || self.before.unapplied_domains.as_ref() == Some(&domains))
             {
@@ -60,7 +82,7 @@ impl Planner<'_> {
                 self.record.unapplied_domains = Some(domains);
                 return Ok(Serving::Managed(Some(serving.id)));
             }
-            self.obtain(managed, &domains, found)?;
+            self.obtain(managed, &domains)?;
             return Ok(Serving::Managed(serving.map(|serving| serving.id)));
         };
         match fitting.issuance() {
@@ -96,35 +118,23 @@ impl Planner<'_> {
     }
 
     /// Reuses what an earlier Service left under this name, or orders a new one.
-    fn obtain(
-        &mut self,
-        managed: &ManagedCertificate,
-        domains: &BTreeSet<String>,
-        found: Option<&LoadBalancer>,
-    ) -> Result<(), Problem> {
+    fn obtain(&mut self, managed: &ManagedCertificate, domains: &BTreeSet<String>) -> Result<(), Problem> {
         let mut labels = self.id.labels(&self.actual.mark);
         let mut name = managed.name.clone();
-        if let Some(WithOwner { item, owner }) = &self.actual.certificates.same_name {
-            let is_left_over = owner.is_none()
-                && item.issuance().is_some()
-                && item.labels.contains_key(SERVICE_UID)
-                && item.labels.get(CLUSTER_MARK).is_none_or(|mark| *mark == self.actual.mark)
-                && item.used_by.iter().all(|user| Some(user.id) == found.map(|found| found.id));
-            if !self.id.owns(&item.labels) && !is_left_over {
-                let owner = owner.as_ref().map_or_else(|| "somebody else".to_owned(), ToString::to_string);
-                let message = format!(
-                    "certificate {name:?} belongs to {owner}: choose another {PREFIX}http-managed-certificate-name"
-                );
-                return Err(Problem::fix(reason::NAME_IN_USE, message));
+        if let Some(WithOwner { item, ownership }) = &self.actual.certificates.same_name {
+            match ownership {
+                Ownership::Anothers(owner) => {
+                    let message = format!(
+                        "certificate {name:?} belongs to {owner}: choose another {PREFIX}http-managed-certificate-name"
+                    );
+                    return Err(Problem::fix(reason::NAME_IN_USE, message));
+                }
+                Ownership::Nobodys(_) if covers(item, domains) => {
+                    self.relabel(item, ownership.clone());
+                    return Ok(());
+                }
+                Ownership::Nobodys(_) | Ownership::Ours(_) => {}
             }
-            if is_left_over && covers(item, domains) {
-                self.change(CertificateChange::Reuse {
-                    id: item.id,
-                    labels: item.labels.clone().into_iter().chain(labels).collect(),
-                });
-                return Ok(());
-            }
-            // Names are unique, so the successor has another until this one is gone.
             let newest = self
                 .actual
                 .certificates
@@ -132,7 +142,7 @@ impl Planner<'_> {
                 .iter()
                 .map(|certificate| certificate.id)
                 .fold(item.id, u64::max);
-            name = format!("{name}-after-{newest}");
+            name = successor_name(&name, newest);
         }
         if managed.staging {
             labels.insert("HC-Use-Staging-CA".into(), "true".into());
@@ -154,8 +164,9 @@ impl Planner<'_> {
         }
         for old in certificates.ours.iter().filter(|old| !in_use.contains(&old.id)) {
             // The cache may still show our own load balancer among its users.
-            if old.used_by.iter().all(|user| Some(user.id) == self.actual.ours.as_ref().map(|ours| ours.id)) {
-                self.change(CertificateChange::Delete(old.id));
+            if old.used_by.iter().all(|user| Some(user.id) == self.actual.ours().map(|ours| ours.id)) {
+                let proof = Proof::of(&old.labels, &self.actual.mark);
+                self.change(CertificateChange::Delete { id: old.id, proof });
             }
         }
         if certificates.same_name.is_none() && current.labels.contains_key(CLUSTER_MARK) {

@@ -8,7 +8,13 @@ use super::planner::{Planner, invalid, joined};
 use crate::{
     client::Algorithm,
     load_balancer::{
-        Change, annotations::PREFIX, observe::DEFAULT_TYPE, parse::Placement, step::NewLoadBalancer,
+        Change,
+        annotations::PREFIX,
+        interface::{DISABLE_PUBLIC, Interface},
+        labels::OwnedParts,
+        observe::DEFAULT_TYPE,
+        parse::Placement,
+        step::NewLoadBalancer,
     },
     reason,
 };
@@ -27,15 +33,26 @@ impl Planner<'_> {
             );
             return Err(Problem::fix(reason::INVALID_SERVICE, message));
         }
+        if actual.interface == Interface::KeptPrivate && actual.network.is_none() {
+            let message = format!(
+                "the Service's load balancer was private, and a new private one needs HCLOUD_NETWORK: set that, or set \
+                 {PREFIX}{DISABLE_PUBLIC} to \"false\" for a public one"
+            );
+            return Err(Problem::fix(reason::NETWORK_NOT_CONFIGURED, message));
+        }
         self.check_private_address()?;
         (self.record.local_check, self.record.one_ip_per_node) = (true, true);
         self.record.labels = want.labels.keys().cloned().collect();
+        self.plan_certificate_labels();
         let certificates = self.plan_certificates(None)?;
+        let mut labels = want.labels.clone();
+        labels.extend(id.labels(&actual.mark));
+        OwnedParts { ports: self.record.ports.clone(), ..OwnedParts::default() }.write(&mut labels);
 
         // The call cannot say where in the network. Then it comes without, and the next round attaches it.
         let anywhere = want.private_ipv4.is_none() && want.subnet.is_none();
         let network = actual.network.as_ref().map(|network| network.id).filter(|_| anywhere);
-        let reachable = !want.private_targets || network.is_some();
+        let reachable = !actual.backends.private || network.is_some();
         let targets =
             actual.backends.wanted.iter().filter(|backend| {
                 reachable && !actual.backends.expected_refusals.contains_key(&backend.target)
@@ -46,9 +63,9 @@ impl Planner<'_> {
             type_was_chosen: want.type_.is_some(),
             placement,
             algorithm: want.algorithm.unwrap_or(Algorithm::RoundRobin),
-            labels: want.labels.clone().into_iter().chain(id.labels(&actual.mark)).collect(),
+            labels,
             network,
-            public: want.public != Some(false),
+            public: actual.interface == Interface::Public,
             listeners: self.wanted_listeners(None, &certificates)?.into_values().collect(),
             targets: targets.take(type_.max_targets).cloned().collect(),
             replaces_address: id.has_address,

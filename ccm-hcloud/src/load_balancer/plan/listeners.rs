@@ -53,7 +53,9 @@ impl Planner<'_> {
         let in_the_way =
             leaving.iter().filter(|port| needs_80 && occupies_80(&found.listeners[port])).count();
         let over_limit = (found.listeners.len() + additions.len()).saturating_sub(type_.max_services);
-        let (first, last) = leaving.split_at(in_the_way.max(over_limit).min(leaving.len()));
+        // With source ranges no new port is opened, so an old one that waited for that would never close.
+        let at_once = if self.id.restricts_sources { leaving.len() } else { in_the_way.max(over_limit) };
+        let (first, last) = leaving.split_at(at_once.min(leaving.len()));
         updates.sort_by_key(|(redirects, _)| *redirects);
 
         self.edit(found, first.iter().copied().map(Edit::DeleteListener));

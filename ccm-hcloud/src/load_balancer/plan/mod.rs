@@ -2,6 +2,8 @@
 
 mod certificates;
 mod create;
+mod deletion;
+mod exposure;
 mod listeners;
 mod network;
 mod ownership;
@@ -16,21 +18,18 @@ use ccm_core::{Plan, Problem, service::Report};
 use planner::Planner;
 
 use super::{
-    Actual, Change, Identity, Wanted,
-    identify::{CLUSTER_MARK, Managed},
-    step::Edit,
+    Actual, Change, Identity, Wanted, identify::Managed, interface::Interface, labels::CLUSTER_MARK,
+    ownership::WithOwner, step::Edit,
 };
-use crate::{client::LoadBalancer, project::SERVICE_UID, reason};
+use crate::{client::LoadBalancer, reason};
 
-/// Kubernetes' default range.
-const NODE_PORTS: std::ops::RangeInclusive<u16> = 30000..=32767;
-
+/// The plan, and the content of the record that it writes, if any.
 pub(super) fn plan(
     id: &Identity,
     want: Option<&Wanted>,
     actual: &Actual,
-) -> Result<Plan<Change, Report>, Problem> {
-    let Some(want) = want else { return ownership::plan_deletion(id, actual) };
+) -> Result<(Plan<Change, Report>, Option<Managed>), Problem> {
+    let Some(want) = want else { return Ok((deletion::plan(id, actual), None)) };
     let mut planner = Planner {
         id,
         want,
@@ -43,69 +42,69 @@ pub(super) fn plan(
         },
         plan: Plan { notices: [&want.notices[..], &actual.backends.notices].concat(), ..Plan::default() },
     };
+    let ours = actual.labelled.as_ref().map(|ours| &*ours.item);
+    planner.plan_exposure(ours)?;
     if want.listeners.is_empty() {
         let message = "the Service has no TCP port, so no load balancer is made or changed for it";
         planner.plan.block(Problem::fix(reason::INVALID_SERVICE, message));
-        return Ok(planner.plan);
+        return Ok((planner.plan, None));
     }
-    match (&actual.ours, &actual.same_name) {
-        (Some(ours), _) if ours.is_being_created() => {
-            let mut plan = Plan::default();
-            plan.block(Problem::wait("the load balancer is being created"));
-            plan.requeue(Duration::from_secs(2));
-            return Ok(plan);
-        }
-        (Some(ours), _) => planner.update(ours, false)?,
-        (None, Some(same_name)) => {
-            ownership::may_adopt(want, actual, same_name)?;
-            // What was managed on an earlier load balancer says nothing of this one's listeners and targets.
-            if id.asked_name.is_some() {
-                (planner.before.ports, planner.before.targets) = Default::default();
-            }
-            // A departed Service's listeners lead to node ports that the next Service could be given.
-            if same_name.item.labels.contains_key(SERVICE_UID) {
-                let left = same_name
-                    .item
-                    .listeners
-                    .values()
-                    .filter(|listener| NODE_PORTS.contains(&listener.destination_port));
-                planner.before.ports.extend(left.map(|listener| listener.listen_port));
-            }
-            planner.update(&same_name.item, true)?;
-        }
-        (None, None) => planner.create()?,
+    if ours.is_some_and(LoadBalancer::is_being_created) {
+        planner.plan.block(Problem::wait("the load balancer is being created"));
+        planner.plan.requeue(Duration::from_secs(2));
+        return Ok((planner.plan, None));
     }
-    Ok(planner.finish())
+    match actual.current() {
+        Some(found) => planner.update(found)?,
+        None => planner.create()?,
+    }
+    let (plan, record) = planner.finish();
+    Ok((plan, Some(record)))
 }
 
 impl Planner<'_> {
     /// The order matters: what makes room comes first, and what takes something away last.
-    fn update(&mut self, found: &LoadBalancer, adopting: bool) -> Result<(), Problem> {
+    fn update(&mut self, with_owner: &WithOwner<LoadBalancer>) -> Result<(), Problem> {
+        self.check_owner(with_owner)?;
+        let found = &*with_owner.item;
+        let adopting = !self.id.owns(&found.labels);
+        let we_created = !adopting && found.labels.contains_key(CLUSTER_MARK);
         let new_type = self.new_type(found)?;
         let type_ = new_type.as_deref().unwrap_or(&found.load_balancer_type);
         let grows = type_.max_targets >= found.load_balancer_type.max_targets;
         let change_type = new_type.as_ref().map(|type_| Edit::SetType(type_.name.clone()));
-        let is_marked = found.labels.get(CLUSTER_MARK) == Some(&self.actual.mark);
-        self.record.local_check =
-            self.before.local_check || self.want.local_port.is_none() || (is_marked && !adopting);
+        self.recall_owned_parts(found);
+        self.record.local_check = self.before.local_check
+            || self.want.local_port.is_none()
+            || we_created
+            || (self.id.managed.is_none() && self.has_local_check(found));
+        self.record.one_ip_per_node = self.before.one_ip_per_node
+            || !self.actual.backends.private
+            || self.actual.interface == Interface::Private
+            || we_created;
 
-        self.record.one_ip_per_node =
-            self.before.one_ip_per_node || !self.want.private_targets || self.want.public == Some(false);
-
-        self.plan_labels(found, adopting);
+        self.plan_certificate_labels();
+        let place_for_labels = self.plan.steps.len();
         self.edit(found, change_type.clone().filter(|_| grows));
         let certificates = self.plan_certificates(Some(found))?;
         self.plan_network(found)?;
         let shared = self.plan_listeners(found, type_, &certificates)?;
-        let was_ours_alone =
-            !adopting && self.id.managed.as_ref().map_or(is_marked, |managed| !managed.shared);
+        let was_ours_alone = !adopting && !self.before.shared && (self.id.managed.is_some() || we_created);
         self.plan_targets(found, type_, shared, was_ours_alone);
         self.plan_disable_public(found);
         self.edit(found, change_type.filter(|_| !grows));
         self.plan_settings(found, type_);
+        if let Some(relabel) = self.plan_labels(with_owner) {
+            self.plan.steps.insert(place_for_labels, relabel);
+        }
         if !adopting {
             self.report(found);
         }
         Ok(())
+    }
+
+    /// Only we set this check unasked, so it shows what a lost record said.
+    fn has_local_check(&self, found: &LoadBalancer) -> bool {
+        found.listeners.values().any(|listener| Some(listener.health_check.port) == self.want.local_port)
     }
 }

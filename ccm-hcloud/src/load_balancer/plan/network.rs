@@ -3,13 +3,17 @@
 use ccm_core::{Notice, Problem};
 
 use super::planner::{Planner, invalid, joined};
-use crate::{client::LoadBalancer, load_balancer::step::Edit, reason};
+use crate::{
+    client::LoadBalancer,
+    load_balancer::{Change, interface::Interface, step::Edit},
+    reason,
+};
 
 impl Planner<'_> {
     /// Detaching drops the private targets; the next round adds them again.
     pub(super) fn plan_network(&mut self, found: &LoadBalancer) -> Result<(), Problem> {
         let want = self.want;
-        if want.public == Some(true) && !found.public_net.enabled {
+        if self.actual.interface == Interface::Public && !found.public_net.enabled {
             self.edit(found, [Edit::SetPublic(true)]);
         }
         let Some(network) = &self.actual.network else {
@@ -42,10 +46,16 @@ impl Planner<'_> {
         Ok(())
     }
 
-    /// Turning the public interface off needs every target to be private, so it comes after them.
+    /// Turning the public interface off needs every target to be private, so it comes after them. A port that was
+    /// opened before that would be public for a while, so those steps come after it.
     pub(super) fn plan_disable_public(&mut self, found: &LoadBalancer) {
-        if self.want.public == Some(false) && found.public_net.enabled {
+        if self.actual.interface == Interface::Private && found.public_net.enabled {
+            let opens = |step: &Change| matches!(step, Change::On(_, edit) if edit.leads_to_a_new_port());
+            let (opening, others): (Vec<_>, _) =
+                std::mem::take(&mut self.plan.steps).into_iter().partition(opens);
+            self.plan.steps = others;
             self.edit(found, [Edit::SetPublic(false)]);
+            self.plan.steps.extend(opening);
         }
     }
 

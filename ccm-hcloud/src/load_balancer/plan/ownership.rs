@@ -1,129 +1,129 @@
-//! Whose load balancer it is: adopting one, labelling it, and releasing it.
+//! Acting on whose load balancer it is: refusing it, adopting it, and labelling it.
 
 use ccm_core::{
-    Notice, Plan, Problem,
-    service::{ADOPT, Report},
+    Problem,
+    service::{self, ADOPT},
 };
 
-use super::planner::{Planner, joined};
+use super::planner::Planner;
 use crate::{
-    client::{Labels, LoadBalancer},
+    client::LoadBalancer,
     load_balancer::{
-        Actual, Change, Identity, Wanted,
+        Change,
         annotations::PREFIX,
-        identify::{CLUSTER_MARK, OUR_PREFIX, is_cluster_apis},
-        observe::WithOwner,
+        labels::{AWAITS_TARGETS, CLUSTER_MARK, OwnedParts},
+        ownership::{Owner, Ownership, Proof, WithOwner},
         step::{Edit, Relabel},
     },
     project::SERVICE_UID,
     reason,
 };
 
-pub(super) fn name_in_use(same_name: &WithOwner<LoadBalancer>) -> Problem {
-    let owner = same_name
-        .owner
-        .as_ref()
-        .map_or_else(|| "already exists".to_owned(), |owner| format!("belongs to {owner}"));
-    Problem::fix(
-        reason::NAME_IN_USE,
-        format!("load balancer {:?} {owner}: choose another {PREFIX}name", same_name.item.name),
-    )
-}
+/// Kubernetes' default range.
+const NODE_PORTS: std::ops::RangeInclusive<u16> = 30000..=32767;
 
-pub(super) fn may_adopt(
-    want: &Wanted,
-    actual: &Actual,
-    same_name: &WithOwner<LoadBalancer>,
-) -> Result<(), Problem> {
-    if same_name.owner.is_some() {
-        return Err(name_in_use(same_name));
-    }
-    let labels = &same_name.item.labels;
-    let owner = match labels.get(CLUSTER_MARK) {
-        _ if want.adopt_foreign && actual.allow_foreign_adoption => return Ok(()),
-        _ if is_cluster_apis(labels) => "Cluster API",
-        Some(mark) if *mark != actual.mark => "another cluster",
-        None if actual.same_name_has_foreign_targets => {
-            "a Service whose targets are not this cluster's Nodes"
-        }
-        _ => return Ok(()),
+pub(super) fn name_in_use(same_name: &WithOwner<LoadBalancer>) -> Problem {
+    let state = match &same_name.ownership {
+        Ownership::Anothers(owner) => format!("belongs to {owner}"),
+        _ => "already exists".to_owned(),
     };
-    let message = format!(
-        "load balancer {:?} belongs to {owner}: choose another {PREFIX}name or, to take it over, annotate the Service with \
-         {ADOPT}=true and run the controller with --allow-foreign-adoption",
-        same_name.item.name
-    );
-    Err(Problem::fix(reason::FOREIGN_LOAD_BALANCER, message))
+    let message = format!("load balancer {:?} {state}: choose another {PREFIX}name", same_name.item.name);
+    Problem::fix(reason::NAME_IN_USE, message)
 }
 
 impl Planner<'_> {
-    pub(super) fn plan_labels(&mut self, found: &LoadBalancer, adopting: bool) {
+    /// Refuses a load balancer that is somebody else's, unless the Service and the controller both consent.
+    pub(super) fn check_owner(&self, found: &WithOwner<LoadBalancer>) -> Result<(), Problem> {
+        let owner = match &found.ownership {
+            Ownership::Ours(_) | Ownership::Nobodys(_) => return Ok(()),
+            Ownership::Anothers(Owner::Service(_)) => return Err(name_in_use(found)),
+            Ownership::Anothers(_) if self.want.adopt_foreign && self.actual.allow_foreign_adoption => {
+                return Ok(());
+            }
+            Ownership::Anothers(owner) => owner,
+        };
+        let own_one = if self.id.owns(&found.item.labels) {
+            format!(
+                "delete the Service, which leaves that one alone, and create it again with no {PREFIX}name or another"
+            )
+        } else {
+            format!("choose another {PREFIX}name")
+        };
+        let message = format!(
+            "load balancer {:?} belongs to {owner}: {own_one} or, to take it over, annotate the Service with \
+             {ADOPT}=true and run the controller with --allow-foreign-adoption",
+            found.item.name
+        );
+        Err(Problem::fix(reason::FOREIGN_LOAD_BALANCER, message))
+    }
+
+    /// Completes the record with what the load balancer itself shows to be ours.
+    pub(super) fn recall_owned_parts(&mut self, found: &LoadBalancer) {
+        let (before, is_adopted) = (&mut self.before, !self.id.owns(&found.labels));
+        // What was managed on an earlier load balancer says nothing of this one's listeners and targets.
+        if is_adopted && self.id.asked_name.is_some() {
+            (before.ports, before.targets) = Default::default();
+        }
+        if let Some(parts) = OwnedParts::read(&found.labels) {
+            before.shared |= !parts.targets.is_empty();
+            before.ports.extend(parts.ports);
+            before.targets.extend(parts.targets);
+        } else if is_adopted && found.labels.contains_key(SERVICE_UID) {
+            // A deleted Service's listeners lead to node ports that the next Service could be given.
+            let left =
+                found.listeners.values().filter(|listener| NODE_PORTS.contains(&listener.destination_port));
+            before.ports.extend(left.map(|listener| listener.listen_port));
+        }
+    }
+
+    /// The step that brings the labels in line. They list what the other steps add, so it is planned last and
+    /// applied first.
+    pub(super) fn plan_labels(
+        &mut self,
+        WithOwner { item: found, ownership }: &WithOwner<LoadBalancer>,
+    ) -> Option<Change> {
         let mut labels = found.labels.clone();
         let dropped: Vec<_> =
             self.before.labels.iter().filter(|key| labels.remove(*key).is_some()).cloned().collect();
         self.record.labels = self.want.labels.keys().cloned().chain(dropped).collect();
         labels.extend(self.want.labels.clone());
         labels.insert(SERVICE_UID.into(), self.id.uid.clone());
-        // Another cluster's mark is replaced, or that cluster would adopt it back.
-        if labels.get(CLUSTER_MARK).is_some_and(|mark| adopting || *mark == self.actual.mark) {
+        // Another cluster's mark is replaced too, or that cluster would adopt it back.
+        if labels.contains_key(CLUSTER_MARK) {
             labels.extend(self.id.labels(&self.actual.mark));
         }
-        if labels != found.labels {
-            // The whole set is replaced, so it must be built from a current one.
-            self.plan.confirm = true;
-            let purpose =
-                if adopting { Relabel::Adopt { name: found.name.clone() } } else { Relabel::Update };
-            self.edit(found, [Edit::Relabel { labels, purpose }]);
+        let only_parts_change = labels == found.labels && OwnedParts::read(&labels).is_some();
+        if self.lists_owned_parts(found) {
+            let targets = self.record.targets.iter().copied().filter(|_| self.record.shared).collect();
+            OwnedParts { ports: self.record.ports.clone(), targets }.write(&mut labels);
         }
-    }
-}
-
-/// The plan for a Service that is deleted, or is no longer a LoadBalancer.
-pub(super) fn plan_deletion(id: &Identity, actual: &Actual) -> Result<Plan<Change, Report>, Problem> {
-    let Some(found) = &actual.ours else {
-        return Ok(Plan::default());
-    };
-    let kept = |why: &str| {
-        Notice::new(
-            reason::LOAD_BALANCER_KEPT,
-            format!("load balancer {:?} ({}) is not deleted, since {why}", found.name, found.id),
-        )
-    };
-    let without = |is_ours: fn(&str) -> bool| {
-        found.labels.clone().into_iter().filter(|(key, _)| !is_ours(key)).collect::<Labels>()
-    };
-    let release = |labels, why| Edit::Relabel { labels, purpose: Relabel::Release(kept(why)) };
-
-    let foreign = id.foreign_ports(found);
-    let edits = if !foreign.is_empty() || is_cluster_apis(&found.labels) {
-        let ports = found.listeners.keys().filter(|port| !foreign.contains(port));
-        let mut edits: Vec<_> = ports.map(|port| Edit::DeleteListener(*port)).collect();
-        // The listeners that stay need somewhere to send their traffic.
-        let added = id.managed.iter().flat_map(|managed| &managed.targets);
-        let added: Vec<_> = added
-            .filter(|target| found.targets.iter().any(|entry| entry.target() == Some(**target)))
-            .collect();
-        if added.len() < found.targets.len() && !found.labels.contains_key(CLUSTER_MARK) {
-            edits.extend(
-                added.into_iter().map(|target| Edit::RemoveTarget { target: *target, replaced: false }),
-            );
+        if found.machines().next().is_some() {
+            labels.remove(AWAITS_TARGETS);
         }
-        let why = match &foreign[..] {
-            [] => "it is Cluster API's".to_owned(),
-            ports => format!("it has listeners that the Service never declared: {}", joined(ports)),
-        };
-        edits.push(release(without(|key| key == SERVICE_UID || key.starts_with(OUR_PREFIX)), &why));
-        edits
-    } else if found.protection.delete {
-        // The UID stays, as the Go controller leaves it; a later Service of that name adopts the load balancer.
-        let (labels, why) =
-            (without(|key| key.starts_with(OUR_PREFIX)), "it has delete protection. It is still billed");
         if labels == found.labels {
-            return Ok(Plan { notices: vec![kept(why)], ..Plan::default() });
+            return None;
         }
-        vec![release(labels, why)]
-    } else {
-        vec![Edit::Delete]
-    };
-    Ok(Plan::of(edits.into_iter().map(|edit| Change::On(found.id, edit)).collect()))
+        // The whole set is replaced, so it must be built from a current one.
+        self.plan.confirm = true;
+        let purpose = match ownership {
+            _ if !self.id.owns(&found.labels) => {
+                Relabel::Adopt { name: found.name.clone(), ownership: ownership.clone() }
+            }
+            Ownership::Ours(Proof::EarlierMarkAndUid) => Relabel::ReplaceMark,
+            _ if only_parts_change => Relabel::ListParts,
+            _ => Relabel::Update,
+        };
+        Some(Change::On(found.id, Edit::Relabel { labels, purpose }))
+    }
+
+    /// A takeover writes nothing, so what the Go controller made gets the list only when a port is added or removed.
+    /// Only the default name, which comes from the Service's UID, shows that Terraform did not make it.
+    fn lists_owned_parts(&self, found: &LoadBalancer) -> bool {
+        let changes_ports =
+            |step: &Change| matches!(step, Change::On(_, Edit::AddListener(_) | Edit::DeleteListener(_)));
+        found.labels.contains_key(CLUSTER_MARK)
+            || OwnedParts::read(&found.labels).is_some()
+            || (found.name == service::default_name(&self.id.uid)
+                && self.plan.steps.iter().any(changes_ports))
+    }
 }

@@ -38,7 +38,7 @@ impl Planner<'_> {
         self.plan.steps.extend(edits.into_iter().map(|edit| Change::On(found.id, edit)));
     }
 
-    pub(super) fn finish(mut self) -> Plan<Change, Report> {
+    pub(super) fn finish(mut self) -> (Plan<Change, Report>, Managed) {
         // A setting whose annotation has gone stays on record until it is back at its default.
         let resets =
             |step: &Change| !matches!(step, Change::On(_, Edit::AddTarget(_) | Edit::RemoveTarget { .. }));
@@ -51,6 +51,6 @@ impl Planner<'_> {
             self.plan.requeue(Duration::from_secs(10));
         }
         self.plan.report.record = Some(Record::new(&self.id.uid, &self.record));
-        self.plan
+        (self.plan, self.record)
     }
 }

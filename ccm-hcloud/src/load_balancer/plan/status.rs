@@ -6,7 +6,7 @@ use ccm_core::{Notice, Problem};
 use k8s_openapi::api::core::v1::LoadBalancerIngress;
 
 use super::planner::Planner;
-use crate::{client::LoadBalancer, reason};
+use crate::{client::LoadBalancer, load_balancer::interface::Interface, reason};
 
 impl Planner<'_> {
     pub(super) fn report(&mut self, found: &LoadBalancer) {
@@ -17,7 +17,8 @@ impl Planner<'_> {
             }
             None => {
                 // An adopted load balancer is public until its targets are private; that address is never announced.
-                let is_public = public.enabled && (want.public != Some(false) || self.id.has_address);
+                let is_public =
+                    public.enabled && (self.actual.interface == Interface::Public || self.id.has_address);
                 let public = [public.ipv4.ip, public.ipv6.ip.filter(|_| want.status.ipv6)]
                     .into_iter()
                     .flatten()

@@ -93,11 +93,12 @@ impl Planner<'_> {
         unlikely.into_iter().for_each(|backend| add(backend, &mut leaving, &mut edits));
 
         self.record.shared = shared;
-        if shared {
+        if shared || !in_place {
             let added = edits.iter().filter_map(|edit| {
                 if let Edit::AddTarget(backend) = edit { Some(backend.target) } else { None }
             });
-            self.record.targets = present.keys().copied().filter(is_ours).chain(added).collect();
+            let present = present.keys().copied().filter(|target| shared && is_ours(target));
+            self.record.targets = present.chain(added).collect();
         }
         self.plan.notices.append(&mut notices);
         self.edit(found, edits);

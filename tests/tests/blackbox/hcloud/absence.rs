@@ -135,7 +135,8 @@ async fn a_failed_page_voids_the_list(sandbox: Sandbox) -> Result<()> {
     });
     let servers = world.add_workers(1).await?;
     world.cluster.set_node_ready("worker-1", false).await?;
-    let web = world.left_by_hccm(located_service("web", &[]), &servers, |_| ()).await?;
+    // A healthy target that was never seen as a Ready Node would be another cluster's.
+    let web = world.left_by_hccm(located_service("web", &[]), &servers, |lb| lb.healthy = false).await?;
     let daemon = world.ccm().start()?;
     world.served("web").await?;
 
@@ -187,11 +188,16 @@ async fn targets_and_listeners_are_added_before_others_are_removed(sandbox: Sand
 
     world.set_ports("web", &[443]).await?;
     world.wait_balancer("web", "the new port", |it| it.ports() == [443]).await?;
-    assert_eq!(writes_since(), ["add_service", "delete_service"]);
+    world.served("web").await?;
+    // A port is in the labels for as long as its listener may exist.
+    let relabel = "PUT load_balancers";
+    assert_eq!(writes_since(), [relabel, "add_service", "delete_service", relabel]);
 
     world.set_ports("full", &[2, 3, 4, 5, 6]).await?;
     world.wait_balancer("full", "the new port", |it| it.ports() == [2, 3, 4, 5, 6]).await?;
-    assert_eq!(writes_since(), ["delete_service", "add_service"], "at the limit there is no other way");
+    world.served("full").await?;
+    let at_the_limit = [relabel, "delete_service", "add_service", relabel];
+    assert_eq!(writes_since(), at_the_limit, "there is no other way");
 
     // The replacement is refused, so the old target is all that carries traffic.
     world

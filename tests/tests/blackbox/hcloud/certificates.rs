@@ -1,7 +1,7 @@
 //! HTTPS listeners, with uploaded and managed certificates.
 
 use anyhow::{Context, Result, ensure};
-use ccm_tests::harness::{Sandbox, ServiceFixture, Suite, eventually};
+use ccm_tests::harness::{Sandbox, Suite, eventually};
 use ccm_tests::hcloud::{
     Certificate, Fault, Issuance, LoadBalancer, Pattern, Protocol, SERVICE_UID_LABEL, World, annotation,
     located_service, uid,
@@ -23,11 +23,6 @@ pub(super) fn suite() -> Suite {
         a_failed_issuance_is_reported_and_the_old_certificate_serves_on,
         a_swap_of_certificates_survives_a_kill_after_each_write,
     ]
-}
-
-fn managed(name: &str, domains: &str, more: Annotations) -> ServiceFixture {
-    let annotations = [("protocol", "https"), ("certificate-type", "managed"), (DOMAINS, domains)];
-    located_service(name, &[&annotations, more].concat()).ports([443])
 }
 
 fn issuing() -> Pattern {
@@ -101,7 +96,7 @@ async fn a_managed_certificate_is_issued_once_and_reused_by_the_next_service(san
     world.ccm().start()?;
     let domains = ["example.com", "*.example.com"];
     let staging = ("http-managed-certificate-acme-staging", "true");
-    let service = managed("web", "example.com, *.example.com", &[(NAME, "shop"), staging]);
+    let service = with_managed_certificate("web", "example.com, *.example.com", &[(NAME, "shop"), staging]);
 
     world.serve(service.clone()).await?;
     let issued = wait_serving(&world, "web", &domains).await?;
@@ -120,12 +115,12 @@ async fn a_managed_certificate_in_use_is_not_taken_over(sandbox: Sandbox) -> Res
     let world = World::new(&sandbox).await?;
     world.add_workers(1).await?;
     let daemon = world.ccm().start()?;
-    world.serve(managed("first", "example.com", &[(NAME, "shop")])).await?;
+    world.serve(with_managed_certificate("first", "example.com", &[(NAME, "shop")])).await?;
     let issued = wait_serving(&world, "first", &["example.com"]).await?;
 
-    world.cluster.add_service(managed("second", "example.com", &[(NAME, "shop")])).await?;
+    world.cluster.add_service(with_managed_certificate("second", "example.com", &[(NAME, "shop")])).await?;
     assert_warns(&world.cluster.wait_service_event("second", "SyncLoadBalancerFailed").await?, &["shop"]);
-    world.cluster.add_service(managed("no-domain", " ", &[])).await?;
+    world.cluster.add_service(with_managed_certificate("no-domain", " ", &[])).await?;
     assert_mentions(
         &world.cluster.wait_not_ready("no-domain", "InvalidAnnotation").await?.message,
         &[DOMAINS],
@@ -140,7 +135,7 @@ async fn new_domains_are_issued_while_the_old_certificate_serves(sandbox: Sandbo
     let world = World::new(&sandbox).await?;
     let mut servers = world.add_workers(1).await?;
     let daemon = world.ccm().start()?;
-    world.serve(managed("web", "example.com", &[])).await?;
+    world.serve(with_managed_certificate("web", "example.com", &[])).await?;
     let old = wait_serving(&world, "web", &["example.com"]).await?;
     assert_eq!(old.name, format!("ccm-managed-certificate-{}", uid(&world.cluster.service("web").await?)));
 
@@ -168,7 +163,7 @@ async fn a_failed_issuance_is_reported_and_the_old_certificate_serves_on(sandbox
     let world = World::new(&sandbox).await?;
     world.add_workers(1).await?;
     let daemon = world.ccm().start()?;
-    world.serve(managed("web", "example.com", &[])).await?;
+    world.serve(with_managed_certificate("web", "example.com", &[])).await?;
     let old = wait_serving(&world, "web", &["example.com"]).await?;
 
     let to_the_authority =
@@ -193,7 +188,7 @@ async fn a_swap_of_certificates_survives_a_kill_after_each_write(sandbox: Sandbo
     world.add_workers(1).await?;
     world.cloud.configure(|settings| settings.issuance_time = settings.action_time);
     let mut daemon = world.ccm().start()?;
-    world.serve(managed("web", "example.com", &[(NAME, "shop")])).await?;
+    world.serve(with_managed_certificate("web", "example.com", &[(NAME, "shop")])).await?;
     let swap = async |domain: &str| world.annotate("web", &[(DOMAINS, domain)]).await;
     let swapped = async |domain: &str, daemon: &_| {
         wait_serving(&world, "web", &[domain]).await?;

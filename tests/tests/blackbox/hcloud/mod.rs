@@ -8,8 +8,13 @@ mod cases;
 mod certificates;
 mod crashes;
 mod create;
+mod exposure;
+mod format_1;
+mod leftovers;
+mod lost_record;
 mod nodes;
 mod openapi;
+mod other_clusters;
 mod outages;
 mod ownership;
 mod project;
@@ -31,6 +36,11 @@ pub(crate) fn suite() -> Suite {
         certificates::suite(),
         crashes::suite(),
         create::suite(),
+        format_1::suite(),
+        exposure::suite(),
+        leftovers::suite(),
+        lost_record::suite(),
+        other_clusters::suite(),
         robot_names::suite(),
         nodes::suite(),
         outages::suite(),

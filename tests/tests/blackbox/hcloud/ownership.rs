@@ -61,7 +61,7 @@ async fn a_protected_load_balancer_outlives_its_service_and_serves_the_next(sand
     world.remove("web").await?;
     assert_warns(&world.cluster.wait_service_event("web", "LoadBalancerKept").await?, &["keep-my-ip"]);
     let kept = world.cloud.load_balancers().remove(0);
-    assert!(kept.protected && !kept.labels.contains_key(CLUSTER_MARK), "{kept:?}");
+    assert!(kept.protected && kept.labels.contains_key(CLUSTER_MARK), "{kept:?}");
 
     let mut second = world.serve(located_service("web", &[("name", "keep-my-ip")])).await?;
     let service = world.cluster.service("web").await?;
@@ -113,9 +113,10 @@ async fn a_second_service_cannot_take_a_name_that_is_in_use(sandbox: Sandbox) ->
 async fn foreign_load_balancers_are_adopted_only_with_both_consents(sandbox: Sandbox) -> Result<()> {
     let world = World::new(&sandbox).await?;
     let servers = world.add_workers(1).await?;
+    let their_node = world.add_server("their-node").id;
     let (api, theirs) = world.cloud.edit(|project| {
         let api = project.add_cluster_api_load_balancer("prod", &servers).name.clone();
-        let theirs = project.add_hccm_load_balancer("0b9c7f1e-their-service", &[(80, 30080)], &[]);
+        let theirs = project.add_hccm_load_balancer("0b9c7f1e-their-service", &[(80, 30080)], &[their_node]);
         theirs.labels.insert(CLUSTER_MARK.into(), "5d1e-their-cluster".into());
         (api, theirs.name.clone())
     });

@@ -4,9 +4,9 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use ccm_tests::harness::{Daemon, ServiceFacts, ServiceFixture, eventually};
+use ccm_tests::harness::{Daemon, Launch, ServiceFacts, ServiceFixture, eventually};
 pub(super) use ccm_tests::harness::{FINALIZER, RECORD, assert_mentions};
-use ccm_tests::hcloud::{Id, LoadBalancer, Target, World, annotation, uid};
+use ccm_tests::hcloud::{Id, LoadBalancer, Target, World, annotation, located_service, uid};
 use k8s_openapi::api::core::v1::{Event, Service};
 use kube::ResourceExt;
 use serde_json::{Map, Value, json};
@@ -19,6 +19,14 @@ pub(super) type Annotations<'a> = &'a [(&'a str, &'a str)];
 pub(super) trait Scenario {
     /// Creates a Service, and returns its load balancer once it is ready.
     async fn serve(&self, service: ServiceFixture) -> Result<LoadBalancer>;
+
+    /// Like [`serve`](Self::serve), with a daemon that runs only until then.
+    async fn serve_with(&self, launch: &Launch, service: ServiceFixture) -> Result<LoadBalancer> {
+        let daemon = launch.start()?;
+        let balancer = self.serve(service).await?;
+        daemon.terminate().await?;
+        Ok(balancer)
+    }
 
     /// Waits until a Service is ready, and returns its load balancer.
     async fn served(&self, name: &str) -> Result<LoadBalancer>;
@@ -158,6 +166,21 @@ pub(super) async fn look_again(daemon: &Daemon) -> Result<()> {
 /// Waits for this many more looks at Nodes that are not Ready.
 pub(super) async fn check_nodes_again(daemon: &Daemon, passes: u64) -> Result<()> {
     daemon.wait_increase("ccm_passes_total", &[("controller", "cloud-node-lifecycle")], passes).await
+}
+
+/// The mark of a daemon that has no `--cluster-id`.
+pub(super) async fn cluster_mark(world: &World) -> Result<String> {
+    Ok(uid(&world.cluster.service("kubernetes").await?).to_owned())
+}
+
+/// A Service with HTTPS on port 443, and a certificate that Hetzner issues.
+pub(super) fn with_managed_certificate(name: &str, domains: &str, more: Annotations) -> ServiceFixture {
+    let annotations = [
+        ("protocol", "https"),
+        ("certificate-type", "managed"),
+        ("http-managed-certificate-domains", domains),
+    ];
+    located_service(name, &[&annotations, more].concat()).ports([443])
 }
 
 pub(super) fn full_name(service: &Service) -> String {

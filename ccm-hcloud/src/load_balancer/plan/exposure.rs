@@ -1,0 +1,62 @@
+//! Who can reach the load balancer: its public interface, and the source ranges that Hetzner cannot enforce.
+
+use ccm_core::{Notice, Problem, service::SourceFilter};
+
+use super::planner::Planner;
+use crate::{
+    client::LoadBalancer,
+    load_balancer::{
+        annotations::PREFIX,
+        interface::{DISABLE_PUBLIC, Interface, PublicSetting},
+    },
+    reason,
+};
+
+impl Planner<'_> {
+    /// `ours` is the load balancer that the Service already has.
+    pub(super) fn plan_exposure(&mut self, ours: Option<&LoadBalancer>) -> Result<(), Problem> {
+        let interface = self.actual.interface;
+        self.record.private = interface != Interface::Public;
+        match (&self.want.public, interface) {
+            (PublicSetting::Misspelt(name), Interface::Public) if ours.is_none() => {
+                let message = format!(
+                    "{name} is not known, and may be meant to keep the load balancer private, so the Service gets no \
+                     public one. Correct or remove it, or set {PREFIX}{DISABLE_PUBLIC} to \"true\" or \"false\""
+                );
+                return Err(Problem::fix(reason::INVALID_ANNOTATION, message));
+            }
+            (_, Interface::KeptPrivate) => self.keep_private(),
+            _ => {}
+        }
+        let is_public = interface == Interface::Public || ours.is_some_and(|ours| ours.public_net.enabled);
+        let cause = "Hetzner's load balancers cannot filter by source";
+        if is_public {
+            let message = format!(
+                "{cause}. One that only the private network reaches needs {PREFIX}{DISABLE_PUBLIC}=true and \
+                 {PREFIX}use-private-ip=true"
+            );
+            self.plan.report.source_filter =
+                SourceFilter::NotEnforced(Notice::new(reason::SOURCE_RANGES_IGNORED, message));
+            return Ok(());
+        }
+        self.plan.report.source_filter = SourceFilter::Enforced;
+        if self.id.restricts_sources {
+            let message =
+                format!("{cause}. This one is not public, but every client in its network can connect");
+            self.plan.notices.push(Notice::new(reason::SOURCE_RANGES_IGNORED, message));
+        }
+        Ok(())
+    }
+
+    fn keep_private(&mut self) {
+        // A removed annotation stays on record, or the controller's variable would open it at the next pass.
+        if self.id.may_have_had(DISABLE_PUBLIC) {
+            self.record.settings.insert(DISABLE_PUBLIC.into());
+        }
+        let message = format!(
+            "the load balancer and its targets stay private, although nothing asks for that. Set \
+             {PREFIX}{DISABLE_PUBLIC} to \"false\" to make it public, or to \"true\" to keep it so"
+        );
+        self.plan.notices.push(Notice::new(reason::LOAD_BALANCER_STAYS_PRIVATE, message));
+    }
+}
