@@ -95,14 +95,26 @@ ccm_core::reasons! {
             "The provider, Octavia's version or the daemon does not know the setting"
             => "Correct or remove it";
         LOAD_BALANCER_SOURCE_RANGES_IGNORED = "LoadBalancerSourceRangesIgnored":
-            "**The ranges are not enforced**, or some are of the other IP family"
-            => "On `ovn`, set `manage-security-groups = true`. Remove ranges of the other family";
+            "The ranges [cannot be enforced](openstack-services.md#who-can-connect), so a new Service is not exposed \
+             and **one that serves is open to everybody**. Or some ranges are of the other IP family"
+            => "Do what the message says, or set `ccm.internal/ignore-source-ranges: \"true\"`. Remove ranges of \
+                the other family";
         LOAD_BALANCER_UNMONITORED = "LoadBalancerUnmonitored":
             "Policy Local with no monitor loses traffic"
             => "Remove `enable-health-monitor: \"false\"`";
         FLOATING_IP_KEPT = "FloatingIPKept":
             "An internal Service is **exposed** by a floating IP that it had when we took over"
             => "Detach the floating IP, unless you want it";
+        LOAD_BALANCER_KEPT_INTERNAL = "LoadBalancerKeptInternal":
+            "The Service was internal and no longer says so. It gets no floating IP"
+            => "Set the internal annotation to `\"false\"` for a floating IP, or back to `\"true\"`";
+        SOURCE_RANGES_KEPT = "SourceRangesKept":
+            "The Service has lost its source ranges, and the earlier ones stay in force"
+            => "State them again, or state `0.0.0.0/0` to admit everybody";
+        SETTING_NOT_APPLIED = "SettingNotApplied":
+            "The Go controller had [not applied a setting](openstack-services.md#settings-that-occm-never-applied), \
+             and the takeover has not either"
+            => "Change the setting and then change it back, as the message says";
         LOAD_BALANCER_IP_IGNORED = "LoadBalancerIPIgnored":
             "`spec.loadBalancerIP` is not its address"
             => "Set it to the address. To move a floating IP, change it on the Service that owns the \
@@ -141,6 +153,12 @@ ccm_core::reasons! {
         MONITOR_UNSUPPORTED = "MonitorUnsupported":
             "`ovn` can check only by TCP"
             => "Remove `api-monitor = readyz`";
+    }
+
+    "Normal, on a Service", "" {
+        FLOATING_IP_RETAINED = "FloatingIPRetained":
+            "A floating IP stays allocated because of `keep-floatingip`, and now has the cluster mark"
+            => "None. Release it when you no longer need it";
     }
 
     "Normal, on a Node", "" {

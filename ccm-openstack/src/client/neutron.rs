@@ -16,6 +16,8 @@ pub(crate) struct FloatingIp {
     pub(crate) floating_network_id: Id,
     pub(crate) port_id: Option<Id>,
     pub(crate) description: Option<String>,
+    #[serde(default)]
+    pub(crate) tags: Vec<String>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -107,6 +109,11 @@ impl Client {
     pub(crate) async fn bind_floating_ip(&self, id: &Id, port: Option<&Id>) -> Result<(), Error> {
         let update = call("floating_ip_update", Verb::PUT, format!("floatingips/{id}"));
         self.send(&update.body(json!({ "floatingip": { "port_id": port } }))).await.map(drop)
+    }
+
+    pub(crate) async fn tag_floating_ip(&self, id: &Id, tags: &[String]) -> Result<(), Error> {
+        let update = call("floating_ip_update", Verb::PUT, format!("floatingips/{id}/tags"));
+        self.send(&update.body(json!({ "tags": tags }))).await.map(drop)
     }
 
     pub(crate) async fn delete_floating_ip(&self, id: &Id) -> Result<(), Error> {

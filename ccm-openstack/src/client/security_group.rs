@@ -36,6 +36,8 @@ pub(crate) struct Rule {
     port_range_max: Option<u16>,
     remote_ip_prefix: Option<String>,
     remote_group_id: Option<Id>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    remote_address_group_id: Option<Id>,
 }
 
 impl Rule {
@@ -48,11 +50,24 @@ impl Rule {
             port_range_max: Some(port),
             remote_ip_prefix: Some(from.trunc().to_string()),
             remote_group_id: None,
+            remote_address_group_id: None,
         }
     }
 
     pub(crate) fn is_ingress(&self) -> bool {
         self.direction == "ingress"
+    }
+
+    /// The range that it admits to this port, unless it is about another port or names a group instead.
+    pub(crate) fn source_for(&self, Socket(port, transport): Socket) -> Option<IpNet> {
+        let is_transport = |name: &String| name.eq_ignore_ascii_case(&transport.to_string());
+        let applies = self.is_ingress()
+            && self.remote_group_id.is_none()
+            && self.remote_address_group_id.is_none()
+            && self.protocol.as_ref().is_none_or(is_transport)
+            && (self.port_range_min.unwrap_or(0)..=self.port_range_max.unwrap_or(u16::MAX)).contains(&port);
+        let everybody = if self.ethertype == "IPv6" { "::/0" } else { "0.0.0.0/0" };
+        self.remote_ip_prefix.as_deref().unwrap_or(everybody).parse().ok().filter(|_| applies)
     }
 
     /// Neutron takes no range and the widest one for the same rule.

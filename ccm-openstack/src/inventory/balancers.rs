@@ -5,6 +5,7 @@
 
 use std::{
     collections::{HashMap, HashSet},
+    net::IpAddr,
     sync::Arc,
 };
 
@@ -49,6 +50,10 @@ struct State {
     /// When the last whole list began.
     listed: Option<Instant>,
     entries: HashMap<Id, Entry>,
+    /// The floating IPs that were on no port at the last list.
+    detached: Vec<FloatingIp>,
+    /// The security groups at the last list, other than the Services'.
+    other_groups: Vec<SecurityGroup>,
     /// By name. `None` is stale: a write has happened since the last read.
     groups: HashMap<String, (Instant, Option<Vec<SecurityGroup>>)>,
     /// When each port was put into each group, until a list of ports is sure to show it.
@@ -132,6 +137,10 @@ impl Inventory {
         let mut listeners = by_parent(listeners, |listener| &listener.loadbalancers);
         let mut pools = by_parent(pools, |pool| &pool.loadbalancers);
         let mut monitors: HashMap<_, _> = monitors.into_iter().map(|it| (it.id.clone(), it)).collect();
+        let (detached, floating_ips): (Vec<_>, Vec<_>) =
+            floating_ips.into_iter().partition(|it| it.port_id.is_none());
+        let (groups, other_groups): (Vec<_>, Vec<_>) =
+            groups.into_iter().partition(|it| it.name.starts_with(GROUP_PREFIX));
         let mut floating_ips: HashMap<_, _> =
             floating_ips.into_iter().filter_map(|it| Some((it.port_id.clone()?, it))).collect();
 
@@ -152,12 +161,12 @@ impl Inventory {
         state.rotate();
 
         state.groups.retain(|_, (at, _)| *at > began);
-        for group in groups.into_iter().filter(|group| group.name.starts_with(GROUP_PREFIX)) {
+        for group in groups {
             let (at, known) = state.groups.entry(group.name.clone()).or_insert((began, Some(Vec::new())));
             known.iter_mut().filter(|_| *at == began).for_each(|known| known.push(group.clone()));
         }
         state.attached.retain(|_, at| *at > began);
-        state.listed = Some(began);
+        (state.listed, state.detached, state.other_groups) = (Some(began), detached, other_groups);
         Ok(())
     }
 
@@ -165,6 +174,16 @@ impl Inventory {
     pub(crate) fn matching(&self, test: impl Fn(&Balancer) -> bool) -> Vec<Id> {
         let state = self.state.lock();
         state.entries.iter().filter(|(_, entry)| test(&entry.balancer)).map(|(id, _)| id.clone()).collect()
+    }
+
+    /// The addresses of the listed floating IPs that are on no port and pass `test`.
+    pub(crate) fn detached_addresses(&self, test: impl Fn(&FloatingIp) -> bool) -> Vec<IpAddr> {
+        self.state.lock().detached.iter().filter(|it| test(it)).map(|it| it.address).collect()
+    }
+
+    /// The listed security groups that are no Service's and pass `test`.
+    pub(crate) fn other_groups(&self, test: impl Fn(&SecurityGroup) -> bool) -> Vec<SecurityGroup> {
+        self.state.lock().other_groups.iter().filter(|it| test(it)).cloned().collect()
     }
 
     /// `None` only if Octavia has just said that the project has no such load balancer.

@@ -1,6 +1,10 @@
 //! A Service's annotations, read as openstack-cloud-controller-manager reads them.
 
-use std::{collections::BTreeMap, ops::RangeInclusive, str::FromStr};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    ops::RangeInclusive,
+    str::FromStr,
+};
 
 use ccm_core::{Annotation, Notice, Problem, Reference, service::SOURCE_RANGES, text};
 use k8s_openapi::api::core::v1::Service;
@@ -49,8 +53,8 @@ pub(super) const OURS: [Annotation; 29] = [
 
 #[rustfmt::skip]
 const KUBERNETES: [Annotation; 2] = [
-    Annotation::new(INTERNAL, "`true`, `false`", "`false`", "No floating IP: the VIP is the address. With any other value, none is attached or taken away"),
-    Annotation::new(SOURCE_RANGES, "CIDRs, with commas", "everybody", "Who may connect, if `spec.loadBalancerSourceRanges` is empty"),
+    Annotation::new(INTERNAL, "`true`, `false`", "`false`", "No floating IP: the VIP is the address. A Service that was internal gets one only with `false`. With any other value, none is attached or taken away"),
+    Annotation::new(SOURCE_RANGES, "CIDRs, with commas", "everybody", "Who may connect, if `spec.loadBalancerSourceRanges` is empty. The ranges stay in force if it is removed; `0.0.0.0/0` lifts them"),
 ];
 
 pub(crate) fn reference() -> Reference {
@@ -63,6 +67,8 @@ pub(super) struct Annotations<'a> {
     all: Option<&'a BTreeMap<String, String>>,
     /// What was not read as it was written.
     pub(super) notices: Vec<Notice>,
+    /// The names of those whose values were ignored.
+    pub(super) ignored: BTreeSet<String>,
 }
 
 pub(super) fn full(name: &str) -> String {
@@ -71,7 +77,7 @@ pub(super) fn full(name: &str) -> String {
 
 impl<'a> Annotations<'a> {
     pub(super) fn of(service: &'a Service) -> Self {
-        Self { all: service.metadata.annotations.as_ref(), notices: Vec::new() }
+        Self { all: service.metadata.annotations.as_ref(), notices: Vec::new(), ignored: BTreeSet::new() }
     }
 
     /// The value as written.
@@ -105,6 +111,7 @@ impl<'a> Annotations<'a> {
         let value = read(self.raw(name)?);
         if value.is_none() {
             self.notices.push(self.invalid(name, format!("must be {allowed}, so it is ignored")));
+            self.ignored.insert(name.into());
         }
         value
     }
@@ -119,6 +126,19 @@ impl<'a> Annotations<'a> {
     {
         let allowed = format!("a whole number from {} to {}, and nothing else", range.start(), range.end());
         self.exactly(name, &allowed, |value| value.parse().ok().filter(|number| range.contains(number)))
+    }
+
+    /// A Warning if the annotation `name` is missing and another looks like an attempt at it, under any prefix.
+    pub(super) fn misspelling_of(&self, name: &str, consequence: &str) -> Option<Notice> {
+        let letters = |key: &str| -> String {
+            let last = key.rsplit('/').next().unwrap_or_default();
+            last.chars().filter(char::is_ascii_alphanumeric).map(|c| c.to_ascii_lowercase()).collect()
+        };
+        let is_close = |key: &&String| strsim::damerau_levenshtein(&letters(key), &letters(name)) <= 2;
+        let key = self.all.filter(|all| !all.contains_key(name))?.keys().find(is_close)?;
+        let message =
+            format!("{key} looks like a misspelling of {name}: correct or remove it. {consequence}");
+        Some(Notice::new(reason::INVALID_ANNOTATION, message))
     }
 
     /// A misspelt name would otherwise do nothing, silently.

@@ -16,18 +16,26 @@ impl Balancers {
         let setup = self.current.get();
         let (client, inventory) = (&*setup.client, &setup.balancers);
         match change {
-            Change::Create(new) => inventory.created(client.create_load_balancer(new).await?),
+            Change::Create(new) => {
+                let root = client.create_load_balancer(new).await?;
+                self.members.add(&root.id, change.added_members());
+                inventory.created(root);
+            }
             Change::DeleteFailed { id, name } => {
                 let outcome = client.edit(id).delete(true).await;
                 inventory.mark_stale(id);
                 outcome?;
                 self.histories.failed(name);
             }
-            Change::On(id, step) => {
+            Change::On { balancer, step, .. } => {
                 let outcome = step.apply(client).await;
-                id.iter().for_each(|id| inventory.mark_stale(id));
+                if let Some(id) = balancer {
+                    self.members.add(id, change.added_members());
+                    inventory.mark_stale(id);
+                }
                 outcome?;
             }
+            Change::RetainAddress { id, tags, .. } => client.tag_floating_ip(id, tags).await?,
             Change::Swap { id, port, old: (old, _), new: (new, _) } => {
                 let outcome = swap(client, port, old, new).await;
                 inventory.mark_stale(id);

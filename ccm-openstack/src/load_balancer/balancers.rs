@@ -4,7 +4,10 @@ use std::sync::Arc;
 
 use ccm_core::{KeyedMutex, Notice, Problem, Settings, metrics::PortSeries, service::Cluster};
 
-use super::memory::{Histories, Proofs};
+use super::{
+    left_behind::Logged,
+    memory::{Histories, OurMembers, Proofs, Records},
+};
 use crate::{client::Id, config::Services, reason, reload::Current};
 
 pub(crate) struct Balancers {
@@ -14,6 +17,9 @@ pub(crate) struct Balancers {
     pub(super) allow_foreign_adoption: bool,
     pub(super) histories: Histories,
     pub(super) proofs: Proofs,
+    pub(super) records: Records,
+    pub(super) members: OurMembers,
+    pub(super) logged: Logged,
     pub(super) health: PortSeries,
     /// Every Service adds its security group to a new Node's port. Neutron refuses all but one of several
     /// concurrent writes, so they take turns.
@@ -29,6 +35,9 @@ impl Balancers {
             allow_foreign_adoption: flags.allow_foreign_adoption,
             histories: Histories::default(),
             proofs: Proofs::default(),
+            records: Records::default(),
+            members: OurMembers::default(),
+            logged: Logged::default(),
             health: PortSeries::default(),
             port_turns: KeyedMutex::default(),
         }

@@ -3,10 +3,15 @@
 use std::{collections::BTreeSet, net::IpAddr};
 
 use ccm_core::service::{self, Record};
+use ipnet::IpNet;
 use k8s_openapi::api::core::v1::{Service, ServicePort};
 use serde::{Deserialize, Serialize};
 
-use super::annotations::{self, Annotations};
+use super::{
+    annotations::{self, Annotations},
+    inherit::Inherited,
+    tags::MARK,
+};
 use crate::{
     client::{FloatingIp, Id, Socket, Transport},
     inventory::balancers::GROUP_PREFIX,
@@ -43,6 +48,8 @@ pub(crate) struct Identity {
     pub(super) has_ingress: bool,
     pub(super) was_served: bool,
     pub(super) record: Option<Managed>,
+    /// The last record that this process saw on the Service, if it has none now.
+    pub(super) lost_record: Option<Managed>,
 }
 
 /// What we have managed for a Service. This is stored: fields may be added, and none renamed.
@@ -72,47 +79,14 @@ pub(super) struct Managed {
     /// Its own load balancer, which has been deleted and which the annotation still names.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) gone: Option<Id>,
+    /// Whether the Service was internal when it last said so.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub(super) internal: bool,
+    /// The source ranges that stay in force if their annotation goes.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(super) annotated_ranges: Vec<IpNet>,
     #[serde(skip_serializing_if = "Inherited::is_empty")]
     pub(super) inherited: Inherited,
-}
-
-/// Settings that the Go controller honoured less than we do, as they were when we took over. What serves stays
-/// as it is until the user edits that setting.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub(super) struct Inherited {
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
-    pub(super) local_policy: bool,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub(super) load_balancer_ip: Option<IpAddr>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub(super) affinity: Option<bool>,
-    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
-    pub(super) https_ports: BTreeSet<u16>,
-    /// The Service is internal, and had a floating IP all the same.
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
-    pub(super) exposed: bool,
-    /// Its security group may have the egress rules that older releases left there.
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
-    pub(super) egress: bool,
-}
-
-impl Inherited {
-    fn is_empty(&self) -> bool {
-        *self == Self::default()
-    }
-
-    /// Those settings that are still as in `now`.
-    pub(super) fn unedited(&self, now: &Self) -> Self {
-        Self {
-            local_policy: self.local_policy && now.local_policy,
-            load_balancer_ip: self.load_balancer_ip.filter(|it| Some(*it) == now.load_balancer_ip),
-            affinity: self.affinity.filter(|it| Some(*it) == now.affinity),
-            https_ports: &self.https_ports & &now.https_ports,
-            exposed: self.exposed && now.exposed,
-            egress: self.egress && now.egress,
-        }
-    }
 }
 
 impl Managed {
@@ -184,6 +158,7 @@ impl Identity {
             has_ingress: !service::published(service).is_empty(),
             was_served,
             record: Record::read(service).filter(is_valid),
+            lost_record: None,
         }
     }
 
@@ -196,6 +171,11 @@ impl Identity {
     pub(super) fn is_alias(&self, name: &str) -> bool {
         let cluster = || name.strip_prefix(PREFIX)?.strip_suffix(&self.service)?.strip_suffix('_');
         name != self.name && cluster().is_some_and(|rest| rest.ends_with(&format!("_{}", self.namespace)))
+    }
+
+    /// The record, or else the one that was lost. The latter tells what the Service used to ask for, and proves nothing.
+    pub(super) fn latest_record(&self) -> Option<&Managed> {
+        self.record.as_ref().or(self.lost_record.as_ref())
     }
 
     /// The record, if it is about this load balancer.
@@ -228,12 +208,47 @@ impl Identity {
         cut(format!("{PURPOSE}{}/{}{FROM}{}", self.namespace, self.service, self.cluster))
     }
 
-    /// With an allocation's number it is unique, so that no address that was kept is taken for that one. The end
-    /// stays OCCM's, which Magnum's clean-up looks for.
+    /// OCCM's description with the Service's UID in the middle: OCCM's clean-up goes by its beginning, and Magnum's
+    /// by its end. With an allocation's number it is unique, so that no address that was kept is taken for that one.
     pub(super) fn floating_ip_description(&self, allocation: Option<u64>) -> String {
-        let Self { uid, namespace, service, cluster, .. } = self;
-        let mark = allocation.map(|number| format!(" ({uid:.8}-{number})")).unwrap_or_default();
-        cut(format!("{ALLOCATED}{PURPOSE}{namespace}/{service}{mark}{FROM}{cluster}"))
+        let number = allocation.map(|number| format!("-{number}")).unwrap_or_default();
+        self.describe_floating_ip(&format!(" ({}{number})", self.uid))
+    }
+
+    /// The description that OCCM gives.
+    pub(super) fn plain_floating_ip_description(&self) -> String {
+        self.describe_floating_ip("")
+    }
+
+    /// The descriptions that the allocation under way can have. Format 1 had only the UID's first 8 characters.
+    pub(super) fn allocation_descriptions(&self) -> impl Iterator<Item = String> {
+        self.allocation().into_iter().flat_map(|number| {
+            let format_1 = self.describe_floating_ip(&format!(" ({:.8}-{number})", self.uid));
+            [self.floating_ip_description(Some(number)), format_1]
+        })
+    }
+
+    fn describe_floating_ip(&self, middle: &str) -> String {
+        let Self { namespace, service, cluster, .. } = self;
+        cut(format!("{ALLOCATED}{PURPOSE}{namespace}/{service}{middle}{FROM}{cluster}"))
+    }
+
+    /// Whether its description has this Service's name and `uid`.
+    fn is_described_by(&self, floating_ip: &FloatingIp, uid: &str) -> bool {
+        let head = format!("{ALLOCATED}{PURPOSE}{}/{} ({uid}", self.namespace, self.service);
+        floating_ip.description.as_ref().is_some_and(|text| text.starts_with(&head))
+    }
+
+    /// Whether we allocated it for this very Service, in either format.
+    pub(super) fn has_uid_in(&self, floating_ip: &FloatingIp) -> bool {
+        self.is_described_by(floating_ip, &format!("{:.8}", self.uid))
+    }
+
+    /// Whether it is this Service's although neither the record nor the status may say so. One that was kept on
+    /// purpose has the cluster mark, or is of format 1 and so lacks the whole UID.
+    pub(super) fn is_unrecorded(&self, floating_ip: &FloatingIp) -> bool {
+        let is_kept = MARK.value(&floating_ip.tags).is_some();
+        self.is_allocating(floating_ip) || (self.is_described_by(floating_ip, &self.uid) && !is_kept)
     }
 
     pub(super) fn allocation(&self) -> Option<u64> {
@@ -242,8 +257,7 @@ impl Identity {
 
     /// Whether it comes from the allocation that is under way.
     pub(super) fn is_allocating(&self, floating_ip: &FloatingIp) -> bool {
-        self.allocation().is_some()
-            && floating_ip.description == Some(self.floating_ip_description(self.allocation()))
+        self.allocation_descriptions().any(|text| floating_ip.description.as_ref() == Some(&text))
     }
 
     pub(super) fn group_name(&self) -> String {

@@ -1,11 +1,16 @@
 //! What this process keeps between passes.
 
-use std::{collections::HashMap, time::Duration};
+use std::{
+    collections::{HashMap, HashSet},
+    net::IpAddr,
+    time::Duration,
+};
 
 use ccm_core::Backoff;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
+use super::identify::Managed;
 use crate::client::Id;
 
 /// What has been seen of a Service's load balancers.
@@ -71,5 +76,44 @@ impl Proofs {
 
     pub(super) fn forget(&self, uid: &str) {
         self.0.lock().remove(uid);
+    }
+}
+
+/// By a Service's UID, the last record that was seen on it.
+#[derive(Default)]
+pub(super) struct Records(Mutex<HashMap<String, Managed>>);
+
+impl Records {
+    /// Remembers the Service's record if it has one, and otherwise returns the one that it has lost.
+    pub(super) fn lost(&self, uid: &str, present: Option<&Managed>) -> Option<Managed> {
+        let mut records = self.0.lock();
+        let Some(present) = present else { return records.get(uid).cloned() };
+        records.insert(uid.into(), present.clone());
+        None
+    }
+
+    pub(super) fn forget(&self, uid: &str) {
+        self.0.lock().remove(uid);
+    }
+}
+
+/// By load balancer, the members that this process has added or has found to be our Nodes.
+///
+/// A cluster that starts from a snapshot adds the first cluster's Nodes to its own new load balancers. That must not
+/// make the first cluster's load balancers look like ours, so a member counts only on the one that it was added to.
+#[derive(Default)]
+pub(super) struct OurMembers(Mutex<HashMap<Id, HashSet<IpAddr>>>);
+
+impl OurMembers {
+    pub(super) fn add(&self, load_balancer: &Id, addresses: impl IntoIterator<Item = IpAddr>) {
+        self.0.lock().entry(load_balancer.clone()).or_default().extend(addresses);
+    }
+
+    pub(super) fn has_any(&self, load_balancer: &Id, mut addresses: impl Iterator<Item = IpAddr>) -> bool {
+        self.0.lock().get(load_balancer).is_some_and(|ours| addresses.any(|it| ours.contains(&it)))
+    }
+
+    pub(super) fn retain(&self, existing: &HashSet<Id>) {
+        self.0.lock().retain(|id, _| existing.contains(id));
     }
 }

@@ -3,15 +3,18 @@
 mod annotations;
 mod apply;
 mod balancers;
+mod exposure;
 mod health;
 mod identify;
 mod inherit;
+mod left_behind;
 mod memory;
 mod observe;
 mod ownership;
 mod parse;
 mod plan;
 mod step;
+mod tags;
 #[cfg(test)]
 mod tests;
 
@@ -29,15 +32,21 @@ use observe::Actual;
 use parse::Wanted;
 use step::Change;
 
-use crate::{client::LoadBalancer, inventory::balancers::Inventory, metrics};
+use crate::{
+    inventory::balancers::{Balancer, Inventory},
+    metrics,
+};
 
 /// Whether the inventory has the load balancer of one of these Services by an ID or a UID, which unlike a name
 /// shows that this is the cluster's project.
 pub(crate) fn any_of(services: &[Arc<Service>], inventory: &Inventory) -> bool {
     let served = services.iter().map(|service| Identity::of(service, "", true)).filter(|id| id.has_ingress);
     let served: Vec<_> = served.collect();
-    let is_of = |root: &LoadBalancer, id: &Identity| id.points_at(&root.id) || id.legacy_name() == root.name;
-    !inventory.matching(|balancer| served.iter().any(|id| is_of(&balancer.tree.root, id))).is_empty()
+    let is_of = |balancer: &Balancer, id: &Identity| {
+        let root = &balancer.tree.root;
+        id.points_at(&root.id) || id.legacy_name() == root.name || balancer.has_uid_of(id)
+    };
+    !inventory.matching(|balancer| served.iter().any(|id| is_of(balancer, id))).is_empty()
 }
 
 impl LoadBalancers for Balancers {
@@ -47,7 +56,9 @@ impl LoadBalancers for Balancers {
     type Step = Change;
 
     fn identify(&self, service: &Service) -> Identity {
-        Identity::of(service, &self.cluster_name, self.cluster.was_served(service))
+        let mut id = Identity::of(service, &self.cluster_name, self.cluster.was_served(service));
+        id.lost_record = self.records.lost(&id.uid, id.record.as_ref());
+        id
     }
 
     fn lane(&self, id: &Identity) -> Option<String> {
@@ -62,6 +73,11 @@ impl LoadBalancers for Balancers {
         if self.settings().is_ok() {
             let setup = self.current.get();
             setup.balancers.refresh(&setup.client).await?;
+            self.members.retain(&setup.balancers.matching(|_| true).into_iter().collect());
+            // Without the mark nothing is known to be ours, and each Service's pass says why.
+            if let Ok(mark) = self.cluster.mark() {
+                self.report_left_behind(&setup.balancers, &mark);
+            }
         }
         Ok(())
     }
@@ -96,6 +112,7 @@ impl LoadBalancers for Balancers {
     fn forget(&self, id: &Identity) {
         self.histories.forget(&id.name);
         self.proofs.forget(&id.uid);
+        self.records.forget(&id.uid);
         health::show(&self.health, id, None);
     }
 }

@@ -1,17 +1,18 @@
 //! From a Service, the Nodes and `[LoadBalancer]`, to what is wanted.
 
-use std::{net::IpAddr, sync::Arc};
+use std::{collections::BTreeSet, net::IpAddr, sync::Arc};
 
 use ccm_core::{
     Notice, Problem, node, service,
     text::{self, LabelSelector},
 };
-use ipnet::IpNet;
+
 use k8s_openapi::api::core::v1::{Node, Service, ServiceSpec};
 
 use super::{
     annotations::{self, Annotations, INTERNAL, full},
-    identify::{self, Inherited, port_number},
+    exposure::{Exposure, SourceRanges},
+    identify::{self, port_number},
 };
 use crate::{
     client::{Id, ListenerSettings, Method, Protocol, Socket, Stored, Timing},
@@ -31,16 +32,22 @@ pub(crate) struct Wanted {
     pub(super) ipv6: bool,
     pub(super) dual_stack: bool,
     pub(super) nodes: Vec<Target>,
-    pub(super) exposure: Exposure,
+    /// `None` if neither the Service nor `cloud.conf` says.
+    pub(super) exposure: Option<Exposure>,
     pub(super) load_balancer_ip: Option<IpAddr>,
-    /// Empty for everybody.
-    pub(super) source_ranges: Vec<IpNet>,
+    pub(super) source_ranges: SourceRanges,
+    /// Whether those keep somebody out, and the owner has not waived them.
+    pub(super) restricts_sources: bool,
+    /// Set if there are no ranges, and an annotation seems to have been meant to give some.
+    pub(super) misspelt_ranges: Option<Notice>,
     pub(super) placement: Placement,
     pub(super) vip_port: Option<Id>,
     pub(super) flavor: Option<Id>,
     pub(super) zone: Option<String>,
     /// The annotation's: `Err` if it names no method.
     pub(super) method: Option<Result<Method, ()>>,
+    /// The annotation as written, if Octavia would not take it so. The Go controller passes it on unchanged.
+    pub(super) method_in_other_spelling: Option<String>,
     /// The connection limit and the timeouts that annotations set.
     pub(super) limits: ListenerSettings,
     pub(super) proxy: Option<Protocol>,
@@ -56,6 +63,8 @@ pub(crate) struct Wanted {
     pub(super) hostname: Option<String>,
     pub(super) adopt: bool,
     pub(super) notices: Vec<Notice>,
+    /// The annotations whose values cannot be read.
+    pub(super) ignored: BTreeSet<String>,
 }
 
 #[derive(Debug)]
@@ -79,38 +88,27 @@ impl Target {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Exposure {
-    External,
-    Internal,
-    /// The annotation cannot be read, and either guess could do harm.
-    Unclear,
+/// What the Service or `cloud.conf` says about a floating IP. With [`Exposure::Unclear`] comes the reason.
+pub(super) fn exposure(service: &Service, settings: &Services) -> (Option<Exposure>, Option<Notice>) {
+    let (notes, consequence) =
+        (Annotations::of(service), "Until then no floating IP is attached or taken away");
+    let mistake = match notes.raw(INTERNAL) {
+        _ if settings.internal => return (Some(Exposure::Internal), None),
+        Some("true") => return (Some(Exposure::Internal), None),
+        Some("false") => return (Some(Exposure::External), None),
+        None | Some("") => notes.misspelling_of(INTERNAL, consequence),
+        Some(_) => Some(notes.invalid(INTERNAL, format!("must be exactly true or false. {consequence}"))),
+    };
+    (mistake.as_ref().map(|_| Exposure::Unclear), mistake)
 }
 
-impl Exposure {
-    pub(super) fn of(service: &Service, settings: &Services) -> Self {
-        match Annotations::of(service).raw(INTERNAL) {
-            _ if settings.internal => Self::Internal,
-            Some("true") => Self::Internal,
-            None | Some("false" | "") => Self::External,
-            Some(_) => Self::Unclear,
-        }
-    }
-}
-
-impl Wanted {
-    /// What a takeover now would inherit.
-    pub(super) fn inheritance(&self) -> Inherited {
-        let https = self.ports.iter().filter(|port| port.https && self.forwarded_for);
-        Inherited {
-            local_policy: self.health_port.is_some(),
-            load_balancer_ip: self.load_balancer_ip,
-            affinity: Some(self.sticky),
-            https_ports: https.map(|port| port.socket.0).collect(),
-            exposed: self.exposure == Exposure::Internal,
-            egress: self.settings.manage_security_groups,
-        }
-    }
+fn source_ranges(service: &Service, spec: &ServiceSpec) -> Result<SourceRanges, Problem> {
+    let ranges: Vec<_> = service::source_ranges(service)?.into_iter().collect();
+    Ok(match spec.load_balancer_source_ranges.as_deref().unwrap_or_default() {
+        _ if ranges.is_empty() => SourceRanges::Everybody,
+        [] => SourceRanges::Annotation(ranges),
+        _ => SourceRanges::Spec(ranges),
+    })
 }
 
 pub(super) fn parse(
@@ -126,11 +124,14 @@ pub(super) fn parse(
         let why = "must be exactly true or false. Until then the floating IP is kept";
         notes.notices.push(notes.invalid("keep-floatingip", why));
     }
-    let exposure = Exposure::of(service, &settings);
-    if exposure == Exposure::Unclear {
-        let why = "must be exactly true or false. Until then no floating IP is attached or taken away";
-        notes.notices.push(notes.invalid(INTERNAL, why));
-    }
+    let (exposure, mistake) = exposure(service, &settings);
+    notes.notices.extend(mistake);
+    let source_ranges = source_ranges(service, spec)?;
+    let misspelt_ranges =
+        notes.misspelling_of(service::SOURCE_RANGES, "Until then a new Service is not exposed");
+    let method = method(&mut notes);
+    let spelling =
+        notes.raw("lb-method").filter(|text| matches!(method, Some(Ok(it)) if it.to_string() != *text));
     let families = service::families(service);
     let ipv6 = families.first() == Some(&service::Family::IPv6);
     let NodeSelector(selector) = match notes.raw("node-selector") {
@@ -151,7 +152,9 @@ pub(super) fn parse(
         nodes: backends(&selector).iter().filter_map(|node| target(node, ipv6)).collect(),
         exposure,
         load_balancer_ip: load_balancer_ip(service)?,
-        source_ranges: service::source_ranges(service)?.into_iter().collect(),
+        misspelt_ranges: misspelt_ranges.filter(|_| source_ranges == SourceRanges::Everybody),
+        source_ranges,
+        restricts_sources: service::restricts_sources(service),
         placement: placement(&notes, &settings, exposure)?,
         vip_port: notes.parsed("port-id")?,
         flavor: or_key(&notes, "flavor-id", notes.parsed("flavor-id")?, &settings.flavor),
@@ -161,7 +164,8 @@ pub(super) fn parse(
             notes.text("availability-zone").map(String::from),
             &settings.zone,
         ),
-        method: method(&mut notes),
+        method,
+        method_in_other_spelling: spelling.map(String::from),
         limits: limits(&mut notes),
         proxy,
         forwarded_for,
@@ -174,6 +178,7 @@ pub(super) fn parse(
         hostname: hostname(&notes)?,
         adopt: service::switch(service, service::ADOPT)?,
         notices: notes.notices,
+        ignored: notes.ignored,
         settings,
     })
 }
@@ -194,7 +199,11 @@ fn load_balancer_ip(service: &Service) -> Result<Option<IpAddr>, Problem> {
     service::load_balancer_ip(service).map(|it| it.parse().map_err(|_| invalid(it))).transpose()
 }
 
-fn placement(notes: &Annotations<'_>, settings: &Services, exposure: Exposure) -> Result<Placement, Problem> {
+fn placement(
+    notes: &Annotations<'_>,
+    settings: &Services,
+    exposure: Option<Exposure>,
+) -> Result<Placement, Problem> {
     let (keys, no_class) = (&settings.placement, Placement::default());
     let class = match notes.text("class") {
         None => &no_class,
@@ -205,7 +214,7 @@ fn placement(notes: &Annotations<'_>, settings: &Services, exposure: Exposure) -
     let first = |choices: [&Option<Id>; 3]| choices.into_iter().find_map(Clone::clone);
     let vip = |name, class, key| {
         let annotated = notes.parsed(name)?;
-        let internal = exposure == Exposure::Internal;
+        let internal = exposure == Some(Exposure::Internal);
         Ok::<_, Problem>(first(if internal { [&annotated, class, key] } else { [class, &annotated, key] }))
     };
     let floating_subnet = SubnetChoice {

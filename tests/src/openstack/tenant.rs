@@ -87,6 +87,29 @@ impl Tenant {
         Ok(tenant)
     }
 
+    /// A second cluster in the same project, started from a snapshot of this one's etcd. Its Nodes are not Ready.
+    pub async fn copy(&self, sandbox: &Sandbox, simulator: &Simulator) -> Result<Self> {
+        let mut world = World::new(sandbox, Site::simulated(simulator), self.provider).await?;
+        world.cluster = sandbox.cluster_from(&self.cluster.snapshot().await?).await?;
+        world.account = world.cluster.account_with(go_controllers_rules()).await?;
+        for name in ["node-1", "node-2"] {
+            world.cluster.set_node_ready(name, false).await?;
+        }
+        let cluster_name = self.cluster_name.clone();
+        Ok(Self { marks: Mutex::new(vec![cluster_name.clone()]), cluster_name, world })
+    }
+
+    /// The tag of the load balancers that the cluster creates, unless `--cluster-id` is given.
+    pub async fn mark_tag(&self) -> Result<String> {
+        let uid = self.cluster.service("kubernetes").await?.uid().unwrap_or_default();
+        Ok(format!("ccm.internal/cluster={uid}"))
+    }
+
+    /// Deletes a server, with its port.
+    pub async fn delete_server(&self, name: &str) -> Result<()> {
+        self.operator.delete("servers", &self.operator.server(name).await?).await
+    }
+
     /// Adds the initialised Node of this server.
     pub async fn join(&self, server: &str) -> Result<()> {
         let port = self.port_of(server).await?;

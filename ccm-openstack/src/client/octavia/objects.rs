@@ -35,6 +35,8 @@ impl Status {
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
 #[serde(rename_all = "SCREAMING_SNAKE_CASE")]
 enum Health {
+    Online,
+    Degraded,
     Error,
     #[serde(other)]
     Other,
@@ -290,6 +292,12 @@ impl Pool {
     /// Whether all its members fail their health monitor. With only some, it is `DEGRADED`.
     pub(crate) fn is_down(&self) -> bool {
         self.operating_status == Some(Health::Error)
+    }
+
+    /// Whether some member passes its health monitor. Without a monitor, Octavia calls every pool `ONLINE`.
+    pub(crate) fn has_healthy_member(&self) -> bool {
+        self.healthmonitor_id.is_some()
+            && matches!(self.operating_status, Some(Health::Online | Health::Degraded))
     }
 
     /// Whether a client's address decides its member.

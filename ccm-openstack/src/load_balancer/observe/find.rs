@@ -1,25 +1,23 @@
 //! Finding the load balancers that may be a Service's, and what speaks for each.
 
-use std::{collections::BTreeSet, net::IpAddr, sync::Arc};
+use std::{collections::BTreeSet, sync::Arc};
 
 use ccm_core::{
-    Problem, Read, node,
+    Problem, Read,
     service::{PAUSED, switch},
 };
-use k8s_openapi::api::core::v1::{Node, Service};
+use k8s_openapi::api::core::v1::Service;
 
 use super::{DeletedSharer, Observer};
 use crate::{
-    client::{Id, LoadBalancer, Member, Port, Status},
-    inventory::{
-        ServerList,
-        balancers::{Balancer, Fetched},
-    },
+    client::{Id, LoadBalancer, Status},
+    inventory::balancers::{Balancer, Fetched},
     load_balancer::{
+        exposure::Exposure,
         identify::{Identity, Managed},
-        ownership::{Claim, Evidence, Mark},
+        ownership::{Adoption, Claim, Evidence, Foreign, Mark, Ownership, Proof},
+        parse::Wanted,
     },
-    provider_id::ProviderId,
 };
 
 impl Observer<'_> {
@@ -34,7 +32,9 @@ impl Observer<'_> {
         };
         // A load balancer with no tag that was renamed by hand can be found only by its address.
         let is_candidate = |balancer: &Balancer| {
-            is_named(&balancer.tree.root) || (id.has_only_status() && balancer.is_published_by(id))
+            is_named(&balancer.tree.root)
+                || balancer.has_uid_of(id)
+                || (id.has_only_status() && balancer.is_published_by(id))
         };
         let by_id: BTreeSet<_> =
             id.annotated.iter().chain(id.record.iter().flat_map(Managed::load_balancers)).collect();
@@ -58,10 +58,42 @@ impl Observer<'_> {
                 continue;
             };
             found.direct &= direct;
-            let claim = self.claim(balancer, mark, adopts).await?;
-            found.item.push(claim);
+            let is_requested = adopts && id.annotated.as_ref() == Some(candidate);
+            found.item.push(self.claim(balancer, mark, is_requested.then_some(Adoption::Requested)).await?);
+        }
+        if let Some(want) = self.want.filter(|_| !found.item.iter().any(Claim::is_used)) {
+            for claim in &mut found.item {
+                if self.may_adopt_by_name(want, claim).await? {
+                    *claim = self.claim(claim.balancer.clone(), mark, Some(Adoption::ClusterGone)).await?;
+                    break;
+                }
+            }
         }
         Ok(found)
+    }
+
+    /// Whether a cluster that is gone has left it under the Service's name, and it can stand in for a new one.
+    async fn may_adopt_by_name(&self, want: &Wanted, claim: &Claim) -> Result<bool, Problem> {
+        let (id, root) = (self.id, claim.root());
+        let Ownership::Anothers(Foreign::ClusterMark(mark)) = &claim.ownership else { return Ok(false) };
+        let is_candidate = root.name == id.name
+            && id.annotated.as_ref().is_none_or(|annotated| *annotated == root.id)
+            && root.provisioning_status == Status::Active
+            && !root.is_cluster_apis();
+        let would_expose =
+            claim.balancer.floating_ip.is_some() && Exposure::of(id, want, None) != Exposure::External;
+        if !is_candidate || would_expose || !self.is_cluster_gone(want, mark).await? {
+            return Ok(false);
+        }
+        // A VIP cannot move, and one on the old cluster's network may not reach the new Nodes.
+        let subnets = self.site(want).await?;
+        let mut members = claim.tree().branches.iter().flat_map(|branch| &branch.members);
+        let fits = |asked: &Option<Id>, present: &Option<Id>| {
+            asked.is_none() || present.is_none() || asked == present
+        };
+        Ok(fits(&subnets.subnet, &root.vip_subnet_id)
+            && fits(&want.vip_port, &root.vip_port_id)
+            && members.all(|member| fits(&subnets.member_subnet, &member.subnet_id)))
     }
 
     /// The other Services that wait to leave those of the `claims` that are in `ERROR`.
@@ -87,95 +119,44 @@ impl Observer<'_> {
                 }
                 // A Service of the same name in another cluster has the same tag, so the tag alone proves nothing.
                 let observer = Observer { id: &id, setup: self.setup.clone(), ..*self };
-                let claim = observer.claim(failed.balancer.clone(), mark, false).await?;
+                let claim = observer.claim(failed.balancer.clone(), mark, None).await?;
                 deleted_sharers.extend(claim.is_used().then_some(DeletedSharer { id, claim }));
             }
         }
         Ok(deleted_sharers)
     }
 
-    async fn claim(&self, balancer: Arc<Balancer>, mark: &str, adopts: bool) -> Result<Claim, Problem> {
+    async fn claim(
+        &self,
+        balancer: Arc<Balancer>,
+        mark: &str,
+        adoption: Option<Adoption>,
+    ) -> Result<Claim, Problem> {
         let (id, root, proofs) = (self.id, &balancer.tree.root, &self.balancers.proofs);
         let proven_as = proofs.name_on(&id.uid, &root.id);
-        let adopt = adopts && id.annotated.as_ref() == Some(&root.id);
+
         let judge = |to_our_nodes: &BTreeSet<Id>| {
             Claim::new(
                 id,
                 balancer.clone(),
-                &Evidence { mark, to_our_nodes, proven_as: proven_as.as_deref(), adopt },
+                &Evidence { mark, to_our_nodes, proven_as: proven_as.as_deref(), adoption },
             )
         };
         let mut claim = judge(&BTreeSet::new());
-        if claim.is_open(id) {
+        if claim.depends_on_members(id) {
             claim = judge(&self.to_our_nodes(&balancer).await?);
+        }
+        if let Some(proof) = claim.proof().filter(|proof| !matches!(proof, Proof::Adopted(_)))
+            && self.serves_another_cluster(&claim).await?
+        {
+            return Ok(claim.overruled(proof));
         }
         let name = claim.alias.as_ref().unwrap_or(&id.name);
         // A list that lacks a child makes anybody's load balancer look idle for a moment.
         let is_sure = root.provisioning_status == Status::Active && !balancer.is_idle_for(name);
-        if claim.is_used() && claim.mark != Mark::Ours && is_sure {
+        if claim.is_used() && claim.mark != Mark::Current && is_sure {
             proofs.keep(&id.uid, &root.id, name);
         }
         Ok(claim)
     }
-
-    /// The listeners with a member that is one of our Nodes at one of the Service's node ports. Any port will do
-    /// where those may have changed or gone, and where the listeners are its former guests'.
-    async fn to_our_nodes(&self, balancer: &Balancer) -> Result<BTreeSet<Id>, Problem> {
-        let (id, cluster, tree) = (self.id, &self.balancers.cluster, &balancer.tree);
-        let any_port = id.is_recorded_on(&tree.root.id)
-            || balancer.is_left_by(id)
-            || (id.node_ports.is_empty() && id.annotated.as_ref() == Some(&tree.root.id));
-        let mut leading = BTreeSet::new();
-        for listener in &tree.listeners {
-            let members = tree.members(listener.socket()).iter();
-            for member in members.filter(|it| any_port || id.node_ports.contains(&it.protocol_port)) {
-                let nodes = cluster.nodes().filter(|node| addresses(node).any(|it| it == member.address));
-                let Some(node) = nodes.first() else { continue };
-                if self.is_node(member, &tree.root, node).await? {
-                    leading.insert(listener.id.clone());
-                    break;
-                }
-            }
-        }
-        Ok(leading)
-    }
-
-    /// Whether a member at the Node's address is that Node. Clusters on separate networks often have the same
-    /// private addresses.
-    async fn is_node(&self, member: &Member, root: &LoadBalancer, node: &Node) -> Result<bool, Problem> {
-        let Some(subnet) = member.subnet_id.as_ref().or(root.vip_subnet_id.as_ref()) else { return Ok(true) };
-        let server_list =
-            self.setup.inventory.server_list(Some(self.balancers.cluster.arrival(node))).await?;
-        if subnets_at(&ports_at(&server_list, node, member.address), member.address)
-            .iter()
-            .all(|it| it == subnet)
-        {
-            return Ok(true);
-        }
-        // The Go controller gives members the VIP's subnet even if a router lies between them.
-        let range = self.setup.balancers.range_of(&self.setup.client, subnet).await?;
-        let ports = server_list.servers.keys().flat_map(|server| server_list.ports_of(server));
-        let holders = ports.filter(|port| port.addresses().any(|it| it == member.address)).count();
-        Ok(range.is_some_and(|range| !range.contains(&member.address)) && holders == 1)
-    }
-}
-
-fn addresses(node: &Node) -> impl Iterator<Item = IpAddr> {
-    node::addresses(node).iter().flat_map(|it| it.address.parse())
-}
-
-/// The ports that may hold this address of the Node: its server's, if that is known.
-pub(super) fn ports_at<'a>(server_list: &'a ServerList, node: &Node, address: IpAddr) -> Vec<&'a Port> {
-    let holds = |port: &&Port| port.addresses().any(|it| it == address);
-    match ProviderId::of(node) {
-        Ok(Some(id)) => server_list.ports_of(&id.server).iter().filter(holds).collect(),
-        _ => {
-            server_list.servers.keys().flat_map(|server| server_list.ports_of(server)).filter(holds).collect()
-        }
-    }
-}
-
-pub(super) fn subnets_at(ports: &[&Port], address: IpAddr) -> BTreeSet<Id> {
-    let fixed = ports.iter().flat_map(|port| &port.fixed_ips).filter(|ip| ip.ip_address == address);
-    fixed.map(|ip| ip.subnet_id.clone()).collect()
 }

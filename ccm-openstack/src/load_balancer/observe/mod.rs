@@ -1,24 +1,29 @@
 //! Reading all that a Service's plan rests on. At rest it comes from the shared lists alone.
 
 mod find;
+mod members;
 mod network;
 
 use std::{collections::BTreeSet, net::IpAddr, sync::Arc};
 
 use ccm_core::{Problem, Read};
 use ipnet::IpNet;
+use k8s_openapi::api::core::v1::Service;
 pub(super) use network::{Source, Subnets};
+use tokio::time::Instant;
 
 use super::{
     Balancers,
+    exposure::Exposure,
     identify::Identity,
     inherit,
     memory::History,
     ownership::{self, Claim, Role},
-    parse::{CERTIFICATE, Exposure, Wanted},
+    parse::{self, CERTIFICATE, Wanted},
+    tags,
 };
 use crate::{
-    client::{FloatingIp, Id, SecurityGroup, Status, Transport},
+    client::{FloatingIp, Id, Rule, SecurityGroup, Status, Transport},
     config::Services,
     reason,
     reload::Setup,
@@ -40,6 +45,8 @@ pub(crate) struct Actual {
     /// Every load balancer that may concern the Service.
     pub(super) claims: Vec<Claim>,
     pub(super) deleted_sharers: Vec<DeletedSharer>,
+    /// The tags on them that name no Service of this cluster.
+    pub(super) unknown_sharers: BTreeSet<String>,
     /// Whether the annotation names the load balancer of a `[NodeLoadBalancer]` section.
     pub(super) fronts_nodes: bool,
     /// A Service on the load balancer that is not known to want a floating IP, by its tag.
@@ -53,6 +60,10 @@ pub(crate) struct Actual {
     /// Where a new floating IP would come from, if one may be needed.
     pub(super) source: Option<Result<Source, Problem>>,
     pub(super) groups: Groups,
+    /// The rules of the Service's security groups. Unlike `groups`, they are there in every state of the load balancer.
+    pub(super) rules: Vec<Rule>,
+    /// Why a security group cannot enforce the source ranges, and what would help.
+    pub(super) open_node_port: Option<String>,
 }
 
 /// Another Service on a load balancer in `ERROR`, which waits to leave it and cannot.
@@ -90,6 +101,7 @@ impl Actual {
             history: History::default(),
             claims,
             deleted_sharers: Vec::new(),
+            unknown_sharers: BTreeSet::new(),
             fronts_nodes: false,
             private_sharer: None,
             site: None,
@@ -97,6 +109,8 @@ impl Actual {
             floating_ips: Vec::new(),
             source: None,
             groups: Groups::default(),
+            rules: Vec::new(),
+            open_node_port: None,
         }
     }
 }
@@ -106,7 +120,10 @@ struct Observer<'a> {
     balancers: &'a Balancers,
     setup: Arc<Setup>,
     id: &'a Identity,
+    /// `None` if the Service is leaving.
+    want: Option<&'a Wanted>,
     read: Read,
+    began: Instant,
 }
 
 impl Balancers {
@@ -116,8 +133,10 @@ impl Balancers {
         want: Option<&Wanted>,
         read: Read,
     ) -> Result<Actual, Problem> {
-        let (observer, settings) =
-            (Observer { balancers: self, setup: self.current.get(), id, read }, self.settings()?);
+        let (observer, settings) = (
+            Observer { balancers: self, setup: self.current.get(), id, want, read, began: Instant::now() },
+            self.settings()?,
+        );
         let (client, mark) = (&*observer.setup.client, self.cluster.mark()?);
         observer.setup.balancers.load(client).await?;
         let version = client.usable_octavia_version().await?;
@@ -127,6 +146,9 @@ impl Balancers {
         let mut actual = Actual::new(settings, mark, version, found.item);
         actual.adopts = adopts;
         actual.deleted_sharers = observer.deleted_sharers(&actual.claims, &actual.mark).await?;
+        let sharers = actual.claims.iter().flat_map(|claim| claim.sharers(id));
+        actual.unknown_sharers = sharers.filter(|tag| observer.service_of(tag).is_none()).cloned().collect();
+        actual.rules = groups.item.iter().flat_map(|group| &group.rules).map(|it| it.rule.clone()).collect();
         actual.direct = found.direct && (groups.direct || groups.item.is_empty());
         let relevant = || actual.claims.iter().filter(|claim| claim.role != Role::SameName);
         actual.history = self.histories.update(
@@ -138,10 +160,7 @@ impl Balancers {
             Some(want) => observer.for_serving(want, groups.item, &mut actual).await?,
             None => observer.for_leaving(groups.item, &mut actual).await?,
         }
-        let mut attached = actual.claims.iter().flat_map(|claim| &claim.balancer.floating_ip);
-        if id.allocation().is_some() && !attached.any(|it| id.is_allocating(it)) {
-            observer.add_unrecorded(&mut actual).await?;
-        }
+        observer.add_unrecorded(&mut actual).await?;
         Ok(actual)
     }
 }
@@ -176,6 +195,12 @@ impl Observer<'_> {
         if has_tcp && want.certificate.as_ref().is_some_and(|reference| !is_in_use(reference)) {
             actual.certificate_fault = self.check_certificate(want).await.err();
         }
+        let is_ovn = current
+            .as_ref()
+            .map_or(want.settings.provider.as_deref() == Some("ovn"), |it| it.root().is_ovn());
+        if is_ovn && want.restricts_sources && want.settings.manage_security_groups {
+            actual.open_node_port = self.open_node_port(want).await?;
+        }
         let Some(claim) = current else {
             actual.site = Some(self.site(want).await);
             return Ok(());
@@ -194,7 +219,8 @@ impl Observer<'_> {
 
     async fn for_address(&self, want: &Wanted, claim: &Claim, actual: &mut Actual) -> Result<(), Problem> {
         let attached = claim.balancer.floating_ip.as_ref();
-        let external = want.exposure == Exposure::External && claim.root().vips().any(|vip| vip.is_ipv4());
+        let exposure = Exposure::of(self.id, want, Some(claim));
+        let external = exposure == Exposure::External && claim.root().vips().any(|vip| vip.is_ipv4());
         let asked = inherit::asked_address(self.id, want, claim).filter(|_| external);
         let addresses = inherit::former_addresses(self.id).chain(asked).collect();
         actual.floating_ips = self.floating_ips(addresses, std::slice::from_ref(claim)).await?;
@@ -202,18 +228,30 @@ impl Observer<'_> {
         if external && (attached.is_none() || asked.is_some_and(is_missing)) {
             actual.source = Some(self.source(want).await);
             actual.private_sharer = self.private_sharer(claim, &actual.settings);
+        } else if exposure == Exposure::StillInternal && want.placement.floating_network.is_none() {
+            // The Service may be internal only because the cloud has no external network.
+            actual.source = Some(self.source(want).await);
         }
         Ok(())
     }
 
-    /// A floating IP that came off its port before its address was recorded is known by its description alone.
+    /// A floating IP that is on no port, and in neither the record nor the status, is known by its description alone.
     async fn add_unrecorded(&self, actual: &mut Actual) -> Result<(), Problem> {
-        let description = self.id.floating_ip_description(self.id.allocation());
-        let mut found = self.setup.client.floating_ips_described(&description).await?;
-        found.retain(|it| {
-            self.id.is_allocating(it) && actual.floating_ips.iter().all(|known| known.id != it.id)
-        });
-        actual.floating_ips.extend(found);
+        let (id, inventory) = (self.id, &self.setup.balancers);
+        let listed = inventory.detached_addresses(|it| id.is_unrecorded(it));
+        let mut found = self.floating_ips(listed.into_iter().collect(), &actual.claims).await?;
+        // The allocation that is under way may be newer than the list.
+        let mut attached = actual.claims.iter().flat_map(|claim| &claim.balancer.floating_ip);
+        if !attached.any(|it| id.is_allocating(it)) {
+            for description in id.allocation_descriptions() {
+                found.extend(self.setup.client.floating_ips_described(&description).await?);
+            }
+        }
+        for floating_ip in found.into_iter().filter(|it| id.is_unrecorded(it)) {
+            if actual.floating_ips.iter().all(|known| known.id != floating_ip.id) {
+                actual.floating_ips.push(floating_ip);
+            }
+        }
         Ok(())
     }
 
@@ -233,13 +271,21 @@ impl Observer<'_> {
         Ok(found)
     }
 
+    /// The Service of the namespace and name in this tag, if we serve it or have yet to release it.
+    fn service_of(&self, tag: &str) -> Option<Arc<Service>> {
+        let (cluster, (namespace, name)) = (&self.balancers.cluster, tags::service_in(tag)?);
+        cluster
+            .services()
+            .get(Some(namespace), name)
+            .filter(|it| cluster.serves(it) || cluster.was_served(it))
+    }
+
     fn private_sharer(&self, claim: &Claim, settings: &Services) -> Option<String> {
         let is_external = |tag: &str| {
-            let mut parts = tag.rsplit('_');
-            let (name, namespace) = (parts.next().unwrap_or_default(), parts.next());
-            self.balancers.cluster.services().get(namespace, name).is_some_and(|service| {
-                Identity::of(&service, &self.balancers.cluster_name, true).name == tag
-                    && Exposure::of(&service, settings) == Exposure::External
+            self.service_of(tag).is_some_and(|service| {
+                let id = Identity::of(&service, &self.balancers.cluster_name, true);
+                let (stated, _) = parse::exposure(&service, settings);
+                id.name == tag && Exposure::decide(&id, stated, Some(&claim.balancer)) == Exposure::External
             })
         };
         claim.sharers(self.id).find(|tag| !is_external(tag)).cloned()

@@ -4,10 +4,10 @@ use ccm_core::Problem;
 
 use super::{
     Groups, Observer,
-    find::{ports_at, subnets_at},
+    members::{ports_at, subnets_at},
 };
 use crate::{
-    client::{Id, SecurityGroup},
+    client::{Id, SecurityGroup, Socket},
     load_balancer::{inherit, ownership::Claim, parse::Wanted},
     reason,
 };
@@ -111,6 +111,37 @@ impl Observer<'_> {
             ));
         }
         Ok(Source::Network(network, chosen))
+    }
+
+    /// What lets every client reach a node port. A security group only ever admits, so the Service's own cannot
+    /// keep out what the Node's port lets in anyway.
+    pub(super) async fn open_node_port(&self, want: &Wanted) -> Result<Option<String>, Problem> {
+        let node_ports: Vec<_> =
+            want.ports.iter().filter_map(|it| Some(Socket(it.node_port?, it.socket.1))).collect();
+        let open = self.setup.balancers.other_groups(|group| {
+            let mut sources = group
+                .rules
+                .iter()
+                .flat_map(|it| node_ports.iter().filter_map(|port| it.rule.source_for(*port)));
+            sources.any(|range| range.prefix_len() == 0 && range.addr().is_ipv6() == want.ipv6)
+        });
+        let newest = want.nodes.iter().map(|it| self.balancers.cluster.arrival(&it.node)).max();
+        let server_list = self.setup.inventory.server_list(newest.max(self.setup.balancers.listed())).await?;
+        for target in &want.nodes {
+            let node = target.name();
+            for port in ports_at(&server_list, &target.node, target.address) {
+                if port.port_security_enabled == Some(false) {
+                    return Ok(Some(format!("port security is off on Node {node}: turn it on")));
+                }
+                if let Some(group) = open.iter().find(|group| port.security_groups.contains(&group.id)) {
+                    let name = &group.name;
+                    return Ok(Some(format!(
+                        "security group {name} opens the node ports of Node {node} to everybody: narrow that rule"
+                    )));
+                }
+            }
+        }
+        Ok(None)
     }
 
     pub(super) async fn with_ports(&self, groups: Vec<SecurityGroup>) -> Result<Vec<(Id, Vec<Id>)>, Problem> {

@@ -6,55 +6,39 @@ use std::net::IpAddr;
 use ccm_core::{Notice, Problem};
 use k8s_openapi::api::core::v1::LoadBalancerIngress;
 
-use super::{Draft, on};
+use super::{
+    Draft,
+    floating_ip::{Fate, is_left_over},
+    on,
+};
 use crate::{
     client::{FloatingIp, Id, NewFloatingIp},
     load_balancer::{
-        Change, Identity,
+        Change,
         annotations::{ADDRESS, INTERNAL},
-        identify::{PURPOSE, purpose},
+        exposure::Exposure,
         inherit::{asked_address, former_addresses},
         observe::Source,
         ownership::{Claim, Role},
-        parse::Exposure,
     },
     reason,
     tree::Step,
 };
 
-/// The tag by which an owner that has gone tells the last guest to keep the floating IP.
-pub(super) const KEEP: &str = "ccm.internal/keep-floating-ip";
-
-/// Whether a controller allocated it for this Service, or for the one that `claim` was made for. One that another
-/// Service left behind, and that the user then asked for by address, is the user's.
-pub(super) fn may_release(id: &Identity, floating_ip: &FloatingIp, claim: Option<&Claim>) -> bool {
-    let purpose = purpose(floating_ip);
-    let ours = format!("{PURPOSE}{}/{} ", id.namespace, id.service);
-    let owners = claim.and_then(|claim| claim.root().description.as_deref());
-    let owners = owners.filter(|text| text.starts_with(PURPOSE));
-    let is_kept = id.keeps_floating_ip
-        || claim.is_some_and(|it| it.role != Role::Owner && it.root().tags.iter().any(|tag| tag == KEEP));
-    !is_kept && purpose.is_some_and(|purpose| purpose.starts_with(&ours) || Some(&*purpose) == owners)
+/// Whether the load balancer's address may be published.
+#[derive(Clone, Copy, PartialEq)]
+enum Address {
+    /// It is the one that the Service keeps, at least until somebody acts.
+    Final,
+    /// A floating IP has yet to be attached or taken away.
+    Pending,
 }
 
-/// [`may_release`], for one that is on no load balancer. The record may be all that ties it to the Service, and a
-/// Service of the same name in another cluster may have kept it. `own` is the Service's load balancer.
-pub(super) fn is_left_over(id: &Identity, floating_ip: &FloatingIp, own: Option<&Claim>) -> bool {
-    let purpose = purpose(floating_ip);
-    let is_from_here = id.published.contains(&floating_ip.address)
-        || id.is_allocating(floating_ip)
-        || floating_ip.description == Some(id.floating_ip_description(None))
-        || purpose == Some(id.description())
-        || own.is_some_and(|claim| claim.root().description == purpose);
-    floating_ip.port_id.is_none() && is_from_here && may_release(id, floating_ip, None)
-}
-
-pub(super) fn release(floating_ip: &FloatingIp) -> Step {
-    Step::ReleaseAddress { id: floating_ip.id.clone(), address: floating_ip.address }
-}
-
-fn detach(floating_ip: &FloatingIp) -> Step {
-    Step::DetachAddress { id: floating_ip.id.clone(), address: floating_ip.address }
+impl Address {
+    /// A floating IP that is attached serves until its successor is there.
+    fn while_waiting(attached: Option<&FloatingIp>) -> Self {
+        if attached.is_some() { Self::Final } else { Self::Pending }
+    }
 }
 
 impl Draft<'_> {
@@ -63,11 +47,14 @@ impl Draft<'_> {
         let (root, attached) = (claim.root(), claim.balancer.floating_ip.as_ref());
         let port = root.vip_port_id.as_ref().filter(|_| root.vips().any(|vip| vip.is_ipv4()));
         let is_tolerated = claim.role == Role::Owner && self.record.inherited.exposed;
-        let is_address_final = match (claim.role, self.want.exposure, port) {
+        if self.exposure == Exposure::StillInternal {
+            self.note_still_internal();
+        }
+        let progress = match (claim.role, self.exposure, port) {
             (_, Exposure::External, None) => {
                 let message = "an IPv6 load balancer gets no floating IP, so its VIP is the address";
                 self.notice(reason::LOAD_BALANCER_FLOATING_IP_SKIPPED, message);
-                true
+                Address::Final
             }
             (Role::Owner, Exposure::External, Some(port)) => self.expose(claim, port),
             (Role::Owner, Exposure::Internal, _) if is_tolerated => {
@@ -78,21 +65,21 @@ impl Draft<'_> {
                     );
                     self.notice(reason::FLOATING_IP_KEPT, message);
                 }
-                true
+                Address::Final
             }
             (Role::Owner, Exposure::Internal, _) => {
-                attached.is_none_or(|attached| self.remove_floating_ip(claim, attached))
+                attached.map_or(Address::Final, |attached| self.remove_floating_ip(claim, attached))
             }
-            (Role::Owner, Exposure::Unclear, _) => true,
-            _ => self.exposure_mismatch(claim).is_none_or(|why| {
+            (Role::Owner, Exposure::StillInternal | Exposure::Unclear, _) => Address::Final,
+            _ => self.exposure_mismatch(claim).map_or(Address::Final, |why| {
                 self.refuse(
                     reason::LOAD_BALANCER_NOT_SHARED,
                     format!("load balancer {} is shared, but {why}", root.id),
                 );
-                attached.is_some()
+                Address::while_waiting(attached)
             }),
         };
-        if !is_address_final {
+        if progress == Address::Pending {
             return;
         }
         if claim.role == Role::Owner {
@@ -100,8 +87,7 @@ impl Draft<'_> {
         }
         // One that somebody has attached by hand must not draw an internal Service's clients away from the VIP.
         let is_shown = |it: &&FloatingIp| {
-            self.want.exposure == Exposure::External
-                || (!is_tolerated && self.id.published.contains(&it.address))
+            self.exposure == Exposure::External || (!is_tolerated && self.id.published.contains(&it.address))
         };
         let shown = |address| attached.filter(is_shown).map_or(address, |it| it.address);
         let mut addresses: Vec<_> =
@@ -113,19 +99,36 @@ impl Draft<'_> {
         }
     }
 
-    /// Returns whether the load balancer has the address that it is going to have, for now.
-    fn expose(&mut self, claim: &Claim, port: &Id) -> bool {
+    fn note_still_internal(&mut self) {
+        if matches!(self.actual.source, Some(Ok(Source::NoNetwork))) {
+            return self.note_no_external_network();
+        }
+        let message = format!(
+            "the Service was internal and no longer says so, and gets no floating IP. For one, set {INTERNAL} to \
+             \"false\". To stay internal, set it to \"true\""
+        );
+        self.notice(reason::LOAD_BALANCER_KEPT_INTERNAL, message);
+    }
+
+    fn note_no_external_network(&mut self) {
+        let message =
+            format!("the cloud has no external network, so the VIP is the address: set {INTERNAL}=true");
+        self.notice(reason::LOAD_BALANCER_FORCED_INTERNAL, message);
+    }
+
+    /// Attaches the floating IP that the Service is to have.
+    fn expose(&mut self, claim: &Claim, port: &Id) -> Address {
         let (id, actual, attached) = (self.id, self.actual, claim.balancer.floating_ip.as_ref());
         let asked = asked_address(id, self.want, claim);
         if attached.is_some_and(|attached| asked.is_none_or(|asked| asked == attached.address)) {
-            return true;
+            return Address::Final;
         }
         if let Some(sharer) = actual.private_sharer.as_ref().filter(|_| attached.is_none()) {
             let message = format!(
                 "no floating IP is attached, since it would also expose {sharer}, which may be internal"
             );
             self.refuse(reason::LOAD_BALANCER_NOT_SHARED, message);
-            return false;
+            return Address::Pending;
         }
         let find = |address| actual.floating_ips.iter().find(|it| it.address == address);
         let former = former_addresses(id).chain(self.record.floating_ips.iter().copied());
@@ -173,13 +176,17 @@ impl Draft<'_> {
                     }
                 });
             }
-            (None, _) => return self.allocate(claim, port, asked) || attached.is_some(),
+            (None, _) if matches!(actual.source, Some(Ok(Source::NoNetwork))) => {
+                self.note_no_external_network();
+                return Address::Final;
+            }
+            (None, _) => self.allocate(claim, port, asked),
         }
-        attached.is_some()
+        Address::while_waiting(attached)
     }
 
-    /// Returns true if there is nowhere to get one from. Beside an attached one, the new one starts unattached.
-    fn allocate(&mut self, claim: &Claim, port: &Id, asked: Option<IpAddr>) -> bool {
+    /// Beside an attached one, the new one starts unattached.
+    fn allocate(&mut self, claim: &Claim, port: &Id, asked: Option<IpAddr>) {
         match self.actual.source.clone() {
             Some(Ok(Source::Network(floating_network_id, subnets))) => {
                 let is_first = claim.balancer.floating_ip.is_none();
@@ -197,13 +204,7 @@ impl Draft<'_> {
                 self.record.floating_ips.extend(asked);
                 self.plan.steps.push(on(&claim.root().id, Step::AllocateAddress { new, replaces }));
             }
-            Some(Ok(Source::NoNetwork)) => {
-                let message = format!(
-                    "the cloud has no external network, so the VIP is the address: set {INTERNAL}=true"
-                );
-                self.notice(reason::LOAD_BALANCER_FORCED_INTERNAL, message);
-                return true;
-            }
+
             Some(Ok(Source::SearchFailed(problem))) => {
                 let message =
                     format!("cannot look for an external network; set floating-network-id: {problem}");
@@ -213,39 +214,47 @@ impl Draft<'_> {
                 self.plan.block(Problem::fix(reason::FLOATING_IP_UNAVAILABLE, message));
             }
             Some(Err(problem)) => self.plan.block(problem),
-            None => {}
+            Some(Ok(Source::NoNetwork)) | None => {}
         }
-        false
     }
 
-    /// Returns true if the floating IP stays after all.
-    fn remove_floating_ip(&mut self, claim: &Claim, attached: &FloatingIp) -> bool {
+    fn remove_floating_ip(&mut self, claim: &Claim, attached: &FloatingIp) -> Address {
         if let Some(sharer) = claim.sharers(self.id).next() {
             let message = format!(
                 "floating IP {} stays, and exposes this Service, while {sharer} shares it",
                 attached.address
             );
             self.refuse(reason::LOAD_BALANCER_NOT_SHARED, message);
-            return true;
+            return Address::Final;
         }
-        let step =
-            if may_release(self.id, attached, Some(claim)) { release(attached) } else { detach(attached) };
-        self.plan.steps.push(on(&claim.root().id, step));
-        false
+        let (balancer, fate) = (&claim.root().id, Fate::of(self.id, attached, Some(claim)));
+        self.plan.steps.extend(fate.step(Some(balancer), attached, &self.actual.mark));
+        if fate != Fate::Released {
+            self.plan.steps.push(on(
+                balancer,
+                Step::DetachAddress { id: attached.id.clone(), address: attached.address },
+            ));
+        }
+        Address::Pending
     }
 
-    /// Releases the floating IPs that the attached one has replaced.
+    /// Releases or marks the floating IPs that the attached one has replaced.
     fn release_others(&mut self, claim: &Claim) {
         let attached = claim.balancer.floating_ip.as_ref().map(|it| it.address);
-        let asked =
-            asked_address(self.id, self.want, claim).filter(|_| self.want.exposure == Exposure::External);
-        if self.want.exposure == Exposure::Unclear || (asked.is_some() && asked != attached) {
+        let asked = asked_address(self.id, self.want, claim).filter(|_| self.exposure == Exposure::External);
+        if matches!(self.exposure, Exposure::StillInternal | Exposure::Unclear)
+            || (asked.is_some() && asked != attached)
+        {
             return;
         }
         (self.record.floating_ips, self.record.allocation) = (attached.into_iter().collect(), None);
         for old in self.actual.floating_ips.iter().filter(|it| is_left_over(self.id, it, Some(claim))) {
-            self.record.floating_ips.insert(old.address);
-            self.plan.steps.push(on(&claim.root().id, release(old)));
+            if let Some(step) =
+                Fate::of(self.id, old, None).step(Some(&claim.root().id), old, &self.actual.mark)
+            {
+                self.record.floating_ips.insert(old.address);
+                self.plan.steps.push(step);
+            }
         }
     }
 

@@ -2,10 +2,13 @@
 
 use ccm_core::Problem;
 
-use super::{Draft, frontends::Provider};
+use super::Draft;
 use crate::{
     client::{NewLoadBalancer, Transport, since},
-    load_balancer::{Change, ownership::mark_tag, parse::Exposure},
+    load_balancer::{
+        Change,
+        tags::{self, MARK, SERVICE_UID},
+    },
     reason,
     tree::stalled,
 };
@@ -19,7 +22,7 @@ impl Draft<'_> {
             return Err(Problem::fix(reason::NO_NODE_SELECTED, message));
         }
         let Some(site) = actual.site.clone().transpose()? else { return Ok(()) };
-        let provider = Provider { ovn: settings.provider.as_deref() == Some("ovn"), version: actual.version };
+        let provider = self.provider(None);
         // Members are of the first family, and only a proxy of TCP can lead the second to them.
         let is_proxied = !provider.ovn && want.ports.iter().all(|port| port.socket.1 == Transport::Tcp);
         let needed = if self.admits_all() { since::ADDITIONAL_VIPS } else { since::CIDRS_OF_ANY_VIP };
@@ -41,16 +44,16 @@ impl Draft<'_> {
             && !(provider.ovn && site.member_subnet.is_none());
         // Some releases of ovn leave a monitor that is created with its load balancer pending for good.
         let listeners = frontends.iter().map(|frontend| frontend.populated(!provider.is_fragile()));
+        let mut tags = vec![id.name.clone(), MARK.tag(&actual.mark), SERVICE_UID.tag(&id.uid)];
+        tags.extend(self.exposure.is_internal().then(|| tags::INTERNAL.into()));
         let new = NewLoadBalancer {
             name: id.name.clone(),
             description: id.description(),
-            tags: vec![id.name.clone(), mark_tag(&actual.mark)],
+            tags,
             vip_port_id: want.vip_port.clone(),
             vip_subnet_id: site.subnet,
             vip_network_id: want.placement.network.clone().filter(|_| want.vip_port.is_none()),
-            vip_address: want
-                .load_balancer_ip
-                .filter(|it| want.exposure == Exposure::Internal || it.is_ipv6()),
+            vip_address: want.load_balancer_ip.filter(|it| self.exposure.is_internal() || it.is_ipv6()),
             second_subnet,
             provider: settings.provider.clone(),
             flavor_id: want.flavor.clone().filter(|_| provider.lacks(since::FLAVORS).is_none()),

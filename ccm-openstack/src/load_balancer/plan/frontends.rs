@@ -1,24 +1,22 @@
 //! What each port should lead to, within what the provider can do.
 
-use std::collections::BTreeMap;
+use std::net::IpAddr;
 
-use ccm_core::Problem;
-use ipnet::{IpNet, Ipv4Net, Ipv6Net};
+use ccm_core::{Problem, node};
 
-use super::Draft;
+use super::{Draft, protocols::Protocols};
 use crate::{
-    client::{Id, Listener, ListenerSettings, Method, MonitorKind, Probe, Protocol, Transport, since},
+    client::{Id, ListenerSettings, Method, MonitorKind, Probe, Protocol, Timing, Transport, since},
     load_balancer::{
         annotations::full,
         identify::cut,
         ownership::Claim,
-        parse::{CERTIFICATE, WantedPort},
+        parse::{CERTIFICATE, Target, WantedPort},
+        tags::SERVICE_UID,
     },
     reason,
     tree::{Backend, Branch, Frontend, Shape},
 };
-
-const HEADER: &str = "X-Forwarded-For";
 
 #[derive(Clone, Copy)]
 pub(super) struct Provider {
@@ -42,14 +40,14 @@ impl Provider {
 }
 
 /// What holds for every port of a Service.
-struct Common {
+pub(super) struct Common {
     provider: Provider,
-    proxy: Option<Protocol>,
-    forwarded_for: bool,
-    certificate: Option<String>,
+    pub(super) proxy: Option<Protocol>,
+    pub(super) forwarded_for: bool,
+    pub(super) certificate: Option<String>,
     /// Whether the certificate cannot be used, so that ports stay in the shape that they have.
-    frozen: bool,
-    settings: ListenerSettings,
+    pub(super) lacks_certificate: bool,
+    pub(super) settings: ListenerSettings,
     subnet: Option<Id>,
 }
 
@@ -69,14 +67,14 @@ impl Draft<'_> {
             proxy: want.proxy.filter(|_| self.can(provider, proxy_since, "proxy-protocol")),
             forwarded_for: want.forwarded_for && self.can(provider, 0, "x-forwarded-for"),
             certificate: want.certificate.clone().filter(|_| self.can(provider, 0, CERTIFICATE)),
-            frozen: self.actual.certificate_fault.is_some() && !provider.ovn,
+            lacks_certificate: self.actual.certificate_fault.is_some() && !provider.ovn,
             settings: ListenerSettings {
                 allowed_cidrs: self.allowed(provider, families)?,
                 ..self.limits(provider)
             },
             subnet,
         };
-        if let Some(fault) = self.actual.certificate_fault.clone().filter(|_| common.frozen) {
+        if let Some(fault) = self.actual.certificate_fault.clone().filter(|_| common.lacks_certificate) {
             self.plan.block(fault);
         }
         self.note_ignored(provider);
@@ -163,74 +161,48 @@ impl Draft<'_> {
         if provider.ovn {
             return ListenerSettings::default();
         }
+        // A value that cannot be read leaves its setting as it is.
+        let default = |name, value| (!self.want.ignored.contains(name)).then_some(value);
         ListenerSettings {
-            connection_limit: set.connection_limit.or(Some(-1)),
-            timeout_client_data: set.timeout_client_data.or(Some(50_000)),
-            timeout_member_data: set.timeout_member_data.or(Some(50_000)),
-            timeout_member_connect: set.timeout_member_connect.or(Some(5_000)),
-            timeout_tcp_inspect: set.timeout_tcp_inspect.or(Some(0)),
+            connection_limit: set.connection_limit.or(default("connection-limit", -1)),
+            timeout_client_data: set.timeout_client_data.or(default("timeout-client-data", 50_000)),
+            timeout_member_data: set.timeout_member_data.or(default("timeout-member-data", 50_000)),
+            timeout_member_connect: set.timeout_member_connect.or(default("timeout-member-connect", 5_000)),
+            timeout_tcp_inspect: set.timeout_tcp_inspect.or(default("timeout-tcp-inspect", 0)),
             ..ListenerSettings::default()
         }
     }
 
-    /// The source ranges of the VIPs' families.
-    pub(super) fn ranges(&self, families: &[bool]) -> Vec<IpNet> {
-        let everybody = [Ipv4Net::default().into(), Ipv6Net::default().into()];
-        let ranges =
-            if self.want.source_ranges.is_empty() { &everybody } else { &self.want.source_ranges[..] };
-        ranges.iter().filter(|range| families.contains(&range.addr().is_ipv6())).copied().collect()
-    }
-
-    /// Whether everybody may connect, to a VIP of either family.
-    pub(super) fn admits_all(&self) -> bool {
-        self.ranges(&[false, true]).iter().filter(|range| range.prefix_len() == 0).count() == 2
-    }
-
-    /// A listener's `allowed_cidrs`, if it can have any.
-    fn allowed(&mut self, provider: Provider, families: &[bool]) -> Result<Option<Vec<IpNet>>, Problem> {
-        let is_dual = families.contains(&true) && families.contains(&false);
-        let is_narrowed = is_dual && provider.version < since::CIDRS_OF_ANY_VIP;
-        let (asked, ranges) =
-            (&self.want.source_ranges, self.ranges(if is_narrowed { &families[..1] } else { families }));
-        let by_group = provider.ovn && self.want.settings.manage_security_groups;
-        if let Some(lack) = provider.lacks(since::ALLOWED_CIDRS).filter(|_| !by_group) {
-            if asked.iter().any(|range| range.prefix_len() > 0) {
-                let remedy = if provider.ovn { ". Set manage-security-groups = true" } else { "" };
-                self.notice(
-                    reason::LOAD_BALANCER_SOURCE_RANGES_IGNORED,
-                    format!("the source ranges are ignored: {lack}{remedy}"),
-                );
-            }
-            return Ok(None);
+    /// A value that cannot be read leaves its setting as it is.
+    fn timing(&self, branch: Option<&Branch>) -> Timing {
+        let asked = self.want.timing;
+        let Some(now) = branch.and_then(|it| it.monitor.as_ref()).map(|it| it.timing) else { return asked };
+        let from =
+            |name| if self.want.ignored.contains(&format!("health-monitor-{name}")) { now } else { asked };
+        Timing {
+            delay: from("delay").delay,
+            timeout: from("timeout").timeout,
+            max_retries: from("max-retries").max_retries,
+            max_retries_down: from("max-retries-down").max_retries_down,
         }
-        if is_dual && self.admits_all() {
-            return Ok((!by_group).then(Vec::new));
-        }
-        if ranges.is_empty() {
-            let message = "none of the source ranges is of the load balancer's IP family";
-            return Err(Problem::fix(reason::INVALID_SERVICE, message));
-        }
-        if is_narrowed {
-            let message = format!(
-                "before its API 2.{}, Octavia takes source ranges only of the first IP family, so the second \
-                 address admits nobody",
-                since::CIDRS_OF_ANY_VIP
-            );
-            self.notice(reason::LOAD_BALANCER_SOURCE_RANGES_IGNORED, message);
-        } else if ranges.len() < asked.len() {
-            self.notice(
-                reason::LOAD_BALANCER_SOURCE_RANGES_IGNORED,
-                "the source ranges of the other IP family than the load balancer's are ignored",
-            );
-        }
-        Ok((!by_group).then_some(ranges))
     }
 
     fn asked_method(&self) -> Option<Method> {
         self.want.method.map_or(self.want.settings.tuning.method, Result::ok)
     }
 
-    fn method(&self, provider: Provider, branch: Option<&Branch>) -> Method {
+    fn method(&mut self, provider: Provider, branch: Option<&Branch>) -> Method {
+        if let (Some(_), Some(branch), Some(asked)) =
+            (&self.record.inherited.method, branch, self.asked_method())
+            && branch.pool.lb_algorithm != asked
+        {
+            let (name, now) = (full("lb-method"), branch.pool.lb_algorithm);
+            let message = format!(
+                "the method stays {now}, as it was before we took over. To change it, set {name} to {asked}"
+            );
+            self.notice(reason::SETTING_NOT_APPLIED, message);
+            return now;
+        }
         let usable = |method: &Method| suits(provider, *method);
         let is_ignored =
             self.want.method == Some(Err(())) || self.asked_method().is_some_and(|it| !usable(&it));
@@ -241,7 +213,7 @@ impl Draft<'_> {
     }
 
     fn frontend(
-        &self,
+        &mut self,
         index: usize,
         port: &WantedPort,
         common: &Common,
@@ -250,20 +222,14 @@ impl Draft<'_> {
         let (want, tree) = (self.want, claim.map(Claim::tree));
         let (listener, branch) =
             (tree.and_then(|it| it.listener(port.socket)), tree.and_then(|it| it.branch(port.socket)));
-        let (mut protocol, mut pool, mut settings) = self.protocols(port, common, listener);
-        if common.frozen && port.socket.1 == Transport::Tcp {
-            (protocol, pool) = (listener?.protocol, branch?.pool.protocol);
-            (settings.insert_headers, settings.default_tls_container_ref) = (None, None);
-        }
+        let Protocols { listener: protocol, pool, settings } =
+            self.protocols(port, common, listener, branch)?;
         let probe = self.probe(port, common.provider, branch);
-        let is_http = probe.as_ref().is_some_and(|probe| probe.kind == MonitorKind::Http);
+        let monitor_port = self.monitor_port(probe.as_ref(), branch);
         let backends = port.node_port.into_iter().flat_map(|port| {
-            want.nodes.iter().map(move |target| {
-                let name = match want.settings.serial {
-                    true => format!("member_{}_{}_{port}", target.name(), target.address),
-                    false => target.name().into(),
-                };
-                Backend { name: cut(name), address: target.address, port }
+            want.nodes.iter().map(move |target| match want.settings.serial {
+                true => serial_backend(target, port, branch),
+                false => Backend { name: cut(target.name().into()), address: target.address, port },
             })
         });
         let inherited = branch.filter(|_| self.record.inherited.affinity.is_some());
@@ -273,7 +239,7 @@ impl Draft<'_> {
                 .map(|kind| cut(format!("{kind}_{index}_{}", self.id.name))),
             method: self.method(common.provider, branch),
             probe,
-            timing: want.timing,
+            timing: self.timing(branch),
             backends: backends.collect(),
             keep_others: want.nodes.is_empty(),
             subnet: common.subnet.clone(),
@@ -281,42 +247,35 @@ impl Draft<'_> {
                 listener: protocol,
                 pool,
                 settings,
-                tags: vec![self.id.name.clone()],
+                tags: vec![self.id.name.clone(), SERVICE_UID.tag(&self.id.uid)],
                 sticky: inherited.map_or(want.sticky, |branch| branch.pool.is_sticky()),
-                monitor_port: want.health_port.filter(|_| is_http),
+                monitor_port,
                 serial: want.settings.serial,
             }),
         })
     }
 
-    /// Those of the listener and of the pool, and the listener's settings.
-    fn protocols(
-        &self,
-        port: &WantedPort,
-        common: &Common,
-        listener: Option<&Listener>,
-    ) -> (Protocol, Protocol, ListenerSettings) {
-        let (plain, mut settings) = (port.socket.1.into(), common.settings.clone());
-        if plain != Protocol::Tcp {
-            return (plain, plain, settings);
+    /// Where members are checked, if not on their own port.
+    fn monitor_port(&mut self, probe: Option<&Probe>, branch: Option<&Branch>) -> Option<u16> {
+        let port = self.want.health_port.filter(|_| probe.is_some_and(|it| it.kind == MonitorKind::Http))?;
+        // The Go controller sets no monitor port on members that it adds one by one.
+        let lacks_port = |it: &Branch| {
+            it.monitor.is_some()
+                && !it.members.is_empty()
+                && it.members.iter().all(|it| it.monitor_port.is_none())
+        };
+        if !(self.record.inherited.local_policy
+            && self.want.settings.serial
+            && branch.is_some_and(lacks_port))
+        {
+            return Some(port);
         }
-        let is_inherited = self.record.inherited.https_ports.contains(&port.socket.0)
-            && listener.is_some_and(|listener| listener.protocol == Protocol::Http);
-        let protocol = match common.certificate {
-            Some(_) => Protocol::TerminatedHttps,
-            None if common.forwarded_for && (!port.https || is_inherited) => Protocol::Http,
-            None => return (plain, common.proxy.unwrap_or(plain), settings),
-        };
-        let staying = listener.filter(|listener| listener.protocol == protocol);
-        let mut headers: BTreeMap<_, _> =
-            staying.and_then(|it| it.settings.insert_headers.clone()).unwrap_or_default();
-        match common.forwarded_for {
-            true => headers.insert(HEADER.into(), "true".into()),
-            false => headers.remove(HEADER),
-        };
-        settings.insert_headers = Some(headers);
-        settings.default_tls_container_ref.clone_from(&common.certificate);
-        (protocol, common.proxy.unwrap_or(Protocol::Http), settings)
+        let message = format!(
+            "members are checked on their own port, as before we took over, and not on the health check port {port}. \
+             To move the checks, set externalTrafficPolicy to Cluster, wait a few seconds, and set it back to Local"
+        );
+        self.notice(reason::SETTING_NOT_APPLIED, message);
+        None
     }
 
     fn probe(&self, port: &WantedPort, provider: Provider, branch: Option<&Branch>) -> Option<Probe> {
@@ -339,6 +298,18 @@ impl Draft<'_> {
         };
         Some(Probe { kind, url_path: None })
     }
+}
+
+/// When the Go controller adds members one by one, it takes a Node's first InternalIP whatever its family. Such a
+/// member stays.
+fn serial_backend(target: &Target, port: u16, branch: Option<&Branch>) -> Backend {
+    let is_member = |address: &IpAddr| {
+        let mut members = branch.iter().flat_map(|branch| &branch.members);
+        members.any(|it| (it.address, it.protocol_port) == (*address, port))
+    };
+    let first = node::internal_ips(&target.node).next().filter(|it| it.is_ipv6() != target.address.is_ipv6());
+    let address = first.filter(is_member).unwrap_or(target.address);
+    Backend { name: cut(format!("member_{}_{address}_{port}", target.name())), address, port }
 }
 
 /// Whether an older ovn has `SOURCE_IP` is for the cloud to say.

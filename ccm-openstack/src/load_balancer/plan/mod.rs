@@ -2,10 +2,13 @@
 
 mod address;
 mod create;
+mod floating_ip;
 mod frontends;
 mod group;
 mod leave;
+mod protocols;
 mod sharing;
+mod source_ranges;
 
 use std::time::Duration;
 
@@ -17,18 +20,16 @@ use frontends::Provider;
 
 use super::{
     Actual, Change, Identity, Wanted, annotations,
+    exposure::{Exposure, SourceRanges},
     identify::Managed,
     inherit::{inherited, member_subnet},
     memory::History,
-    ownership::{self, Claim, Mark, Role},
+    ownership::{self, Claim, Role},
 };
 use crate::{
     client::{Id, Listener, Status},
     reason,
-    tree::{
-        self, Step,
-        stalled::{self},
-    },
+    tree::{self, Step, stalled},
 };
 
 type Planned = Plan<Change, Report>;
@@ -36,20 +37,10 @@ type Planned = Plan<Change, Report>;
 pub(super) fn plan(id: &Identity, want: Option<&Wanted>, actual: &Actual) -> Result<Planned, Problem> {
     let mut plan = match want {
         Some(want) => serve(id, want, actual)?,
-        None => leave::plan_removal(id, actual)?,
+        None => leave::plan_removal(id, actual),
     };
     // The lists are read one after another, so they can lack a child that exists.
-    let rests_on_lists = |change: &Change| {
-        use tree::Edit::{SetMember, SetMembers};
-        let follows_nodes = matches!(
-            change,
-            Change::On(_, Step::Port { edit: SetMembers { .. } | SetMember { .. }, .. })
-                | Change::Group(_, super::step::GroupEdit::Attach { .. })
-        );
-        !actual.direct && !follows_nodes
-    };
-    plan.confirm = plan.steps.iter().any(rests_on_lists);
-    plan.report.source_filter = ccm_core::service::SourceFilter::Enforced;
+    plan.confirm = !actual.direct && !plan.steps.iter().all(Change::follows_nodes);
     Ok(plan)
 }
 
@@ -58,6 +49,8 @@ struct Draft<'a> {
     id: &'a Identity,
     want: &'a Wanted,
     actual: &'a Actual,
+    exposure: Exposure,
+    source_ranges: SourceRanges,
     plan: Planned,
     record: Managed,
 }
@@ -65,7 +58,16 @@ struct Draft<'a> {
 fn serve(id: &Identity, want: &Wanted, actual: &Actual) -> Result<Planned, Problem> {
     let current = ownership::choose(id, &actual.claims)?;
     let plan = Plan { notices: want.notices.clone(), ..Plan::default() };
-    let mut draft = Draft { id, want, actual, plan, record: record(id, want, actual, current) };
+    let exposure = Exposure::of(id, want, current);
+    let source_ranges = SourceRanges::of(id, want, current, &actual.rules);
+    let record = Managed {
+        internal: exposure.is_internal()
+            || (exposure == Exposure::Unclear && id.latest_record().is_some_and(|it| it.internal)),
+        annotated_ranges: source_ranges.annotated(),
+        ..record(id, want, actual, current)
+    };
+    let mut draft = Draft { id, want, actual, exposure, source_ranges, plan, record };
+    draft.check_source_filter(current)?;
     match current {
         Some(claim) => draft.maintain(claim)?,
         None => draft.create()?,
@@ -78,7 +80,7 @@ fn serve(id: &Identity, want: &Wanted, actual: &Actual) -> Result<Planned, Probl
 /// What is to be remembered, as far as it does not depend on the steps.
 fn record(id: &Identity, want: &Wanted, actual: &Actual, current: Option<&Claim>) -> Managed {
     let is_current = |claim: &Claim| current.is_some_and(|current| current.root().id == claim.root().id);
-    let is_former = |claim: &Claim| (claim.is_used() && claim.has_served(id)) || claim.is_unproven(id);
+    let is_former = |claim: &Claim| (claim.is_used() && claim.has_served(id)) || claim.has_lost_proof(id);
     let others = actual.claims.iter().filter(|claim| !is_current(claim) && is_former(claim));
     let mut record = Managed {
         name: current.and_then(|claim| claim.alias.clone()).unwrap_or_else(|| id.name.clone()),
@@ -89,7 +91,7 @@ fn record(id: &Identity, want: &Wanted, actual: &Actual, current: Option<&Claim>
         inherited: inherited(id, want, current),
         ..Managed::default()
     };
-    let unrecorded = actual.floating_ips.iter().filter(|it| id.is_allocating(it));
+    let unrecorded = actual.floating_ips.iter().filter(|it| id.is_unrecorded(it));
     record.floating_ips.extend(unrecorded.map(|it| it.address));
     if let Some(claim) = current {
         let (root, before) = (claim.root(), id.record_of(&claim.root().id));
@@ -116,7 +118,12 @@ fn wait(plan: &mut Planned, history: History, what: String) {
 }
 
 fn on(load_balancer: &Id, step: Step) -> Change {
-    Change::On(Some(load_balancer.clone()), step)
+    Change::On { balancer: Some(load_balancer.clone()), step, proof: None }
+}
+
+/// Like [`on`], for a step that also says why the load balancer is ours.
+fn proven(claim: &Claim, step: Step) -> Change {
+    Change::On { balancer: Some(claim.root().id.clone()), step, proof: claim.proof() }
 }
 
 impl Draft<'_> {
@@ -126,6 +133,15 @@ impl Draft<'_> {
 
     fn refuse(&mut self, reason: Reason, message: impl Into<String>) {
         self.plan.block(Problem::fix(reason, message));
+    }
+
+    /// That of the load balancer, or of the one that would be made.
+    fn provider(&self, current: Option<&Claim>) -> Provider {
+        let configured = self.want.settings.provider.as_deref() == Some("ovn");
+        Provider {
+            ovn: current.map_or(configured, |claim| claim.root().is_ovn()),
+            version: self.actual.version,
+        }
     }
 
     fn maintain(&mut self, claim: &Claim) -> Result<(), Problem> {
@@ -160,7 +176,7 @@ impl Draft<'_> {
                 format!("somebody has disabled load balancer {}, so it carries no traffic", root.id);
             self.notice(reason::LOAD_BALANCER_DISABLED, message);
         }
-        let provider = Provider { ovn: root.is_ovn(), version: self.actual.version };
+        let provider = self.provider(Some(claim));
         let families: Vec<_> = root.vips().map(|vip| vip.is_ipv6()).collect();
         let mut frontends =
             self.frontends(provider, &families, Some(claim), member_subnet(id, self.want, claim))?;
@@ -204,11 +220,12 @@ impl Draft<'_> {
     /// Deals with the Service's other load balancers, once `current` serves.
     fn clean_up_others(&mut self, current: &Claim) {
         let is_converged = self.plan.steps.is_empty() && self.plan.blocked.is_none();
-        for claim in self.actual.claims.iter().filter(|it| it.is_unproven(self.id)) {
+        for claim in self.actual.claims.iter().filter(|it| it.has_lost_proof(self.id)) {
             let message = format!(
-                "the Service has moved away from load balancer {}. Nothing shows that it serves this cluster, so it \
-                 is left as it is, even when the Service is deleted",
-                claim.root().id
+                "the Service has moved away from load balancer {}. It is left as it is, even when the Service is deleted, \
+                 since {}",
+                claim.root().id,
+                claim.ownership
             );
             self.notice(reason::LOAD_BALANCER_KEPT, message);
         }
@@ -217,8 +234,8 @@ impl Draft<'_> {
             let (root, id) = (claim.root(), &claim.root().id);
             if root.provisioning_status.is_pending() {
                 self.plan.requeue(Duration::from_secs(2).max(self.actual.history.pending_for / 8));
-            } else if claim.mark == Mark::Ours && !claim.has_served(self.id) {
-                self.plan.steps.push(on(id, Step::Discard { id: id.clone(), why: "is a duplicate" }));
+            } else if claim.is_duplicate(self.id) {
+                self.plan.steps.push(proven(claim, Step::Discard { id: id.clone(), why: "is a duplicate" }));
             } else if claim.role == Role::Owner {
                 let message = format!(
                     "load balancer {id} is this Service's too. It is kept until the Service is deleted"

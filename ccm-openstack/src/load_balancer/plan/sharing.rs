@@ -2,18 +2,34 @@
 
 use ccm_core::{Problem, service::ADOPT};
 
-use super::{Draft, on};
+use super::{Draft, proven};
 use crate::{
     client::{Part, Socket},
     load_balancer::{
         annotations::{ID, INTERNAL},
-        identify::cut,
-        ownership::{Claim, Mark, Role, is_mark, mark_tag},
-        parse::Exposure,
+        exposure::Exposure,
+        identify::{Identity, cut},
+        ownership::{Claim, Mark, Role},
+        tags::{self, GUEST_UID, MARK, SERVICE_UID},
     },
     reason,
     tree::Step,
 };
+
+/// Replaces a mark that the cluster had earlier, or that of the cluster from which the load balancer is adopted.
+pub(super) fn renew_mark(id: &Identity, claim: &Claim, mark: &str, tags: &mut Vec<String>) {
+    // While an owner's UID is on it, the mark is the owner's to set.
+    let has_other_owner =
+        claim.role != Role::Owner && SERVICE_UID.value(tags).is_some_and(|uid| uid != id.uid);
+    match claim.mark {
+        Mark::Earlier if !has_other_owner => MARK.set(tags, mark),
+        Mark::Foreign if claim.role == Role::Owner => {
+            GUEST_UID.remove(tags);
+            MARK.set(tags, mark);
+        }
+        _ => {}
+    }
+}
 
 impl Draft<'_> {
     /// Refuses a load balancer that the Service may not join.
@@ -46,7 +62,7 @@ impl Draft<'_> {
     /// Refuses an internal Service the load balancer of its name, while guests keep a floating IP on that.
     pub(super) fn readmit(&self, claim: &Claim) -> Result<(), Problem> {
         let Some(floating_ip) =
-            claim.balancer.floating_ip.as_ref().filter(|_| self.want.exposure != Exposure::External)
+            claim.balancer.floating_ip.as_ref().filter(|_| self.exposure != Exposure::External)
         else {
             return Ok(());
         };
@@ -62,8 +78,8 @@ impl Draft<'_> {
     /// Why a guest would be more or less exposed than it asks to be. Only the owner attaches a floating IP.
     pub(super) fn exposure_mismatch(&self, claim: &Claim) -> Option<String> {
         let could_have_one = claim.root().vips().any(|vip| vip.is_ipv4());
-        match (self.want.exposure, &claim.balancer.floating_ip) {
-            (Exposure::Internal | Exposure::Unclear, Some(_)) => {
+        match (self.exposure, &claim.balancer.floating_ip) {
+            (Exposure::Internal | Exposure::StillInternal | Exposure::Unclear, Some(_)) => {
                 Some("it has a floating IP, and this Service is not to have one".into())
             }
             (Exposure::External, None) if could_have_one => {
@@ -85,19 +101,41 @@ impl Draft<'_> {
         false
     }
 
-    /// Puts the Service's name where it is missing or outdated. What the Go controller left untagged stays so.
+    /// The tags that the load balancer should have. One that the Go controller made for the Service gains none.
+    fn root_tags(&self, claim: &Claim) -> Vec<String> {
+        let (id, mark, mut tags) = (self.id, &self.actual.mark, claim.root().tags.clone());
+        let had_alias =
+            claim.alias.as_ref().is_some_and(|alias| tags.contains(alias) || *alias == claim.root().name);
+        tags.retain(|tag| Some(tag) != claim.alias.as_ref());
+        renew_mark(id, claim, mark, &mut tags);
+        let is_marked = claim.mark.is_ours() || MARK.has(&tags, mark);
+        if is_marked || had_alias || claim.role != Role::Owner || claim.balancer.is_left_by(id) {
+            tags::add(&mut tags, &id.name);
+        }
+        if is_marked && claim.role == Role::Owner {
+            SERVICE_UID.set(&mut tags, &id.uid);
+            if self.exposure.is_internal() {
+                tags::add(&mut tags, tags::INTERNAL);
+            } else if self.exposure == Exposure::External && claim.balancer.floating_ip.is_some() {
+                tags.retain(|tag| tag != tags::INTERNAL);
+            }
+        } else if is_marked && !claim.balancer.has_uid_of(id) {
+            tags.push(GUEST_UID.tag(&id.uid));
+        }
+        tags
+    }
+
+    /// Puts the Service's name and UID, and the cluster mark, where they are missing or outdated.
     pub(super) fn tag(&mut self, claim: &Claim) {
         let (id, root) = (self.id, claim.root());
         let renamed = |tags: &[String]| {
             let others = tags.iter().filter(|tag| !tag.is_empty() && !claim.is_own_tag(id, tag));
             others.chain([&id.name]).cloned().collect::<Vec<_>>()
         };
-        let mut tags = renamed(&root.tags);
-        let is_adopted = claim.role == Role::Owner && claim.mark == Mark::Foreign && self.actual.adopts;
-        if is_adopted {
-            tags.retain(|tag| !is_mark(tag));
-            tags.push(mark_tag(&self.actual.mark));
-        }
+        let mut tags = self.root_tags(claim);
+        let has_other_tags = tags != root.tags;
+        // The Go controller leaves an empty tag, which Octavia need not take back.
+        tags.retain(|tag| !tag.is_empty());
         let mut steps = Vec::new();
         let mut rename = |part, old: &str, tags| {
             let name =
@@ -124,16 +162,12 @@ impl Draft<'_> {
                 }
             }
         }
-        let lacks_tag = !root.tags.contains(&id.name)
-            && (claim.role != Role::Owner || claim.mark == Mark::Ours || claim.balancer.is_left_by(id));
+
         if claim.alias.as_ref() == Some(&root.name) {
             rename(Part::Root, &root.name, Some(tags));
-        } else if is_adopted
-            || lacks_tag
-            || claim.alias.as_ref().is_some_and(|alias| root.tags.contains(alias))
-        {
+        } else if has_other_tags {
             steps.push(Step::Record { id: root.id.clone(), tags });
         }
-        self.plan.steps.extend(steps.into_iter().map(|step| on(&root.id, step)));
+        self.plan.steps.extend(steps.into_iter().map(|step| proven(claim, step)));
     }
 }

@@ -67,7 +67,7 @@ fn a_takeover_leaves_an_internal_service_the_floating_ip_that_it_was_given_by_ha
                 "!FloatingIPKept",
             ),
             (by_hand().unmarked().record(json!({"loadBalancer": "a"})), detach),
-            (by_hand(), detach),
+            (by_hand().tagged_internal(), detach),
             (internal().unmarked(), detach),
         ],
     );

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, sync::Arc};
 
-use ccm_core::{Event, Problem, Step, text::LabelSelector};
+use ccm_core::{Event, Problem, Step, service::SourceFilter, text::LabelSelector};
 use k8s_openapi::api::core::v1::{Node, Service};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
@@ -21,6 +21,8 @@ use crate::{
 };
 
 pub(super) const NAME: &str = "kube_service_k_default_web";
+
+pub(super) const UID: &str = "ccm.internal/service-uid=0123-4567";
 
 pub(super) fn typed<T: DeserializeOwned>(value: Value) -> T {
     serde_json::from_value(value).unwrap()
@@ -65,7 +67,7 @@ pub(super) fn case() -> Case {
             "root": {
                 "id": "a", "name": NAME, "provider": "amphora", "provisioning_status": "ACTIVE", "admin_state_up": true,
                 "created_at": "", "vip_address": "10.0.0.100", "vip_port_id": "vip", "vip_subnet_id": "b",
-                "tags": [NAME, "ccm.internal/cluster=us"],
+                "tags": [NAME, "ccm.internal/cluster=us", UID],
             },
             "listener": {
                 "id": "l", "protocol": "TCP", "protocol_port": 80, "default_pool_id": "p", "admin_state_up": true,
@@ -141,6 +143,11 @@ impl Case {
         self
     }
 
+    /// With the tag of a load balancer whose Service has been internal.
+    pub(super) fn tagged_internal(self) -> Self {
+        self.cloud(json!({"root": {"tags": [NAME, "ccm.internal/cluster=us", UID, "ccm.internal/internal"]}}))
+    }
+
     pub(super) fn unmarked(self) -> Self {
         self.cloud(json!({"root": {"tags": [NAME]}}))
     }
@@ -206,7 +213,7 @@ impl Case {
             Claim::new(
                 &id,
                 balancer,
-                &Evidence { mark: "us", to_our_nodes: &leading, proven_as: None, adopt: false },
+                &Evidence { mark: "us", to_our_nodes: &leading, proven_as: None, adoption: None },
             )
         };
         let claims = typed::<Option<_>>(cloud["root"].clone()).map(claim).into_iter().collect();
@@ -217,6 +224,11 @@ impl Case {
         actual.floating_ips = typed(json!(self.spares));
         actual.source = Some(Ok(Source::Network(typed(json!("public")), Vec::new())));
         (id, actual)
+    }
+
+    /// Why the load balancer is ours, or is not.
+    pub(super) fn ownership(&self) -> String {
+        self.observed().1.claims.iter().map(|claim| format!("{:?}", claim.ownership)).collect()
     }
 
     pub(super) fn lane(&self) -> String {
@@ -256,11 +268,22 @@ impl Case {
         };
         let steps = plan.steps.iter().map(|step| {
             let text = step.to_string().replace(NAME, "N").replace(" with its listeners and pools", "");
-            text.split(", every").next().unwrap_or_default().to_owned()
+            text.split(" (ours: ")
+                .next()
+                .unwrap_or_default()
+                .split(", every")
+                .next()
+                .unwrap_or_default()
+                .to_owned()
         });
         let notices = plan.notices.iter().chain(plan.blocked.as_ref().map(Problem::notice));
+        let unenforced = match &plan.report.source_filter {
+            SourceFilter::NotEnforced(notice) if want.is_some_and(|it| it.restricts_sources) => Some(notice),
+            _ => None,
+        };
         let events: Vec<_> = plan.steps.iter().flat_map(Step::events).collect();
-        let notices = notices.chain(events.iter().map(|(Event::Normal(it) | Event::Warning(it))| it));
+        let notices =
+            notices.chain(unenforced).chain(events.iter().map(|(Event::Normal(it) | Event::Warning(it))| it));
         steps.chain(notices.map(|notice| format!("!{}", notice.reason))).collect::<Vec<_>>().join("; ")
     }
 }

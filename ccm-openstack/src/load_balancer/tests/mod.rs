@@ -11,6 +11,8 @@ use serde_json::json;
 use super::annotations::INTERNAL;
 use ccm_core::service::SOURCE_RANGES;
 
+const RETAIN: &str = "put the cluster mark on floating IP 203.0.113.5, which stays allocated";
+
 #[track_caller]
 fn check<const N: usize>(outcome: fn(&Case) -> String, rows: [(Case, &str); N]) {
     let (got, expected): (Vec<_>, Vec<_>) =
@@ -156,7 +158,7 @@ fn a_dual_stack_service_gets_both_families_where_it_can() {
                 r#"set the listener of port 80 to allowed_cidrs=["10.0.0.0/8"]; !LoadBalancerSourceRangesIgnored"#,
             ),
             (
-                both.clone().cloud(json!({"listener": {"allowed_cidrs": ["10.0.0.0/8"]}})),
+                both.clone().record(json!({})).cloud(json!({"listener": {"allowed_cidrs": ["10.0.0.0/8"]}})),
                 "set the listener of port 80 to allowed_cidrs=[]",
             ),
         ],
@@ -177,7 +179,9 @@ fn each_edit_has_its_steps() {
             (case(), ""),
             (case().note("timeout-tcp-inspect", "9"), "set the listener of port 80 to timeout_tcp_inspect=9"),
             (restricted().spec(ranges(json!([" 10.1.2.3/8"]))), ""),
-            (restricted(), r#"set the listener of port 80 to allowed_cidrs=["0.0.0.0/0"]"#),
+            (restricted().record(json!({})), r#"set the listener of port 80 to allowed_cidrs=["0.0.0.0/0"]"#),
+            (restricted().record(json!({"annotatedRanges": ["10.0.0.0/8"]})), "!SourceRangesKept"),
+            (restricted(), "!SourceRangesKept"),
             (
                 restricted().spec(ranges(json!(["10.0.0.0/8", "fd00::/8"]))),
                 "!LoadBalancerSourceRangesIgnored",
@@ -248,17 +252,20 @@ fn a_takeover_leaves_what_serves_as_it_is() {
 
 #[test]
 fn the_floating_ip_changes_only_when_the_service_says_so() {
-    let (bare, internal) = (|| case().cloud(json!({"floating_ip": null})), || case().note(INTERNAL, "true"));
+    let (bare, internal) =
+        (|| case().cloud(json!({"floating_ip": null})), || case().tagged_internal().note(INTERNAL, "true"));
     let detach = "detach floating IP 203.0.113.5, which stays allocated";
     check(
         Case::served,
         [
             (bare(), "allocate a floating IP from network public"),
-            (bare().keys("internal-lb").note(INTERNAL, "false"), ""),
+            (bare().tagged_internal().keys("internal-lb").note(INTERNAL, "false"), ""),
+            (bare().tagged_internal(), "!LoadBalancerKeptInternal"),
+            (bare().tagged_internal().note(INTERNAL, "false"), "allocate a floating IP from network public"),
             (bare().note(INTERNAL, "True"), "!InvalidAnnotation"),
             (bare().cloud(json!({"root": {"vip_address": "fd00::64"}})), "!LoadBalancerFloatingIPSkipped"),
             (internal(), "release floating IP 203.0.113.5"),
-            (internal().note("keep-floatingip", "true"), detach),
+            (internal().note("keep-floatingip", "true"), &format!("{RETAIN}; {detach}; !FloatingIPRetained")),
             (internal().cloud(json!({"floating_ip": {"description": "mine"}})), detach),
             (
                 internal().cloud(json!({"root": {"tags": [NAME, "kube_service_k_default_guest"]}})),
@@ -307,7 +314,10 @@ fn an_owners_keep_floatingip_outlasts_it() {
         Case::deleted,
         [
             (last_guest(json!([NAME])), "release floating IP 203.0.113.5; delete load balancer a"),
-            (last_guest(json!([NAME, keep])), "delete load balancer a"),
+            (
+                last_guest(json!([NAME, keep])),
+                &format!("{RETAIN}; delete load balancer a; !FloatingIPRetained"),
+            ),
         ],
     );
 }
@@ -331,7 +341,10 @@ fn deletion_takes_what_is_the_services_and_nothing_else() {
                 all,
             ),
             (case().keys("cascade-delete = no"), &format!("{leave}; {all}")),
-            (case().note("keep-floatingip", "yes"), "delete load balancer a"),
+            (
+                case().note("keep-floatingip", "yes"),
+                &format!("{RETAIN}; delete load balancer a; !FloatingIPRetained"),
+            ),
             (
                 case().cloud(described(
                     "Floating IP for Kubernetes external service default/web2 from cluster k",
@@ -349,9 +362,12 @@ fn deletion_takes_what_is_the_services_and_nothing_else() {
             ),
             (
                 case().cloud(json!({"listener": {"tags": [], "protocol_port": 22}})),
-                "take our tags off load balancer a; !LoadBalancerKept",
+                "tag load balancer a with ccm.internal/cluster=us; !LoadBalancerKept",
             ),
-            (case().cloud(json!({"root": {"tags": [NAME, "ccm.internal/cluster=them"]}})), ""),
+            (
+                case().cloud(json!({"root": {"tags": [NAME, "ccm.internal/cluster=them"]}})),
+                "!LoadBalancerKept",
+            ),
             (
                 case().cloud(
                     json!({"root": {"name": "kube_service_k_a_b", "tags": []}, "listener": {"tags": []}}),

@@ -4,13 +4,44 @@ use serde_json::json;
 
 use super::{
     INTERNAL, check,
-    fixture::{Case, NAME, case},
+    fixture::{Case, NAME, UID, case},
 };
 
 const GUEST: &str = "kube_service_k_a_b";
 const LEGACY: &str = "a0123456789abcdef0123456789abcde";
 const CREATE: &str = "create load balancer N on subnet b, provider amphora, TCP port 80";
 const LEAVE: &str = "delete the pool of port 80; stop listening on port 80";
+
+#[test]
+fn each_proof_has_its_name_and_a_uid_outranks_the_mark() {
+    let (ours, theirs) = ("ccm.internal/cluster=us", "ccm.internal/cluster=them");
+    let (other_uid, foreign) = ("ccm.internal/service-uid=89", r#"Anothers(ClusterMark("them"))"#);
+    let tagged = |tags: &[&str]| case().cloud(json!({"root": {"tags": tags}}));
+    let format_1 = "Floating IP for Kubernetes external service default/web (0123-456-7) from cluster k";
+    let with_uid = |case: Case| case.cloud(json!({"floating_ip": {"description": format_1}}));
+    check(
+        Case::ownership,
+        [
+            (tagged(&[NAME, theirs, UID]), "Ours(ServiceUid)"),
+            (tagged(&[NAME, theirs, UID]).cluster("renamed"), "Ours(ServiceUid)"),
+            (tagged(&[NAME, ours, other_uid]), "Ours(ClusterMark)"),
+            (with_uid(tagged(&[NAME, theirs])), "Ours(FloatingIpUid)"),
+            (tagged(&[NAME, theirs]).to_our_nodes(), "Ours(Members)"),
+            // The annotation and the status come along with a copied manifest.
+            (tagged(&[NAME, theirs]), foreign),
+            // Another cluster has adopted it, which leaves our UID on the listener and the floating IP.
+            (
+                with_uid(tagged(&[NAME, theirs, other_uid]))
+                    .cloud(json!({"listener": {"tags": [NAME, UID]}})),
+                foreign,
+            ),
+            (case().unmarked(), "Ours(PublishedAddress)"),
+            (case().unmarked().unserved().to_our_nodes(), "Ours(Members)"),
+            (case().unmarked().unserved(), "Unproven"),
+            (tagged(&[]).cloud(json!({"root": {"name": "a01234567"}})), "Ours(InTreeName)"),
+        ],
+    );
+}
 
 #[test]
 fn a_record_alone_proves_nothing() {
@@ -34,7 +65,7 @@ fn a_record_alone_proves_nothing() {
 
 #[test]
 fn a_guest_leaves_when_it_loses_the_annotation_but_not_when_it_loses_the_record_too() {
-    let tags = json!([GUEST, NAME, "ccm.internal/cluster=us"]);
+    let tags = json!([GUEST, NAME]);
     let lost = || case().note("load-balancer-id", "").cloud(json!({"root": {"name": GUEST, "tags": tags}}));
     check(
         Case::served,
@@ -66,7 +97,10 @@ fn the_last_guest_deletes_what_a_controller_made_or_says_why_not() {
             (last(LEGACY, json!([NAME])), "release floating IP 203.0.113.5; delete load balancer a"),
             (last(LEGACY, json!([NAME])).cloud(json!({"listener": {"tags": []}})), untag),
             (last("production", json!([NAME])), &format!("{LEAVE}; {untag}")),
-            (last("production", json!([NAME, "ccm.internal/cluster=us"])), &format!("{LEAVE}; {untag}")),
+            (
+                last("production", json!([NAME, "ccm.internal/cluster=us"])),
+                &format!("{LEAVE}; tag load balancer a with ccm.internal/cluster=us; !LoadBalancerKept"),
+            ),
             (
                 last(GUEST, json!([NAME, foreign])),
                 &format!("{LEAVE}; tag load balancer a with {foreign}; !LoadBalancerKept"),

@@ -66,6 +66,11 @@ impl State {
                 merge(&mut floating_ip, wanted);
                 Ok(Reply::new(200, json!({ "floatingip": floating_ip })))
             }
+            ("PUT", [FLOATING_IPS, id, "tags"]) => {
+                let (floating_ip, tags) = (existing(id)?, json!({"tags": request.body["tags"]}));
+                self.update(FLOATING_IPS, "id", &floating_ip["id"], &tags);
+                Ok(Reply::new(200, tags))
+            }
             ("DELETE", [FLOATING_IPS, id]) => {
                 let floating_ip = existing(id)?;
                 self.remove(FLOATING_IPS, "id", &floating_ip["id"]);

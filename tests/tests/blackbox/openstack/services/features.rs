@@ -177,7 +177,7 @@ async fn internal_services_share_and_keep_the_owner_from_exposing_them(sandbox: 
     it.cluster.add_service(guest("c", 81, &balancer).annotation(INTERNAL, "true")).await?;
     assert_eq!(it.served("c").await?.0.ingress(), [balancer.identity()[1]]);
 
-    it.edit("a", json!({INTERNAL: null}), json!({})).await?;
+    it.edit("a", json!({INTERNAL: "false"}), json!({})).await?;
     says(&it.wait_refused("a", "LoadBalancerNotShared").await?, &["would also expose", &it.name_of("c")])?;
     assert_eq!((it.tap.count("POST", "/floatingips"), it.warnings_of("c").await?), (0, vec![]));
     it.delete("c").await?;
@@ -229,19 +229,13 @@ async fn what_ovn_lacks_is_named(sandbox: Sandbox) -> Result<()> {
     it.configure_occm("create-monitor = true\navailability-zone = az1")?;
     let _daemon = it.daemon().start()?;
     let web = annotated("web", &[("proxy-protocol", "true"), ("lb-method", "ROUND_ROBIN")]);
-    it.cluster
-        .add_service(web.spec(|spec| spec.load_balancer_source_ranges = Some(vec!["10.1.0.0/16".into()])))
-        .await?;
+    it.cluster.add_service(web).await?;
     says(&it.wait_refused("web", "UnsupportedByProvider").await?, &["proxy-protocol", "ovn"])?;
     assert_eq!(it.tap.writes(), [""; 0]);
 
     it.edit("web", json!({"proxy-protocol": null}), json!({})).await?;
     assert_eq!(it.served("web").await?.1.pools[&80]["lb_algorithm"], "SOURCE_IP_PORT");
-    for reason in [
-        "LoadBalancerSourceRangesIgnored",
-        "LoadBalancerAvailabilityZonesIgnored",
-        "LoadBalancerLbMethodUnknown",
-    ] {
+    for reason in ["LoadBalancerAvailabilityZonesIgnored", "LoadBalancerLbMethodUnknown"] {
         let event = it.cluster.wait_service_event("web", reason).await?;
         assert_eq!(event.source.and_then(|it| it.component).as_deref(), Some("cloud-provider-openstack"));
     }

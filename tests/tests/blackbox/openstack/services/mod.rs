@@ -1,19 +1,27 @@
 //! Services of type LoadBalancer. The scenarios run on both clouds; the rest need the simulator.
 
 mod budget;
+mod cluster_mark;
+mod exposure;
 mod faults;
 mod features;
+mod format_1;
+mod left_behind;
 mod ownership;
+mod replaced;
 mod scenarios;
 mod sharing;
 mod takeover;
+mod unapplied;
 
 use ccm_tests::harness::{ServiceFixture, Suite, service};
 use ccm_tests::openstack::{Balancer, items, text};
 use k8s_openapi::api::core::v1::Service;
 use kube::ResourceExt;
+use serde_json::Value;
 
 const ID: &str = "loadbalancer.openstack.org/load-balancer-id";
+const FINALIZER: &str = "service.kubernetes.io/load-balancer-cleanup";
 const INTERNAL: &str = "service.beta.kubernetes.io/openstack-internal-load-balancer";
 
 pub(super) fn suite() -> Suite {
@@ -22,6 +30,12 @@ pub(super) fn suite() -> Suite {
         features::suite(),
         takeover::suite(),
         ownership::suite(),
+        cluster_mark::suite(),
+        replaced::suite(),
+        left_behind::suite(),
+        exposure::suite(),
+        unapplied::suite(),
+        format_1::suite(),
         sharing::suite(),
         budget::suite(),
         faults::suite(),
@@ -76,10 +90,19 @@ fn ports(balancer: &Balancer) -> Vec<u16> {
     balancer.pools.keys().copied().collect()
 }
 
-/// The Services' tags on it, in order.
-fn sharers(balancer: &Balancer) -> Vec<&str> {
-    let mut tags: Vec<_> = items(&balancer.root["tags"]).iter().map(text).collect();
-    tags.retain(|tag| tag.starts_with("kube_service_"));
+/// The tags of a load balancer, a listener or a floating IP, in order.
+fn tags(object: &Value) -> Vec<&str> {
+    let mut tags: Vec<_> = items(&object["tags"]).iter().map(text).collect();
     tags.sort_unstable();
     tags
+}
+
+/// The Services' tags on it, in order.
+fn sharers(balancer: &Balancer) -> Vec<&str> {
+    tags(&balancer.root).into_iter().filter(|tag| tag.starts_with("kube_service_")).collect()
+}
+
+/// The tag on what is created for this Service.
+fn uid_tag(service: &Service) -> String {
+    format!("ccm.internal/service-uid={}", service.uid().unwrap_or_default())
 }

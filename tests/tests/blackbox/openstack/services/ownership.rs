@@ -14,8 +14,8 @@ use crate::openstack::says;
 pub(super) fn suite() -> Suite {
     suite![
         two_clusters_of_one_name_get_a_load_balancer_each,
-        a_namesake_without_a_mark_is_adopted_only_if_it_leads_to_our_nodes,
-        an_internal_service_leaves_a_namesake_with_its_vip_on_another_network_alone,
+        one_of_the_same_name_without_a_mark_is_adopted_only_if_it_leads_to_our_nodes,
+        an_internal_service_leaves_one_of_its_name_with_its_vip_on_another_network_alone,
         an_in_tree_load_balancer_that_was_renamed_by_hand_is_not_doubled,
         one_that_the_service_has_moved_away_from_is_not_forgotten,
         joining_another_clusters_load_balancer_leaves_its_names_alone,
@@ -60,7 +60,9 @@ async fn two_clusters_of_one_name_get_a_load_balancer_each(sandbox: Sandbox) -> 
     says(&one.daemon().run(&["plan"]).await?.with_code(1)?.stdout, &["ForeignLoadBalancer"])
 }
 
-async fn a_namesake_without_a_mark_is_adopted_only_if_it_leads_to_our_nodes(sandbox: Sandbox) -> Result<()> {
+async fn one_of_the_same_name_without_a_mark_is_adopted_only_if_it_leads_to_our_nodes(
+    sandbox: Sandbox,
+) -> Result<()> {
     let (it, _cloud) = Tenant::simulated(&sandbox, "amphora").await?;
     let (ours, theirs) = (claimed(&it, service("ours")).await?, claimed(&it, service("theirs")).await?);
     let unfinished = build(&it, &ours, &it.name_of("ours"), |_| {}).await?;
@@ -78,7 +80,7 @@ async fn a_namesake_without_a_mark_is_adopted_only_if_it_leads_to_our_nodes(sand
     Ok(())
 }
 
-async fn an_internal_service_leaves_a_namesake_with_its_vip_on_another_network_alone(
+async fn an_internal_service_leaves_one_of_its_name_with_its_vip_on_another_network_alone(
     sandbox: Sandbox,
 ) -> Result<()> {
     let (it, cloud) = Tenant::simulated(&sandbox, "amphora").await?;
@@ -117,9 +119,9 @@ async fn an_in_tree_load_balancer_that_was_renamed_by_hand_is_not_doubled(sandbo
     .await?;
     publish(&it, "web", &renamed, false).await?;
     let _daemon = it.daemon().start()?;
-    let cure = format!("--name {} {}", it.name_of("web"), renamed.identity()[0]);
-    says(&it.wait_refused("web", "ForeignLoadBalancer").await?, &["production", &cure])?;
-    says(&it.wait_event("web", "SyncLoadBalancerFailed").await?, &[&cure])?;
+    let fix = format!("--name {} {}", it.name_of("web"), renamed.identity()[0]);
+    says(&it.wait_refused("web", "ForeignLoadBalancer").await?, &["production", &fix])?;
+    says(&it.wait_event("web", "SyncLoadBalancerFailed").await?, &[&fix])?;
     assert_eq!(it.tap.writes(), [""; 0]);
 
     it.operator.update("lbaas/loadbalancers", &renamed.root, json!({"name": it.name_of("web")})).await?;
@@ -143,6 +145,7 @@ async fn one_that_the_service_has_moved_away_from_is_not_forgotten(sandbox: Sand
     it.join("node-3").await?;
     for name in ["node-1", "node-2"] {
         it.cluster.delete_node(name).await?;
+        it.delete_server(name).await?;
     }
     let daemon = it.daemon().start()?;
     it.wait_served("web", "node-3", |now| members(now, 81).len() == 1).await?;

@@ -6,7 +6,8 @@ use ccm_tests::openstack::{Balancer, Tenant, World, items, text};
 use serde_json::{Value, json};
 
 use super::{
-    ID, INTERNAL, annotated, annotation, guest, health_port, local, members, nodes_at, ports, sharers,
+    ID, INTERNAL, annotated, annotation, guest, health_port, local, members, nodes_at, ports, sharers, tags,
+    uid_tag,
 };
 use crate::openstack::{on_both_clouds, says};
 
@@ -36,7 +37,7 @@ async fn a_service_is_created_changed_and_deleted(world: World) -> Result<()> {
     let (uid, described) =
         (web.metadata.uid.as_deref().unwrap_or_default(), text(&first.floating_ip["description"]));
     let number = described
-        .strip_prefix(&format!("Floating IP for Kubernetes external service default/web ({uid:.8}-"))
+        .strip_prefix(&format!("Floating IP for Kubernetes external service default/web ({uid}-"))
         .and_then(|rest| rest.strip_suffix(&format!(") from cluster {}", it.cluster_name)));
     assert!(number.is_some_and(|number| number.parse::<u64>().is_ok()), "{described}");
     for (index, port, protocol) in [(0, 80, "TCP"), (1, 53, "UDP")] {
@@ -175,7 +176,7 @@ async fn a_service_shares_a_load_balancer_and_the_last_to_go_deletes_it(world: W
     let (b, shared) = it.served("b").await?;
     assert_eq!((b.ingress(), members(&shared, 81)), (vec![first.identity()[2]], nodes_at(&b, 81, 2)));
     assert_eq!(sharers(&shared), [it.name_of("a"), it.name_of("b")]);
-    assert_eq!(shared.pools[&81]["listener"]["tags"], json!([it.name_of("b")]));
+    assert_eq!(tags(&shared.pools[&81]["listener"]), [uid_tag(&b), it.name_of("b")]);
 
     it.cluster.add_service(guest("c", 82, &first)).await?;
     says(&it.wait_refused("c", "LoadBalancerNotShared").await?, &["max-shared-lb"])?;
@@ -289,7 +290,7 @@ async fn a_service_is_built_renamed_and_deleted_piece_by_piece(world: World) -> 
     let pool = &renamed.pools[&443];
     let names = [&pool["listener"]["name"], &pool["name"], &pool["monitor"]["name"]].map(text);
     assert_eq!(names, ["listener", "pool", "monitor"].map(|kind| format!("{kind}_1_{name}")));
-    assert_eq!((sharers(&renamed), &pool["listener"]["tags"]), (vec![&*name], &json!([name])));
+    assert_eq!((sharers(&renamed), tags(&pool["listener"])), (vec![&*name], vec![&*uid_tag(&web), &name]));
     assert_eq!(renamed.identity(), first.identity());
     says(&it.wait_event("web", "LoadBalancerRename").await?, &[&name])?;
 

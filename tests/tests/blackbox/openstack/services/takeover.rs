@@ -9,7 +9,7 @@ use k8s_openapi::api::core::v1::Service;
 use kube::ResourceExt;
 use serde_json::{Value, json};
 
-use super::{ID, annotated, annotation, health_port, local, members, ports};
+use super::{FINALIZER, ID, annotated, annotation, health_port, local, members, ports};
 
 pub(super) fn suite() -> Suite {
     suite![
@@ -23,7 +23,7 @@ pub(super) fn suite() -> Suite {
 }
 
 pub(super) async fn claimed(it: &Tenant, fixture: ServiceFixture) -> Result<Service> {
-    it.cluster.add_service(fixture.finalizer("service.kubernetes.io/load-balancer-cleanup")).await
+    it.cluster.add_service(fixture.finalizer(FINALIZER)).await
 }
 
 /// The listeners of a Service that is called `name`, each with its pool, as the Go controller asks for them.

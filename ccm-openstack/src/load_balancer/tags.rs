@@ -1,0 +1,62 @@
+//! Our tags on load balancers, listeners and floating IPs. They are stored: none may be renamed.
+//!
+//! The Go controller reads only the tags that begin with `kube_service_`, and keeps all others.
+
+use super::identify::PREFIX;
+
+/// On the load balancers that we create, and on the floating IPs that stay allocated on purpose.
+pub(super) const MARK: Key = Key("ccm.internal/cluster=");
+/// The UID of the Service for which we created a load balancer or a listener.
+pub(super) const SERVICE_UID: Key = Key("ccm.internal/service-uid=");
+/// The UID of a Service that has joined a load balancer which its own cluster created.
+pub(super) const GUEST_UID: Key = Key("ccm.internal/guest-uid=");
+/// On a load balancer that we created, while its Service is internal.
+pub(super) const INTERNAL: &str = "ccm.internal/internal";
+/// An owner with `keep-floatingip` leaves this for the last guest, which deletes the load balancer.
+pub(super) const KEEP_FLOATING_IP: &str = "ccm.internal/keep-floating-ip";
+
+/// The beginning of a tag that has a value.
+#[derive(Clone, Copy)]
+pub(super) struct Key(&'static str);
+
+impl Key {
+    pub(super) fn tag(self, value: &str) -> String {
+        format!("{}{value}", self.0)
+    }
+
+    pub(super) fn value(self, tags: &[String]) -> Option<&str> {
+        tags.iter().find_map(|tag| tag.strip_prefix(self.0))
+    }
+
+    pub(super) fn has(self, tags: &[String], value: &str) -> bool {
+        tags.iter().any(|tag| tag.strip_prefix(self.0) == Some(value))
+    }
+
+    pub(super) fn remove(self, tags: &mut Vec<String>) {
+        tags.retain(|tag| !tag.starts_with(self.0));
+    }
+
+    /// Leaves this as the key's only value.
+    pub(super) fn set(self, tags: &mut Vec<String>, value: &str) {
+        tags.retain(|tag| tag.strip_prefix(self.0).is_none_or(|old| old == value));
+        add(tags, &self.tag(value));
+    }
+}
+
+pub(super) fn add(tags: &mut Vec<String>, tag: &str) {
+    if !tags.iter().any(|it| it == tag) {
+        tags.push(tag.into());
+    }
+}
+
+/// The tags that name a Service.
+pub(super) fn of_services(tags: &[String]) -> impl Iterator<Item = &String> {
+    tags.iter().filter(|tag| tag.starts_with(PREFIX))
+}
+
+/// The namespace and the name in such a tag. Neither can contain `_`, but the cluster's name can.
+pub(super) fn service_in(tag: &str) -> Option<(&str, &str)> {
+    let mut parts = tag.rsplit('_');
+    let name = parts.next()?;
+    Some((parts.next()?, name))
+}
