@@ -41,7 +41,7 @@ fn an_address_that_the_go_controller_ignored_stays_ignored_while_the_published_o
     check(
         Case::served,
         [
-            (detached(stale()).unmarked().to_our_nodes().record(record("a")), RESTORE),
+            (detached(stale()).unmarked().targeting_our_nodes().record(record("a")), RESTORE),
             // The load balancer has been made again.
             (detached(stale()).record(record("0")), RESTORE),
             (stale().record(record("0")), "!LoadBalancerIPIgnored"),

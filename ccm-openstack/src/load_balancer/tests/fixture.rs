@@ -152,7 +152,7 @@ impl Case {
         self.cloud(json!({"root": {"tags": [NAME]}}))
     }
 
-    pub(super) fn to_our_nodes(self) -> Self {
+    pub(super) fn targeting_our_nodes(self) -> Self {
         Self { targets_our_nodes: true, ..self }
     }
 

@@ -26,7 +26,7 @@ fn each_proof_has_its_name_and_a_uid_outranks_the_mark() {
             (tagged(&[NAME, theirs, UID]).cluster("renamed"), "Ours(ServiceUid)"),
             (tagged(&[NAME, ours, other_uid]), "Ours(ClusterMark)"),
             (with_uid(tagged(&[NAME, theirs])), "Ours(FloatingIpUid)"),
-            (tagged(&[NAME, theirs]).to_our_nodes(), "Ours(Members)"),
+            (tagged(&[NAME, theirs]).targeting_our_nodes(), "Ours(Members)"),
             // The annotation and the status come along with a copied manifest.
             (tagged(&[NAME, theirs]), foreign),
             // Another cluster has adopted it, which leaves our UID on the listener and the floating IP.
@@ -36,7 +36,7 @@ fn each_proof_has_its_name_and_a_uid_outranks_the_mark() {
                 foreign,
             ),
             (case().unmarked(), "Ours(PublishedAddress)"),
-            (case().unmarked().unserved().to_our_nodes(), "Ours(Members)"),
+            (case().unmarked().unserved().targeting_our_nodes(), "Ours(Members)"),
             (case().unmarked().unserved(), "Unproven"),
             (tagged(&[]).cloud(json!({"root": {"name": "a01234567"}})), "Ours(InTreeName)"),
         ],
@@ -56,7 +56,7 @@ fn a_record_alone_proves_nothing() {
     let kept = "!LoadBalancerKept";
     check(Case::deleted, [(forged(NAME), kept), (forged(other), ""), (former, kept)]);
 
-    assert_eq!(forged(NAME).to_our_nodes().served(), "");
+    assert_eq!(forged(NAME).targeting_our_nodes().served(), "");
 
     // A crash between two steps can leave a listener with no pool, and so with nothing that leads to our Nodes.
     let midway = forged(NAME).cloud(json!({"listener": {"default_pool_id": null}}));
@@ -140,7 +140,7 @@ fn a_vip_in_the_status_proves_nothing_by_itself() {
         [
             (named(NAME), "!ForeignLoadBalancer"),
             (named(other), "!ForeignLoadBalancer"),
-            (named(NAME).to_our_nodes(), ""),
+            (named(NAME).targeting_our_nodes(), ""),
             (named(NAME).note("load-balancer-id", "a"), ""),
             (named(NAME).record(json!({"loadBalancer": "a"})), ""),
             (case().unmarked().note("load-balancer-id", ""), ""),
@@ -151,8 +151,8 @@ fn a_vip_in_the_status_proves_nothing_by_itself() {
         [
             (named(NAME), "!LoadBalancerKept"),
             (named(other), ""),
-            (named(NAME).to_our_nodes(), delete),
-            (named(other).to_our_nodes(), delete),
+            (named(NAME).targeting_our_nodes(), delete),
+            (named(other).targeting_our_nodes(), delete),
         ],
     );
 }
@@ -172,8 +172,8 @@ fn one_that_has_lost_its_name_is_not_doubled() {
             (renamed(), refused),
             (recorded(), refused),
             // A port was added after the takeover, so its listener has a tag.
-            (recorded().cloud(json!({"listener": {"tags": [NAME]}})).to_our_nodes(), refused),
-            (internal().to_our_nodes(), refused),
+            (recorded().cloud(json!({"listener": {"tags": [NAME]}})).targeting_our_nodes(), refused),
+            (internal().targeting_our_nodes(), refused),
             // The same VIP on another network.
             (internal(), CREATE),
             // It was only ever a guest there.
