@@ -215,7 +215,7 @@ async fn source_ranges_are_opened_only_by_an_explicit_value(sandbox: Sandbox) ->
         };
         let daemon = it.daemon().start()?;
         it.cluster.add_service(annotated("web", &[(RANGES, OFFICE)])).await?;
-        it.served("web").await?;
+        let (_, first) = it.served("web").await?;
         it.edit("web", json!({RANGES: null}), json!({})).await?;
         it.wait_rest(&daemon).await?;
         assert_eq!(admitted(&it, &it.served("web").await?.1).await?, [OFFICE]);
@@ -223,8 +223,11 @@ async fn source_ranges_are_opened_only_by_an_explicit_value(sandbox: Sandbox) ->
         daemon.terminate().await?;
 
         let misspelt = annotated("web", &[(RANGES.trim_end_matches('s'), OFFICE)]);
-        it.cluster.replace_service(misspelt.ports([80, 81])).await?;
+        it.cluster.replace_service(misspelt).await?;
         let _daemon = it.daemon().start()?;
+        says(&it.wait_refused("web", "InvalidAnnotation").await?, &[RANGES])?;
+        assert_eq!(admitted(&it, &it.balancer_with(first.identity()[0]).await?).await?, [OFFICE]);
+        it.cluster.replace_service(service("web").ports([80, 81])).await?;
         wait_admitted(&[OFFICE, OFFICE]).await?;
         it.edit("web", json!({RANGES: "0.0.0.0/0"}), json!({})).await?;
         wait_admitted(&["0.0.0.0/0", "0.0.0.0/0"]).await?;
