@@ -43,9 +43,7 @@ impl Account {
 
     /// Every request made with this token that has been answered, oldest first.
     pub fn requests(&self) -> Result<Vec<ApiRequest>> {
-        let mut requests = self.cluster.0.audit.requests()?;
-        requests.retain(|request| request.user == self.user);
-        Ok(requests)
+        self.cluster.0.audit.requests(|request| request.user == self.user)
     }
 
     /// The writes among [`Account::requests`], refused ones included, but for those to Leases.
@@ -64,6 +62,10 @@ impl Account {
             Ok(())
         })
         .await
+    }
+
+    pub(super) fn requests_with_id(&self, audit_id: &str) -> Result<Vec<ApiRequest>> {
+        self.cluster.0.audit.requests(|request| request.audit_id == audit_id)
     }
 
     pub(super) fn kubeconfig_for(&self, server: &str) -> Result<PathBuf> {

@@ -8,6 +8,7 @@ use std::path::PathBuf;
 use anyhow::{Context, Result};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use k8s_openapi::jiff::Timestamp;
+use parking_lot::Mutex;
 use serde::Deserialize;
 
 /// Only ServiceAccounts are logged: tests and Kubernetes' own components act as the administrator.
@@ -38,6 +39,7 @@ pub struct ApiRequest {
     /// What was sent; null for a read.
     pub body: serde_json::Value,
     pub(super) user: String,
+    pub(super) audit_id: String,
 }
 
 impl ApiRequest {
@@ -61,35 +63,44 @@ impl fmt::Display for ApiRequest {
 /// The part of a log that was written after [`AuditLog::from_now`].
 pub(super) struct AuditLog {
     path: PathBuf,
-    start: u64,
+    parsed: Mutex<Parsed>,
+}
+
+/// Tests poll the log, so each line is parsed only once.
+struct Parsed {
+    end: u64,
+    requests: Vec<ApiRequest>,
 }
 
 impl AuditLog {
     pub(super) fn from_now(path: PathBuf) -> Result<Self> {
-        Ok(Self { start: path.metadata().context("the API server keeps no audit log")?.len(), path })
+        let end = path.metadata().context("the API server keeps no audit log")?.len();
+        Ok(Self { path, parsed: Mutex::new(Parsed { end, requests: Vec::new() }) })
     }
 
-    pub(super) fn requests(&self) -> Result<Vec<ApiRequest>> {
-        let mut file = File::open(&self.path)?;
-        file.seek(SeekFrom::Start(self.start))?;
+    pub(super) fn requests(&self, wanted: impl Fn(&ApiRequest) -> bool) -> Result<Vec<ApiRequest>> {
+        let (mut file, mut parsed) = (File::open(&self.path)?, self.parsed.lock());
+        file.seek(SeekFrom::Start(parsed.end))?;
         let mut log = Vec::new();
         file.read_to_end(&mut log)?;
-        let mut requests = Vec::new();
         // The last line may be half written.
         for line in log.split_inclusive(|byte| *byte == b'\n').filter(|line| line.ends_with(b"\n")) {
             let entry: Entry = serde_json::from_slice(line).context("cannot read the audit log")?;
             // A watch is logged when it starts and again when it ends.
             if entry.verb != "watch" || entry.stage == "ResponseStarted" {
-                requests.push(entry.into());
+                parsed.requests.push(entry.into());
             }
+            parsed.end += line.len() as u64;
         }
-        Ok(requests)
+        Ok(parsed.requests.iter().filter(|request| wanted(request)).cloned().collect())
     }
 }
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct Entry {
+    #[serde(rename = "auditID")]
+    audit_id: String,
     stage: String,
     verb: String,
     #[serde(rename = "requestURI")]
@@ -135,6 +146,7 @@ impl From<Entry> for ApiRequest {
             received: entry.request_received_timestamp.0,
             body: entry.request_object,
             user: entry.user.username,
+            audit_id: entry.audit_id,
         }
     }
 }

@@ -70,14 +70,14 @@ impl Cluster {
 
     /// Gives up the control plane. Fails if a daemon met a 403 that the test did not expect.
     pub(super) fn close(&self) -> Result<()> {
-        let requests = self.0.audit.requests()?;
+        let requests = self.0.audit.requests(|request| request.code == 403)?;
         if self.0.pooled {
             pool::give_back(self.0.plane.clone());
         }
         let (expected, restarts) = (self.0.expected_forbidden.lock(), self.0.restarts.lock());
         let forbidden: BTreeSet<_> = requests
             .iter()
-            .filter(|request| request.code == 403 && !expected.contains(&request.resource))
+            .filter(|request| !expected.contains(&request.resource))
             .filter(|request| !restarts.iter().any(|restart| restart.contains(&request.received)))
             .map(ToString::to_string)
             .collect();

@@ -10,18 +10,21 @@ use axum::body::{Body, Bytes};
 use axum::response::Response;
 use futures::StreamExt;
 use http::request::Parts;
-use http::{StatusCode, header};
+use http::{HeaderValue, StatusCode, header};
 use kube::Client;
 use parking_lot::Mutex;
 use tokio::net::TcpListener;
 use tokio::sync::watch;
 
-use super::Account;
+use super::{Account, ApiRequest};
 use crate::harness::eventually;
 
 /// Passes requests on to the API server under an [`Account`], and can hold some of them up or fail them.
 pub struct Relay {
     address: SocketAddr,
+    account: Account,
+    /// The API server logs the `Audit-ID` that a request comes with, so this tells the relay's requests from others.
+    audit_id: String,
     kubeconfig: PathBuf,
     holds: Holds,
     mishaps: Mishaps,
@@ -53,9 +56,14 @@ impl Relay {
         let listener = TcpListener::bind("127.0.0.1:0").await?;
         let address = listener.local_addr()?;
         let kubeconfig = account.kubeconfig_for(&format!("http://{address}"))?;
-        let relay = Self { address, kubeconfig, holds: Holds::default(), mishaps: Mishaps::default() };
+        let (audit_id, (holds, mishaps)) = (uuid::Uuid::new_v4().to_string(), Default::default());
+        let stamp = HeaderValue::from_str(&audit_id)?;
+        let relay = Self { address, account: account.clone(), audit_id, kubeconfig, holds, mishaps };
         let (client, holds, mishaps) = (account.client().await?, relay.holds.clone(), relay.mishaps.clone());
-        let router = Router::new().fallback(|parts, body| forward(client, holds, mishaps, parts, body));
+        let router = Router::new().fallback(|mut parts: Parts, body| {
+            parts.headers.insert("audit-id", stamp);
+            forward(client, holds, mishaps, parts, body)
+        });
         tokio::spawn(async { axum::serve(listener, router).await });
         Ok(relay)
     }
@@ -68,6 +76,11 @@ impl Relay {
     /// A kubeconfig that leads through the relay.
     pub fn kubeconfig(&self) -> &Path {
         &self.kubeconfig
+    }
+
+    /// Those of [`Account::requests`] that went through this relay.
+    pub fn requests(&self) -> Result<Vec<ApiRequest>> {
+        self.account.requests_with_id(&self.audit_id)
     }
 
     /// Holds up the requests whose path and query contain all of `uri_parts`, and the rest of their
