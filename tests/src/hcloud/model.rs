@@ -27,6 +27,8 @@ pub struct Project {
     pub certificates: BTreeMap<Id, Certificate>,
     /// Objects that lists leave out, as when pages shift. Reads by ID, name or label still find them.
     pub unlisted: BTreeSet<Id>,
+    /// An outage: no read finds a server or a load balancer, though writes still reach them.
+    pub shows_nothing: bool,
     /// The most load balancers that the account may have.
     pub load_balancer_quota: Option<usize>,
     /// The number of the object made last; it determines ID and addresses.

@@ -19,6 +19,9 @@ pub(super) fn answer(request: &Request, project: &Project, actions: &Actions) ->
         [collection, id] => (collection, Some(id.parse().map_err(|_| Refusal::not_found("object"))?)),
         _ => return Err(Refusal::not_found("endpoint")),
     };
+    let empty = Project::default();
+    let is_hidden = project.shows_nothing && matches!(collection, "servers" | "load_balancers");
+    let project = if is_hidden { &empty } else { project };
     let read = Read { request, project, collection, id };
     match collection {
         "actions" => read.actions(actions),

@@ -153,6 +153,12 @@ impl Simulator {
         Requests(state.log[state.log_start..].to_vec())
     }
 
+    /// Those of [`Self::requests`] that fit, without a copy of all the others.
+    pub fn requests_matching(&self, pattern: &Pattern) -> Requests {
+        let state = self.state();
+        Requests(state.log[state.log_start..].iter().filter(|it| pattern.matches(it)).cloned().collect())
+    }
+
     /// Starts the log afresh.
     pub fn forget_requests(&self) {
         let mut state = self.state();

@@ -8,6 +8,7 @@ mod keystone;
 mod neutron;
 mod nova;
 mod octavia;
+mod outage;
 mod router;
 mod schema;
 mod store;
@@ -79,7 +80,7 @@ impl Simulator {
                     let path: Vec<_> = uri.path().split('/').filter(|part| !part.is_empty()).collect();
                     let body = serde_json::from_slice(&body).unwrap_or_default();
                     let request = Request { method: method.as_str(), path: &path, query, headers, body };
-                    shared.lock().answer(&request).into_response()
+                    shared.lock().answer_despite_outage(&request).into_response()
                 },
             )
         })

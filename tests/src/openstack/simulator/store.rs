@@ -19,6 +19,7 @@ pub(super) struct State {
     pub(super) tokens: HashMap<String, (&'static str, Instant)>,
     /// The load balancers that are being worked on, and when that ends.
     pub(super) work: Vec<(Value, Instant)>,
+    pub(super) shows_nothing: bool,
     objects: HashMap<String, Vec<Value>>,
     addresses_used: u8,
 }
@@ -40,8 +41,7 @@ impl State {
             octavia_in_catalog: true,
             security_groups: true,
         };
-        let (url, tokens, work, objects) = Default::default();
-        let mut state = Self { url, knobs, tokens, work, objects, addresses_used: 0 };
+        let mut state = Self::blank(knobs);
         // Its subnet is not one that the project may read.
         let hidden = [Uuid::new_v4().to_string()];
         state.add("networks", "admin", json!({"name": "public", "router:external": true, "subnets": hidden}));
@@ -56,6 +56,11 @@ impl State {
         }
         state.add_router(&subnet);
         state
+    }
+
+    pub(super) fn blank(knobs: Knobs) -> Self {
+        let (url, tokens, work, objects) = Default::default();
+        Self { url, knobs, tokens, work, shows_nothing: false, objects, addresses_used: 0 }
     }
 
     pub(super) fn add_port(&mut self, subnet: &Value, device: &Value, address: &str) -> Value {
