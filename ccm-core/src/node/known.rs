@@ -60,10 +60,6 @@ impl KnownMachines {
         self.0.lock().get(machine).copied().is_some_and(Knowledge::counts)
     }
 
-    pub(crate) fn insert(&self, node: &Node) {
-        self.0.lock().extend(Machine::all_of(node).map(|machine| (machine, Knowledge::Known)));
-    }
-
     fn update(&self, old: Option<&Node>, new: Option<&Node>) {
         let Some(node) = new.or(old) else { return };
         let has_reported = old.is_some_and(|old| heartbeat(old) != heartbeat(node));

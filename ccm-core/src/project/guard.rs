@@ -168,6 +168,10 @@ impl Guard {
         Ok(confirmation() == Confirmation::Confirmed)
     }
 
+    pub(crate) fn has_lapsed(&self) -> bool {
+        self.state.lock().confirmation == Confirmation::Lapsed
+    }
+
     /// Whether a Node has been initialised from one of the project's servers.
     pub(crate) fn expects_a_server(&self, cluster: &Cluster) -> bool {
         let is_from_here = |node: &_| {

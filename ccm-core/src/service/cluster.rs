@@ -14,7 +14,7 @@ use super::{
     tracker::{Key, Tracker},
 };
 use crate::{
-    Cause, Fence, Problem, Profile, Project, Settings, Store, Trigger,
+    Cause, Fence, Problem, Profile, Project, Read, Settings, Store, Trigger,
     cluster_id::{self, ClusterId},
     engine::Wakers,
     node::{self, KnownMachines, Machine},
@@ -124,8 +124,11 @@ impl Cluster {
         self.configured_mark.clone().map_or_else(|| self.cluster_id.uid(), Ok)
     }
 
-    /// Whether this process has seen the server as a Ready Node, or has made it a target. `id` is the last segment of
-    /// a provider ID, or a system UUID.
+    /// Whether this process has seen the server as a Ready Node. `id` is the last segment of a provider ID, or a system
+    /// UUID.
+    ///
+    /// A target that the provider has added counts as known too, but only on that load balancer: a cluster made from
+    /// a snapshot adds the first cluster's servers to its own new ones, since it has their Node objects.
     pub fn knows_server(&self, id: &str) -> bool {
         self.known_machines.contains(&Machine::server(id))
     }
@@ -135,9 +138,13 @@ impl Cluster {
         self.known_machines.contains(&Machine::Address(address))
     }
 
-    /// Notes that the Node is being made a target, which it may be before it has ever been Ready.
-    pub fn note_target(&self, node: &Node) {
-        self.known_machines.insert(node);
+    /// For something that a provider's own controller has not found and is about to create. It is an error if the
+    /// project shows nothing at all, or none of what this cluster should have there. `consequence` begins the message.
+    pub async fn check_absence(&self, read: Read, consequence: &str) -> Result<(), Problem> {
+        let guard = self.guards.main();
+        let counts =
+            guard.is_confirmed(self, read).await? || !(guard.has_lapsed() || guard.expects_something(self));
+        if counts { Ok(()) } else { Err(Problem::Fix(guard.refuse(self, consequence))) }
     }
 
     /// Tries a changed credential, through a [`Project`] that uses it. It is refused if it shows nothing of a cluster

@@ -5,7 +5,7 @@ use reqwest::Method;
 use serde_json::{Value, json};
 
 use super::{
-    balancers::Balancers,
+    balancers::{AddedTo, Balancers},
     labels::AWAITS_TARGETS,
     observe::Backend,
     parse::Placement,
@@ -13,6 +13,7 @@ use super::{
 };
 use crate::{
     client::{Error, Target},
+    project::SERVICE_UID,
     reason,
 };
 
@@ -59,14 +60,17 @@ impl Balancers {
 
     /// A Node can become a target before it has ever been Ready, and must not then look like another cluster's.
     fn note_targets(&self, change: &Change) {
-        let backends = match change {
-            Change::Create(new) => &new.targets[..],
-            Change::On(_, Edit::AddTarget(backend)) => std::slice::from_ref(backend),
-            _ => &[],
-        };
-        let cluster = &self.cloud.cluster;
-        for node in backends.iter().filter_map(|backend| cluster.nodes().find(&backend.node)) {
-            cluster.note_target(&node);
+        let mut added = self.added_targets.lock();
+        match change {
+            Change::Create(new) => {
+                let service = AddedTo::New(new.labels.get(SERVICE_UID).cloned().unwrap_or_default());
+                added.insert(service, new.targets.iter().map(|backend| backend.target).collect());
+            }
+            Change::On(id, Edit::AddTarget(backend)) => {
+                added.entry(AddedTo::Existing(*id)).or_default().insert(backend.target);
+            }
+            Change::On(id, Edit::Delete(_)) => drop(added.remove(&AddedTo::Existing(*id))),
+            _ => {}
         }
     }
 

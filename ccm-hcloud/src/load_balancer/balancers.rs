@@ -13,11 +13,21 @@ use tokio::time::Instant;
 use super::identify::Managed;
 use crate::{client::Target, cloud::Cloud, robot::Robot};
 
+/// A load balancer to which a step adds targets.
+#[derive(PartialEq, Eq, Hash)]
+pub(super) enum AddedTo {
+    /// It has no ID yet, and is for the Service with this UID.
+    New(String),
+    Existing(u64),
+}
+
 pub(crate) struct Balancers {
     pub(super) cloud: Arc<Cloud>,
     pub(super) robot: Option<Arc<Robot>>,
     pub(super) allow_foreign_adoption: bool,
     pub(super) health: PortSeries,
+    /// The targets that this process has added to each load balancer.
+    pub(super) added_targets: Mutex<HashMap<AddedTo, BTreeSet<Target>>>,
     /// The targets that each load balancer has refused, and whether as private ones.
     pub(super) refused_targets: Mutex<HashMap<u64, BTreeSet<(Target, bool)>>>,
     /// Since when each certificate has been known to have failed.
@@ -33,6 +43,7 @@ impl Balancers {
             robot,
             allow_foreign_adoption,
             health: Default::default(),
+            added_targets: Mutex::default(),
             refused_targets: Mutex::default(),
             failed_certificates: Mutex::default(),
             last_records: Mutex::default(),

@@ -92,6 +92,7 @@ impl LoadBalancers for Balancers {
 
     fn forget(&self, id: &Identity) {
         health::show(&self.health, id, None);
+        self.added_targets.lock().remove(&balancers::AddedTo::New(id.uid.clone()));
         self.last_records.lock().remove(&id.uid);
     }
 }

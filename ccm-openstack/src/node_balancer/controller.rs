@@ -99,20 +99,6 @@ impl Machines {
         }
     }
 
-    /// A master is added before it is Ready if no other is. It must not then pass for another cluster's server.
-    fn note_additions(&self, step: &Step) {
-        let (Some(cluster), Step::Port { edit: Edit::SetMembers { changes, .. }, .. }) =
-            (self.cluster(), step)
-        else {
-            return;
-        };
-        let added =
-            changes.iter().filter(|one| one.change == Change::Add).filter_map(|one| one.node.as_ref());
-        added
-            .flat_map(|subject| cluster.nodes().filter(|node| Subject::of(node) == *subject))
-            .for_each(|node| cluster.note_target(&node));
-    }
-
     async fn read(&self, section: &NodeBalancer, read: Read) -> Result<Vec<Machine>, Problem> {
         let (nodes, departed) = match self {
             Self::Nodes { cluster, departed, .. } => (cluster.nodes(), departed),
@@ -130,6 +116,8 @@ impl Machines {
 
 /// What is kept of a section between passes.
 struct Memory {
+    /// The addresses of the Nodes that this process has made members.
+    added: BTreeSet<IpAddr>,
     floating_ip: Option<IpAddr>,
     pending_since: Option<Instant>,
     failures: u32,
@@ -143,6 +131,7 @@ struct Memory {
 impl Default for Memory {
     fn default() -> Self {
         Self {
+            added: BTreeSet::new(),
             floating_ip: None,
             pending_since: None,
             failures: 0,
@@ -155,6 +144,15 @@ impl Default for Memory {
 }
 
 impl Memory {
+    /// A master is added before it is Ready if no other is. It must not then pass for another cluster's server.
+    fn note_additions(&mut self, step: &Step, machines: &[Machine]) {
+        let Step::Port { edit: Edit::SetMembers { changes, .. }, .. } = step else { return };
+        for change in changes.iter().filter(|one| one.change == Change::Add && one.node.is_some()) {
+            self.added
+                .extend(machines.iter().filter(|one| one.node == change.node).flat_map(|one| &one.addresses));
+        }
+    }
+
     fn update(&mut self, situation: &Situation) -> History {
         let tree = if let Found::Present(tree) = &situation.found { Some(tree) } else { None };
         // A refusal is logged as a Warning.
@@ -250,6 +248,7 @@ impl Reconciler for Controller {
                 caller: &caller,
                 cluster: self.machines.cluster(),
                 machines: &machines,
+                added: &self.remember(key, |memory| memory.added.clone()),
                 section: Some(&section),
             };
             evidence = reader.read(&found).await?;
@@ -260,7 +259,13 @@ impl Reconciler for Controller {
         }
         let found = match tree {
             Some(tree) => Found::Present(Box::new(tree)),
-            None => Found::Absent { subnet: observe::subnet(&client, &section, &machines).await },
+            None => {
+                let mut subnet = observe::subnet(&client, &section, &machines).await;
+                if let Some(cluster) = self.machines.cluster().filter(|_| subnet.is_ok()) {
+                    subnet = cluster.check_absence(read, "no load balancer is made").await.and(subnet);
+                }
+                Found::Absent { subnet }
+            }
         };
         let mut situation = Situation {
             section,
@@ -281,7 +286,9 @@ impl Reconciler for Controller {
     }
 
     async fn apply(&self, observed: &mut Observed, step: &Step) -> Result<(), Problem> {
-        self.machines.note_additions(step);
+        if let Some(situation) = &observed.situation {
+            self.remember(&observed.key, |memory| memory.note_additions(step, &situation.machines));
+        }
         if let Some(created) = step.apply(&observed.client).await? {
             self.current.seen.set(&observed.key.0, Some(created));
         }

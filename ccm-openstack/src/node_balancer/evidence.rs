@@ -1,6 +1,6 @@
 //! The reads from which ownership is decided: which servers a load balancer leads to, and whose they are.
 
-use std::{collections::BTreeMap, net::IpAddr, time::Duration};
+use std::{collections::BTreeMap, collections::BTreeSet, net::IpAddr, time::Duration};
 
 use ccm_core::{
     Problem,
@@ -82,6 +82,8 @@ pub(super) struct Reader<'a> {
     /// `None` for `bootstrap`.
     pub(super) cluster: Option<&'a Cluster>,
     pub(super) machines: &'a [Machine],
+    /// The addresses that this process has added to the section's load balancer.
+    pub(super) added: &'a BTreeSet<IpAddr>,
     /// `bootstrap --delete` also takes the name of a section that has left the file.
     pub(super) section: Option<&'a NodeBalancer>,
 }
@@ -142,7 +144,7 @@ impl Reader<'_> {
 
     fn is_known(&self, address: IpAddr) -> bool {
         match self.cluster {
-            Some(cluster) => cluster.knows_address(address),
+            Some(cluster) => cluster.knows_address(address) || self.added.contains(&address),
             None => self.machines.iter().any(|one| one.addresses.contains(&address)),
         }
     }

@@ -56,7 +56,14 @@ impl Removal {
         root: &LoadBalancer,
     ) -> Result<Ownership, Problem> {
         let (client, caller) = (&*self.setup.client, &Caller::Bootstrap { mark: self.mark.clone() });
-        let reader = Reader { client, caller, cluster: None, machines: &self.machines, section };
+        let reader = Reader {
+            client,
+            caller,
+            cluster: None,
+            machines: &self.machines,
+            added: &Default::default(),
+            section,
+        };
         let mut evidence = reader.read(&Tree::read(client, root.clone()).await?).await?;
         let named_by_id = section.is_some_and(|section| section.id.is_some());
         evidence.expected_subnet = section.and_then(|it| it.subnet.clone()).filter(|_| !named_by_id).map(Ok);

@@ -12,7 +12,7 @@ use crate::{
     client::{Certificate, Labels, LoadBalancer, Target, TargetEntry},
     load_balancer::{
         Identity,
-        balancers::Balancers,
+        balancers::{AddedTo, Balancers},
         labels::{AWAITS_TARGETS, CLUSTER_MARK},
         ownership::{Facts, Ownership, SignOfLife, WithOwner},
     },
@@ -116,7 +116,9 @@ impl Balancers {
         // Right after an adoption it has only its earlier targets, and ours are on record but not yet added.
         let on_record = id.managed.iter().filter(|_| id.owns(&found.labels)).flat_map(|it| &it.targets);
         let mut candidates = targets.iter().map(|(target, _)| target).chain(on_record);
-        if targets.is_empty() || candidates.any(|target| self.knows(*target)) {
+        if targets.is_empty()
+            || candidates.any(|target| self.knows(*target) || self.has_added(found, *target))
+        {
             return Ok(false);
         }
         let inventory = &self.cloud.servers;
@@ -134,6 +136,12 @@ impl Balancers {
             states.push(TargetState { is_known, is_running, is_unhealthy });
         }
         Ok(service::serves_another_cluster(&states))
+    }
+
+    fn has_added(&self, found: &LoadBalancer, target: Target) -> bool {
+        let keys = found.labels.get(SERVICE_UID).cloned().map(AddedTo::New).into_iter();
+        let (mut keys, added) = (keys.chain([AddedTo::Existing(found.id)]), self.added_targets.lock());
+        keys.any(|key| added.get(&key).is_some_and(|targets| targets.contains(&target)))
     }
 
     fn knows(&self, target: Target) -> bool {

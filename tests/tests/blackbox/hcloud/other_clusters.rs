@@ -14,6 +14,7 @@ pub(super) fn suite() -> Suite {
         a_cluster_from_a_snapshot_leaves_the_first_ones_load_balancer_and_certificate_alone,
         the_override_that_the_warning_names_takes_the_load_balancer_over,
         a_cluster_from_a_snapshot_does_not_adopt_what_the_first_made_later,
+        serving_a_new_service_gives_a_cluster_from_a_snapshot_no_claim,
         a_cluster_from_a_snapshot_leaves_dedicated_targets_alone,
         a_cluster_whose_nodes_were_all_replaced_is_served_once_the_old_targets_fail,
         the_load_balancer_of_a_destroyed_cluster_is_adopted_by_name,
@@ -98,6 +99,20 @@ async fn the_override_that_the_warning_names_takes_the_load_balancer_over(sandbo
     world.served("web").await?;
     world.remove("web").await?;
     assert_eq!(world.cloud.load_balancers(), []);
+    Ok(())
+}
+
+/// The old Node object is still there, so the new load balancer gets the first cluster's server as a target too.
+async fn serving_a_new_service_gives_a_cluster_from_a_snapshot_no_claim(sandbox: Sandbox) -> Result<()> {
+    let world = World::new(&sandbox).await?;
+    let firsts = served_earlier(&world).await?;
+    move_to_a_new_server(&world, &["old"]).await?;
+    world.ccm().start()?;
+    let own = world.serve(located_service("own", &[])).await?;
+    assert!(own.targets.is_superset(&firsts.targets), "{own:?}");
+
+    world.remove("web").await?;
+    assert_eq!(world.cloud.project().load_balancers.get(&firsts.id), Some(&firsts));
     Ok(())
 }
 

@@ -20,11 +20,28 @@ pub(super) fn suite() -> Suite {
         bootstrap_rebuilds_and_deletes_once_the_servers_are_gone,
         a_cluster_from_a_snapshot_leaves_the_first_ones_alone,
         a_cluster_whose_nodes_were_all_replaced_is_served,
+        it_is_not_made_again_while_the_project_shows_nothing,
         a_gone_clusters_is_adopted_by_name,
         cluster_apis_is_not_adopted_even_when_its_servers_are_gone,
     ];
     suite.extend(super::on_both_clouds! { the_node_load_balancer_outlasts_a_new_cluster_mark: ["ovn"], });
     suite
+}
+
+async fn it_is_not_made_again_while_the_project_shows_nothing(sandbox: Sandbox) -> Result<()> {
+    let (world, cloud) = World::simulated(&sandbox).await?;
+    let (daemon, balancer) = world.serve().await?;
+    world.tap.forget();
+    cloud.show_nothing(true);
+    says(
+        &world.wait_warning("ProjectUnconfirmed").await?,
+        &["no load balancer is made", "may be an outage"],
+    )?;
+    cloud.show_nothing(false);
+    world.wait_idle(&daemon).await?;
+    assert_eq!(world.tap.writes(), [""; 0]);
+    assert_eq!(world.wait_members(&[11], &[11]).await?, balancer);
+    Ok(())
 }
 
 async fn wait_mark(world: &World, mark: &str) -> Result<Balancer> {
