@@ -11,33 +11,40 @@ use k8s_openapi::api::core::v1::Service;
 use kube::ResourceExt;
 use kube_runtime::{WatchStreamExt, watcher};
 use parking_lot::Mutex;
+use tokio::task::JoinHandle;
 
 use super::part::{Excused, Part, View};
+use super::rival::RIVALS_ADDRESS;
 
 pub(super) struct History {
     unread: Arc<Mutex<Vec<Service>>>,
     /// By UID.
     last: HashMap<String, Service>,
+    watch: JoinHandle<()>,
 }
 
 impl History {
     pub(super) fn follow(cluster: &Cluster) -> Self {
-        let history = Self { unread: Arc::default(), last: HashMap::new() };
+        let unread = Arc::<Mutex<Vec<Service>>>::default();
         let watch = watcher(cluster.services("default"), watcher::Config::default());
-        let (unread, mut versions) = (history.unread.clone(), watch.applied_objects().boxed());
-        tokio::spawn(async move {
+        let (seen, mut versions) = (unread.clone(), watch.applied_objects().boxed());
+        let watch = tokio::spawn(async move {
             while let Some(version) = versions.next().await {
                 match version {
-                    Ok(service) => unread.lock().push(service),
+                    Ok(service) => seen.lock().push(service),
                     Err(_) => tokio::time::sleep(Duration::from_millis(200)).await,
                 }
             }
         });
-        history
+        Self { unread, last: HashMap::new(), watch }
     }
 
     pub(super) fn no_address_is_lost<P: Part>(&mut self, excused: &mut Excused) -> Result<()> {
         for new in std::mem::take(&mut *self.unread.lock()) {
+            // The address that follows the rival's has to be the one from before it.
+            if new.ingress() == [RIVALS_ADDRESS] {
+                continue;
+            }
             let uid = new.uid().unwrap_or_default();
             if let Some(old) = self.last.get(&uid) {
                 let (name, from, to) = (new.name_any(), old.ingress(), new.ingress());
@@ -62,5 +69,11 @@ impl History {
             );
         }
         Ok(())
+    }
+}
+
+impl Drop for History {
+    fn drop(&mut self) {
+        self.watch.abort();
     }
 }

@@ -106,7 +106,7 @@ impl Part for MicroShift {
         Ok(())
     }
 
-    async fn attend(&mut self, view: &View, excused: &Excused) -> Result<()> {
+    async fn check(&mut self, view: &View, excused: &Excused) -> Result<()> {
         ensure!(self.world.cluster.service(FOREIGN).await? == self.foreign, "{FOREIGN} was touched");
         // One that is edited onto a held port has it too, until the daemon has seen that.
         let mut services = view.served();

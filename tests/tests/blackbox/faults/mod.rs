@@ -2,14 +2,19 @@
 //!
 //! A seed fixes the moves, not their timing, so a failure may take a few runs of its seed to come back.
 
+mod disruptions;
 mod edits;
 mod hcloud;
 mod history;
 mod microshift;
 mod openstack;
 mod part;
+mod project;
 mod replicas;
+mod restore;
+mod rival;
 mod run;
+mod second_cluster;
 mod servicelb;
 
 use std::ops::RangeInclusive;

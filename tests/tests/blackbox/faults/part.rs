@@ -1,14 +1,16 @@
 //! What a fault run needs to know of one daemon and its cloud.
 
 use std::collections::{BTreeMap, HashMap};
-use std::time::Instant;
 
 use anyhow::Result;
-use ccm_tests::harness::{Cluster, NodeFixture, Process, Relay, Sandbox, ServiceFixture};
+use ccm_tests::harness::{Cluster, NodeFixture, Process, Relay, Sandbox, ServiceFacts, ServiceFixture};
 use fastrand::Rng;
 use k8s_openapi::api::core::v1::{Node, Service};
 use kube::ResourceExt;
 use serde_json::Value;
+
+use super::edits::STEADY;
+use super::project::Project;
 
 /// One daemon's part in a run. Methods that make a move return it in words.
 pub(super) trait Part: Sized {
@@ -50,13 +52,8 @@ pub(super) trait Part: Sized {
     /// Makes the cloud fail, lag or change by hand.
     async fn disturb(&mut self, view: &View, excused: &mut Excused, dice: &mut Rng) -> Result<String>;
 
-    /// Gives every process, present and future, the credential of another project or the right one.
-    fn swap_credential(&mut self, _wrong: bool) -> Result<()> {
-        Ok(())
-    }
-
-    /// How often the other project's credential has been used, or `None` for a daemon that has none.
-    fn uses_of_wrong_credential(&self) -> Option<usize> {
+    /// `None` for a daemon that needs no cloud.
+    fn project(&mut self) -> Option<&mut dyn Project> {
         None
     }
 
@@ -64,7 +61,7 @@ pub(super) trait Part: Sized {
     async fn calm(&mut self) -> Result<()>;
 
     /// Does the work of whoever else runs in such a cluster, and checks what must hold at every moment.
-    async fn attend(&mut self, view: &View, excused: &Excused) -> Result<()>;
+    async fn check(&mut self, view: &View, excused: &Excused) -> Result<()>;
 
     /// Whether all is as the Services and Nodes ask, and nothing is left over.
     async fn converged(&self, view: &View) -> Result<()>;
@@ -73,33 +70,32 @@ pub(super) trait Part: Sized {
     fn keeps_address(old: &[&str], new: &[&str]) -> bool {
         old.iter().all(|address| new.contains(address))
     }
-
-    /// The writes that a process has sent to the cloud: when each arrived, and which object it was about.
-    fn cloud_writes(&self, _process: usize) -> Vec<(Instant, String)> {
-        Vec::new()
-    }
 }
 
 /// The reasons that the run itself has given Services to change their address. Each is good for one change.
 #[derive(Default)]
 pub(super) struct Excused {
-    /// By UID.
-    unspent: HashMap<Option<String>, usize>,
+    granted: ByUid,
+    /// A restored snapshot takes back the changes since, and so this too.
+    pub(super) spent: ByUid,
 }
+
+pub(super) type ByUid = HashMap<Option<String>, usize>;
 
 impl Excused {
     pub(super) fn grant(&mut self, service: &Service) {
-        *self.unspent.entry(service.uid()).or_default() += 1;
+        *self.granted.entry(service.uid()).or_default() += 1;
     }
 
     /// False if the Service has none left.
     pub(super) fn spend(&mut self, service: &Service) -> bool {
-        let left = self.unspent.get_mut(&service.uid()).filter(|left| **left > 0);
-        left.map(|left| *left -= 1).is_some()
+        let spent = self.spent.entry(service.uid()).or_default();
+        *spent += 1;
+        self.granted.get(&service.uid()).is_some_and(|granted| *granted >= *spent)
     }
 
     pub(super) fn ever(&self, service: &Service) -> bool {
-        self.unspent.contains_key(&service.uid())
+        self.granted.contains_key(&service.uid())
     }
 }
 
@@ -108,6 +104,8 @@ pub(super) struct View {
     /// Those that the run has made.
     pub(super) services: BTreeMap<String, Service>,
     pub(super) nodes: BTreeMap<String, Node>,
+    /// Cloud objects with one of these UIDs are a second cluster's, or orphans.
+    pub(super) other_uids: Vec<String>,
 }
 
 impl View {
@@ -116,7 +114,7 @@ impl View {
         let services = cluster.services("default").list(&all).await?.into_iter();
         let services = services.map(|it| (it.name_any(), it)).filter(|(name, _)| name != "kubernetes");
         let nodes = cluster.nodes().list(&all).await?.into_iter().map(|it| (it.name_any(), it));
-        Ok(Self { services: services.collect(), nodes: nodes.collect() })
+        Ok(Self { services: services.collect(), nodes: nodes.collect(), other_uids: Vec::new() })
     }
 
     /// The Services of type LoadBalancer that are not being deleted.
@@ -124,6 +122,20 @@ impl View {
         let stays = |service: &&Service| service.metadata.deletion_timestamp.is_none();
         self.services.values().filter(stays).filter(|service| is_load_balancer(service)).collect()
     }
+
+    /// One of those, to be disturbed by hand.
+    pub(super) fn any_served(&self, dice: &mut Rng) -> Option<&Service> {
+        dice.choice(Vec::from_iter(self.served().into_iter().filter(|it| it.name_any() != STEADY)))
+    }
+
+    /// Whether an object with these labels or tags is a second cluster's, or an orphan.
+    pub(super) fn is_anothers(&self, marks: &str) -> bool {
+        self.other_uids.iter().any(|uid| marks.contains(uid))
+    }
+}
+
+pub(super) fn is_ready(service: &Service) -> bool {
+    service.ready_condition().is_some_and(|ready| ready.status == "True")
 }
 
 pub(super) fn is_load_balancer(service: &Service) -> bool {

@@ -19,25 +19,26 @@ const ELECTION: [&str; 4] = [
 /// How long a write that was already on its way may take to arrive, on a busy machine.
 const FLIGHT: SignedDuration = SignedDuration::from_secs(5);
 
-/// One process, with credentials of its own so that its requests can be told from the others'.
+/// One process, with a relay of its own so that its requests can be told from the others'.
 pub(super) struct Replica {
     pub(super) process: Process,
     pub(super) relay: Relay,
     pub(super) thawed: Option<Timestamp>,
     /// Its end has been accounted for.
     pub(super) ended: bool,
-    account: Account,
 }
 
 /// Every process that the run has started, oldest first.
 pub(super) struct Replicas<P> {
     pub(super) all: Vec<Replica>,
+    account: Account,
     part: PhantomData<P>,
 }
 
 impl<P: Part> Replicas<P> {
-    pub(super) fn new() -> Self {
-        Self { all: Vec::new(), part: PhantomData }
+    pub(super) async fn new(part: &P) -> Result<Self> {
+        let account = part.cluster().account(&format!("{}/rbac.yaml", P::NAME)).await?;
+        Ok(Self { all: Vec::new(), account, part: PhantomData })
     }
 
     pub(super) fn running(&self) -> impl Iterator<Item = &Replica> {
@@ -58,6 +59,26 @@ impl<P: Part> Replicas<P> {
         Ok(())
     }
 
+    /// Ends the processes from this number on, the standby first.
+    pub(super) async fn terminate_from(&mut self, first: usize) -> Result<()> {
+        for number in (first..self.all.len()).rev() {
+            if !self.all[number].ended {
+                self.terminate(number).await?;
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) async fn terminate(&mut self, number: usize) -> Result<()> {
+        let replica = &mut self.all[number];
+        // It may have just lost the Lease and ended, or be too young to catch the signal.
+        if replica.process.terminate().await.is_ok() {
+            replica.ended = true;
+        }
+        ensure!(!replica.process.is_running(), "process {number} does not end on SIGTERM");
+        Ok(())
+    }
+
     pub(super) async fn plan(&mut self, part: &mut P) -> Result<Exit> {
         let replica = self.start(part, &["plan"]).await?;
         replica.ended = true;
@@ -65,10 +86,9 @@ impl<P: Part> Replicas<P> {
     }
 
     async fn start(&mut self, part: &mut P, args: &[&str]) -> Result<&mut Replica> {
-        let account = part.cluster().account(&format!("{}/rbac.yaml", P::NAME)).await?;
-        let relay = Relay::start(&account).await?;
+        let relay = Relay::start(&self.account).await?;
         let process = part.spawn(&relay, args).await?;
-        self.all.push(Replica { process, relay, thawed: None, ended: false, account });
+        self.all.push(Replica { process, relay, thawed: None, ended: false });
         self.all.last_mut().context("no process was started")
     }
 
@@ -87,6 +107,15 @@ impl<P: Part> Replicas<P> {
         self.all.iter().position(leads).context("no process leads")
     }
 
+    /// The most writes that any one running process has sent to a Service since then.
+    pub(super) fn most_writes_to(&self, service: &str, since: Timestamp) -> Result<usize> {
+        let counts = |it: &&ApiRequest| {
+            it.is_write() && it.resource.starts_with("services") && it.name == service && it.received > since
+        };
+        self.running()
+            .try_fold(0, |most, it| Ok(it.relay.requests()?.iter().filter(counts).count().max(most)))
+    }
+
     pub(super) fn none_has_panicked(&self) -> Result<()> {
         let logs: String = self.all.iter().map(|replica| replica.process.log()).collect();
         let panic = logs.lines().find(|line| line.contains("panicked"));
@@ -96,13 +125,13 @@ impl<P: Part> Replicas<P> {
 
     /// A process writes only while the Lease is its own. Objects are worked on serially, so what may still be in
     /// flight when it loses the Lease, or wakes up without it, is one write for each.
-    pub(super) fn only_leaders_wrote(&self, part: &P) -> Result<()> {
+    pub(super) fn only_leaders_wrote(&self, part: &mut P) -> Result<()> {
         if P::LEASE.is_none() {
             return Ok(());
         }
         let (mut claims, mut writes) = (Vec::new(), Vec::new());
         for (number, replica) in self.all.iter().enumerate() {
-            let all = replica.account.requests()?.into_iter().filter(ApiRequest::is_write);
+            let all = replica.relay.requests()?.into_iter().filter(ApiRequest::is_write);
             let (to_lease, others): (Vec<_>, Vec<_>) = all.partition(|write| write.resource == "leases");
             claims.extend(
                 to_lease.iter().filter(|write| write.code < 300).map(|write| (write.received, number)),
@@ -115,8 +144,8 @@ impl<P: Part> Replicas<P> {
 
         let (now, wall) = (Instant::now(), Timestamp::now());
         for (number, replica) in self.all.iter().enumerate() {
-            let to_cloud =
-                part.cloud_writes(number).into_iter().map(|(at, object)| (wall - (now - at), object));
+            let to_cloud = part.project().map(|project| project.writes_of(number)).unwrap_or_default();
+            let to_cloud = to_cloud.into_iter().map(|(at, object)| (wall - (now - at), object));
             let to_kubernetes = writes[number].iter();
             let to_kubernetes = to_kubernetes.map(|it| (it.received, format!("{} {}", it.resource, it.name)));
             let mut in_flight = HashSet::new();

@@ -10,7 +10,7 @@ use ccm_tests::servicelb::{World, daemon_set_name, k3s_daemon_set, key};
 use fastrand::Rng;
 use k8s_openapi::api::apps::v1::DaemonSet;
 use k8s_openapi::api::core::v1::{Pod, Service};
-use kube::api::{DeleteParams, Patch, PatchParams, PostParams};
+use kube::api::{DeleteParams, ListParams, Patch, PatchParams, PostParams};
 use kube::{Api, ResourceExt};
 use serde_json::{Value, from_value, json};
 
@@ -46,7 +46,8 @@ impl ServiceLb {
     /// One ready pod of each DaemonSet on each Node. Host ports are left out, so none waits for one.
     async fn place_pods(&self, daemon_sets: &[DaemonSet], view: &View) -> Result<()> {
         let api = Api::<Pod>::namespaced(self.world.cluster.client(), "kube-system");
-        let mut surplus: BTreeSet<_> = self.world.pods().await?.iter().map(Pod::name_any).collect();
+        let mut surplus: BTreeSet<_> =
+            api.list_metadata(&ListParams::default()).await?.iter().map(ResourceExt::name_any).collect();
         for (daemon_set, node) in
             daemon_sets.iter().flat_map(|it| view.nodes.keys().map(move |node| (it, node)))
         {
@@ -62,8 +63,7 @@ impl ServiceLb {
             api.delete_opt(&name, &DeleteParams::default().grace_period(0)).await?;
         }
         // The kubelets' own watch may be backing off after a restart of the API server.
-        let is_pending = |pod: &Pod| pod.status.iter().all(|status| status.pod_ip.is_none());
-        let pending = self.world.pods().await?.into_iter().filter(is_pending);
+        let pending = api.list(&ListParams::default().fields("status.phase=Pending")).await?.into_iter();
         for node in BTreeSet::from_iter(pending.filter_map(|pod| pod.spec?.node_name)) {
             self.world.kubelets.set(&node, Default::default()).await?;
         }
@@ -120,7 +120,7 @@ impl Part for ServiceLb {
 
     async fn disturb(&mut self, view: &View, excused: &mut Excused, dice: &mut Rng) -> Result<String> {
         let api = self.world.daemon_sets();
-        let (choice, Some(service)) = (dice.u8(..3), dice.choice(view.served())) else {
+        let (choice, Some(service)) = (dice.u8(..3), view.any_served(dice)) else {
             return Ok("find no Service".into());
         };
         let name = daemon_set_name(service);
@@ -152,7 +152,7 @@ impl Part for ServiceLb {
         Ok(())
     }
 
-    async fn attend(&mut self, view: &View, _: &Excused) -> Result<()> {
+    async fn check(&mut self, view: &View, _: &Excused) -> Result<()> {
         self.place_pods(&self.daemon_sets().await?, view).await
     }
 

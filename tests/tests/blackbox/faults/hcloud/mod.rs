@@ -1,12 +1,14 @@
 //! ccm-hcloud's part: load balancers, managed certificates, Nodes and, with every other seed, routes.
 
+mod project;
+
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::net::Ipv4Addr;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use ccm_tests::harness::{
-    Cluster, NodeFacts, NodeFixture, Process, Relay, Sandbox, ServiceFacts, ServiceFixture, node,
+    Cluster, Launch, NodeFacts, NodeFixture, Process, Relay, Sandbox, ServiceFacts, ServiceFixture, node,
 };
 use ccm_tests::hcloud::{
     AMPLE_RATE_LIMIT, Certificate, Fault, Id, Injection, Issuance, Labels, NETWORK, Pattern, Project,
@@ -48,18 +50,21 @@ pub(super) struct Hetzner {
     foreign: Project,
     /// Each process has a token of its own, in a file of its own.
     tokens: Vec<String>,
+    second_token: String,
     wrong_token: String,
     swapped: bool,
     faults: Vec<Injection>,
 }
 
 impl Hetzner {
-    fn write_token(&self, process: usize) -> Result<String> {
-        let token = if self.swapped { &self.wrong_token } else { &self.tokens[process] };
-        let next = self.sandbox.write("next", token)?;
-        let path = next.with_file_name(format!("token-{process}"));
-        std::fs::rename(next, &path)?;
-        Ok(path.display().to_string())
+    /// With routes, the daemon is told the network, and Services may ask for private targets.
+    fn with_network(&self, launch: Launch) -> Launch {
+        match self.routes {
+            true => {
+                launch.env("HCLOUD_NETWORK", NETWORK).env("HCLOUD_NETWORK_DISABLE_ATTACHED_CHECK", "true")
+            }
+            false => launch,
+        }
     }
 
     fn edit_by_hand(&self, service: &Service, excused: &mut Excused, dice: &mut Rng) -> &'static str {
@@ -80,7 +85,8 @@ impl Hetzner {
                     "redirect the listeners"
                 }
                 2 => {
-                    balancer.targets.pop_first();
+                    // The anchor goes last: without it, the targets might be those of another cluster.
+                    balancer.targets.pop_last();
                     "remove a target"
                 }
                 _ => {
@@ -159,6 +165,7 @@ impl Part for Hetzner {
             .configure(|it| (it.latency, it.issuance_time) = (Duration::from_millis(10), it.action_time));
         let (sandbox, routes) = (sandbox.clone(), dice.bool());
         Ok(Self {
+            second_token: world.cloud.new_token(),
             world,
             sandbox,
             routes,
@@ -183,11 +190,9 @@ impl Part for Hetzner {
             .env("HCLOUD_SERVER_CACHE_MAX_AGE", "1s")
             .args(["--resync-period=1s", "--node-monitor-period=500ms", "--secure-port=0"]);
         if self.routes {
-            launch =
-                (launch.env("HCLOUD_NETWORK", NETWORK).env("HCLOUD_NETWORK_DISABLE_ATTACHED_CHECK", "true"))
-                    .args(["--allocate-node-cidrs=true", "--cluster-cidr=10.244.0.0/16"]);
+            launch = launch.args(["--allocate-node-cidrs=true", "--cluster-cidr=10.244.0.0/16"]);
         }
-        launch.spawn(args)
+        self.with_network(launch).spawn(args)
     }
 
     fn new_service(&self, name: &str, dice: &mut Rng) -> ServiceFixture {
@@ -232,7 +237,7 @@ impl Part for Hetzner {
 
     async fn disturb(&mut self, view: &View, excused: &mut Excused, dice: &mut Rng) -> Result<String> {
         let cloud = &self.world.cloud;
-        Ok(match (dice.u8(..10), dice.choice(view.served())) {
+        Ok(match (dice.u8(..10), view.any_served(dice)) {
             (0..3, Some(service)) => {
                 format!(
                     "by hand, {} of Service {}",
@@ -271,14 +276,8 @@ impl Part for Hetzner {
         })
     }
 
-    fn swap_credential(&mut self, wrong: bool) -> Result<()> {
-        self.swapped = wrong;
-        (0..self.tokens.len()).try_for_each(|process| self.write_token(process).map(drop))
-    }
-
-    fn uses_of_wrong_credential(&self) -> Option<usize> {
-        let requests = self.world.cloud.requests();
-        Some(requests.iter().filter(|request| request.token.as_ref() == Some(&self.wrong_token)).count())
+    fn project(&mut self) -> Option<&mut dyn super::project::Project> {
+        Some(self)
     }
 
     async fn calm(&mut self) -> Result<()> {
@@ -287,8 +286,8 @@ impl Part for Hetzner {
         Ok(())
     }
 
-    async fn attend(&mut self, view: &View, _: &Excused) -> Result<()> {
-        // The daemon would wait half an hour, for the authority's limits. This is the cure that its Warning names.
+    async fn check(&mut self, view: &View, _: &Excused) -> Result<()> {
+        // The daemon would wait half an hour, for the authority's limits. This is the fix that its Warning names.
         let has_failed = |it: &Certificate| matches!(it.issuance, Some(Issuance::Failed(_)));
         self.world.cloud.edit(|project| project.certificates.retain(|_, it| !has_failed(it)));
 
@@ -310,9 +309,7 @@ impl Part for Hetzner {
             "something foreign was touched:\n{}",
             self.world.cloud.requests().writes()
         );
-        let token = self.wrong_token.clone();
-        let astray = Pattern::writes().and(move |request| request.token.as_ref() == Some(&token));
-        let astray = self.world.cloud.requests().matching(&astray);
+        let astray = self.sent_with(&self.wrong_token, Pattern::writes());
         ensure!(astray.is_empty(), "the other project was written to:\n{astray}");
         Ok(())
     }
@@ -337,23 +334,16 @@ impl Part for Hetzner {
             self.is_served(service, &targets, &project)
                 .with_context(|| format!("Service {}", service.name_any()))?;
         }
-        for balancer in project.load_balancers.values() {
-            let is_wanted = view.served().iter().any(|service| owner(&balancer.labels) == Some(uid(service)));
-            ensure!(
-                is_wanted || self.foreign.load_balancers.contains_key(&balancer.id),
-                "leaked: {balancer:?}"
-            );
+        let balancers = project.load_balancers.values().map(|it| (it.id, &it.name, &it.labels));
+        for (id, name, labels) in
+            balancers.chain(project.certificates.values().map(|it| (it.id, &it.name, &it.labels)))
+        {
+            let owner = owner(labels).unwrap_or_default();
+            let is_wanted = view.served().iter().any(|service| owner == uid(service));
+            let is_foreign =
+                self.foreign.load_balancers.contains_key(&id) || self.foreign.certificates.contains_key(&id);
+            ensure!(is_wanted || is_foreign || view.is_anothers(owner), "leaked: {id} {name} {labels:?}");
         }
         Ok(())
-    }
-
-    fn cloud_writes(&self, process: usize) -> Vec<(Instant, String)> {
-        let writes = self.world.cloud.requests().writes();
-        let own = writes.iter().filter(|write| write.token.as_ref() == Some(&self.tokens[process]));
-        own.map(|write| match write.path.split('/').collect::<Vec<_>>()[..] {
-            [_, collection, id, ..] => (write.at, format!("{collection} {id}")),
-            _ => (write.at, format!("{} {}", write.path, write.body)),
-        })
-        .collect()
     }
 }

@@ -1,10 +1,12 @@
 //! ccm-openstack's part: Services, Nodes and a node load balancer; by the seed, either provider, security groups
 //! and routes.
 
-use std::collections::BTreeSet;
-use std::time::{Duration, Instant};
+mod project;
 
-use anyhow::{Context, Result, ensure};
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
 use ccm_tests::harness::{
     Cluster, NodeFacts, NodeFixture, Process, Relay, Sandbox, ServiceFacts, ServiceFixture, node, service,
 };
@@ -31,10 +33,13 @@ pub(super) struct OpenStack {
     routes: bool,
     groups: bool,
     foreign: Balancer,
-    /// Logged in to the project that is not the cluster's.
-    stranger: Operator,
+    /// The foreign load balancer and its floating IP as the cloud stores them, by collection.
+    untouched: Value,
+    /// The ID of the project that is not the cluster's.
+    wrong_project: String,
     /// Each process has a way to the cloud of its own, in a file of its own.
     taps: Vec<Tap>,
+    second_tap: Tap,
     swapped: bool,
     /// The first floating IP that the node load balancer had.
     nodes_address: Option<Value>,
@@ -58,31 +63,31 @@ fn with_pods(node: NodeFixture, number: u8) -> NodeFixture {
 }
 
 impl OpenStack {
-    fn write_config(&self, process: usize) -> Result<String> {
-        let (url, password) = (self.taps[process].auth_url(), self.world.password());
-        let project = if self.swapped { "empty" } else { "testbed" };
-        let login = format!("auth-url={url}\ndomain-id=default\nusername=testbed\npassword={password}");
-        let next = self
-            .sandbox
-            .write("next", format!("[Global]\n{login}\ntenant-name={project}\n{}", self.settings))?;
-        let path = next.with_file_name(format!("cloud-{process}.conf"));
-        std::fs::rename(next, &path)?;
-        Ok(path.display().to_string())
+    /// The first cluster's load balancer of this name, if it is `ACTIVE`.
+    async fn balancer(&self, name: &str, view: &View) -> Result<Balancer> {
+        let root = self.own("loadbalancers", view).into_iter().find(|it| it["name"] == name);
+        self.world.operator.tree(root.context("it has no load balancer")?).await
     }
 
     async fn edit_by_hand(
         &self,
         service: &Service,
+        view: &View,
         excused: &mut Excused,
         dice: &mut Rng,
     ) -> Result<&'static str> {
         let (operator, choice) = (&self.world.operator, dice.u8(..5));
-        let found = operator.balancer(&name_of(service)).await?;
+        let found = self.balancer(&name_of(service), view).await?;
         let (port, pool) = found.pools.first_key_value().context("it has no listener")?;
         let made = match choice {
             0 => {
                 let members = format!("{}/members", found.pool_path(*port));
-                operator.delete(&members, &pool["members"][0]).await.map(|()| "delete a member")
+                // The anchor goes last: without it, the members might be those of another cluster.
+                let member = items(&pool["members"]).iter().max_by_key(|it| text(&it["address"]));
+                operator
+                    .delete(&members, member.context("it has no member")?)
+                    .await
+                    .map(|()| "delete a member")
             }
             1 => operator.delete("lbaas/listeners", &pool["listener"]).await.map(|()| "delete a listener"),
             2 => {
@@ -98,15 +103,10 @@ impl OpenStack {
         Ok(made)
     }
 
-    async fn stays(&self, collection: &str, object: &Value) -> Result<bool> {
-        let now = self.world.operator.list(collection, "id", text(&object["id"])).await?;
-        Ok(now.iter().any(|it| it["provisioning_status"] != "PENDING_DELETE"))
-    }
-
-    async fn is_served(&self, service: &Service, addresses: &BTreeSet<&str>) -> Result<()> {
+    async fn is_served(&self, service: &Service, view: &View, addresses: &BTreeSet<&str>) -> Result<()> {
         let ready = service.ready_condition();
         ensure!(ready.is_some_and(|it| it.status == "True"), "it is not ready: {ready:?}");
-        let balancer = self.world.operator.balancer(&name_of(service)).await?;
+        let balancer = self.balancer(&name_of(service), view).await?;
         let [_, vip, floating] = balancer.identity();
         let address = if service.annotations().contains_key(INTERNAL) { vip } else { floating };
         ensure!(service.ingress() == [address], "it is at {:?}, not {address}", service.ingress());
@@ -136,7 +136,9 @@ impl Part for OpenStack {
 
     async fn set_up(sandbox: &Sandbox, dice: &mut Rng) -> Result<Self> {
         let (cloud, provider) = (Simulator::start().await?, pick(dice, &["amphora", "ovn"]));
-        cloud.turn(|knobs| (knobs.page_size, knobs.latency) = (5, Duration::from_millis(30)));
+        cloud.turn(|knobs| {
+            (knobs.page_size, knobs.latency, knobs.load_balancer_quota) = (5, Duration::from_millis(30), 30)
+        });
         let world = World::new(sandbox, Site::simulated(&cloud), provider).await?;
         let (operator, routes, groups) = (&world.operator, dice.bool(), dice.bool());
         let id = format!("openstack:///{}", text(&operator.server(Self::ANCHOR).await?["id"]));
@@ -153,19 +155,23 @@ impl Part for OpenStack {
             settings += &format!("[Route]\nrouter-id={}\n", operator.named("routers", "router").await?["id"]);
         }
         let mut auth = cloud.clouds()["clouds"]["testbed"]["auth"].take();
+        let second_tap = Tap::start(text(&auth["auth_url"])).await?;
         auth["project_name"] = json!("empty");
-        let (stranger, sandbox) = (Operator::log_in(&auth).await?, sandbox.clone());
+        let wrong_project = Operator::log_in(&auth).await?.user_and_project()[1].to_owned();
+        let untouched = json!({"loadbalancers": cloud.all("loadbalancers")[0], "floatingips": cloud.all("floatingips")[0]});
         let (taps, swapped, nodes_address) = Default::default();
         Ok(Self {
             world,
             cloud,
-            sandbox,
+            sandbox: sandbox.clone(),
             settings,
             routes,
             groups,
             foreign,
-            stranger,
+            untouched,
+            wrong_project,
             taps,
+            second_tap,
             swapped,
             nodes_address,
         })
@@ -179,7 +185,7 @@ impl Part for OpenStack {
         self.taps
             .push(Tap::start(text(&self.cloud.clouds()["clouds"]["testbed"]["auth"]["auth_url"])).await?);
         (self.world.ccm_with_defaults().kubeconfig(relay.kubeconfig()))
-            .arg(format!("--cloud-config={}", self.write_config(self.taps.len() - 1)?))
+            .arg(self.write_config(self.taps.len() - 1)?)
             .args(["--resync-period=2s", "--node-monitor-period=1s", "--cluster-cidr=10.244.0.0/16"])
             .args(["--secure-port=0", "--metrics-bind-address=127.0.0.1:0"])
             .spawn(args)
@@ -220,9 +226,9 @@ impl Part for OpenStack {
     }
 
     async fn disturb(&mut self, view: &View, excused: &mut Excused, dice: &mut Rng) -> Result<String> {
-        if let (0..3, Some(service)) = (dice.u8(..10), dice.choice(view.served())) {
+        if let (0..3, Some(service)) = (dice.u8(..10), view.any_served(dice)) {
             // The daemon may be changing the same thing.
-            let edit = self.edit_by_hand(service, excused, dice).await;
+            let edit = self.edit_by_hand(service, view, excused, dice).await;
             return Ok(format!(
                 "by hand, on Service {}: {:?}",
                 service.name_any(),
@@ -250,14 +256,8 @@ impl Part for OpenStack {
         Ok(format!("{fault:?} for the next {times} {method} {ending}"))
     }
 
-    fn swap_credential(&mut self, wrong: bool) -> Result<()> {
-        self.swapped = wrong;
-        (0..self.taps.len()).try_for_each(|process| self.write_config(process).map(drop))
-    }
-
-    fn uses_of_wrong_credential(&self) -> Option<usize> {
-        let stranger = self.stranger.user_and_project()[1];
-        Some(self.taps.iter().map(|tap| tap.logins_to(stranger)).sum())
+    fn project(&mut self) -> Option<&mut dyn super::project::Project> {
+        Some(self)
     }
 
     async fn calm(&mut self) -> Result<()> {
@@ -265,24 +265,18 @@ impl Part for OpenStack {
         Ok(())
     }
 
-    async fn attend(&mut self, _: &View, _: &Excused) -> Result<()> {
-        for (collection, field) in [(BALANCERS, "name"), ("floatingips", "description")] {
-            let astray = self.stranger.list(collection, "", "").await?;
-            ensure!(astray.is_empty(), "the other project has {astray:?}");
-            let all = self.world.operator.list(collection, "", "").await?;
-            let staying = || all.iter().filter(|it| it["provisioning_status"] != "PENDING_DELETE");
-            // Pages are read one by one, so a list can hold an object twice, or one and its successor.
-            for one in staying() {
+    async fn check(&mut self, view: &View, _: &Excused) -> Result<()> {
+        for (collection, field) in [("loadbalancers", "name"), ("floatingips", "description")] {
+            let all = self.own(collection, view);
+            for (index, one) in all.iter().enumerate() {
+                ensure!(one["project_id"] != self.wrong_project, "the other project has {one}");
                 if let Some(other) =
-                    staying().find(|it| purpose(&it[field]) == purpose(&one[field]) && it["id"] != one["id"])
+                    all[..index].iter().find(|it| purpose(&it[field]) == purpose(&one[field]))
                 {
-                    ensure!(
-                        !self.stays(collection, one).await? || !self.stays(collection, other).await?,
-                        "there are two: {one} and {other}"
-                    );
+                    bail!("there are two: {one} and {other}");
                 }
             }
-            let theirs = if collection == BALANCERS { &self.foreign.root } else { &self.foreign.floating_ip };
+            let theirs = &self.untouched[collection];
             ensure!(all.contains(theirs), "{theirs} was touched");
             if let Some(now) =
                 all.iter().find(|it| text(&it["description"]).ends_with(FOR_NODES) && field != "name")
@@ -309,11 +303,11 @@ impl Part for OpenStack {
             items(&router["routes"]).iter().map(|it| (text(&it["destination"]), text(&it["nexthop"])));
         ensure!(BTreeSet::from_iter(found) == routes, "the routes are {}, not {routes:?}", router["routes"]);
         for service in view.served() {
-            self.is_served(service, &members)
+            self.is_served(service, view, &members)
                 .await
                 .with_context(|| format!("Service {}", service.name_any()))?;
         }
-        let for_nodes = operator.balancer(FOR_NODES).await?;
+        let for_nodes = self.balancer(FOR_NODES, view).await?;
         ensure!(for_nodes.members(6443) == [11], "the node load balancer is {for_nodes:?}");
         ensure!(operator.balancer(FOREIGN).await? == self.foreign, "the foreign load balancer was touched");
 
@@ -322,15 +316,11 @@ impl Part for OpenStack {
         let groups = if self.groups { served } else { 0 };
         // Two more are the foreign one's and the node load balancer's.
         for (collection, count) in
-            [(BALANCERS, served + 2), ("floatingips", external + 2), ("security-groups", groups)]
+            [("loadbalancers", served + 2), ("floatingips", external + 2), ("security_groups", groups)]
         {
-            let all = operator.list(collection, "", "").await?;
+            let all = self.own(collection, view);
             ensure!(all.len() == count, "there should be {count} {collection}: {}", json!(all));
         }
         Ok(())
-    }
-
-    fn cloud_writes(&self, process: usize) -> Vec<(Instant, String)> {
-        self.taps[process].arrivals()
     }
 }
