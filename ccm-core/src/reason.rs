@@ -62,6 +62,9 @@ crate::reasons! {
         DRIFT_RECURRING = "DriftRecurring":
             "Another tool keeps undoing a repair"
             => "Stop it, or [make the two agree](install.md#terraform)";
+        FOREIGN_LOAD_BALANCER = "ForeignLoadBalancer":
+            "The load balancer is, or may be, somebody else's, so it is left alone. The message gives the proof"
+            => "Take the step that the message names. Each daemon's table has more";
         LOAD_BALANCER_KEPT = "LoadBalancerKept":
             "A load balancer outlives its Service or stands beside its other one, and may be billed. The \
              message says why"

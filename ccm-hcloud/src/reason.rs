@@ -15,7 +15,7 @@ ccm_core::reasons! {
         NAME_IN_USE = "NameInUse":
             "The load balancer's or certificate's name is somebody else's"
             => "Choose another `name` or `http-managed-certificate-name`";
-        FOREIGN_LOAD_BALANCER = "ForeignLoadBalancer":
+        FOREIGN_LOAD_BALANCER:
             "The load balancer with that name, or even with the Service's UID, is another cluster's or Cluster API's. The \
              message says what shows it"
             => "Choose another `name`, or [take it over](hcloud.md#whose-load-balancer-it-is)";

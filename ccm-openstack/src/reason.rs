@@ -55,7 +55,7 @@ ccm_core::reasons! {
         NAME_IN_USE = "NameInUse":
             "Several match, or another section has it"
             => "Name the right one with `load-balancer-id` or `id`";
-        FOREIGN_LOAD_BALANCER = "ForeignLoadBalancer":
+        FOREIGN_LOAD_BALANCER:
             "It may be somebody else's, or was renamed by hand, so it is left alone"
             => "Adopt it for [a Service](openstack-services.md#whose-load-balancer-it-is) or [a \
                 section](openstack-node-load-balancer.md#adoption); or rename it, or ask for another, as \

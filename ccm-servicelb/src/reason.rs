@@ -47,7 +47,7 @@ ccm_core::reasons! {
             "A value is wrong, or a [key is misspelt](servicelb.md#misspelt-keys). The DaemonSet is left as it is, \
              and the status goes on following its pods. On a Node, an address was left out"
             => "Fix what the message names";
-        FOREIGN_LOAD_BALANCER = "ForeignLoadBalancer":
+        FOREIGN_LOAD_BALANCER:
             "The DaemonSet exists under another `--svclb-namespace` or `--program`, which also holds up \
              deletion"
             => "Pass that one, or delete the DaemonSet";

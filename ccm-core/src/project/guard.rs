@@ -198,7 +198,8 @@ impl Guard {
         };
         let mistake = match override_time(cluster) {
             Some(Err(value)) => format!(" (it is {value:?} now, which is not a Unix time)"),
-            _ => String::new(),
+            Some(Ok(time)) => format!(" (it is {time} now, which is not within an hour of the present)"),
+            None => String::new(),
         };
         let message = format!(
             "{consequence}: {cause}. Check the credential. If they are really all gone, run `kubectl annotate -n default \

@@ -11,7 +11,7 @@ use super::{
     absence::Presence,
     fields::{PAUSED, is_load_balancer, published, switch},
     planning::ServicePlan,
-    status::{READY, Update},
+    status::{self, READY, Update},
     step::{Release, ServiceStep},
     tracker::{self, Key},
 };
@@ -107,6 +107,14 @@ impl<P: LoadBalancers> Controller<P> {
 
     pub(super) fn record(&self, key: &Key, event: Event) {
         self.recorder.record(COMPONENT, Some(key), event);
+    }
+
+    /// Whether the address of a Service that is being released is ours, and not another controller's.
+    pub(super) fn has_published(&self, service: &Service) -> bool {
+        let is_foreign = status::condition(service, UNCONFIRMED)
+            .is_some_and(|it| reason::FOREIGN_ADDRESS == it.reason.as_str());
+        self.removed.lock().contains(&Key::of(service))
+            || (self.cluster.has_traces_of_ours(service) && !is_foreign)
     }
 
     async fn observe_cloud(

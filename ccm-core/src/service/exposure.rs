@@ -65,11 +65,17 @@ pub(super) fn fail_closed<S: Step>(service: &Service, exists: bool, plan: &mut P
             (Report { ingress, ..Report::default() }, None, None);
         "The Service has source ranges, so it is not exposed".to_owned()
     } else {
-        let withheld: String =
-            plan.withhold(S::exposes).iter().map(|step| format!(", and we do not {step}")).collect();
-        format!(
-            "The Service goes on serving, so every client can connect despite its source ranges{withheld}"
-        )
+        let withheld: Vec<_> = plan.withhold(S::exposes).iter().map(ToString::to_string).collect();
+        match withheld.join(", or ") {
+            steps if steps.is_empty() => {
+                "The Service goes on serving, so every client can connect despite its source ranges"
+                    .to_owned()
+            }
+            steps => format!(
+                "Clients cannot reach what is new in the Service, since we do not {steps}. Where it was open before, \
+                 it goes on serving, and every client can connect despite its source ranges"
+            ),
+        }
     };
     let mistake = switch(service, IGNORE_SOURCE_RANGES).err().or(source_ranges(service).err());
     let mistake = mistake.map(|it| format!(". Now {it}")).unwrap_or_default();

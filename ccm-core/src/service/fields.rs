@@ -67,7 +67,12 @@ pub fn source_ranges(service: &Service) -> Result<BTreeSet<IpNet>, Problem> {
     } else {
         (reason::INVALID_SERVICE, "spec.loadBalancerSourceRanges")
     };
-    let misspelt = |key: &&String| *key != SOURCE_RANGES && text::resembles(key, SOURCE_RANGES);
+    let misspelt = |key: &&String| {
+        let mut name = key.rsplit('/').next().unwrap_or_default().to_lowercase();
+        name.retain(char::is_alphanumeric);
+        let has_another_prefix = matches!(&*name, "loadbalancersourceranges" | "sourceranges");
+        *key != SOURCE_RANGES && (has_another_prefix || text::resembles(key, SOURCE_RANGES))
+    };
     if let Some(key) = written.is_empty().then(|| service.annotations().keys().find(misspelt)).flatten() {
         return Err(Problem::fix(
             reason,
@@ -98,9 +103,20 @@ pub fn published(service: &Service) -> &[LoadBalancerIngress] {
     load_balancer.and_then(|load_balancer| load_balancer.ingress.as_deref()).unwrap_or_default()
 }
 
-/// A boolean annotation, which is false when absent.
+/// A boolean annotation, which is false when absent. A misspelt key is an error, as a misspelt value is.
 pub fn switch(service: &Service, annotation: &str) -> Result<bool, Problem> {
-    let Some(value) = service.annotations().get(annotation) else { return Ok(false) };
+    let Some(value) = service.annotations().get(annotation) else {
+        let misspelt = |key: &&String| {
+            let parts = key.split_once('/').zip(annotation.split_once('/'));
+            parts.is_some_and(|(given, known)| {
+                text::resembles(given.0, known.0) && text::resembles(given.1, known.1)
+            })
+        };
+        return service.annotations().keys().find(misspelt).map_or(Ok(false), |key| {
+            let message = format!("{key} is no annotation: write {annotation}, or remove it");
+            Err(Problem::fix(reason::INVALID_ANNOTATION, message))
+        });
+    };
     let invalid =
         |allowed| Problem::fix(reason::INVALID_ANNOTATION, format!("{annotation} is {value:?}: {allowed}"));
     text::boolean(value).map_err(invalid)

@@ -28,7 +28,7 @@ pub use fields::{
     local_check_port, published, published_ips, source_ranges, switch,
 };
 use k8s_openapi::api::core::v1::{LoadBalancerIngress, Service};
-pub use ownership::{TargetState, serves_another_cluster};
+pub use ownership::{TargetState, serves_another_cluster, undecided_deletion};
 pub(crate) use record::ANNOTATION as RECORD;
 pub use record::Record;
 pub(crate) use scope::Scope;

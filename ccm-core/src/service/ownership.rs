@@ -1,6 +1,8 @@
 //! Telling a cluster from its copy. An etcd snapshot copies every UID, and the old Node objects too, so labels cannot
 //! tell which of the two clusters a load balancer serves. Its targets can.
 
+use crate::{Problem, reason};
+
 /// What is known of one target of a load balancer.
 #[derive(Clone, Copy, Debug)]
 pub struct TargetState {
@@ -20,6 +22,16 @@ pub struct TargetState {
 pub fn serves_another_cluster(targets: &[TargetState]) -> bool {
     targets.iter().all(|target| target.is_running && !target.is_known)
         && targets.iter().any(|target| !target.is_unhealthy)
+}
+
+/// Keeps a deleted Service while its load balancer [serves another cluster](serves_another_cluster) and yet targets
+/// Nodes of this one. Those may only be down for a while, and releasing the Service would leak the load balancer.
+pub fn undecided_deletion(why_kept: &str) -> Problem {
+    let message = format!(
+        "{why_kept}. But its targets are Nodes here, so the Service waits. If they are this cluster's, the load balancer \
+         is deleted once one is Ready. If they came with a snapshot, delete those Nodes, and the Service goes without it"
+    );
+    Problem::fix(reason::FOREIGN_LOAD_BALANCER, message)
 }
 
 #[cfg(test)]

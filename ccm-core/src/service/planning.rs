@@ -6,7 +6,7 @@ use k8s_openapi::api::core::v1::Service;
 use kube::ResourceExt;
 
 use super::{
-    Controller, LoadBalancers, Report,
+    Controller, LoadBalancers, Record, Report,
     absence::{self, Presence},
     controller::{Cloud, Observed, Planned},
     exposure,
@@ -40,7 +40,11 @@ impl<P: LoadBalancers> Controller<P> {
             }
         };
         if !observed.serve && cloud.steps.is_empty() && cloud.blocked.is_none() {
-            steps.push(ServiceStep::Release(self.release(observed, &mut cloud)));
+            let release = self.release(observed, &mut cloud);
+            // The daemon needs the step to stop tracking the Service, even if there is nothing to write.
+            let has_work =
+                release != Release::default() || Record::is_on(&service) || status::ready(&service).is_some();
+            steps.extend((has_work || !self.purpose.is_uninstall()).then_some(ServiceStep::Release(release)));
         }
         // A repair rests on the cache alone, which may have missed that the Service was paused.
         let is_repair = cause == Cause::Drift && cloud.steps.iter().any(Step::repairs);
@@ -120,12 +124,14 @@ impl<P: LoadBalancers> Controller<P> {
                 warnings.push(Notice::new(reason::LOAD_BALANCER_KEPT, message));
             }
         }
-        // `uninstall` prints a plan's notices before it acts.
-        if self.purpose.is_uninstall() {
+        // The daemon sends these once it has released the Service. `plan` and `uninstall` print them beforehand.
+        if self.purpose != Purpose::Serve {
             plan.notices.clone_from(&warnings);
         }
         // The address of a Service that has moved to another class is that class's.
-        let owns_address = scope.serves(service) && self.provider.owns_status(&observed.id);
+        let owns_address = scope.serves(service)
+            && self.provider.owns_status(&observed.id)
+            && (!self.purpose.is_uninstall() || self.has_published(service));
         Release {
             finalizers,
             withdraw_address: was_read && owns_address && !published(service).is_empty(),

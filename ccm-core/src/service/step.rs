@@ -25,7 +25,7 @@ pub(crate) struct Prepare {
 }
 
 /// Removes our traces from the Service.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Release {
     pub(super) finalizers: Vec<String>,
     pub(super) withdraw_address: bool,

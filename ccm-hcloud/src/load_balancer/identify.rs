@@ -13,6 +13,7 @@ use super::{
 use crate::{
     client::{Labels, LoadBalancer, Target},
     project::SERVICE_UID,
+    reason,
 };
 
 /// All that finding and deleting a load balancer needs. Nothing here can fail to parse.
@@ -29,6 +30,10 @@ pub(crate) struct Identity {
     pub(super) has_address: bool,
     /// Whether its load balancer had no public interface when it was last served.
     pub(super) was_private: bool,
+    /// Whether we have served it under a host name and lost the record, so that nothing tells if it was private.
+    pub(super) may_have_been_private: bool,
+    /// Whether it asks for delete protection, which may not have been applied yet. A value that is no boolean does.
+    pub(super) asks_protection: bool,
     pub(super) restricts_sources: bool,
 }
 
@@ -83,6 +88,10 @@ impl Identity {
             was_private: managed
                 .as_ref()
                 .map_or_else(|| has_only_private_addresses(service), |it| it.private),
+            may_have_been_private: managed.is_none()
+                && has_our_status(service)
+                && service::published(service).iter().any(|entry| entry.hostname.is_some()),
+            asks_protection: service::switch(service, &format!("{PREFIX}delete-protection")) != Ok(false),
             restricts_sources: service::restricts_sources(service),
             managed,
             was_served,
@@ -127,11 +136,16 @@ impl Identity {
     }
 }
 
-/// The status survives a replacement of the Service. Its addresses are ours only if our condition says so.
+/// The status survives a replacement of the Service. Its addresses are ours only if our conditions say so.
+fn has_our_status(service: &Service) -> bool {
+    let conditions = || service.status.iter().flat_map(|status| status.conditions.iter().flatten());
+    conditions().any(|condition| condition.type_ == "LoadBalancerReady")
+        && conditions().all(|condition| reason::FOREIGN_ADDRESS != condition.reason.as_str())
+}
+
 fn has_only_private_addresses(service: &Service) -> bool {
-    let mut conditions = service.status.iter().flat_map(|status| status.conditions.iter().flatten());
     let ips = Vec::from_iter(service::published_ips(service));
-    conditions.any(|condition| condition.type_ == "LoadBalancerReady" && condition.status == "True")
+    has_our_status(service)
         && !ips.is_empty()
         && ips.iter().all(|ip| matches!(ip, IpAddr::V4(ip) if ip.is_private()))
 }

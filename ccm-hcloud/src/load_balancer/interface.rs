@@ -57,7 +57,7 @@ impl PublicSetting {
 
 fn resembles_the_annotation(key: &str) -> bool {
     let key = key.to_lowercase();
-    key.contains(DISABLE_PUBLIC)
+    key.replace(['-', '_'], "").contains("disablepublic")
         || strsim::damerau_levenshtein(&key, &format!("{PREFIX}{DISABLE_PUBLIC}")) <= 3
 }
 

@@ -220,7 +220,8 @@ impl fmt::Display for Change {
                 } = &**new;
                 write!(f, "create load balancer {name:?} ({type_} in {place}) with ")?;
                 new.listeners.iter().try_for_each(|listener| write!(f, "{listener}, "))?;
-                write!(f, "{} target{}", new.targets.len(), if new.targets.len() == 1 { "" } else { "s" })
+                write!(f, "{} target{}", new.targets.len(), if new.targets.len() == 1 { "" } else { "s" })?;
+                f.write_str(if new.public { "" } else { ", and no public interface" })
             }
             Self::On(id, edit) => edit.describe(&format!("load balancer {id}"), f),
             Self::Certificate(change) => match change {

@@ -157,6 +157,7 @@ impl Scene {
         let actual = Actual {
             now: Timestamp::UNIX_EPOCH,
             mark: "here".into(),
+            targets_a_node: false,
             allow_foreign_adoption: false,
             labelled,
             same_name,

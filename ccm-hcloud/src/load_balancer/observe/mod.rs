@@ -33,6 +33,8 @@ pub(super) const DEFAULT_TYPE: &str = "lb11";
 pub(crate) struct Actual {
     pub(super) now: Timestamp,
     pub(super) mark: String,
+    /// Whether the labelled load balancer is another cluster's, and yet one of its targets is a Node here.
+    pub(super) targets_a_node: bool,
     pub(super) allow_foreign_adoption: bool,
     /// The load balancer that carries the Service's UID.
     pub(super) labelled: Option<WithOwner<LoadBalancer>>,
@@ -72,6 +74,7 @@ impl Balancers {
         let mut actual = Actual {
             now: Timestamp::now(),
             mark: cloud.cluster.mark()?,
+            targets_a_node: false,
             allow_foreign_adoption: self.allow_foreign_adoption,
             labelled: None,
             same_name: None,
@@ -86,6 +89,8 @@ impl Balancers {
         if let Some(found) = self.find_labelled(id, read).await? {
             actual.labelled = Some(self.load_balancer_with_owner(id, found, read).await?);
         }
+        let disowned = actual.labelled.as_ref().filter(|it| matches!(it.ownership, Ownership::Anothers(_)));
+        actual.targets_a_node = disowned.is_some_and(|it| self.targets_a_node(&it.item));
         let Some(want) = want else {
             actual.certificates = self.certificates_at_deletion(id, read).await?;
             return Ok(actual);

@@ -144,6 +144,15 @@ impl Balancers {
         keys.any(|key| added.get(&key).is_some_and(|targets| targets.contains(&target)))
     }
 
+    pub(super) fn targets_a_node(&self, found: &LoadBalancer) -> bool {
+        let nodes = self.cloud.cluster.nodes().all();
+        let servers = project::server_ids(&nodes);
+        found.machines().filter_map(|machine| machine.target()).any(|target| match target {
+            Target::Server(id) => servers.contains(&id),
+            Target::Ip(ip) => nodes.iter().any(|it| ccm_core::node::ips(it).any(|own| own == ip)),
+        })
+    }
+
     fn knows(&self, target: Target) -> bool {
         match target {
             Target::Server(id) => self.cloud.cluster.knows_server(&id.to_string()),

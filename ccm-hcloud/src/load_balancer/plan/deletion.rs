@@ -2,7 +2,10 @@
 
 use std::sync::Arc;
 
-use ccm_core::{Notice, Plan, service::Report};
+use ccm_core::{
+    Notice, Plan,
+    service::{self, Report},
+};
 
 use super::planner::joined;
 use crate::{
@@ -23,7 +26,12 @@ pub(super) fn plan(id: &Identity, actual: &Actual) -> Plan<Change, Report> {
     if let Some(WithOwner { item: found, ownership }) = &actual.labelled {
         let Ownership::Ours(proof) = ownership else {
             // Its certificates have the Service's UID too, and are as little ours.
-            plan.notices.push(kept(found, &ownership.to_string()));
+            let notice = kept(found, &ownership.to_string());
+            if actual.targets_a_node {
+                plan.block(service::undecided_deletion(&notice.message));
+            } else {
+                plan.notices.push(notice);
+            }
             return plan;
         };
         let edits = remove_or_release(id, &actual.mark, found, proof, &mut plan.notices);
@@ -71,8 +79,10 @@ fn remove_or_release(
         edits.push(release(labels, &why));
         return edits;
     }
-    if !found.protection.delete {
-        return vec![Edit::Delete(proof.clone())];
+    match (found.protection.delete, id.asks_protection) {
+        (false, false) => return vec![Edit::Delete(proof.clone())],
+        (false, true) => return vec![Edit::SetProtection(true)],
+        (true, _) => {}
     }
     // The UID stays, as the Go controller leaves it; a later Service of that name adopts the load balancer.
     let why = "it has delete protection. It is still billed";

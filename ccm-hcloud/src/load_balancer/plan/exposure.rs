@@ -2,7 +2,7 @@
 
 use ccm_core::{Notice, Problem, service::SourceFilter};
 
-use super::planner::Planner;
+use super::planner::{Planner, joined};
 use crate::{
     client::LoadBalancer,
     load_balancer::{
@@ -25,16 +25,38 @@ impl Planner<'_> {
                 );
                 return Err(Problem::fix(reason::INVALID_ANNOTATION, message));
             }
+            (PublicSetting::Unset | PublicSetting::OnByVariable, Interface::Public)
+                if self.actual.current().is_none()
+                    && self.id.may_have_been_private
+                    && self.actual.network.is_some() =>
+            {
+                let message = format!(
+                    "the load balancer is gone, and nothing shows whether it was private, so no public one is made. Set \
+                     {PREFIX}{DISABLE_PUBLIC} to \"true\" or \"false\""
+                );
+                return Err(Problem::fix(reason::INVALID_ANNOTATION, message));
+            }
             (_, Interface::KeptPrivate) => self.keep_private(),
             _ => {}
         }
         let is_public = interface == Interface::Public || ours.is_some_and(|ours| ours.public_net.enabled);
         let cause = "Hetzner's load balancers cannot filter by source";
         if is_public {
-            let message = format!(
-                "{cause}. One that only the private network reaches needs {PREFIX}{DISABLE_PUBLIC}=true and \
-                 {PREFIX}use-private-ip=true"
+            let mut message = format!(
+                "{cause}. One that only the private network reaches needs {PREFIX}{DISABLE_PUBLIC}=true, \
+                 {PREFIX}use-private-ip=true and the controller's HCLOUD_NETWORK"
             );
+            let unadopted = self.actual.current().map(|found| &found.item).filter(|_| ours.is_none());
+            if let Some(found) =
+                unadopted.filter(|found| found.public_net.enabled && !found.listeners.is_empty())
+            {
+                message += &format!(
+                    ". Load balancer {:?} is not adopted, and its public listeners {} stay open: delete any that lead \
+                     to this Service's node ports",
+                    found.name,
+                    joined(found.listeners.keys())
+                );
+            }
             self.plan.report.source_filter =
                 SourceFilter::NotEnforced(Notice::new(reason::SOURCE_RANGES_IGNORED, message));
             return Ok(());

@@ -44,7 +44,8 @@ impl Planner<'_> {
         };
         let own_one = if self.id.owns(&found.item.labels) {
             format!(
-                "delete the Service, which leaves that one alone, and create it again with no {PREFIX}name or another"
+                "if its targets are this cluster's Nodes, wait until one is Ready. If not, delete those Nodes and the \
+                 Service, which leaves that load balancer alone, and create the Service again with no {PREFIX}name or another"
             )
         } else {
             format!("choose another {PREFIX}name")

@@ -6,7 +6,7 @@ mod network;
 
 use std::{collections::BTreeSet, net::IpAddr, sync::Arc};
 
-use ccm_core::{Problem, Read};
+use ccm_core::{Problem, Read, node};
 use ipnet::IpNet;
 use k8s_openapi::api::core::v1::Service;
 pub(super) use network::{Source, Subnets};
@@ -41,6 +41,8 @@ pub(crate) struct Actual {
     pub(super) adopts: bool,
     /// Whether a Service of the same name has taken the place of this deleted one.
     pub(super) is_replaced: bool,
+    /// Whether a load balancer that seems to serve another cluster leads to a Node here that has not been Ready.
+    pub(super) leads_to_an_unproven_node: bool,
     pub(super) history: History,
     /// Every load balancer that may concern the Service.
     pub(super) claims: Vec<Claim>,
@@ -98,6 +100,7 @@ impl Actual {
             direct: false,
             adopts: false,
             is_replaced: false,
+            leads_to_an_unproven_node: false,
             history: History::default(),
             claims,
             deleted_sharers: Vec::new(),
@@ -171,6 +174,14 @@ impl Observer<'_> {
         let successor = cluster.services().get(Some(&id.namespace), &id.service);
         actual.is_replaced =
             successor.is_some_and(|it| it.metadata.uid.as_ref() != Some(&id.uid) && cluster.serves(&it));
+        let is_unproven_node = |address| {
+            !cluster.knows_address(address)
+                && !cluster.nodes().filter(|it| node::ips(it).any(|ip| ip == address)).is_empty()
+        };
+        let disputed = actual.claims.iter().filter(|claim| claim.is_used_by_a_copy(id));
+        let mut members =
+            disputed.flat_map(|claim| &claim.tree().branches).flat_map(|branch| &branch.members);
+        actual.leads_to_an_unproven_node = members.any(|member| is_unproven_node(member.address));
         actual.floating_ips =
             self.floating_ips(inherit::former_addresses(id).collect(), &actual.claims).await?;
         actual.groups.surplus = self.with_ports(groups).await?;

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use ccm_core::{Notice, Plan, Problem};
+use ccm_core::{Notice, Plan, Problem, service};
 
 use super::{
     Planned,
@@ -70,7 +70,12 @@ pub(super) fn plan_removal(id: &Identity, actual: &Actual) -> Planned {
         if claim.is_used() || is_going {
             leave(id, claim, actual, &mut plan);
         } else {
-            plan.notices.extend(why_untouched(id, claim).map(|why| why.notice(claim)));
+            match why_untouched(id, claim).map(|why| why.notice(claim)) {
+                Some(kept) if claim.is_used_by_a_copy(id) && actual.leads_to_an_unproven_node => {
+                    plan.block(service::undecided_deletion(&kept.message));
+                }
+                kept => plan.notices.extend(kept),
+            }
         }
     }
     plan.report.annotations.push((ADDRESS, None));

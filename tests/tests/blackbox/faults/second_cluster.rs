@@ -88,10 +88,23 @@ impl<P: Part> Run<P> {
             Ok(())
         })
         .await?;
-        self.empty_second_cluster(&copy).await?;
+        self.delete_second_services(&copy).await?;
+        self.until("the copied Services to wait for the copied Nodes", async |_| {
+            for (name, service) in View::of(&copy).await?.services {
+                let waits =
+                    service.ready_condition().is_some_and(|it| it.message.contains("delete those Nodes"));
+                ensure!(waits, "{name} is {:?}", service.ready_condition());
+            }
+            Ok(())
+        })
+        .await?;
         let nodes = View::of(&copy).await?.nodes;
         let lost: Vec<_> = copied.nodes.keys().filter(|name| !nodes.contains_key(*name)).collect();
         ensure!(lost.is_empty(), "the copy deleted the Nodes {lost:?}, whose servers exist");
+        for name in copied.nodes.keys() {
+            copy.delete_node(name).await?;
+        }
+        self.empty_second_cluster(&copy).await?;
         daemon.terminate().await?.with_code(0)?;
         self.converge().await
     }
@@ -112,11 +125,16 @@ impl<P: Part> Run<P> {
         Ok(())
     }
 
-    async fn empty_second_cluster(&mut self, cluster: &Cluster) -> Result<()> {
+    async fn delete_second_services(&mut self, cluster: &Cluster) -> Result<()> {
         self.note("the second cluster deletes all its Services");
         for name in View::of(cluster).await?.services.keys() {
             cluster.services("default").delete_opt(name, &Default::default()).await?;
         }
+        Ok(())
+    }
+
+    async fn empty_second_cluster(&mut self, cluster: &Cluster) -> Result<()> {
+        self.delete_second_services(cluster).await?;
         self.until("the second cluster's Services and their objects to go", async |run| {
             let services = View::of(cluster).await?.services;
             let left: Vec<_> = services.iter().map(|(name, it)| (name, it.ready_condition())).collect();

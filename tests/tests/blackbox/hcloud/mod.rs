@@ -12,6 +12,7 @@ mod exposure;
 mod format_1;
 mod leftovers;
 mod lost_record;
+mod near_misses;
 mod nodes;
 mod openapi;
 mod other_clusters;
@@ -42,6 +43,7 @@ pub(crate) fn suite() -> Suite {
         lost_record::suite(),
         other_clusters::suite(),
         robot_names::suite(),
+        near_misses::suite(),
         nodes::suite(),
         outages::suite(),
         ownership::suite(),

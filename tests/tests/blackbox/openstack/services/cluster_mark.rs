@@ -84,6 +84,11 @@ async fn a_cluster_from_a_snapshot_neither_changes_nor_deletes_what_the_first_on
         let refusal = two.wait_refused(name, "ForeignLoadBalancer").await?;
         says(&refusal, &["running servers", "ccm.internal/adopt", "--allow-foreign-adoption"])?;
     }
+    two.cluster.delete_service("web").await?;
+    let waits = |it: &_| {
+        ServiceFacts::ready_condition(it).is_some_and(|it| it.message.contains("delete those Nodes"))
+    };
+    two.cluster.wait_service("web", "to wait for the old Nodes", waits).await?;
     daemon.terminate().await?;
 
     for name in ["node-1", "node-2"] {
@@ -91,8 +96,9 @@ async fn a_cluster_from_a_snapshot_neither_changes_nor_deletes_what_the_first_on
     }
     let daemon = two.daemon().arg("--cluster-name=copy").start()?;
     two.wait_rest(&daemon).await?;
+    two.delete("old").await?;
     for name in ["web", "old"] {
-        two.delete(name).await?;
+        two.cluster.wait_service_gone(name).await?;
         says(&two.wait_event(name, "LoadBalancerKept").await?, &["running servers"])?;
     }
     assert_eq!(two.tap.writes(), [""; 0]);
