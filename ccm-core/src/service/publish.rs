@@ -25,7 +25,9 @@ impl<P: LoadBalancers> Controller<P> {
         key: &Key,
         outcome: &ServiceOutcome<P>,
     ) -> Result<(), Problem> {
-        let written = self.write_status(key, outcome).await;
+        // A Service that `uninstall` found nothing on is still tracked, and must not gain a condition.
+        let is_uninstalled = self.purpose.is_uninstall() && outcome.problem.is_none();
+        let written = if is_uninstalled { Ok(()) } else { self.write_status(key, outcome).await };
         self.announce(key, outcome);
         if let Some((due, warnings)) = self.cluster.rivals.end_pass(key) {
             warnings.into_iter().for_each(|warning| self.record(key, Event::Warning(warning)));

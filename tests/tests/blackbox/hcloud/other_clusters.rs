@@ -111,7 +111,13 @@ async fn serving_a_new_service_gives_a_cluster_from_a_snapshot_no_claim(sandbox:
     let own = world.serve(located_service("own", &[])).await?;
     assert!(own.targets.is_superset(&firsts.targets), "{own:?}");
 
-    world.remove("web").await?;
+    world.cluster.delete_service("web").await?;
+    let waits = |it: &_| {
+        ServiceFacts::ready_condition(it).is_some_and(|it| it.message.contains("delete those Nodes"))
+    };
+    world.cluster.wait_service("web", "to wait for the old Node", waits).await?;
+    world.cluster.delete_node("old").await?;
+    world.cluster.wait_service_gone("web").await?;
     assert_eq!(world.cloud.project().load_balancers.get(&firsts.id), Some(&firsts));
     Ok(())
 }
