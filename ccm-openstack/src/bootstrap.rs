@@ -154,7 +154,7 @@ impl Bootstrap {
 }
 
 async fn server(setup: &Setup, word: &str) -> Result<Machine, Problem> {
-    let unusable = |why: &str| Problem::fix("NoMachine", format!("server {word:?} {why}"));
+    let unusable = |why: &str| Problem::fix(crate::reason::NO_MACHINE, format!("server {word:?} {why}"));
     let mut servers = setup.client.servers().await?;
     servers.retain(|server| server.name == word || server.id.to_string() == word);
     let server = match &servers[..] {

@@ -138,6 +138,9 @@ ccm_core::reasons! {
         PAUSED:
             "The section has `paused = true`"
             => "Remove it";
+        NO_MACHINE = "NoMachine":
+            "From `bootstrap` only: a `--master` or `--edge` names no usable server"
+            => "Correct the name, or give the server's address";
         NO_READY_MASTER = "NoReadyMaster":
             "No master is Ready, so the API pools lose no member"
             => "Check the masters, and `master-selector`";
