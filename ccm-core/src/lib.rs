@@ -22,6 +22,7 @@ pub mod limits;
 mod logging;
 pub mod metrics;
 pub mod node;
+mod priority;
 mod problem;
 mod project;
 mod provider;
@@ -44,6 +45,7 @@ pub use engine::{Cause, Effect, Outcome, Plan, Read, Reconciler, Schedule, Stand
 pub use events::Event;
 pub use fence::{Fence, WritePermit};
 pub use keyed_mutex::KeyedMutex;
+pub use priority::Priority;
 pub use problem::{Notice, Problem, Subject};
 pub use project::{Evidence, Project};
 pub use provider::{NoFlags, Provider};

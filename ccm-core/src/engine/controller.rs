@@ -21,7 +21,7 @@ use super::{
     preview::Preview,
 };
 use crate::{
-    Backoff, Event, Fence, KeyedMutex, Notice, Problem, Subject,
+    Backoff, Event, Fence, KeyedMutex, Notice, Priority, Problem, Subject,
     events::{Entry, Recorder},
     metrics, reason,
 };
@@ -226,7 +226,7 @@ impl<R: Reconciler> Driver<R> {
         let Some(period) = self.schedule.resync else { return };
         loop {
             sleep(period).await;
-            if let Err(problem) = catch_panic(self.reconciler.refresh()).await {
+            if let Err(problem) = catch_panic(Priority::Background.scope(self.reconciler.refresh())).await {
                 tracing::warn!(
                     controller = self.name,
                     "cannot compare the cloud with the cluster: {problem}"

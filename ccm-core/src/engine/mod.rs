@@ -19,7 +19,7 @@ pub use standalone::Standalone;
 pub use trigger::Trigger;
 pub(crate) use trigger::Wakers;
 
-use crate::{Notice, Problem, Reason, Subject};
+use crate::{Notice, Priority, Problem, Reason, Subject};
 
 /// How current an observation has to be.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -95,7 +95,12 @@ pub trait Reconciler: Send + Sync + 'static {
         None
     }
 
-    /// Brings shared caches up to date, before each resync.
+    /// How urgent the reads for this key are. Each step has [its own](Step::priority).
+    fn priority(&self, _key: &Self::Key, _cause: Cause) -> Priority {
+        Priority::Normal
+    }
+
+    /// Brings shared caches up to date, before each resync, as [`Priority::Background`].
     fn refresh(&self) -> impl Future<Output = Result<(), Problem>> + Send {
         async { Ok(()) }
     }

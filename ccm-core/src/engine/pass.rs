@@ -135,7 +135,8 @@ impl<'a, R: Reconciler> Pass<'a, R> {
         &mut self,
         read: Read,
     ) -> Result<(R::Actual, Plan<R::Step, R::Report>), Problem> {
-        let actual = self.reconciler.observe(self.key, read).await?;
+        let priority = self.reconciler.priority(self.key, self.result.outcome.cause);
+        let actual = priority.scope(self.reconciler.observe(self.key, read)).await?;
         let cause = &mut self.result.outcome.cause;
         *cause = self.trigger.peek(self.key).map_or(*cause, |wake| wake.max(*cause));
         let plan = self.reconciler.plan(&actual, *cause)?;
@@ -213,7 +214,7 @@ impl<'a, R: Reconciler> Pass<'a, R> {
         }
         let in_context = |notice: &mut Notice| notice.message = format!("cannot {step}: {}", notice.message);
         let _permit = self.fence.permit()?;
-        match self.reconciler.apply(actual, step).await {
+        match step.priority().scope(self.reconciler.apply(actual, step)).await {
             Ok(()) => {}
             Err(wait @ Problem::Wait(_)) => return Err(wait),
             Err(problem) => return Err(problem.reworded(in_context)),

@@ -2,7 +2,7 @@
 
 use std::{fmt::Display, time::Duration};
 
-use crate::{Event, Notice, Problem};
+use crate::{Event, Notice, Priority, Problem};
 
 /// What a step does to users, as `plan` marks it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
@@ -35,6 +35,11 @@ pub trait Step: Clone + Display + PartialEq + Send + Sync + 'static {
     /// What it does to users.
     fn effect(&self) -> Effect {
         Effect::Change
+    }
+
+    /// How urgent its requests are.
+    fn priority(&self) -> Priority {
+        Priority::Normal
     }
 
     /// Whether the plan must be made again from a [`Read::Fresh`](crate::Read::Fresh) before this step is applied.

@@ -20,8 +20,8 @@ use super::{
     fields::{INSTANCE_TYPES, REGION, UNINITIALIZED, ZONE, addresses, is_uninitialized, provider_id, taints},
 };
 use crate::{
-    Cause, Effect, Event, Notice, Outcome, Plan, Problem, Read, Reason, Reconciler, Step, Subject, Trigger,
-    metrics, reason,
+    Cause, Effect, Event, Notice, Outcome, Plan, Priority, Problem, Read, Reason, Reconciler, Step, Subject,
+    Trigger, metrics, reason,
     rivals::{Field, Write},
 };
 
@@ -132,6 +132,14 @@ impl<P: Instances> Reconciler for Controller<P> {
 
     fn subject(&self, key: &Subject) -> Option<Subject> {
         Some(key.clone())
+    }
+
+    fn priority(&self, key: &Subject, cause: Cause) -> Priority {
+        match cause {
+            _ if self.nodes.store.find(key).is_some_and(|node| is_uninitialized(&node)) => Priority::Node,
+            Cause::Drift => Priority::Background,
+            Cause::Related | Cause::Edit => Priority::Normal,
+        }
     }
 
     async fn observe(&self, key: &Subject, read: Read) -> Result<Observed, Problem> {

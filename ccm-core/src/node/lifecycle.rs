@@ -10,7 +10,8 @@ use super::{
     fields::{has_taint, is_ready, provider_id, taints},
 };
 use crate::{
-    Cause, Effect, Event, Notice, Plan, Problem, Read, Reconciler, Settings, Step, Subject, Trigger, reason,
+    Cause, Effect, Event, Notice, Plan, Priority, Problem, Read, Reconciler, Settings, Step, Subject,
+    Trigger, reason,
 };
 
 const SHUTDOWN: &str = "node.cloudprovider.kubernetes.io/shutdown";
@@ -59,6 +60,10 @@ impl<P: Instances> Reconciler for Lifecycle<P> {
 
     fn subject(&self, key: &Subject) -> Option<Subject> {
         Some(key.clone())
+    }
+
+    fn priority(&self, _: &Subject, _: Cause) -> Priority {
+        Priority::Node
     }
 
     async fn observe(&self, key: &Subject, read: Read) -> Result<Observed, Problem> {

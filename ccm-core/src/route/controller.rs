@@ -14,7 +14,8 @@ use super::{
     plan::{self, RouteStep, RoutedNode},
 };
 use crate::{
-    Cause, Notice, Outcome, Plan, Problem, Read, Reconciler, Subject, Trigger, metrics, node, reason,
+    Cause, Notice, Outcome, Plan, Priority, Problem, Read, Reconciler, Subject, Trigger, metrics, node,
+    reason,
 };
 
 const KEY: &str = "routes";
@@ -79,6 +80,10 @@ impl<P: Routes> Reconciler for Controller<P> {
 
     fn keys(&self) -> Vec<&'static str> {
         vec![KEY]
+    }
+
+    fn priority(&self, _: &&'static str, _: Cause) -> Priority {
+        Priority::Node
     }
 
     async fn refresh(&self) -> Result<(), Problem> {

@@ -5,7 +5,7 @@ use std::fmt;
 use ipnet::IpNet;
 
 use super::{Gateway, Route, Table};
-use crate::{Effect, Notice, Plan, Step, Subject, reason};
+use crate::{Effect, Notice, Plan, Priority, Step, Subject, reason};
 
 /// A Node with pod ranges.
 #[derive(Debug)]
@@ -108,6 +108,10 @@ impl Step for RouteStep {
             Self::Add(..) | Self::Complete(..) => Effect::Change,
             Self::MarkAvailable(_) => Effect::Bookkeeping,
         }
+    }
+
+    fn priority(&self) -> Priority {
+        Priority::Node
     }
 
     fn needs_fresh_read(&self) -> bool {

@@ -16,7 +16,7 @@ use super::{
     tracker::{self, Key},
 };
 use crate::{
-    Cause, Effect, Event, Notice, Outcome, Problem, Read, Reason, Reconciler, Subject, Trigger,
+    Cause, Effect, Event, Notice, Outcome, Priority, Problem, Read, Reason, Reconciler, Subject, Trigger,
     config::{Purpose, Uninstall},
     events::Recorder,
     project::UNCONFIRMED,
@@ -241,6 +241,10 @@ impl<P: LoadBalancers> Reconciler for Controller<P> {
 
     fn lane(&self, key: &Key) -> Option<String> {
         self.provider.lane(&self.provider.identify(&*self.tracked(key)?))
+    }
+
+    fn priority(&self, _: &Key, cause: Cause) -> Priority {
+        if cause == Cause::Related { Priority::AddTarget } else { Priority::Normal }
     }
 
     async fn refresh(&self) -> Result<(), Problem> {

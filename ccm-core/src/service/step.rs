@@ -3,7 +3,7 @@
 use std::fmt;
 
 use super::Record;
-use crate::{Effect, Event, Notice, Step};
+use crate::{Effect, Event, Notice, Priority, Step};
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum ServiceStep<S> {
@@ -48,6 +48,13 @@ impl<S: Step> Step for ServiceStep<S> {
             Self::Release(release) if release.withdraw_address => Effect::ChangesAddress,
             Self::Release(release) if release.finalizers.is_empty() => Effect::Bookkeeping,
             Self::Prepare(_) | Self::Release(_) => Effect::Change,
+        }
+    }
+
+    fn priority(&self) -> Priority {
+        match self {
+            Self::Cloud(step) => step.priority(),
+            Self::Prepare(_) | Self::Release(_) => Priority::Normal,
         }
     }
 
