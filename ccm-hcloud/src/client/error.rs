@@ -8,12 +8,16 @@ use serde::Deserialize;
 
 use crate::reason;
 
+const UNKNOWN_PATH: &str = "api route not found";
+
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Error {
     /// The API's own refusal, or that of an action. Statuses are shared between codes, so the code decides.
     Api { code: String, message: String },
     /// No answer, or one that is not the API's. It never means "not found", and a write may have happened.
     Unanswered(String),
+    /// The API does not know the path. Its code is `not_found`, but it says nothing of the object.
+    UnknownPath,
     /// The request was not sent.
     Withheld(Problem),
 }
@@ -50,6 +54,9 @@ impl Error {
                 _ => Self::Unanswered(format!("a gateway answered {status}")),
             };
         };
+        if code == "not_found" && message == UNKNOWN_PATH {
+            return Self::UnknownPath;
+        }
         if let Ok(Reply { error: Detailed { details } }) = serde_json::from_slice(body) {
             details
                 .fields
@@ -69,6 +76,11 @@ impl Error {
 
     pub(crate) fn is(&self, wanted: &str) -> bool {
         matches!(self, Self::Api { code, .. } if code == wanted)
+    }
+
+    /// The live API gives this the code of its own faults.
+    fn is_missing_route(&self) -> bool {
+        matches!(self, Self::Api { code, message } if code == "service_error" && message.contains("route not found"))
     }
 
     /// Whether the request changed nothing and is likely to go through in a moment.
@@ -118,6 +130,7 @@ impl fmt::Display for Error {
         match self {
             Self::Api { code, message } => write!(f, "Hetzner answered: {message} ({code})"),
             Self::Unanswered(why) => write!(f, "no usable answer from Hetzner: {why}"),
+            Self::UnknownPath => write!(f, "Hetzner answered: {UNKNOWN_PATH} (not_found)"),
             Self::Withheld(problem) => problem.fmt(f),
         }
     }
@@ -126,8 +139,10 @@ impl fmt::Display for Error {
 impl From<Error> for Problem {
     fn from(error: Error) -> Self {
         let code = match &error {
+            _ if error.is_missing_route() => "not_found",
             Error::Api { code, .. } => code.as_str(),
             Error::Unanswered(_) => "unavailable",
+            Error::UnknownPath => return Self::fix(reason::CLOUD_REFUSED, error.to_string()),
             Error::Withheld(problem) => return problem.clone(),
         };
         match code {
@@ -136,7 +151,7 @@ impl From<Error> for Problem {
                 "the project's rate limit is spent; work resumes as it refills",
             ),
             // A retry, since the token's file can be fixed at any moment.
-            "unauthorized" | "token_readonly" => Self::retry(
+            "unauthorized" | "token_readonly" | "forbidden" => Self::retry(
                 reason::CREDENTIALS_REFUSED,
                 format!("{error}. HCLOUD_TOKEN must be a Read & Write token of the cluster's project"),
             ),

@@ -196,8 +196,7 @@ fn attribute_to_node(edit: &Edit, error: Error) -> Problem {
     } else {
         reason::TARGET_REFUSED
     };
-    let concerns_all =
-        ["forbidden", "resource_locked", "deprecated_api_endpoint"].iter().any(|code| error.is(code));
+    let concerns_all = ["resource_locked", "deprecated_api_endpoint"].iter().any(|code| error.is(code));
     let problem = if error.is(ROBOT_DOWN) { Problem::fix(reason, error.to_string()) } else { error.into() };
     match (edit, problem) {
         (Edit::AddTarget(backend), Problem::Fix(notice)) if !concerns_all => {

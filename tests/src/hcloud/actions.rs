@@ -1,6 +1,7 @@
 //! Actions: a write is checked when it is accepted, holds its locks while it runs, and shows when it ends.
 
-use std::time::Instant;
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 use tokio::sync::watch;
@@ -8,17 +9,21 @@ use tokio::sync::watch;
 use super::change::Change;
 use super::faults::Gate;
 use super::id::Id;
-use super::model::{Issuance, Project};
+use super::model::{Issuance, Network, Project};
 use super::reply::{Outcome, Refusal};
 use super::robot::Robot;
 use super::routes::RouteChange;
+use super::settings::Edition;
 use super::wire::TIMESTAMP;
+
+const IDS_PER_PROJECT: usize = 10_000_000;
 
 #[derive(Clone)]
 pub(super) enum Effect {
     Provision { balancer: Id, network: Option<Id> },
     Change(Id, Box<Change>),
-    Route(Id, RouteChange),
+    Delete(Id),
+    Route(Id, RouteChange, Edition),
     Issue(Id),
 }
 
@@ -27,10 +32,24 @@ impl Effect {
         let (own, network) = match self {
             Self::Provision { balancer, network } => (("load_balancer", *balancer), *network),
             Self::Change(id, change) => (("load_balancer", *id), change.network()),
-            Self::Route(id, _) => (("network", *id), None),
+            Self::Delete(id) => (("load_balancer", *id), None),
+            Self::Route(id, ..) => (("network", *id), None),
             Self::Issue(id) => (("certificate", *id), None),
         };
         [own].into_iter().chain(network.map(|id| ("network", id))).collect()
+    }
+
+    /// The load balancer that it detaches from a network.
+    fn detaches(&self) -> Option<Id> {
+        match self {
+            Self::Change(id, change) if matches!(**change, Change::DetachFromNetwork { .. }) => Some(*id),
+            _ => None,
+        }
+    }
+
+    /// Whether it is accepted while `running` has the network, to run after it.
+    fn queues_behind(&self, running: &Self) -> bool {
+        matches!((self, running), (Self::Route(id, _, Edition::Live), Self::Route(other, ..)) if id == other)
     }
 
     fn succeed(self, project: &mut Project, robot: &Robot) -> Outcome<()> {
@@ -44,8 +63,10 @@ impl Effect {
                 let new = change.applied(old.clone(), project, robot)?;
                 project.load_balancers.insert(id, new);
             }
-            Self::Route(id, change) => {
-                change.apply(project.networks.get_mut(&id).ok_or_else(|| Refusal::not_found("network"))?)?;
+            Self::Delete(id) => drop(project.load_balancers.remove(&id)),
+            Self::Route(id, change, edition) => {
+                let network = project.networks.get_mut(&id).ok_or_else(|| Refusal::not_found("network"))?;
+                change.apply(network, edition)?;
             }
             Self::Issue(id) => {
                 project.certificates.entry(id).and_modify(|it| it.issuance = Some(Issuance::Completed));
@@ -63,7 +84,7 @@ impl Effect {
                     .entry(id)
                     .and_modify(|it| it.issuance = Some(Issuance::Failed(code.into())));
             }
-            Self::Change(..) | Self::Route(..) => {}
+            Self::Change(..) | Self::Delete(_) | Self::Route(..) => {}
         }
     }
 }
@@ -71,7 +92,7 @@ impl Effect {
 /// When and how an action ends.
 #[derive(Clone)]
 pub(super) struct Fate {
-    pub due: Instant,
+    pub time: Duration,
     /// It does not end while this is shut.
     pub gate: Option<watch::Receiver<Gate>>,
     pub error: Option<String>,
@@ -81,22 +102,59 @@ struct Action {
     command: String,
     effect: Effect,
     fate: Fate,
+    due: Instant,
     result: Option<Outcome<()>>,
 }
 
-/// The actions of one project. An action's ID is its position, counted from 1.
-#[derive(Default)]
-pub(super) struct Actions(Vec<Action>);
+/// The actions of one project.
+pub(super) struct Actions {
+    /// The others follow it, in order.
+    first_id: usize,
+    all: Vec<Action>,
+    /// By load balancer: the detach whose action has ended, and when it takes effect.
+    detaching: BTreeMap<Id, (Effect, Instant)>,
+}
 
 impl Actions {
-    /// Starts an action and describes it, unless one of its resources is busy.
-    pub(super) fn start(&mut self, command: &str, effect: Effect, fate: Fate) -> Outcome<Value> {
+    pub(super) fn numbered(project: usize) -> Self {
+        Self { first_id: project * IDS_PER_PROJECT + 1, all: Vec::new(), detaching: BTreeMap::new() }
+    }
+
+    pub(super) fn is_of_another_project(&self, id: usize) -> bool {
+        id / IDS_PER_PROJECT != self.first_id / IDS_PER_PROJECT
+    }
+
+    /// Refuses an effect if one of its resources is busy.
+    pub(super) fn admit(&self, effect: &Effect) -> Outcome<()> {
+        if self.running().any(|action| effect.queues_behind(&action.effect)) {
+            return Ok(());
+        }
         effect.resources().into_iter().try_for_each(|(kind, id)| match kind {
             "network" => Refusal::new(409, "conflict", "the network is being changed").unless(!self.busy(id)),
             _ => self.unlocked(id),
-        })?;
-        self.0.push(Action { command: command.to_owned(), effect, fate, result: None });
-        self.describe(self.0.len()).ok_or_else(|| Refusal::not_found("action"))
+        })
+    }
+
+    /// Starts an action and describes it, if it is admitted.
+    pub(super) fn start(&mut self, command: &str, effect: Effect, fate: Fate) -> Outcome<Value> {
+        self.admit(&effect)?;
+        let earlier = self.running().filter(|action| effect.queues_behind(&action.effect));
+        let due = earlier.map(|action| action.due).fold(Instant::now(), Instant::max) + fate.time;
+        self.all.push(Action { command: command.to_owned(), effect, fate, due, result: None });
+        self.describe(self.first_id + self.all.len() - 1).ok_or_else(|| Refusal::not_found("action"))
+    }
+
+    /// What the network will be once the routes that it has accepted are changed.
+    pub(super) fn after_routes(&self, network: &Network) -> Network {
+        let mut network = network.clone();
+        for action in self.running() {
+            if let Effect::Route(id, change, edition) = action.effect
+                && id == network.id
+            {
+                change.apply(&mut network, edition).ok();
+            }
+        }
+        network
     }
 
     pub(super) fn busy(&self, resource: Id) -> bool {
@@ -108,33 +166,45 @@ impl Actions {
     }
 
     pub(super) fn idle(&self) -> bool {
-        self.running().next().is_none()
+        self.running().next().is_none() && self.detaching.is_empty()
     }
 
     fn running(&self) -> impl Iterator<Item = &Action> {
-        self.0.iter().filter(|action| action.result.is_none())
+        self.all.iter().filter(|action| action.result.is_none())
     }
 
     /// Ends the actions whose time has come.
-    pub(super) fn settle(&mut self, project: &mut Project, robot: &Robot) {
+    pub(super) fn settle(&mut self, project: &mut Project, robot: &Robot, detach_delay: Duration) {
         let now = Instant::now();
-        for Action { effect, fate, result, .. } in self.0.iter_mut().filter(|action| action.result.is_none())
-        {
-            if fate.due > now || fate.gate.as_ref().is_some_and(|gate| *gate.borrow() == Gate::Shut) {
+        let mut still_running: Vec<&Effect> = Vec::new();
+        for Action { effect, fate, due, result, .. } in self.all.iter_mut().filter(|it| it.result.is_none()) {
+            if *due > now
+                || fate.gate.as_ref().is_some_and(|gate| *gate.borrow() == Gate::Shut)
+                || still_running.iter().any(|earlier| effect.queues_behind(earlier))
+            {
+                still_running.push(effect);
                 continue;
             }
-            *result = Some(match &fate.error {
-                None => effect.clone().succeed(project, robot),
-                Some(code) => {
+            *result = Some(match (&fate.error, effect.detaches()) {
+                (None, Some(id)) if !detach_delay.is_zero() => {
+                    self.detaching.entry(id).or_insert((effect.clone(), *due + detach_delay));
+                    Ok(())
+                }
+                (None, _) => effect.clone().succeed(project, robot),
+                (Some(code), _) => {
                     effect.clone().fail(project, code);
                     Err(Refusal::new(500, code, code.replace('_', " ")))
                 }
             });
         }
+        for (_, (detach, _)) in self.detaching.extract_if(.., |_, (_, due)| *due <= now) {
+            // The load balancer may have been deleted meanwhile.
+            detach.succeed(project, robot).ok();
+        }
     }
 
     pub(super) fn describe(&self, id: usize) -> Option<Value> {
-        let action = self.0.get(id.checked_sub(1)?)?;
+        let action = self.all.get(id.checked_sub(self.first_id)?)?;
         let (status, error) = match &action.result {
             None => ("running", None),
             Some(Ok(())) => ("success", None),

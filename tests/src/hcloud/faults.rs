@@ -18,6 +18,8 @@ pub enum Fault {
     Error(u16, &'static str),
     /// A gateway answers with this status and a page of HTML.
     Gateway(u16),
+    /// It is answered as if the API had no such path.
+    UnknownPath,
     /// The connection breaks, and nothing is applied.
     Disconnect,
     /// It is applied, and then the connection breaks.

@@ -2,6 +2,7 @@
 
 use super::model::Labels;
 use super::reply::{Outcome, Refusal};
+use super::settings::Edition;
 
 fn is_word(text: &str) -> bool {
     let edge = |c: char| c.is_ascii_alphanumeric();
@@ -30,6 +31,8 @@ struct Requirement {
     /// `None` asks only whether the key is there.
     values: Option<Vec<String>>,
     negated: bool,
+    /// It is written with `!=`.
+    is_inequality: bool,
 }
 
 #[derive(Default)]
@@ -46,11 +49,12 @@ impl Selector {
         requirements.map(Self).ok_or_else(|| Refusal::invalid("label_selector", "malformed selector"))
     }
 
-    pub(super) fn matches(&self, labels: &Labels) -> bool {
-        self.0.iter().all(|Requirement { key, values, negated }| {
+    pub(super) fn matches(&self, labels: &Labels, edition: Edition) -> bool {
+        self.0.iter().all(|Requirement { key, values, negated, is_inequality }| {
             let holds =
                 labels.get(key).is_some_and(|value| values.as_ref().is_none_or(|it| it.contains(value)));
-            holds != *negated
+            let needs_key = *is_inequality && edition == Edition::Live;
+            holds != *negated && (!needs_key || labels.contains_key(key))
         })
     }
 }
@@ -67,6 +71,6 @@ impl Requirement {
             }
             None => (term.trim_start_matches('!'), None, term.starts_with('!')),
         };
-        is_key(key).then(|| Self { key: key.to_owned(), values, negated })
+        is_key(key).then(|| Self { key: key.to_owned(), values, negated, is_inequality: term.contains("!=") })
     }
 }

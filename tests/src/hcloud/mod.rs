@@ -2,9 +2,11 @@
 //!
 //! It refuses what Hetzner's documentation says the cloud refuses. Where that is silent, it takes the reading
 //! that is harder on a client: a change shows only when its action ends, a new load balancer has no address until
-//! then, and a resource is locked for as long as an action runs on it.
+//! then, and a resource is locked for as long as an action runs on it. It sends no `Link` header, since Hetzner ends
+//! those in April 2027. Where the documentation and the live API disagree, it plays either [`Edition`].
 
 mod actions;
+mod bucket;
 pub mod catalog;
 mod change;
 mod faults;
@@ -14,12 +16,14 @@ mod listener;
 mod log;
 mod model;
 mod openapi;
+mod overlay;
 mod reads;
 mod reply;
 mod robot;
 mod routes;
 mod seed;
 mod serve;
+mod settings;
 mod simulator;
 mod state;
 #[cfg(test)]
@@ -36,6 +40,6 @@ pub use log::{Api, Pattern, Request, Requests};
 pub use model::{Algorithm, Certificate, Issuance, Labels, LoadBalancer, Network, Project, Server, Target};
 pub use robot::{Allowance, ROBOT_PASSWORD, ROBOT_USER, Robot, RobotServer};
 pub use seed::{SERVICE_UID_LABEL, default_name};
+pub use settings::{Edition, Settings};
 pub use simulator::Simulator;
-pub use state::Settings;
 pub use world::{AMPLE_RATE_LIMIT, NETWORK, World, annotation, located_service, uid, with_robot};

@@ -9,6 +9,7 @@ use parking_lot::Mutex;
 use serde_json::{Map, Value};
 
 use super::log::Request;
+use super::overlay;
 use super::reply::Reply;
 
 const VARIABLE: &str = "HCLOUD_OPENAPI";
@@ -29,7 +30,8 @@ impl Description {
         static LOADED: LazyLock<Result<Option<Description>>> = LazyLock::new(|| {
             let Some(path) = std::env::var_os(VARIABLE) else { return Ok(None) };
             let read = || anyhow::Ok(serde_json::from_slice(&std::fs::read(&path)?)?);
-            read().map(Description::new).map(Some).with_context(|| format!("{VARIABLE}={}", path.display()))
+            let document = read().with_context(|| format!("{VARIABLE}={}", path.display()))?;
+            Ok(Some(Description::new(overlay::apply(document))))
         });
         LOADED.as_ref().map(Option::as_ref).map_err(|error| anyhow!("{error:#}"))
     }
@@ -76,7 +78,9 @@ impl Description {
         let status = reply.status;
         let response =
             responses.get(status.to_string()).or_else(|| responses.get(format!("{}xx", status / 100)));
+        let may_be_text = response.is_some_and(|it| it["content"].get("text/plain").is_some());
         let problems = match (response.map(json_schema), &reply.body) {
+            (_, Some(Value::String(_))) if may_be_text => Vec::new(),
             (Some(Some(schema)), Some(body)) => self.check(schema, body),
             (Some(None), None) => Vec::new(),
             _ => vec!["no such reply is described".to_owned()],

@@ -9,20 +9,21 @@ use super::labels::Selector;
 use super::log::Request;
 use super::model::{Labels, Project};
 use super::reply::{Outcome, Refusal, Reply};
+use super::settings::Edition;
 use super::wire;
 
 const NO_LABELS: &Labels = &Labels::new();
 
-pub(super) fn answer(request: &Request, project: &Project, actions: &Actions) -> Outcome {
+pub(super) fn answer(request: &Request, project: &Project, actions: &Actions, edition: Edition) -> Outcome {
     let (collection, id) = match request.segments()[..] {
         [collection] => (collection, None),
         [collection, id] => (collection, Some(id.parse().map_err(|_| Refusal::not_found("object"))?)),
-        _ => return Err(Refusal::not_found("endpoint")),
+        _ => return Err(Refusal::unknown_path()),
     };
     let empty = Project::default();
     let is_hidden = project.shows_nothing && matches!(collection, "servers" | "load_balancers");
     let project = if is_hidden { &empty } else { project };
-    let read = Read { request, project, collection, id };
+    let read = Read { request, project, collection, id, edition };
     match collection {
         "actions" => read.actions(actions),
         "locations" => read.among(&LOCATIONS, |it| (it.id, it.name, NO_LABELS), wire::location),
@@ -45,7 +46,7 @@ pub(super) fn answer(request: &Request, project: &Project, actions: &Actions) ->
             |it| (it.id, &it.name, &it.labels),
             |it| wire::certificate(it, project),
         ),
-        _ => Err(Refusal::not_found("endpoint")),
+        _ => Err(Refusal::unknown_path()),
     }
 }
 
@@ -54,6 +55,7 @@ struct Read<'a> {
     project: &'a Project,
     collection: &'a str,
     id: Option<Id>,
+    edition: Edition,
 }
 
 impl Read<'_> {
@@ -76,7 +78,7 @@ impl Read<'_> {
             .filter(|it| {
                 let (id, name, labels) = identity(it);
                 wanted_name.is_none_or(|wanted| wanted == name)
-                    && selector.as_ref().is_none_or(|selector| selector.matches(labels))
+                    && selector.as_ref().is_none_or(|selector| selector.matches(labels, self.edition))
                     && !(self.request.is_list() && self.project.unlisted.contains(&id))
             })
             .collect();
@@ -99,13 +101,18 @@ impl Read<'_> {
     }
 
     fn actions(&self, actions: &Actions) -> Outcome {
+        let asked = self.request.query.iter().filter(|(name, _)| name == "id");
+        let ids: Vec<usize> = asked.filter_map(|(_, id)| id.parse().ok()).collect();
+        let mut all = ids.iter().copied().chain(self.id.map(|id| id as usize));
+        if self.edition == Edition::Live && all.any(|id| actions.is_of_another_project(id)) {
+            return Ok(Reply { status: 404, body: Some("404 page not found".into()) });
+        }
         if let Some(id) = self.id {
             let action = actions.describe(id as usize).ok_or_else(|| Refusal::not_found("action"))?;
             return Ok(Reply::ok(json!({"action": action})));
         }
         Refusal::invalid("id", "is required").unless(self.request.parameter("id").is_some())?;
-        let ids = self.request.query.iter().filter(|(name, _)| name == "id");
-        let found: Value = ids.filter_map(|(_, id)| actions.describe(id.parse().ok()?)).collect();
+        let found: Value = ids.into_iter().filter_map(|id| actions.describe(id)).collect();
         Ok(Reply::ok(json!({"actions": found})))
     }
 }

@@ -5,6 +5,7 @@ use serde_json::{Value, json};
 
 pub(super) struct Reply {
     pub status: u16,
+    /// A string is sent as plain text.
     pub body: Option<Value>,
 }
 
@@ -43,6 +44,10 @@ impl Refusal {
 
     pub(super) fn not_found(what: &str) -> Self {
         Self::new(404, "not_found", format!("{what} not found"))
+    }
+
+    pub(super) fn unknown_path() -> Self {
+        Self::not_found("api route")
     }
 
     pub(super) fn name_taken() -> Self {

@@ -7,6 +7,7 @@ use serde::Deserialize;
 
 use super::model::Network;
 use super::reply::{Outcome, Refusal};
+use super::settings::Edition;
 
 const MAX_ROUTES: usize = 100;
 /// The gateway of every server's public interface.
@@ -25,14 +26,18 @@ pub(super) enum RouteChange {
 }
 
 impl RouteChange {
-    pub(super) fn apply(self, network: &mut Network) -> Outcome<()> {
+    pub(super) fn apply(self, network: &mut Network, edition: Edition) -> Outcome<()> {
         match self {
             Self::Add(route) => {
                 route.check(network)?;
                 network.routes.insert(route.destination, route.gateway);
             }
             Self::Delete(Route { destination, gateway }) => {
-                Refusal::not_found("route").unless(network.routes.get(&destination) == Some(&gateway))?;
+                let missing = match edition {
+                    Edition::Live => Refusal::new(422, "service_error", "route not found"),
+                    Edition::Described => Refusal::not_found("route"),
+                };
+                missing.unless(network.routes.get(&destination) == Some(&gateway))?;
                 network.routes.remove(&destination);
             }
         }

@@ -10,14 +10,16 @@ use axum::response::{Html, IntoResponse, Response};
 use http::request::Parts;
 use http::{HeaderValue, StatusCode, header};
 use parking_lot::Mutex;
+use serde_json::Value;
 
 use super::actions::Fate;
+use super::bucket::Headers;
 use super::faults::{Fault, Injection};
 use super::log::{Api, Request};
 use super::openapi::Description;
 use super::reply::{Refusal, Reply};
 use super::robot;
-use super::state::{Headers, State};
+use super::state::State;
 
 pub(super) const CLOUD_PATH: &str = "/v1";
 pub(super) const ROBOT_PATH: &str = "/robot";
@@ -105,6 +107,7 @@ impl Exchange {
             Fault::Gateway(status) => {
                 Some((self.record(status, None), Html("<h1>Gateway</h1>")).into_response())
             }
+            Fault::UnknownPath => Some(self.respond(Refusal::unknown_path().into(), Headers::new())),
             Fault::Disconnect => None,
             Fault::LoseReply => {
                 self.apply();
@@ -141,9 +144,8 @@ impl Exchange {
     }
 
     fn fate(&self, state: &State) -> Fate {
-        let issues = self.request.path.starts_with("/certificates");
-        let time = if issues { state.settings.issuance_time } else { state.settings.action_time };
-        let mut fate = Fate { due: Instant::now() + time, gate: None, error: None };
+        let time = state.settings.time_of(&self.request.path, state.writes);
+        let mut fate = Fate { time, gate: None, error: None };
         match &self.fault {
             Some((Fault::StallAction, injection)) => fate.gate = Some(injection.gate()),
             Some((Fault::FailAction(code), _)) => fate.error = Some((*code).to_owned()),
@@ -166,6 +168,7 @@ impl Exchange {
         let status =
             self.record(reply.status, reply.body.as_ref().and_then(|body| body["error"]["code"].as_str()));
         let mut response = match reply.body {
+            Some(Value::String(text)) => (status, text).into_response(),
             Some(body) => (status, axum::Json(body)).into_response(),
             None => status.into_response(),
         };

@@ -16,7 +16,8 @@ use super::openapi::Description;
 use super::robot::Robot;
 use super::seed::SERVICE_UID_LABEL;
 use super::serve::{self, CLOUD_PATH, METADATA_PATH, ROBOT_PATH};
-use super::state::{Bucket, Grant, Settings, State};
+use super::settings::Settings;
+use super::state::{Grant, State};
 
 /// Hetzner's Cloud API, Robot API and metadata service on one loopback port.
 ///
@@ -108,9 +109,22 @@ impl Simulator {
         edit(&mut self.state().settings);
     }
 
-    /// Gives every project this hourly limit, of which `remaining` is left.
+    /// Gives every project this hourly limit, of which `remaining` is left, and twice both for actions.
     pub fn set_rate_limit(&self, per_hour: u32, remaining: u32) {
-        self.state().tenants.iter_mut().for_each(|tenant| tenant.bucket = Bucket::new(per_hour, remaining));
+        self.state().tenants.iter_mut().for_each(|tenant| tenant.bucket.set(per_hour, remaining));
+        self.set_action_rate_limit(2 * per_hour, 2 * remaining);
+    }
+
+    /// Sets only the limit of the paths with `/actions` in them.
+    pub fn set_action_rate_limit(&self, per_hour: u32, remaining: u32) {
+        self.state().tenants.iter_mut().for_each(|tenant| tenant.action_bucket.set(per_hour, remaining));
+    }
+
+    /// Lets other clients take this many requests a second from each of the first project's limits.
+    pub fn set_neighbour(&self, per_second: f64) {
+        let tenant = &mut self.state().tenants[0];
+        tenant.bucket.set_neighbour(per_second);
+        tenant.action_bucket.set_neighbour(per_second);
     }
 
     /// A copy of the first project as it is now.

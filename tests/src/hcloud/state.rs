@@ -1,9 +1,9 @@
 //! All that the simulator holds, and the Cloud API's front door: tokens and the rate limit.
 
 use std::collections::BTreeMap;
-use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
 use super::actions::{Actions, Fate};
+use super::bucket::{Bucket, Headers};
 use super::faults::Rule;
 use super::id::Id;
 use super::log::Request;
@@ -11,71 +11,15 @@ use super::model::Project;
 use super::reads;
 use super::reply::{Refusal, Reply};
 use super::robot::Robot;
+use super::settings::{Edition, Settings};
 use super::writes::Write;
-
-/// How the simulated cloud behaves.
-#[derive(Clone, Debug)]
-pub struct Settings {
-    /// Added to every request.
-    pub latency: Duration,
-    /// How long an action runs.
-    pub action_time: Duration,
-    /// How long a managed certificate takes.
-    pub issuance_time: Duration,
-    /// The networks that the metadata service lists; `None` for all of the first project.
-    pub attached_networks: Option<Vec<Id>>,
-}
-
-impl Default for Settings {
-    fn default() -> Self {
-        Self {
-            latency: Duration::ZERO,
-            action_time: Duration::from_millis(50),
-            issuance_time: Duration::from_secs(1),
-            attached_networks: None,
-        }
-    }
-}
-
-/// A project's allowance of requests, which refills evenly over an hour.
-pub(super) struct Bucket {
-    limit: f64,
-    level: f64,
-    at: Instant,
-}
-
-impl Bucket {
-    pub(super) fn new(limit: u32, level: u32) -> Self {
-        Self { limit: limit.into(), level: level.into(), at: Instant::now() }
-    }
-
-    fn take(&mut self) -> bool {
-        self.level = (self.level + self.at.elapsed().as_secs_f64() * self.limit / 3600.0).min(self.limit);
-        self.at = Instant::now();
-        let granted = self.level >= 1.0;
-        if granted {
-            self.level -= 1.0;
-        }
-        granted
-    }
-
-    fn headers(&self) -> Headers {
-        let full =
-            SystemTime::now() + Duration::from_secs_f64((self.limit - self.level) * 3600.0 / self.limit);
-        vec![
-            ("RateLimit-Limit", self.limit as u64),
-            ("RateLimit-Remaining", self.level as u64),
-            ("RateLimit-Reset", full.duration_since(UNIX_EPOCH).unwrap_or_default().as_secs()),
-        ]
-    }
-}
-
-pub(super) type Headers = Vec<(&'static str, u64)>;
 
 pub(super) struct Tenant {
     pub project: Project,
     pub actions: Actions,
     pub bucket: Bucket,
+    /// For the paths with `/actions` in them.
+    pub action_bucket: Bucket,
 }
 
 #[derive(Clone, Copy)]
@@ -95,18 +39,25 @@ pub(super) struct State {
     /// Requests before this position are no longer shown.
     pub log_start: usize,
     pub violations: Vec<String>,
+    /// How many writes have reached the Cloud API.
+    pub writes: usize,
 }
 
 impl State {
     pub(super) fn add_tenant(&mut self) -> usize {
-        let project = Project::numbered(self.tenants.len() as u32);
-        self.tenants.push(Tenant { project, actions: Actions::default(), bucket: Bucket::new(3600, 3600) });
-        self.tenants.len() - 1
+        let number = self.tenants.len();
+        self.tenants.push(Tenant {
+            project: Project::numbered(number as u32),
+            actions: Actions::numbered(number),
+            bucket: Bucket::full(3600),
+            action_bucket: Bucket::full(7200),
+        });
+        number
     }
 
     pub(super) fn settle(&mut self) {
         for Tenant { project, actions, .. } in &mut self.tenants {
-            actions.settle(project, &self.robot);
+            actions.settle(project, &self.robot, self.settings.detach_delay);
         }
     }
 
@@ -114,15 +65,21 @@ impl State {
         let Some(grant) = request.token.as_ref().and_then(|token| self.tokens.get(token)) else {
             return (Refusal::new(401, "unauthorized", "unable to authenticate").into(), Headers::new());
         };
-        let Tenant { project, actions, bucket } = &mut self.tenants[grant.tenant];
+        let Tenant { project, actions, bucket, action_bucket } = &mut self.tenants[grant.tenant];
+        let edition = self.settings.edition;
+        let is_live = edition == Edition::Live;
+        let bucket = if is_live && request.path.contains("/actions") { action_bucket } else { bucket };
         let outcome = if !bucket.take() {
             Err(Refusal::new(429, "rate_limit_exceeded", "limit of requests per hour reached"))
         } else if !request.is_write() {
-            reads::answer(request, project, actions)
+            reads::answer(request, project, actions, edition)
         } else if grant.may_write {
-            Write { project, actions, robot: &self.robot, fate }.answer(request)
+            self.writes += 1;
+            Write { project, actions, robot: &self.robot, fate, edition }.answer(request)
+        } else if is_live {
+            Err(Refusal::new(403, "forbidden", "insufficient permissions"))
         } else {
-            Err(Refusal::new(403, "token_readonly", "the token may only read"))
+            Err(Refusal::new(401, "token_readonly", "the token may only read"))
         };
         (outcome.unwrap_or_else(Reply::from), bucket.headers())
     }

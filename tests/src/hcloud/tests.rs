@@ -126,6 +126,114 @@ async fn an_empty_bucket_refuses_requests() {
     assert_eq!(get(&cloud, "/locations").await["error"]["code"], "rate_limit_exceeded");
 }
 
+async fn send(cloud: &Simulator, method: Method, path: &str, token: &str) -> reqwest::Response {
+    client().request(method, cloud.endpoint() + path).bearer_auth(token).send().await.unwrap()
+}
+
+async fn cloud_of(edition: Edition) -> Simulator {
+    let cloud = instant_cloud().await;
+    cloud.configure(|settings| settings.edition = edition);
+    cloud
+}
+
+#[tokio::test]
+async fn actions_have_a_bucket_of_their_own_only_live_and_a_neighbour_takes_from_each() {
+    for (edition, limit, status) in [(Edition::Live, "7200", 200), (Edition::Described, "3600", 429)] {
+        let cloud = cloud_of(edition).await;
+        cloud.set_neighbour(2.0);
+        cloud.set_rate_limit(3600, 0);
+        cloud.set_action_rate_limit(7200, 10);
+        tokio::time::sleep(Duration::from_millis(1100)).await;
+        assert_eq!(send(&cloud, Method::GET, "/locations", cloud.token()).await.status(), 429);
+        let poll = send(&cloud, Method::GET, "/actions?id=1", cloud.token()).await;
+        assert_eq!(poll.status(), status);
+        assert_eq!(poll.headers()["ratelimit-limit"], limit);
+        assert_eq!(poll.headers()["ratelimit-remaining"], if status == 200 { "9" } else { "0" });
+    }
+}
+
+#[tokio::test]
+async fn the_editions_differ_on_tokens_selectors_deletion_and_foreign_actions() {
+    for (edition, read_only, selected, deleted, foreign) in [
+        (Edition::Live, "forbidden", 0, 201, "text/plain; charset=utf-8"),
+        (Edition::Described, "token_readonly", 1, 204, "application/json"),
+    ] {
+        let cloud = cloud_of(edition).await;
+        let path = format!("/load_balancers/{}", cloud.edit(|project| project.add_load_balancer("web").id));
+        let found = get(&cloud, "/load_balancers?label_selector=rack!=1").await;
+        assert_eq!(found["load_balancers"].as_array().unwrap().len(), selected);
+        let refusal = send(&cloud, Method::DELETE, &path, &cloud.read_only_token()).await;
+        assert_eq!(refusal.json::<Value>().await.unwrap()["error"]["code"], read_only);
+        assert_eq!(send(&cloud, Method::DELETE, &path, cloud.token()).await.status(), deleted);
+        assert!(cloud.load_balancers().is_empty());
+
+        let action = send(&cloud, Method::GET, "/actions/1", &cloud.add_project(|_| ())).await;
+        assert_eq!(action.status(), 404);
+        assert_eq!(action.headers()["content-type"], foreign);
+    }
+}
+
+#[tokio::test]
+async fn routes_sent_together_run_in_turn_or_conflict_and_the_101st_is_refused() {
+    for (edition, second, third, missing) in [
+        (Edition::Live, Value::Null, "resource_limit_exceeded", "service_error"),
+        (Edition::Described, json!("conflict"), "conflict", "not_found"),
+    ] {
+        let cloud = cloud_of(edition).await;
+        let id = cloud.edit(|project| {
+            let network = project.add_network("net");
+            for number in 0..98 {
+                network.routes.insert(format!("10.244.{number}.0/24").parse().unwrap(), [10, 0, 0, 2].into());
+            }
+            network.id
+        });
+        let change = async |command: &str, number: u8| {
+            let route = json!({"destination": format!("10.244.{number}.0/24"), "gateway": "10.0.0.2"});
+            post(&cloud, &format!("/networks/{id}/actions/{command}"), route).await["error"]["code"].clone()
+        };
+        let count = || cloud.edit(|project| project.network(id).routes.len());
+        assert_eq!(change("delete_route", 200).await, missing);
+
+        let stall = cloud.inject_at(0..1, Pattern::writes(), Fault::StallAction);
+        assert_eq!(change("add_route", 98).await, Value::Null);
+        assert_eq!(change("add_route", 99).await, second);
+        assert_eq!(change("add_route", 100).await, third);
+        assert_eq!(count(), 98);
+        stall.clear();
+        assert_eq!(count(), if second.is_null() { 100 } else { 99 });
+    }
+}
+
+#[tokio::test]
+async fn a_detach_can_show_later_than_its_action_ends() {
+    let cloud = instant_cloud().await;
+    cloud.configure(|settings| settings.detach_delay = Duration::from_secs(2));
+    let network = cloud.edit(|project| project.add_network("net").id);
+    let id = cloud.edit(|project| project.add_load_balancer("web").id);
+    let change = async |command: &str| {
+        post(&cloud, &format!("/load_balancers/{id}/actions/{command}"), json!({"network": network})).await
+    };
+    change("attach_to_network").await;
+    change("detach_from_network").await;
+    assert_eq!(get(&cloud, "/actions/2").await["action"]["status"], "success");
+    assert_eq!(change("attach_to_network").await["error"]["code"], "load_balancer_already_attached");
+    tokio::time::sleep(Duration::from_secs(2)).await;
+    assert_eq!(cloud.load_balancers()[0].private, None);
+}
+
+#[test]
+fn realistic_times_cover_their_ranges() {
+    let mut settings = Settings::default();
+    settings.use_realistic_times();
+    for (path, least, most) in
+        [("/load_balancers", 1000, 3000), ("/networks/1/actions/add_route", 4600, 6400)]
+    {
+        let times = || (0..30).map(|serial| settings.time_of(path, serial).as_millis());
+        assert_eq!(times().min(), Some(least));
+        assert!((most - 100..most).contains(&times().max().unwrap()));
+    }
+}
+
 #[tokio::test]
 async fn three_failed_logins_lock_robot() {
     let cloud = instant_cloud().await;

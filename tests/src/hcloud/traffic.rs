@@ -4,6 +4,7 @@ use std::net::IpAddr;
 
 use super::labels::Selector;
 use super::model::{LoadBalancer, Project, Server, Target};
+use super::settings::Edition;
 use crate::forward::{Backend, Check, Table};
 
 impl Project {
@@ -33,7 +34,7 @@ impl Project {
         };
         let named = |server: &&Server| match target {
             Target::Selector { selector, .. } => {
-                Selector::parse(selector).is_ok_and(|it| it.matches(&server.labels))
+                Selector::parse(selector).is_ok_and(|it| it.matches(&server.labels, Edition::Live))
             }
             _ => target.server() == Some(server.id),
         };

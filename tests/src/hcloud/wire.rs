@@ -8,6 +8,7 @@ use super::catalog::{LoadBalancerType, Location, Offer};
 use super::id::Id;
 use super::labels::Selector;
 use super::model::{Certificate, Issuance, LoadBalancer, Network, Project, Server, Target};
+use super::settings::Edition;
 
 pub(super) const TIMESTAMP: &str = "2026-01-01T00:00:00Z";
 const FAR_FUTURE: &str = "2099-01-01T00:00:00Z";
@@ -114,8 +115,10 @@ fn target(target: &Target, lb: &LoadBalancer, project: &Project) -> Value {
         Target::Ip(ip) => json!({"type": "ip", "ip": {"ip": ip}, "health_status": health}),
         Target::Selector { selector, private } => {
             let parsed = Selector::parse(selector).ok();
-            let matches =
-                project.servers.values().filter(|it| parsed.as_ref().is_some_and(|s| s.matches(&it.labels)));
+            let matches = project
+                .servers
+                .values()
+                .filter(|it| parsed.as_ref().is_some_and(|s| s.matches(&it.labels, Edition::Live)));
             json!({
                 "type": "label_selector", "label_selector": {"selector": selector}, "use_private_ip": private,
                 "targets": matches.map(|it| server(it.id)).collect::<Value>(),

@@ -14,6 +14,7 @@ use super::model::{Certificate, Issuance, Labels, LoadBalancer, Project};
 use super::reply::{Outcome, Refusal, Reply, decode};
 use super::robot::Robot;
 use super::routes::RouteChange;
+use super::settings::Edition;
 use super::{labels, wire};
 
 #[derive(Deserialize)]
@@ -58,6 +59,7 @@ pub(super) struct Write<'a> {
     pub robot: &'a Robot,
     /// For the action that this write starts, if any.
     pub fate: Fate,
+    pub edition: Edition,
 }
 
 impl Write<'_> {
@@ -81,7 +83,7 @@ impl Write<'_> {
             ("PUT", ["certificates", id]) => self.update_certificate(number(id)?, decode(body)?),
             ("DELETE", ["certificates", id]) => self.delete_certificate(number(id)?),
             ("POST", ["certificates", id, "actions", "retry"]) => self.retry_issuance(number(id)?),
-            _ => Err(Refusal::not_found("endpoint")),
+            _ => Err(Refusal::unknown_path()),
         }
     }
 
@@ -144,6 +146,10 @@ impl Write<'_> {
         Refusal::new(423, "protected", "the load balancer is protected")
             .unless(!self.load_balancer(id)?.protected)?;
         self.actions.unlocked(id)?;
+        if self.edition == Edition::Live {
+            let action = self.actions.start("delete_load_balancer", Effect::Delete(id), self.fate)?;
+            return Ok(Reply::created(json!({"action": action})));
+        }
         self.project.load_balancers.remove(&id);
         Ok(Reply::no_content())
     }
@@ -157,10 +163,10 @@ impl Write<'_> {
 
     fn change_route(self, id: Id, command: &str, change: RouteChange) -> Outcome {
         let network = self.project.networks.get(&id).ok_or_else(|| Refusal::not_found("network"))?;
-        if !self.actions.busy(id) {
-            change.apply(&mut network.clone())?;
-        }
-        let action = self.actions.start(command, Effect::Route(id, change), self.fate)?;
+        let effect = Effect::Route(id, change, self.edition);
+        self.actions.admit(&effect)?;
+        change.apply(&mut self.actions.after_routes(network), self.edition)?;
+        let action = self.actions.start(command, effect, self.fate)?;
         Ok(Reply::created(json!({"action": action})))
     }
 

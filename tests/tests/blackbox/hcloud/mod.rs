@@ -8,6 +8,7 @@ mod cases;
 mod certificates;
 mod crashes;
 mod create;
+mod editions;
 mod exposure;
 mod format_1;
 mod leftovers;
@@ -37,6 +38,7 @@ pub(crate) fn suite() -> Suite {
         certificates::suite(),
         crashes::suite(),
         create::suite(),
+        editions::suite(),
         format_1::suite(),
         exposure::suite(),
         leftovers::suite(),

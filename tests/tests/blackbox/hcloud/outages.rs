@@ -25,7 +25,6 @@ pub(super) fn suite() -> Suite {
     let others: Suite = suite![
         a_request_that_is_never_answered_is_given_up,
         work_resumes_as_the_rate_limit_refills,
-        a_read_only_token_is_reported,
         a_failed_action_is_reported_and_tried_again,
     ];
     outages.into_iter().chain(others).collect()
@@ -101,22 +100,6 @@ async fn work_resumes_as_the_rate_limit_refills(sandbox: Sandbox) -> Result<()> 
     cloud.set_rate_limit(AMPLE_RATE_LIMIT, AMPLE_RATE_LIMIT);
     assert_eq!(cluster.nodes().list(&Default::default()).await?.items.len(), 10);
     assert_eq!(cloud.load_balancers().len(), 5);
-    Ok(())
-}
-
-async fn a_read_only_token_is_reported(sandbox: Sandbox) -> Result<()> {
-    let world = World::new(&sandbox).await?;
-    let servers = world.add_workers(1).await?;
-    let web = world.left_by_hccm(located_service("web", &[]), &servers, |_| ()).await?;
-    world.ccm().env("HCLOUD_TOKEN", world.cloud.read_only_token()).start()?;
-    assert_eq!(world.served("web").await?, web);
-
-    world.cluster.delete_service("web").await?;
-    assert_mentions(
-        &world.cluster.wait_not_ready("web", "CredentialsRefused").await?.message,
-        &["token_readonly"],
-    );
-    assert_eq!(world.cluster.service("web").await?.ingress(), addresses(&web));
     Ok(())
 }
 

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use ccm_tests::harness::{Daemon, Launch, NodeFacts, NodeFixture, Sandbox, Suite, eventually, node};
-use ccm_tests::hcloud::{Api, Fault, NETWORK, Pattern, World, located_service, with_robot};
+use ccm_tests::hcloud::{Api, Edition, Fault, NETWORK, Pattern, World, located_service, with_robot};
 use ccm_tests::suite;
 use ipnet::Ipv4Net;
 use k8s_openapi::api::core::v1::Node;
@@ -45,19 +45,22 @@ pub(super) fn with_pods(node: NodeFixture, ranges: &[&str]) -> NodeFixture {
 }
 
 /// Adds a server and its new Node, and returns the route to its first range.
-async fn join(world: &World, name: &str, ranges: &[&str]) -> Result<(Ipv4Net, Ipv4Addr)> {
+pub(super) async fn join(world: &World, name: &str, ranges: &[&str]) -> Result<(Ipv4Net, Ipv4Addr)> {
     let server = world.add_server(name);
     world.cluster.add_node(with_pods(node(name).uninitialized(), ranges)).await?;
     Ok((ranges[0].parse()?, server.private_ips[&world.network]))
 }
 
-fn add_by_hand(world: &World, destination: &str) -> Result<(Ipv4Net, Ipv4Addr)> {
+pub(super) fn add_by_hand(world: &World, destination: &str) -> Result<(Ipv4Net, Ipv4Addr)> {
     let route = (destination.parse()?, Ipv4Addr::new(10, 0, 3, 200));
     world.cloud.edit(|project| project.network(world.network).routes.extend([route]));
     Ok(route)
 }
 
-async fn wait_routes(world: &World, wanted: impl IntoIterator<Item = (Ipv4Net, Ipv4Addr)>) -> Result<()> {
+pub(super) async fn wait_routes(
+    world: &World,
+    wanted: impl IntoIterator<Item = (Ipv4Net, Ipv4Addr)>,
+) -> Result<()> {
     let wanted = Routes::from_iter(wanted);
     eventually(&format!("the routes {wanted:?}"), async || {
         let routes = world.cloud.edit(|project| project.network(world.network).routes.clone());
@@ -68,13 +71,13 @@ async fn wait_routes(world: &World, wanted: impl IntoIterator<Item = (Ipv4Net, I
 }
 
 /// The status and reason of `NetworkUnavailable`.
-fn network_condition(node: &Node) -> Option<(&str, &str)> {
+pub(super) fn network_condition(node: &Node) -> Option<(&str, &str)> {
     let condition =
         node.status.as_ref()?.conditions.as_ref()?.iter().find(|it| it.type_ == "NetworkUnavailable")?;
     Some((&condition.status, condition.reason.as_deref()?))
 }
 
-async fn wait_routed(world: &World, name: &str) -> Result<Node> {
+pub(super) async fn wait_routed(world: &World, name: &str) -> Result<Node> {
     world
         .cluster
         .wait_node(name, "its route", |it| network_condition(it) == Some(("False", "RouteCreated")))
@@ -87,7 +90,9 @@ async fn check_routes_again(daemon: &Daemon) -> Result<()> {
 
 async fn fifty_new_nodes_get_routes_without_one_conflict(sandbox: Sandbox) -> Result<()> {
     let world = World::new(&sandbox).await?;
-    world.cloud.configure(|settings| settings.action_time = Duration::from_millis(200));
+    world
+        .cloud
+        .configure(|it| (it.edition, it.action_time) = (Edition::Described, Duration::from_millis(200)));
     routing(&world).arg("--resync-period=60s").start()?;
     let mut wanted = Vec::new();
     for number in 0..50 {
