@@ -135,7 +135,8 @@ async fn marks_what_interrupts_traffic_or_changes_an_address(sandbox: Sandbox) -
 
     let plan = Planner::new(&world).await?.json(&[], 2).await?;
     let effects = |name| plan.changes_of(name).iter().map(|it| it.effect.as_str()).collect::<Vec<_>>();
-    assert_eq!(effects("grown"), ["change"], "{plan:#?}");
+    // The label that lists our ports, and the listener.
+    assert_eq!(effects("grown"), ["change", "change"], "{plan:#?}");
     assert!(effects("moved").contains(&"interrupts-traffic"), "{plan:#?}");
     assert!(effects("lost").contains(&"changes-address"), "{plan:#?}");
     assert!(effects("deleted").iter().any(|effect| *effect != "change"), "{plan:#?}");
