@@ -71,7 +71,8 @@ pub enum Problem {
     /// Nothing is wrong, but the work is not done yet, so no Warning is sent. A step that returns it is tried again
     /// after a second. A plan that is blocked by it asks for its next pass with [`Plan::requeue`](crate::Plan::requeue).
     Wait(Notice),
-    /// A step rested on an outdated view, which has since been dropped: observe and plan again at once.
+    /// A step rested on an outdated view, which has since been dropped: observe and plan again at once. The third
+    /// in a row is a `Retry`.
     Stale(Notice),
     /// It may pass by itself: retry, with a backoff of up to five minutes.
     Retry(Notice),

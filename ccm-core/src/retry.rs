@@ -28,6 +28,12 @@ impl Backoff {
         self.0.next_backoff().map_or(ceiling, |delay| delay.min(ceiling))
     }
 
+    /// How long to wait after the `count`th failure in a row.
+    pub(crate) fn nth_delay(mut self, count: u32) -> Duration {
+        // Any ceiling is reached long before so many doublings.
+        (0..count.min(32)).fold(Duration::ZERO, |_, _| self.next_delay())
+    }
+
     /// Starts again from the first delay.
     pub fn reset(&mut self) {
         self.0.reset();

@@ -1,6 +1,14 @@
 //! Runs a [`Reconciler`]'s passes: when they are due, one at a time per key and lane, with retries.
 
-use std::{collections::HashMap, pin::pin, sync::Arc, time::Duration};
+use std::{
+    collections::HashMap,
+    pin::pin,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    time::Duration,
+};
 
 use futures::{
     FutureExt, StreamExt,
@@ -15,16 +23,14 @@ use tokio::{
 use tracing::Instrument;
 
 use super::{
-    Cause, Reconciler, Schedule, Trigger,
-    backoffs::{StepBackoffs, slow_backoff},
-    pass::{Pass, PassResult, catch_panic},
+    Cause, Effect, Reconciler, Schedule, Step, Trigger,
+    backoffs::Backoffs,
+    pass::{History, Pass, PassResult, catch_panic},
     preview::Preview,
+    rollout::Rollout,
+    warnings::Warnings,
 };
-use crate::{
-    Backoff, Event, Fence, KeyedMutex, Notice, Priority, Problem, Subject,
-    events::{Entry, Recorder},
-    metrics, reason,
-};
+use crate::{Fence, KeyedMutex, Priority, Problem, Subject, events::Recorder, metrics};
 
 /// A controller with its types erased, as the commands see it.
 pub(crate) trait Controller: Send + Sync {
@@ -66,56 +72,30 @@ const WAITING: usize = 256;
 
 /// What is remembered of one key between passes.
 struct KeyState<S> {
-    /// The cause of the earlier pass, if that left work unfinished.
-    unfinished: Option<Cause>,
-    retry: Option<(Backoff, Instant)>,
-    slow_retry: Option<Backoff>,
-    /// Passes in a row that ended on an outdated view.
-    stale: u32,
-    lane: Option<Option<String>>,
-    backoffs: StepBackoffs<S>,
-    notices: Vec<Entry>,
-    failure: Option<Entry>,
+    /// The cause of the pass that the next one retries or continues.
+    cause: Cause,
+    history: History<S>,
+    warnings: Warnings,
 }
 
-impl<S> Default for KeyState<S> {
-    fn default() -> Self {
-        let (unfinished, backoffs) = (Some(Cause::Edit), StepBackoffs::default());
-        Self {
-            unfinished,
-            retry: None,
-            slow_retry: None,
-            stale: 0,
-            lane: None,
-            backoffs,
-            notices: Vec::new(),
-            failure: None,
-        }
+impl<S: Step> KeyState<S> {
+    fn new() -> Self {
+        Self { cause: Cause::Edit, history: History::of_new_object(), warnings: Warnings::default() }
     }
-}
 
-impl<S> KeyState<S> {
     fn idle() -> Self {
-        Self { unfinished: None, ..Self::default() }
+        let history = History { backoffs: Backoffs::default(), rollout: Rollout::finished() };
+        Self { cause: Cause::Drift, history, warnings: Warnings::default() }
     }
 
     fn is_idle(&self) -> bool {
-        let Self {
-            unfinished: None,
-            retry: None,
-            slow_retry: None,
-            stale: 0,
-            lane: _,
-            backoffs,
-            notices,
-            failure: None,
-        } = self
-        else {
-            return false;
-        };
-        backoffs.is_empty() && notices.is_empty()
+        let Self { cause, history: History { backoffs, rollout }, warnings } = self;
+        *cause == Cause::Drift && backoffs.is_empty() && rollout.is_finished() && warnings.is_empty()
     }
 }
+
+/// Nearly all of thousands of Nodes are idle, so an idle key stores `None` and costs no allocation.
+type States<R> = HashMap<<R as Reconciler>::Key, Option<Box<KeyState<<R as Reconciler>::Step>>>>;
 
 impl<R: Reconciler> Controller for Driver<R> {
     fn name(&self) -> &'static str {
@@ -133,7 +113,8 @@ impl<R: Reconciler> Controller for Driver<R> {
             }
             metrics::QUEUE_RETRIES.with_label_values(&[self.queue]);
             self.reconciler.keys().into_iter().for_each(|key| self.trigger.wake(key, Cause::Edit));
-            tokio::join!(self.dispatch(), self.resync());
+            let recovered = AtomicBool::new(false);
+            tokio::join!(self.dispatch(&recovered), self.resync(&recovered));
         }
         .boxed()
     }
@@ -152,7 +133,8 @@ impl<R: Reconciler> Controller for Driver<R> {
         async move {
             let mut unfinished = Vec::new();
             for key in self.reconciler.keys() {
-                let PassResult { outcome, requeue_at, .. } = self.pass(&key, &mut KeyState::default()).await;
+                let PassResult { outcome, requeue_at, .. } =
+                    self.pass(&key, None, &mut KeyState::new()).await;
                 unfinished.extend(outcome.problem.map(|problem| Unfinished {
                     key: key.to_string(),
                     problem,
@@ -166,11 +148,10 @@ impl<R: Reconciler> Controller for Driver<R> {
 }
 
 impl<R: Reconciler> Driver<R> {
-    async fn dispatch(self: &Arc<Self>) {
+    async fn dispatch(self: &Arc<Self>, recovered: &AtomicBool) {
         let mut scheduler = pin!(kube_runtime::scheduler(self.trigger.requests()));
         let limits = Arc::new((KeyedMutex::default(), Semaphore::new(self.schedule.concurrency)));
-        // Nearly all of thousands of Nodes are idle, so an idle key stores `None` and costs no allocation.
-        let mut states = HashMap::<R::Key, Option<Box<KeyState<_>>>>::new();
+        let mut states = States::<R>::new();
         let mut running: HashMap<R::Key, Instant> = HashMap::new();
         let mut passes = JoinSet::new();
         let mut gauging = tokio::time::interval(Duration::from_secs(1));
@@ -180,35 +161,51 @@ impl<R: Reconciler> Driver<R> {
             let due = async { scheduler.as_mut().hold_unless(|key| !running.contains_key(key)).next().await };
             tokio::select! {
                 Some(key) = due, if running.len() < self.schedule.concurrency.saturating_add(WAITING) => {
-                    let idle = || Box::new(KeyState::idle());
-                    let mut state = states.remove(&key).map_or_else(Box::default, |it| it.unwrap_or_else(idle));
+                    if recovered.swap(false, Relaxed) {
+                        self.retry_early(&mut states, Backoffs::retry_transient_failures);
+                    }
+                    let mut state = match states.remove(&key) {
+                        Some(state) => state.unwrap_or_else(|| Box::new(KeyState::idle())),
+                        None => Box::new(KeyState::new()),
+                    };
                     running.insert(key.clone(), Instant::now());
                     let (this, limits) = (self.clone(), limits.clone());
                     passes.spawn(async move {
                         // If this panics, it does so again inside the pass, which reports it.
                         let lane = catch_panic(async { Ok(this.reconciler.lane(&key)) }).await.unwrap_or_default();
                         let _lane = OptionFuture::from(lane.clone().map(|lane| limits.0.lock(lane))).await;
-                        state.lane = Some(lane);
                         let _slot = limits.1.acquire().await;
                         // Boxed only now, so that the waiting keys stay small.
-                        Box::pin(this.pass_if_due(&key, &mut state)).await;
-                        (key, state)
+                        let result = Box::pin(this.pass_if_due(&key, lane, &mut state)).await;
+                        let mut applied = result.iter().flat_map(|result| &result.outcome.applied);
+                        let freed_quota = applied.any(|step| step.effect() == Effect::ChangesAddress);
+                        (key, state, freed_quota)
                     });
                 }
                 Some(finished) = passes.join_next() => {
-                    let (key, state) = finished.expect("a pass catches its panics");
+                    let (key, state, freed_quota) = finished.expect("a pass catches its panics");
+                    if freed_quota {
+                        self.retry_early(&mut states, Backoffs::retry_refused_creates);
+                    }
                     running.remove(&key);
                     if self.reconciler.knows(&key) {
                         states.insert(key, Some(state).filter(|it| !it.is_idle()));
                     } else {
-                        self.recorder.replace_warnings(&state.notices, &[]);
-                        self.recorder.replace_warnings(state.failure.as_slice(), &[]);
+                        state.warnings.end(&self.recorder);
                     }
                     if running.is_empty() {
                         self.gauge(&running);
                     }
                 }
                 _ = gauging.tick(), if !running.is_empty() => self.gauge(&running),
+            }
+        }
+    }
+
+    fn retry_early(&self, states: &mut States<R>, cut_short: fn(&mut Backoffs<R::Step>) -> Option<Instant>) {
+        for (key, state) in states {
+            if let Some(due) = state.as_mut().and_then(|state| cut_short(&mut state.history.backoffs)) {
+                self.trigger.schedule(key.clone(), due);
             }
         }
     }
@@ -222,150 +219,97 @@ impl<R: Reconciler> Driver<R> {
         metrics::QUEUE_LONGEST.with_label_values(&[self.queue]).set(ages.fold(0.0, f64::max));
     }
 
-    async fn resync(&self) {
+    /// Sets `recovered` when the cloud can be read again, before it wakes the keys.
+    async fn resync(&self, recovered: &AtomicBool) {
         let Some(period) = self.schedule.resync else { return };
+        let mut has_failed = false;
         loop {
             sleep(period).await;
-            if let Err(problem) = catch_panic(Priority::Background.scope(self.reconciler.refresh())).await {
-                tracing::warn!(
-                    controller = self.name,
-                    "cannot compare the cloud with the cluster: {problem}"
-                );
-                metrics::RESYNC_ERRORS.with_label_values(&[self.name]).inc();
-                metrics::count_failure(&problem);
+            match catch_panic(Priority::Background.scope(self.reconciler.refresh())).await {
+                Ok(()) if std::mem::take(&mut has_failed) => recovered.store(true, Relaxed),
+                Ok(()) => {}
+                Err(problem) => {
+                    has_failed = true;
+                    tracing::warn!(
+                        controller = self.name,
+                        "cannot compare the cloud with the cluster: {problem}"
+                    );
+                    metrics::RESYNC_ERRORS.with_label_values(&[self.name]).inc();
+                    metrics::count_failure(&problem);
+                }
             }
             self.reconciler.keys().into_iter().for_each(|key| self.trigger.wake(key, Cause::Drift));
             metrics::RESYNCS.with_label_values(&[self.name]).inc();
         }
     }
 
-    async fn pass_if_due(&self, key: &R::Key, state: &mut KeyState<R::Step>) {
+    async fn pass_if_due(
+        &self,
+        key: &R::Key,
+        lane: Option<String>,
+        state: &mut KeyState<R::Step>,
+    ) -> Option<PassResult<R::Step, R::Report>> {
         let wake = self.trigger.take(key);
         let cause = wake.map_or(Cause::Drift, |wake| wake.cause);
-        // Only a change in the cluster cuts a backoff short; a resync or the echo of our own write does not.
-        if let Some((_, due)) =
-            state.retry.as_ref().filter(|(_, due)| cause == Cause::Drift && *due > Instant::now())
-        {
-            return self.trigger.schedule(key.clone(), *due);
+        if let Err(due) = state.history.admit(cause) {
+            self.trigger.note(key.clone(), cause);
+            self.trigger.schedule(key.clone(), due);
+            return None;
         }
-        if cause == Cause::Edit {
-            (state.backoffs, state.slow_retry) = (StepBackoffs::default(), None);
-        }
-        state.unfinished = state.unfinished.max(Some(cause));
+        state.cause = state.cause.max(cause);
         let waited = wake.and_then(|wake| wake.due).map(|due| due.elapsed()).unwrap_or_default();
         metrics::QUEUE_ADDS.with_label_values(&[self.queue]).inc();
         metrics::QUEUE_WAIT.with_label_values(&[self.queue]).observe(waited.as_secs_f64());
-        self.pass(key, state).await;
+        Some(self.pass(key, Some(lane), state).await)
     }
 
-    async fn pass(&self, key: &R::Key, state: &mut KeyState<R::Step>) -> PassResult<R::Step, R::Report> {
+    async fn pass(
+        &self,
+        key: &R::Key,
+        lane: Option<Option<String>>,
+        state: &mut KeyState<R::Step>,
+    ) -> PassResult<R::Step, R::Report> {
         let span = tracing::error_span!("pass", controller = self.name, object = %key);
         let subject = self.reconciler.subject(key);
         let record = |event| self.recorder.record(self.plan_component, subject.as_ref(), event);
-        let cause = state.unfinished.unwrap_or(Cause::Drift);
-        let pass =
-            Pass::new(&self.reconciler, key, cause, &self.fence, &self.trigger, &mut state.backoffs, &record);
-        let mut result = pass.in_lane(state.lane.take()).run().instrument(span.clone()).await;
-        state.stale = match &mut result.outcome.problem {
-            Some(problem @ Problem::Stale(_)) if state.stale >= 5 => {
-                *problem = Problem::Retry(problem.notice().clone());
-                state.stale
-            }
-            Some(Problem::Stale(_)) => state.stale + 1,
-            _ => 0,
-        };
+        let pass = Pass::new(
+            &self.reconciler,
+            key,
+            state.cause,
+            &self.fence,
+            &self.trigger,
+            &mut state.history,
+            &record,
+        );
+        let result = pass.in_lane(lane).run().instrument(span.clone()).await;
 
         let _in_span = span.enter();
         // Behind a closed fence the process is on its way out, and every write fails for that one reason.
         if self.fence.is_open() {
-            self.send_warnings(key, subject.as_ref(), &result, state);
+            self.send_warnings(key, subject.as_ref(), &result, &mut state.warnings);
         }
-        self.reschedule(key, &result, state);
-        metrics::QUEUE_WORK.with_label_values(&[self.queue]).observe(result.outcome.elapsed.as_secs_f64());
+        self.count(&result);
+        let has_failed = !matches!(result.outcome.problem, None | Some(Problem::Wait(_)));
+        state.cause =
+            if has_failed || result.requeue_at.is_some() { result.outcome.cause } else { Cause::Drift };
+        if let Some(due) = result.requeue_at.into_iter().chain(result.retry_at).min() {
+            self.trigger.schedule(key.clone(), due);
+        }
         result
     }
 
-    /// Sends the Warnings that are new.
-    fn send_warnings(
-        &self,
-        key: &R::Key,
-        subject: Option<&Subject>,
-        result: &PassResult<R::Step, R::Report>,
-        state: &mut KeyState<R::Step>,
-    ) {
-        let warning = |component, notice: &Notice| {
-            let entry = Entry::new(component, Event::Warning(notice.clone()), subject);
-            if entry.is_none() {
-                tracing::warn!(reason = notice.reason.as_str(), "{}", notice.message);
-            }
-            entry
-        };
-        if !result.repairs.is_empty() {
-            metrics::REPAIRS.with_label_values(&[self.name]).inc();
-            let steps: Vec<_> = result.repairs.iter().map(ToString::to_string).collect();
-            let notice = Notice::new(
-                reason::DRIFT_REPAIRED,
-                format!("undid a change made elsewhere: {}", steps.join("; ")),
-            );
-            warning(self.component, &notice).into_iter().for_each(|entry| self.recorder.send(entry));
-        }
-        if let Some(notices) = &result.notices {
-            let now: Vec<_> =
-                notices.iter().filter_map(|notice| warning(self.plan_component, notice)).collect();
-            self.recorder.replace_warnings(&state.notices, &now);
-            state.notices = now;
-        }
-        let failure = match &result.outcome.problem {
-            Some(Problem::Retry(notice) | Problem::Fix(notice)) => {
-                match self.reconciler.failure_reason(key, result.outcome.cause, notice) {
-                    Some(reason) => warning(self.component, &Notice { reason, ..notice.clone() }),
-                    None => {
-                        tracing::info!(reason = notice.reason.as_str(), "{}", notice.message);
-                        None
-                    }
-                }
-            }
-            Some(Problem::Stale(_)) => return,
-            Some(Problem::Wait(_)) | None => None,
-        };
-        self.recorder.replace_warnings(state.failure.as_slice(), failure.as_slice());
-        state.failure = failure;
-    }
-
-    fn reschedule(
-        &self,
-        key: &R::Key,
-        result: &PassResult<R::Step, R::Report>,
-        state: &mut KeyState<R::Step>,
-    ) {
-        let now = Instant::now();
-        let (retry, slow_retry) = (state.retry.take(), state.slow_retry.take());
-        let (label, again) = match &result.outcome.problem {
-            None => ("done", None),
-            Some(Problem::Wait(_)) => ("wait", None),
-            Some(Problem::Stale(_)) => ("wait", Some(now + Duration::from_millis(200))),
-            Some(Problem::Retry(_)) => {
-                let first = || Backoff::new(Duration::from_secs(1), Duration::from_secs(300));
-                let mut backoff = retry.map_or_else(first, |(backoff, _)| backoff);
-                let due = now + backoff.next_delay();
-                state.retry = Some((backoff, due));
-                ("retry", Some(due))
-            }
-            Some(Problem::Fix(_)) if result.backoff_until.is_some() => ("fix", None),
-            Some(Problem::Fix(_)) => (
-                "fix",
-                Some(now + state.slow_retry.insert(slow_retry.unwrap_or_else(slow_backoff)).next_delay()),
-            ),
+    fn count(&self, result: &PassResult<R::Step, R::Report>) {
+        let label = match &result.outcome.problem {
+            None => "done",
+            Some(Problem::Wait(_) | Problem::Stale(_)) => "wait",
+            Some(Problem::Retry(_)) => "retry",
+            Some(Problem::Fix(_)) => "fix",
         };
         metrics::PASSES.with_label_values(&[self.name, label]).inc();
         if let Some(problem @ (Problem::Retry(_) | Problem::Fix(_))) = &result.outcome.problem {
             metrics::count_failure(problem);
             metrics::QUEUE_RETRIES.with_label_values(&[self.queue]).inc();
         }
-        // A step in backoff remembers its own cause, so the cause is kept here only for a requeue.
-        state.unfinished = (again.is_some() || result.requeue_at.is_some()).then_some(result.outcome.cause);
-        if let Some(due) = [again, result.requeue_at, result.backoff_until].into_iter().flatten().min() {
-            self.trigger.schedule(key.clone(), due);
-        }
+        metrics::QUEUE_WORK.with_label_values(&[self.queue]).observe(result.outcome.elapsed.as_secs_f64());
     }
 }

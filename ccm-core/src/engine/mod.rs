@@ -5,10 +5,12 @@ mod controller;
 mod pass;
 mod plan;
 mod preview;
+mod rollout;
 mod standalone;
 #[cfg(test)]
 mod tests;
 mod trigger;
+mod warnings;
 
 use std::{fmt::Display, hash::Hash, time::Duration};
 
@@ -30,10 +32,10 @@ pub enum Read {
     Fresh,
 }
 
-/// Why a pass runs. When several causes meet, the greatest counts.
+/// Why a pass runs. When several causes meet, the greatest counts, and a retry keeps the cause of what it retries.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Cause {
-    /// Nothing that is wanted has changed, so any step is a repair.
+    /// Nothing that is wanted has changed.
     Drift,
     /// Something that the object depends on has changed, such as the set of Nodes.
     Related,

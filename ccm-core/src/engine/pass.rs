@@ -1,18 +1,46 @@
-//! One pass over one object.
+//! One pass over one object. It goes in rounds: each observes, plans, and applies what it can.
 
 use std::{any::Any, panic::AssertUnwindSafe, time::Duration};
 
 use futures::FutureExt;
-use tokio::time::Instant;
+use tokio::time::{Instant, sleep};
 
-use super::{Cause, Effect, Outcome, Plan, Read, Reconciler, Step, Trigger, backoffs::StepBackoffs};
-use crate::{Event, Fence, Notice, Problem, reason};
+use super::{
+    Cause, Effect, Outcome, Plan, Read, Reconciler, Step, Trigger, backoffs::Backoffs, rollout::Rollout,
+};
+use crate::{Event, Fence, Notice, Priority, Problem, reason};
 
 /// Far more than any plan needs; only a cluster that never stops changing gets here.
 const ROUNDS: usize = 32;
-const FAILURES: usize = 3;
+/// So many transient failures in a row point at the cloud and not at single steps, so the rest are not tried.
+const OUTAGE: usize = 3;
 /// How long after it has answered [`Problem::Wait`] a step is tried again.
 const STEP_WAIT: Duration = Duration::from_secs(1);
+/// How long a plan goes on with harmless steps after something that it rests on has changed. Planning again can
+/// cost a read, and Nodes often change many times in a row.
+const OUTDATED_PLAN_LIFE: Duration = Duration::from_secs(5);
+
+type PlanOf<R> = Plan<<R as Reconciler>::Step, <R as Reconciler>::Report>;
+
+/// What one pass over an object leaves for the next.
+pub(super) struct History<S> {
+    pub(super) backoffs: Backoffs<S>,
+    pub(super) rollout: Rollout<S>,
+}
+
+impl<S: Step> History<S> {
+    pub(super) fn of_new_object() -> Self {
+        Self { backoffs: Backoffs::default(), rollout: Rollout::begun() }
+    }
+
+    /// Takes in a wake. The error says when its pass may run, if not now.
+    pub(super) fn admit(&mut self, cause: Cause) -> Result<(), Instant> {
+        if cause > Cause::Drift {
+            self.rollout = Rollout::begun();
+        }
+        self.backoffs.admit(cause)
+    }
+}
 
 /// What a pass leaves for its controller to act on.
 pub(super) struct PassResult<S, R> {
@@ -23,8 +51,18 @@ pub(super) struct PassResult<S, R> {
     pub(super) repairs: Vec<S>,
     /// When the plan asked to be requeued.
     pub(super) requeue_at: Option<Instant>,
-    /// When the first step in backoff may be sent again.
-    pub(super) backoff_until: Option<Instant>,
+    /// When the first backoff ends.
+    pub(super) retry_at: Option<Instant>,
+}
+
+/// How a round ended.
+enum Round {
+    /// Something that the plan rests on has changed in the cluster.
+    Outdated,
+    /// A step went through, or met a newer state.
+    Progressed,
+    /// No step can be applied.
+    Stuck,
 }
 
 pub(super) struct Pass<'a, R: Reconciler> {
@@ -32,16 +70,23 @@ pub(super) struct Pass<'a, R: Reconciler> {
     key: &'a R::Key,
     fence: &'a Fence,
     trigger: &'a Trigger<R::Key>,
-    backoffs: &'a mut StepBackoffs<R::Step>,
+    history: &'a mut History<R::Step>,
     record: &'a (dyn Fn(Event) + Sync),
-    /// The steps applied since the object last changed. Needing one of them again means that it had no effect.
-    done: Vec<R::Step>,
-    /// Each time that a step failed as `Stale` in this pass.
-    outdated: Vec<R::Step>,
-    /// Not to be tried again in this pass.
-    failed: Vec<(R::Step, Problem)>,
     /// The lane that the caller has entered, if it keeps lanes.
     lane: Option<Option<String>>,
+    /// When this round began. Backoffs are judged as of then, so that a round tries no step twice.
+    round_began: Instant,
+    /// The steps applied since the cluster last changed. Needing one of them again means that it had no effect.
+    done: Vec<R::Step>,
+    /// The applied steps that the cloud [may be slow to show](Step::shows_within) and has not shown, with their times.
+    unshown: Vec<(R::Step, Instant)>,
+    /// The steps of a plan from a fresh read that a change in the cluster cut off. They need no second one.
+    confirmed: Vec<R::Step>,
+    failures_in_a_row: usize,
+    /// The first failure of a step in this pass.
+    first_failure: Option<Problem>,
+    /// A step answered this [`Problem::Wait`], so no other is tried.
+    busy: Option<Problem>,
     result: PassResult<R::Step, R::Report>,
 }
 
@@ -52,24 +97,28 @@ impl<'a, R: Reconciler> Pass<'a, R> {
         cause: Cause,
         fence: &'a Fence,
         trigger: &'a Trigger<R::Key>,
-        backoffs: &'a mut StepBackoffs<R::Step>,
+        history: &'a mut History<R::Step>,
         record: &'a (dyn Fn(Event) + Sync),
     ) -> Self {
         let outcome =
             Outcome { cause, applied: Vec::new(), report: None, problem: None, elapsed: Duration::ZERO };
         let result =
-            PassResult { outcome, notices: None, repairs: Vec::new(), requeue_at: None, backoff_until: None };
+            PassResult { outcome, notices: None, repairs: Vec::new(), requeue_at: None, retry_at: None };
         Self {
             reconciler,
             key,
             fence,
             trigger,
-            backoffs,
+            history,
             record,
-            done: Vec::new(),
-            outdated: Vec::new(),
-            failed: Vec::new(),
             lane: None,
+            round_began: Instant::now(),
+            done: Vec::new(),
+            unshown: Vec::new(),
+            confirmed: Vec::new(),
+            failures_in_a_row: 0,
+            first_failure: None,
+            busy: None,
             result,
         }
     }
@@ -80,37 +129,55 @@ impl<'a, R: Reconciler> Pass<'a, R> {
 
     pub(super) async fn run(mut self) -> PassResult<R::Step, R::Report> {
         let started = Instant::now();
-        if let Err(problem) = catch_panic(self.converge()).await {
+        let (of_step, mut of_pass) = match catch_panic(self.converge()).await {
+            Ok(problems) => problems,
             // If a step failed and the next observation failed too, the step's error is the more useful one.
-            self.result.outcome.problem = Some(self.first_failure().unwrap_or(problem));
-        }
+            Err(problem) => (self.first_failure.take(), Some(problem)),
+        };
+        self.result.outcome.problem = of_step.clone().or(of_pass.clone());
         self.result.outcome.elapsed = started.elapsed();
-        if let Err(problem) = catch_panic(self.reconciler.publish(self.key, &self.result.outcome)).await {
-            self.result.outcome.problem = Some(problem);
+        let published = catch_panic(self.reconciler.publish(self.key, &self.result.outcome)).await;
+        let of_step = of_step.filter(|_| published.is_ok());
+        of_pass = published.err().or(of_pass);
+
+        let priority = catch_panic(async { Ok(self.priority()) }).await.unwrap_or_default();
+        let backoffs = &mut self.history.backoffs;
+        match of_pass {
+            None | Some(Problem::Wait(_)) => backoffs.succeed(None),
+            Some(problem) => of_pass = Some(backoffs.fail(None, problem, priority)),
         }
+        self.result.outcome.problem = of_step.or(of_pass);
+        self.result.retry_at = backoffs.next_due(self.round_began);
         self.result
     }
 
-    async fn converge(&mut self) -> Result<(), Problem> {
+    /// Returns what kept a step from going through, and what else keeps the object from being done.
+    async fn converge(&mut self) -> Result<(Option<Problem>, Option<Problem>), Problem> {
+        let mut read = Read::Cached;
         for _ in 0..ROUNDS {
-            self.merge_wakes();
-            // An edit can move the object to a lane that this pass has not waited for.
-            let lane = self.reconciler.lane(self.key);
-            if lane.is_some() && self.lane.as_ref().is_some_and(|entered| *entered != lane) {
-                self.requeue(Duration::ZERO);
-                return Err(Problem::wait("waiting for its turn"));
+            self.begin_round()?;
+            let (mut actual, mut plan) = self.observe_and_plan(read).await?;
+            if read == Read::Cached && self.needs_fresh_read(&plan) {
+                read = Read::Fresh;
+                (actual, plan) = self.observe_and_plan(read).await?;
             }
-            let (mut actual, mut plan) = self.observe_and_plan(Read::Cached).await?;
-            if plan.needs_fresh_read() && self.has_work(&plan.steps) {
-                (actual, plan) = self.observe_and_plan(Read::Fresh).await?;
+            let round = self.apply_plan(&mut actual, &plan.steps).await;
+            match (&round, std::mem::replace(&mut read, Read::Cached)) {
+                (Round::Outdated, Read::Fresh) => self.confirmed.clone_from(&plan.steps),
+                (Round::Outdated, Read::Cached) => {}
+                _ => self.confirmed.clear(),
             }
-            if self.apply_all(&mut actual, &plan.steps).await {
-                continue;
+            match (round, self.unshown.first()) {
+                (Round::Outdated | Round::Progressed, _) => {}
+                (Round::Stuck, None) => return Ok(self.conclude(plan)),
+                (Round::Stuck, Some((step, applied))) => {
+                    tracing::debug!("waiting for the cloud to show this: {step}");
+                    sleep(STEP_WAIT.max(applied.elapsed().min(step.shows_within()) / 4)).await;
+                    read = Read::Fresh;
+                }
             }
-            self.conclude(plan);
-            return Ok(());
         }
-        self.requeue(Duration::from_secs(5));
+        self.requeue(STEP_WAIT);
         Err(Problem::wait("the object keeps changing"))
     }
 
@@ -119,93 +186,120 @@ impl<'a, R: Reconciler> Pass<'a, R> {
         self.result.requeue_at = Some(self.result.requeue_at.map_or(due, |earlier| earlier.min(due)));
     }
 
-    /// Takes over the wakes that came during the pass, since the next round sees what they announce.
-    fn merge_wakes(&mut self) {
-        let Some(cause) = self.trigger.take(self.key).map(|wake| wake.cause) else { return };
+    fn priority(&self) -> Priority {
+        self.reconciler.priority(self.key, self.result.outcome.cause)
+    }
+
+    /// Takes over the wakes that came during the pass, since this round sees what they announce.
+    fn begin_round(&mut self) -> Result<(), Problem> {
+        let cause = self.trigger.take(self.key).map_or(Cause::Drift, |wake| wake.cause);
         self.result.outcome.cause = self.result.outcome.cause.max(cause);
         if cause > Cause::Drift {
             self.done.clear();
+            if let Err(due) = self.history.admit(cause) {
+                self.trigger.note(self.key.clone(), cause);
+                self.requeue(due.saturating_duration_since(Instant::now()));
+                return Err(Problem::wait("the object keeps changing"));
+            }
         }
-        if cause == Cause::Edit {
-            *self.backoffs = StepBackoffs::default();
+        self.round_began = Instant::now();
+        // An edit can move the object to a lane that this pass has not waited for.
+        let lane = self.reconciler.lane(self.key);
+        if lane.is_some() && self.lane.as_ref().is_some_and(|entered| *entered != lane) {
+            self.requeue(Duration::ZERO);
+            return Err(Problem::wait("waiting for its turn"));
         }
+        Ok(())
     }
 
-    async fn observe_and_plan(
-        &mut self,
-        read: Read,
-    ) -> Result<(R::Actual, Plan<R::Step, R::Report>), Problem> {
-        let priority = self.reconciler.priority(self.key, self.result.outcome.cause);
-        let actual = priority.scope(self.reconciler.observe(self.key, read)).await?;
-        let cause = &mut self.result.outcome.cause;
-        *cause = self.trigger.peek(self.key).map_or(*cause, |wake| wake.max(*cause));
-        let plan = self.reconciler.plan(&actual, *cause)?;
+    async fn observe_and_plan(&mut self, read: Read) -> Result<(R::Actual, PlanOf<R>), Problem> {
+        let actual = self.priority().scope(self.reconciler.observe(self.key, read)).await?;
+        // The observation may already hold a change whose wake the next round takes.
+        if let Some(cause) = self.trigger.peek(self.key).filter(|cause| *cause > Cause::Drift) {
+            self.result.outcome.cause = self.result.outcome.cause.max(cause);
+            self.history.rollout = Rollout::begun();
+        }
+        let plan = self.reconciler.plan(&actual, self.result.outcome.cause)?;
+        self.history.rollout.planned(&plan);
+        self.unshown.retain(|(step, applied)| {
+            plan.steps.contains(step) && (read == Read::Cached || applied.elapsed() < step.shows_within())
+        });
         Ok((actual, plan))
     }
 
+    fn is_repair(&self, step: &R::Step) -> bool {
+        self.history.rollout.is_repair(step, self.history.backoffs.was_repaired(step))
+    }
+
     fn is_skipped(&self, step: &R::Step) -> bool {
-        self.backoffs.current(step).is_some() || self.failed.iter().any(|(failed, _)| failed == step)
+        self.history.backoffs.delays(step, self.round_began)
+            || self.unshown.iter().any(|(unshown, _)| unshown == step)
     }
 
-    /// Several failures in one pass point at the cloud and not at single steps, so the rest are not tried.
-    fn has_given_up(&self) -> bool {
-        self.failed.len() >= FAILURES
-            || self.failed.iter().any(|(_, problem)| matches!(problem, Problem::Wait(_)))
+    /// A repair needs one too: it rests on caches alone, which may have missed that the object was paused.
+    fn needs_fresh_read(&self, plan: &PlanOf<R>) -> bool {
+        let mut unconfirmed =
+            plan.steps.iter().filter(|step| !self.is_skipped(step) && !self.confirmed.contains(step));
+        self.next_step(&Vec::from_iter(&plan.steps)).is_some()
+            && unconfirmed.any(|step| plan.confirm || step.needs_fresh_read() || self.is_repair(step))
     }
 
-    fn has_work(&self, steps: &[R::Step]) -> bool {
-        // Until one can run, every earlier step is one that did not go through.
-        let can_run = |(index, step): (usize, &R::Step)| {
-            !self.is_skipped(step) && !steps[..index].iter().any(|earlier| step.waits_for(earlier))
-        };
-        !self.has_given_up() && steps.iter().enumerate().any(can_run)
+    /// The position of the step to try next. Those that have failed go last, so that they keep no other from its turn.
+    fn next_step(&self, pending: &[&R::Step]) -> Option<usize> {
+        if self.busy.is_some() || self.failures_in_a_row >= OUTAGE {
+            return None;
+        }
+        let mut ready = (0..pending.len()).filter(|index| {
+            let step = pending[*index];
+            !self.is_skipped(step) && !pending[..*index].iter().any(|earlier| step.waits_for(earlier))
+        });
+        let failures = |index: &usize| self.history.backoffs.failures(pending[*index]);
+        let least_failed = ready.clone();
+        ready.find(|index| failures(index) == 0).or_else(|| least_failed.min_by_key(failures))
     }
 
-    /// Applies what can be applied, and says whether another round is needed.
-    async fn apply_all(&mut self, actual: &mut R::Actual, steps: &[R::Step]) -> bool {
-        let mut left: Vec<&R::Step> = Vec::new();
-        let mut progressed = false;
-        for step in steps {
-            // The object was edited during this plan, and may now be paused or deleted.
-            if self.trigger.peek(self.key) == Some(Cause::Edit) {
-                return true;
+    fn is_outdated_for(&self, step: &R::Step) -> bool {
+        match self.trigger.peek(self.key) {
+            // The object may now be paused or deleted.
+            Some(Cause::Edit) => true,
+            Some(Cause::Related) => {
+                step.effect().is_disruptive() || self.round_began.elapsed() > OUTDATED_PLAN_LIFE
             }
-            if self.has_given_up()
-                || self.is_skipped(step)
-                || left.iter().any(|earlier| step.waits_for(earlier))
-            {
-                left.push(step);
-                continue;
+            Some(Cause::Drift) | None => false,
+        }
+    }
+
+    async fn apply_plan(&mut self, actual: &mut R::Actual, steps: &[R::Step]) -> Round {
+        let (mut pending, mut round) = (Vec::from_iter(steps), Round::Stuck);
+        while let Some(index) = self.next_step(&pending) {
+            let step = pending[index];
+            if self.is_outdated_for(step) {
+                return Round::Outdated;
             }
             match self.apply(actual, step).await {
                 Ok(()) => {
-                    progressed = true;
-                    continue;
+                    pending.remove(index);
+                    self.applied(step);
+                    round = Round::Progressed;
                 }
-                Err(Problem::Fix(notice)) => self.backoffs.refuse(step, notice),
-                Err(Problem::Stale(notice))
-                    if self.outdated.iter().filter(|seen| *seen == step).count() >= 2 =>
-                {
-                    self.failed.push((step.clone(), Problem::Retry(notice)));
-                }
-                Err(Problem::Stale(notice)) => {
-                    tracing::debug!("planning again: {}", notice.message);
-                    self.outdated.push(step.clone());
-                    return true;
+                Err(wait @ Problem::Wait(_)) => {
+                    self.requeue(STEP_WAIT);
+                    self.first_failure.get_or_insert(wait.clone());
+                    self.busy = Some(wait);
                 }
                 Err(problem) => {
-                    if matches!(problem, Problem::Wait(_)) {
-                        self.requeue(STEP_WAIT);
+                    let is_stale = matches!(problem, Problem::Stale(_));
+                    self.failed(step, problem);
+                    if is_stale {
+                        return Round::Progressed;
                     }
-                    self.failed.push((step.clone(), problem));
                 }
             }
-            left.push(step);
         }
-        progressed
+        round
     }
 
-    async fn apply(&mut self, actual: &mut R::Actual, step: &R::Step) -> Result<(), Problem> {
+    async fn apply(&self, actual: &mut R::Actual, step: &R::Step) -> Result<(), Problem> {
         if self.done.contains(step) {
             return Err(Problem::fix(
                 reason::NOT_CONVERGING,
@@ -214,49 +308,72 @@ impl<'a, R: Reconciler> Pass<'a, R> {
         }
         let in_context = |notice: &mut Notice| notice.message = format!("cannot {step}: {}", notice.message);
         let _permit = self.fence.permit()?;
-        match step.priority().scope(self.reconciler.apply(actual, step)).await {
-            Ok(()) => {}
-            Err(wait @ Problem::Wait(_)) => return Err(wait),
-            Err(problem) => return Err(problem.reworded(in_context)),
-        }
+        step.priority().scope(self.reconciler.apply(actual, step)).await.map_err(|problem| match problem {
+            Problem::Wait(_) => problem,
+            _ => problem.reworded(in_context),
+        })
+    }
+
+    fn applied(&mut self, step: &R::Step) {
         match step.effect() {
             Effect::Bookkeeping => tracing::debug!("{step}"),
             _ => tracing::info!("{step}"),
         }
         step.events().into_iter().for_each(self.record);
-        if self.result.outcome.cause == Cause::Drift && step.repairs() && !self.backoffs.is_left_over(step) {
+        let is_repair = self.is_repair(step);
+        let backoffs = &mut self.history.backoffs;
+        backoffs.succeed(Some(step));
+        if is_repair {
+            backoffs.repair(step);
             self.result.repairs.push(step.clone());
         }
+        if step.effect().is_disruptive() {
+            backoffs.retry_refusals();
+        }
+        if !step.shows_within().is_zero() {
+            self.unshown.push((step.clone(), Instant::now()));
+        }
+        self.failures_in_a_row = 0;
         self.done.push(step.clone());
         self.result.outcome.applied.push(step.clone());
-        Ok(())
     }
 
-    fn first_failure(&self) -> Option<Problem> {
-        self.failed.first().map(|(_, problem)| problem.clone())
+    fn failed(&mut self, step: &R::Step, problem: Problem) {
+        match self.history.backoffs.fail(Some(step), problem, step.priority()) {
+            Problem::Stale(notice) => tracing::debug!("planning again: {}", notice.message),
+            Problem::Fix(notice) if notice.subject.is_some() => {}
+            problem => {
+                self.failures_in_a_row += usize::from(matches!(problem, Problem::Retry(_)));
+                self.first_failure.get_or_insert(problem);
+            }
+        }
     }
 
     /// Ends the pass on a plan of which nothing more can be applied.
-    fn conclude(&mut self, plan: Plan<R::Step, R::Report>) {
+    fn conclude(&mut self, plan: PlanOf<R>) -> (Option<Problem>, Option<Problem>) {
+        self.history.rollout.concluded(&plan, &self.result.outcome.applied);
         let Plan { steps, mut notices, blocked, requeue_after, report, .. } = plan;
-        let mut refusal = None;
-        for (notice, until) in steps.iter().filter_map(|step| self.backoffs.current(step)) {
-            self.result.backoff_until =
-                Some(self.result.backoff_until.map_or(until, |first| first.min(until)));
-            // A refusal that concerns another object, such as one Node, does not fail this one.
-            if notice.subject.is_none() && refusal.is_none() {
-                refusal = Some(Problem::Fix(notice.clone()));
-            } else {
-                notices.push(notice.clone());
+        let backoffs = &mut self.history.backoffs;
+        backoffs.retain(&steps);
+        let (mut transient, mut refusal) = (None, None);
+        for problem in steps.iter().filter_map(|step| backoffs.problem(step, self.round_began)) {
+            match problem {
+                Problem::Retry(_) if transient.is_none() => transient = Some(problem.clone()),
+                Problem::Retry(notice) if notice.subject.is_none() => {}
+                // A refusal that concerns another object, such as one Node, does not fail this one.
+                Problem::Fix(notice) if notice.subject.is_none() && refusal.is_none() => {
+                    refusal = Some(problem.clone());
+                }
+                _ => notices.push(problem.notice().clone()),
             }
         }
-        self.backoffs.keep_for(steps, self.result.outcome.cause);
-        self.result.repairs.iter().for_each(|step| self.backoffs.repair(step));
         // A pass that is blocked by a passing fault may not have seen what the Warnings are about.
         self.result.notices = (!matches!(blocked, Some(Problem::Retry(_)))).then_some(notices);
         requeue_after.into_iter().for_each(|delay| self.requeue(delay));
-        self.result.outcome.problem = self.first_failure().or(refusal).or(blocked);
         self.result.outcome.report = Some(report);
+        let has_given_up = self.failures_in_a_row >= OUTAGE && !steps.is_empty();
+        let outage = transient.clone().or(self.first_failure.take()).filter(|_| has_given_up);
+        (transient.or(self.busy.take()).or(refusal), outage.or(blocked))
     }
 }
 

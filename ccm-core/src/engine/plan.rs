@@ -29,8 +29,7 @@ impl Effect {
 
 /// One write, as a value that prints as one readable line.
 ///
-/// Equal steps are the same write: that is how a refused step is recognised in a later plan, and a step that
-/// does not take effect is caught.
+/// Equal steps are the same write: that is how a step that does not take effect is caught.
 pub trait Step: Clone + Display + PartialEq + Send + Sync + 'static {
     /// What it does to users.
     fn effect(&self) -> Effect {
@@ -57,6 +56,18 @@ pub trait Step: Clone + Display + PartialEq + Send + Sync + 'static {
     /// Whether it must be left out when the earlier step `refused` did not go through.
     fn waits_for(&self, _refused: &Self) -> bool {
         true
+    }
+
+    /// Whether it would fail as `earlier` did, and so shares its backoff. Override it for a step that carries details
+    /// which have no bearing on a refusal, such as the targets in a create.
+    fn repeats(&self, earlier: &Self) -> bool {
+        self == earlier
+    }
+
+    /// How long after it was applied a read may still show the old state. The pass waits that long for it, and only
+    /// then reports `NotConverging`.
+    fn shows_within(&self) -> Duration {
+        Duration::ZERO
     }
 
     /// Whether needing it, when nothing in the cluster changed, means that somebody undid our work.

@@ -2,11 +2,15 @@
 
 use std::time::Duration;
 
-use tokio::time::{Instant, sleep, sleep_until};
+use tokio::time::{Instant, sleep_until};
 use tracing::Instrument;
 
-use super::{Cause, Reconciler, Trigger, backoffs::StepBackoffs, pass::Pass};
-use crate::{Backoff, Fence, Problem};
+use super::{
+    Cause, Reconciler, Trigger,
+    pass::{History, Pass},
+    rollout::Rollout,
+};
+use crate::{Fence, Problem};
 
 /// Somebody is watching, so a fault that does not pass within a few tries is theirs to judge.
 const ATTEMPTS: u32 = 5;
@@ -48,13 +52,14 @@ async fn run_to_completion<R: Reconciler>(
     key: &R::Key,
     fence: &Fence,
 ) -> Result<R::Report, Problem> {
-    let (trigger, mut backoffs) = (Trigger::default(), StepBackoffs::default());
-    let mut backoff = Backoff::new(Duration::from_millis(500), Duration::from_secs(10));
+    let (trigger, mut history) = (Trigger::default(), History::of_new_object());
     let (mut failures, mut warned) = (0, Vec::new());
     let mut logged: Option<(String, Instant)> = None;
     loop {
+        // All that a command does was asked for, so no step is a repair.
+        history.rollout = Rollout::begun();
         let result =
-            Pass::new(reconciler, key, Cause::Edit, fence, &trigger, &mut backoffs, &drop).run().await;
+            Pass::new(reconciler, key, Cause::Edit, fence, &trigger, &mut history, &drop).run().await;
         for notice in result.notices.into_iter().flatten() {
             if !warned.contains(&notice) {
                 tracing::warn!(reason = notice.reason.as_str(), "{}", notice.message);
@@ -70,13 +75,12 @@ async fn run_to_completion<R: Reconciler>(
                     logged = Some((notice.message, Instant::now()));
                 }
                 failures = 0;
-                backoff.reset();
                 sleep_until(result.requeue_at.unwrap_or_else(|| Instant::now() + REMINDER)).await;
             }
             Some(Problem::Retry(notice) | Problem::Stale(notice)) if failures + 1 < ATTEMPTS => {
                 tracing::warn!("trying again: {}", notice.message);
                 failures += 1;
-                sleep(backoff.next_delay()).await;
+                sleep_until(result.retry_at.unwrap_or_else(Instant::now)).await;
             }
             Some(problem) => return Err(problem),
         }

@@ -68,7 +68,7 @@ impl<K: Clone + Eq + Hash> Trigger<K> {
         }
     }
 
-    /// Starts no pass, but keeps the next one from taking this change for drift.
+    /// Starts no pass, but tells the next one of this change.
     pub(crate) fn note(&self, key: K, cause: Cause) {
         let mut woken = self.0.woken.lock();
         let wake = woken.entry(key).or_insert(Wake { cause, due: None });

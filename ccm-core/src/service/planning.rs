@@ -17,7 +17,7 @@ use super::{
     step::{Prepare, Release, ServiceStep},
 };
 use crate::{
-    Cause, Notice, Plan, Problem, Step,
+    Cause, Notice, Plan, Problem,
     config::{Purpose, Uninstall},
     project::UNCONFIRMED,
     reason,
@@ -46,13 +46,11 @@ impl<P: LoadBalancers> Controller<P> {
                 release != Release::default() || Record::is_on(&service) || status::ready(&service).is_some();
             steps.extend((has_work || !self.purpose.is_uninstall()).then_some(ServiceStep::Release(release)));
         }
-        // A repair rests on the cache alone, which may have missed that the Service was paused.
-        let is_repair = cause == Cause::Drift && cloud.steps.iter().any(Step::repairs);
         let replaces = presence == Some(Presence::Lost) && !cloud.steps.is_empty();
         steps.extend(cloud.steps.into_iter().map(ServiceStep::Cloud));
         Plan {
             steps,
-            confirm: cloud.confirm || !observed.serve || is_repair || replaces,
+            confirm: cloud.confirm || !observed.serve || replaces,
             notices: cloud.notices,
             blocked: cloud.blocked,
             requeue_after: cloud.requeue_after,

@@ -1,6 +1,6 @@
 //! The steps of a Service's pass: the provider's, and the runtime's own around them.
 
-use std::fmt;
+use std::{fmt, time::Duration};
 
 use super::Record;
 use crate::{Effect, Event, Notice, Priority, Step};
@@ -70,6 +70,20 @@ impl<S: Step> Step for ServiceStep<S> {
         match (self, refused) {
             (Self::Cloud(step), Self::Cloud(refused)) => step.waits_for(refused),
             _ => true,
+        }
+    }
+
+    fn repeats(&self, earlier: &Self) -> bool {
+        match (self, earlier) {
+            (Self::Cloud(step), Self::Cloud(earlier)) => step.repeats(earlier),
+            _ => self == earlier,
+        }
+    }
+
+    fn shows_within(&self) -> Duration {
+        match self {
+            Self::Cloud(step) => step.shows_within(),
+            Self::Prepare(_) | Self::Release(_) => Duration::ZERO,
         }
     }
 
