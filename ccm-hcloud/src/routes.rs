@@ -38,6 +38,10 @@ impl Routes for NetworkRoutes {
         Ok(self.0.networks.refresh(Duration::ZERO).await?)
     }
 
+    fn capacity(&self) -> Option<usize> {
+        Some(100)
+    }
+
     async fn table(&self, read: Read) -> Result<Table, Problem> {
         metrics::operation("hcloud/ListRoutes");
         if read == Read::Fresh {

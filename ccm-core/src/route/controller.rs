@@ -76,7 +76,7 @@ impl<P: Routes> Reconciler for Controller<P> {
     type Key = &'static str;
     type Actual = (Vec<RoutedNode>, Table);
     type Step = RouteStep;
-    type Report = Vec<Subject>;
+    type Report = ();
 
     fn keys(&self) -> Vec<&'static str> {
         vec![KEY]
@@ -125,12 +125,8 @@ impl<P: Routes> Reconciler for Controller<P> {
         Ok((hosts, table))
     }
 
-    fn plan(
-        &self,
-        (hosts, table): &Self::Actual,
-        _: Cause,
-    ) -> Result<Plan<RouteStep, Vec<Subject>>, Problem> {
-        Ok(plan::plan(hosts, table, &self.cluster))
+    fn plan(&self, (hosts, table): &Self::Actual, _: Cause) -> Result<Plan<RouteStep>, Problem> {
+        Ok(plan::plan(hosts, table, &self.cluster, self.provider.capacity()))
     }
 
     async fn apply(&self, _: &mut Self::Actual, step: &RouteStep) -> Result<(), Problem> {
@@ -144,19 +140,13 @@ impl<P: Routes> Reconciler for Controller<P> {
                 })
             }
             RouteStep::Delete(route) => self.provider.delete(route).await,
+            RouteStep::MarkUnavailable(node) => self.mark(node, true).await,
             RouteStep::MarkAvailable(node) => self.mark(node, false).await,
         }
     }
 
-    async fn publish(
-        &self,
-        _: &&'static str,
-        outcome: &Outcome<RouteStep, Vec<Subject>>,
-    ) -> Result<(), Problem> {
+    async fn publish(&self, _: &&'static str, _: &Outcome<RouteStep, ()>) -> Result<(), Problem> {
         metrics::ROUTE_SYNCS.inc();
-        for unrouted in outcome.report.iter().flatten() {
-            self.mark(unrouted, true).await?;
-        }
         Ok(())
     }
 }

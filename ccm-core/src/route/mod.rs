@@ -22,6 +22,11 @@ pub trait Routes: Send + Sync + 'static {
         async { Ok(()) }
     }
 
+    /// How many routes the table can hold, if that is known.
+    fn capacity(&self) -> Option<usize> {
+        None
+    }
+
     /// Every route there is, other people's too.
     fn table(&self, read: Read) -> impl Future<Output = Result<Table, Problem>> + Send;
 

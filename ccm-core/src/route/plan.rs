@@ -21,12 +21,17 @@ pub(crate) enum RouteStep {
     Add(Route, Subject),
     Complete(Route, Subject),
     Delete(Route),
+    MarkUnavailable(Subject),
     MarkAvailable(Subject),
 }
 
-/// The report lists the Nodes that lack a route and do not say so yet.
-pub(super) fn plan(hosts: &[RoutedNode], table: &Table, cluster: &[IpNet]) -> Plan<RouteStep, Vec<Subject>> {
-    let mut plan = Plan::<_, Vec<Subject>>::default();
+pub(super) fn plan(
+    hosts: &[RoutedNode],
+    table: &Table,
+    cluster: &[IpNet],
+    capacity: Option<usize>,
+) -> Plan<RouteStep> {
+    let mut plan = Plan::default();
     let is_inside = |range: &IpNet| cluster.iter().any(|cluster| cluster.contains(range));
     let is_needed = |route: &Route| {
         let mut gateways =
@@ -44,6 +49,9 @@ pub(super) fn plan(hosts: &[RoutedNode], table: &Table, cluster: &[IpNet]) -> Pl
         stale.clear();
     }
 
+    // Routes are written one at a time and can take minutes, so the scheduler first hears of every Node that lacks one.
+    let mut marks = Vec::new();
+    let mut count = table.routes.len();
     for host in hosts {
         let warn = |reason, message: String| Notice::new(reason, message).about(host.node.clone());
         let (mut known, mut missing) = (true, false);
@@ -77,22 +85,38 @@ pub(super) fn plan(hosts: &[RoutedNode], table: &Table, cluster: &[IpNet]) -> Pl
             }
             if !table.routes.contains(&route) {
                 missing = true;
-                // Routes cannot overlap, so a stale one that is in the way goes first.
-                plan.steps
-                    .extend(stale.extract_if(.., |other| overlap(other, &route)).map(RouteStep::Delete));
+                // Routes cannot overlap, so a stale one that is in the way goes first. So does one that makes room.
+                let mut in_the_way: Vec<_> = stale.extract_if(.., |other| overlap(other, &route)).collect();
+                if let Some(capacity) =
+                    capacity.filter(|capacity| count >= *capacity && in_the_way.is_empty())
+                {
+                    let Some(unneeded) = stale.pop() else {
+                        known = false;
+                        let message = format!(
+                            "{range} has no route, since the network allows {capacity}: delete routes that are not \
+                             needed, or let the network plugin encapsulate and pass --configure-cloud-routes=false"
+                        );
+                        plan.notices.push(warn(reason::FAILED_TO_CREATE_ROUTE, message));
+                        continue;
+                    };
+                    in_the_way.push(unneeded);
+                }
+                count = count + 1 - in_the_way.len();
+                plan.steps.extend(in_the_way.into_iter().map(RouteStep::Delete));
                 plan.steps.push(RouteStep::Add(route, host.node.clone()));
             } else if table.incomplete.contains(&route) {
                 plan.steps.push(RouteStep::Complete(route, host.node.clone()));
             }
         }
         // Some network plugins write this condition too; a False of theirs is as good as ours.
-        if known && host.unavailable != Some(false) {
+        if known && (missing || host.unavailable != Some(false)) {
             plan.steps.push(RouteStep::MarkAvailable(host.node.clone()));
         }
         if missing && host.unavailable != Some(true) {
-            plan.report.push(host.node.clone());
+            marks.push(RouteStep::MarkUnavailable(host.node.clone()));
         }
     }
+    plan.steps.splice(..0, marks);
     plan.steps.extend(stale.into_iter().map(RouteStep::Delete));
     plan
 }
@@ -106,7 +130,7 @@ impl Step for RouteStep {
         match self {
             Self::Delete(_) => Effect::InterruptsTraffic,
             Self::Add(..) | Self::Complete(..) => Effect::Change,
-            Self::MarkAvailable(_) => Effect::Bookkeeping,
+            Self::MarkUnavailable(_) | Self::MarkAvailable(_) => Effect::Bookkeeping,
         }
     }
 
@@ -120,13 +144,17 @@ impl Step for RouteStep {
 
     fn waits_for(&self, refused: &Self) -> bool {
         match (self, refused) {
-            (Self::MarkAvailable(node), Self::Add(_, other) | Self::Complete(_, other)) => node == other,
+            (
+                Self::MarkAvailable(node),
+                Self::Add(_, other) | Self::Complete(_, other) | Self::MarkUnavailable(other),
+            ) => node == other,
+            (Self::Add(route, _), Self::Delete(other)) => overlap(route, other),
             _ => false,
         }
     }
 
     fn repairs(&self) -> bool {
-        !matches!(self, Self::MarkAvailable(_))
+        self.effect() != Effect::Bookkeeping
     }
 }
 
@@ -136,6 +164,7 @@ impl fmt::Display for RouteStep {
             Self::Add(route, node) => write!(f, "add route {route} for {node}"),
             Self::Complete(route, node) => write!(f, "let route {route} through to {node}"),
             Self::Delete(route) => write!(f, "delete route {route}"),
+            Self::MarkUnavailable(node) => write!(f, "mark the network of {node} as unavailable"),
             Self::MarkAvailable(node) => write!(f, "mark the network of {node} as available"),
         }
     }
@@ -152,7 +181,13 @@ mod tests {
         RoutedNode { node, ranges: vec![(range.parse().unwrap(), gateway)], unavailable: Some(false) }
     }
 
+    /// The steps that write to the cloud, where the network holds four routes.
     fn steps(hosts: &[RoutedNode], routes: &[&str], confirmed: bool) -> Vec<String> {
+        let steps = plan_for(hosts, routes, confirmed).steps.into_iter();
+        steps.filter(|step| step.effect() != Effect::Bookkeeping).map(|step| step.to_string()).collect()
+    }
+
+    fn plan_for(hosts: &[RoutedNode], routes: &[&str], confirmed: bool) -> Plan<RouteStep> {
         let route = |destination: &&str| Route {
             destination: destination.parse().unwrap(),
             gateway: [10, 0, 0, 9].into(),
@@ -162,11 +197,22 @@ mod tests {
             unconfirmed: (!confirmed).then(|| Notice::new(reason::PROJECT_UNCONFIRMED, "")),
             ..Table::default()
         };
-        plan(hosts, &table, &["10.244.0.0/16".parse().unwrap()])
-            .steps
-            .iter()
-            .map(ToString::to_string)
-            .collect()
+        plan(hosts, &table, &["10.244.0.0/16".parse().unwrap()], Some(4))
+    }
+
+    #[test]
+    fn a_full_table_gets_a_route_only_in_the_place_of_an_unneeded_one() {
+        let via = Gateway::Via([10, 0, 0, 2].into());
+        let hosts = [host("10.244.1.0/24", via.clone()), host("10.244.2.0/24", via)];
+        let routes = ["192.168.1.0/24", "192.168.2.0/24", "192.168.3.0/24", "10.244.7.0/24"];
+        let expected =
+            ["delete route 10.244.7.0/24 via 10.0.0.9", "add route 10.244.1.0/24 via 10.0.0.2 for Node n"];
+        assert_eq!(steps(&hosts, &routes, true), expected);
+        let plan = plan_for(&hosts, &routes, true);
+        assert!(
+            plan.notices[0].message.starts_with("10.244.2.0/24 has no route, since the network allows 4")
+        );
+        assert_eq!(plan.steps.iter().filter(|step| matches!(step, RouteStep::MarkAvailable(_))).count(), 1);
     }
 
     #[test]
