@@ -30,6 +30,8 @@ impl Balancers {
                     targets.retain(|backend| matches!(backend.target, Target::Server(_)));
                     Ok(self.create(new, &targets).await?)
                 }
+                // The plan keeps within the type's limits, so this is the project's quota.
+                Err(error) if error.is("resource_limit_exceeded") => Err(error.into()),
                 // The next round adds them one by one, which tells the bad one from the good.
                 Err(error) if !new.targets.is_empty() && error.may_concern_a_target() => {
                     tracing::info!("creating the load balancer without its targets, since {error}");

@@ -3,9 +3,10 @@
 use std::{
     fmt,
     net::{IpAddr, Ipv4Addr},
+    time::Duration,
 };
 
-use ccm_core::{Effect, Event, Notice, Step};
+use ccm_core::{Effect, Event, Notice, Priority, Step};
 use ipnet::Ipv4Net;
 
 use super::{
@@ -138,6 +139,28 @@ impl Step for Change {
                 if path(old) == path(new) { Effect::Change } else { Effect::InterruptsTraffic }
             }
             _ => Effect::Change,
+        }
+    }
+
+    fn priority(&self) -> Priority {
+        if matches!(self, Self::On(_, Edit::AddTarget(_))) { Priority::AddTarget } else { Priority::Normal }
+    }
+
+    /// A create that is refused over a target is sent again without any, so targets never decide whether it fails.
+    fn repeats(&self, earlier: &Self) -> bool {
+        let without_targets = |new: &NewLoadBalancer| NewLoadBalancer { targets: Vec::new(), ..new.clone() };
+        match (self, earlier) {
+            (Self::Create(new), Self::Create(earlier)) => without_targets(new) == without_targets(earlier),
+            _ => self == earlier,
+        }
+    }
+
+    /// Hetzner's Terraform provider has seen a detach show 20 s after its action. Nothing promises that others are prompt.
+    fn shows_within(&self) -> Duration {
+        match self {
+            Self::On(_, Edit::Detach(_)) => Duration::from_secs(30),
+            Self::On(..) => Duration::from_secs(5),
+            Self::Create(_) | Self::Certificate(_) => Duration::ZERO,
         }
     }
 

@@ -11,6 +11,7 @@ use super::{
 use crate::{
     client::{Listener, LoadBalancer, LoadBalancerType, Protocol},
     load_balancer::{
+        annotations::PREFIX,
         listeners::{ListenerSpec, LocalCheck},
         step::Edit,
     },
@@ -43,7 +44,7 @@ impl Planner<'_> {
                     new.redirects(),
                     Edit::UpdateListener { old: Box::new(old.clone()), new: new.clone() },
                 )),
-                None => additions.push(Edit::AddListener(new.clone())),
+                None => additions.push(new),
             }
         }
         // Only one listener can hold port 80, by listening there or by redirecting from it.
@@ -56,6 +57,18 @@ impl Planner<'_> {
         // With source ranges no new port is opened, so an old one that waited for that would never close.
         let at_once = if self.id.restricts_sources { leaving.len() } else { in_the_way.max(over_limit) };
         let (first, last) = leaving.split_at(at_once.min(leaving.len()));
+        let room = type_.max_services.saturating_sub(found.listeners.len() - first.len());
+        let left_out = additions.split_off(room.min(additions.len()));
+        if !left_out.is_empty() {
+            let message = format!(
+                "there is no listener for port {}, since type {} allows {}: choose a larger {PREFIX}type",
+                joined(left_out.iter().map(|listener| listener.listen_port)),
+                type_.name,
+                type_.max_services
+            );
+            self.plan.block(Problem::fix(reason::INVALID_SERVICE, message));
+        }
+        let additions = additions.into_iter().cloned().map(Edit::AddListener);
         updates.sort_by_key(|(redirects, _)| *redirects);
 
         self.edit(found, first.iter().copied().map(Edit::DeleteListener));

@@ -72,7 +72,6 @@ impl Planner<'_> {
         let new_type = self.new_type(found)?;
         let type_ = new_type.as_deref().unwrap_or(&found.load_balancer_type);
         let grows = type_.max_targets >= found.load_balancer_type.max_targets;
-        let change_type = new_type.as_ref().map(|type_| Edit::SetType(type_.name.clone()));
         self.recall_owned_parts(found);
         self.record.local_check = self.before.local_check
             || self.want.local_port.is_none()
@@ -85,14 +84,16 @@ impl Planner<'_> {
 
         self.plan_certificate_labels();
         let place_for_labels = self.plan.steps.len();
-        self.edit(found, change_type.clone().filter(|_| grows));
+        self.edit(found, new_type.iter().filter(|_| grows).map(|type_| Edit::SetType(type_.name.clone())));
         let certificates = self.plan_certificates(Some(found))?;
         self.plan_network(found)?;
         let shared = self.plan_listeners(found, type_, &certificates)?;
         let was_ours_alone = !adopting && !self.before.shared && (self.id.managed.is_some() || we_created);
         self.plan_targets(found, type_, shared, was_ours_alone);
         self.plan_disable_public(found);
-        self.edit(found, change_type.filter(|_| !grows));
+        if !grows {
+            self.plan_smaller_type(found, type_);
+        }
         self.plan_settings(found, type_);
         if let Some(relabel) = self.plan_labels(with_owner) {
             self.plan.steps.insert(place_for_labels, relabel);

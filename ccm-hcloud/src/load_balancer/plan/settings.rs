@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     client::{LoadBalancer, LoadBalancerType},
-    load_balancer::{annotations::PREFIX, parse::Placement, step::Edit},
+    load_balancer::{Change, annotations::PREFIX, parse::Placement, step::Edit},
     reason,
 };
 
@@ -42,6 +42,28 @@ impl Planner<'_> {
                 format!("must be one that can be ordered: {}", joined(orderable.map(|type_| &type_.name))),
             )
         })
+    }
+
+    /// Hetzner refuses a type that cannot hold what the load balancer has once the earlier steps are applied.
+    pub(super) fn plan_smaller_type(&mut self, found: &LoadBalancer, type_: &LoadBalancerType) {
+        let (mut targets, mut listeners) = (found.places_taken(), found.listeners.len());
+        for step in &self.plan.steps {
+            match step {
+                Change::On(_, Edit::AddTarget(_)) => targets += 1,
+                Change::On(_, Edit::RemoveTarget { .. }) => targets -= 1,
+                Change::On(_, Edit::AddListener(_)) => listeners += 1,
+                Change::On(_, Edit::DeleteListener(_)) => listeners -= 1,
+                _ => {}
+            }
+        }
+        if targets <= type_.max_targets && listeners <= type_.max_services {
+            return self.edit(found, [Edit::SetType(type_.name.clone())]);
+        }
+        let why = format!(
+            "it allows {} targets and {} listeners, and the load balancer has {targets} and {listeners}, so it stays {}",
+            type_.max_targets, type_.max_services, found.load_balancer_type.name
+        );
+        self.plan.block(invalid("type", &type_.name, why));
     }
 
     pub(super) fn plan_settings(&mut self, found: &LoadBalancer, type_: &LoadBalancerType) {

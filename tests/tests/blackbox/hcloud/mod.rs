@@ -21,6 +21,7 @@ mod outages;
 mod ownership;
 mod project;
 mod races;
+mod retries;
 mod robot;
 mod robot_names;
 mod routes;
@@ -52,6 +53,7 @@ pub(crate) fn suite() -> Suite {
         openapi::suite(),
         project::suite(),
         races::suite(),
+        retries::suite(),
         robot::suite(),
         routes::suite(),
         takeover::suite(),
