@@ -17,7 +17,7 @@ pub(super) enum Presence {
     },
     /// Nothing says that it should be there.
     NotExpected,
-    /// It should be there, and the project is confirmed, so it is gone.
+    /// It was or may have been there, and the project is confirmed, so it is gone.
     Lost,
     /// The Service is new, and other Services' load balancers are missing. The cluster has no cloud Node that could
     /// ever confirm the project, so the Service is served anyway.
@@ -39,12 +39,16 @@ impl Presence {
     /// For a Service that is to be served. It is an error if no load balancer may be made.
     pub(super) async fn missing(cluster: &Cluster, service: &Service, read: Read) -> Result<Self, Problem> {
         let guard = cluster.guards.main();
+        // A load balancer is made some time before its address is published.
+        let may_have_one = cluster.has_traces_of_ours(service);
         if !cluster.has_project() {
             Ok(Self::NotExpected)
         } else if project::was_published_by_us(cluster, service) {
             Self::lost(cluster, read, "the load balancer was not found, but its address is kept").await
-        } else if !guard.expects_something(cluster) || guard.is_confirmed(cluster, Read::Cached).await? {
+        } else if !guard.expects_something(cluster) {
             Ok(Self::NotExpected)
+        } else if guard.is_confirmed(cluster, if may_have_one { read } else { Read::Cached }).await? {
+            Ok(if may_have_one { Self::Lost } else { Self::NotExpected })
         } else if guard.expects_a_server(cluster) {
             Err(Problem::Fix(guard.refuse(cluster, "no load balancer is made")))
         } else {

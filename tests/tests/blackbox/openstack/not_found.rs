@@ -2,7 +2,7 @@
 
 use anyhow::{Result, ensure};
 use ccm_tests::harness::{Sandbox, Suite, service};
-use ccm_tests::openstack::{Tenant, World, master};
+use ccm_tests::openstack::{Fault, Tenant, World, master};
 use ccm_tests::suite;
 use serde_json::{Value, json};
 
@@ -22,6 +22,7 @@ pub(super) fn suite() -> Suite {
         a_list_of_security_groups_that_is_not_found_is_not_empty,
         a_neutron_without_security_groups_has_none,
         a_misrouted_delete_is_an_outage_and_is_repeated,
+        a_load_balancer_with_no_address_yet_is_not_made_again_while_the_project_shows_nothing,
     ]
 }
 
@@ -133,5 +134,26 @@ async fn a_neutron_without_security_groups_has_none(sandbox: Sandbox) -> Result<
     it.served("web").await?;
     it.delete("web").await?;
     ensure!(it.operator.list("lbaas/loadbalancers", "", "").await?.is_empty());
+    Ok(())
+}
+
+async fn a_load_balancer_with_no_address_yet_is_not_made_again_while_the_project_shows_nothing(
+    sandbox: Sandbox,
+) -> Result<()> {
+    let (it, cloud) = Tenant::simulated(&sandbox, "ovn").await?;
+    it.tap.inject("POST", "/floatingips", Fault::Gateway(503), usize::MAX);
+    let _daemon = it.daemon().start()?;
+    it.cluster.add_service(service("web")).await?;
+    it.wait_refused("web", "CloudUnavailable").await?;
+
+    cloud.show_nothing(true);
+    it.edit("web", json!({}), json!({"ports": [{"port": 8080}]})).await?;
+    it.wait_refused("web", "ProjectUnconfirmed").await?;
+    assert_eq!(cloud.all("loadbalancers").len(), 1);
+
+    cloud.show_nothing(false);
+    it.tap.mend();
+    it.served("web").await?;
+    assert_eq!(it.tap.count("POST", "/loadbalancers"), 1);
     Ok(())
 }
