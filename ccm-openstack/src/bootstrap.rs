@@ -155,8 +155,14 @@ impl Bootstrap {
 
 async fn server(setup: &Setup, word: &str) -> Result<Machine, Problem> {
     let unusable = |why: &str| Problem::fix(crate::reason::NO_MACHINE, format!("server {word:?} {why}"));
-    let mut servers = setup.client.servers().await?;
-    servers.retain(|server| server.name == word || server.id.to_string() == word);
+    let by_id = match word.parse() {
+        Ok(id) => setup.client.server(&id).await?,
+        Err(_) => None,
+    };
+    let servers = match by_id {
+        Some(server) => vec![server],
+        None => setup.client.servers_named(word).await?,
+    };
     let server = match &servers[..] {
         [one] => one,
         [] => return Err(unusable("is not in the project")),

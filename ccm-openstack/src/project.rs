@@ -1,8 +1,8 @@
 //! What the credential's project holds, for the runtime to decide whether it is the cluster's.
 
-use std::sync::Arc;
+use std::{collections::BTreeSet, sync::Arc};
 
-use ccm_core::{Evidence, Problem, Project, node, service::Cluster};
+use ccm_core::{Evidence, Priority, Problem, Project, node, service::Cluster};
 
 use crate::{
     load_balancer,
@@ -34,20 +34,27 @@ impl<S: Fn() -> Arc<Setup> + Send + Sync + 'static> Project for CloudProject<S> 
         }
         // An older list may lack the servers of the newest Nodes.
         let since = evidence.nodes.iter().map(|node| self.cluster.arrival(node)).max();
-        let listed = setup.inventory.server_list(since).await?;
-        let mut ids = evidence.nodes.iter().flat_map(|node| {
+        let ids = evidence.nodes.iter().flat_map(|node| {
             ProviderId::of(node).ok().flatten().map(|id| id.server).into_iter().chain(system_uuid(node))
         });
-        if ids.any(|id| listed.servers.contains_key(&id)) {
+        let ids = Vec::from_iter(ids.collect::<BTreeSet<_>>());
+        if setup.inventory.servers.any_exists(&ids, since).await? {
             return Ok(true);
         }
         if setup.config.services.is_some() && !evidence.services.is_empty() {
-            setup.balancers.load(&setup.client).await?;
+            setup.balancers.load(&setup.client, || evidence.services.len()).await?;
         }
         Ok(has_load_balancer())
     }
 
+    /// All passes wait for one answer, and a Node's may be among them.
     async fn is_empty(&self) -> Result<bool, Problem> {
+        Priority::Node.scope(self.shows_nothing()).await
+    }
+}
+
+impl<S: Fn() -> Arc<Setup>> CloudProject<S> {
+    async fn shows_nothing(&self) -> Result<bool, Problem> {
         let client = &(self.setup)().client;
         let failure = match client.has_any_server().await {
             Ok(true) => return Ok(false),

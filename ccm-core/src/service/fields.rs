@@ -70,7 +70,8 @@ pub fn source_ranges(service: &Service) -> Result<BTreeSet<IpNet>, Problem> {
     let misspelt = |key: &&String| {
         let mut name = key.rsplit('/').next().unwrap_or_default().to_lowercase();
         name.retain(char::is_alphanumeric);
-        let has_another_prefix = matches!(&*name, "loadbalancersourceranges" | "sourceranges");
+        let has_another_prefix =
+            name == "sourceranges" || strsim::damerau_levenshtein(&name, "loadbalancersourceranges") <= 2;
         *key != SOURCE_RANGES && (has_another_prefix || text::resembles(key, SOURCE_RANGES))
     };
     if let Some(key) = written.is_empty().then(|| service.annotations().keys().find(misspelt)).flatten() {

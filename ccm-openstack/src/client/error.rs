@@ -1,5 +1,7 @@
 //! What a failed request means for the caller.
 
+use std::time::Duration;
+
 use ccm_core::{Notice, Problem, text};
 use reqwest::StatusCode;
 use serde_json::Value;
@@ -14,6 +16,9 @@ pub(crate) struct Error {
     status: Option<StatusCode>,
     /// Set only for a 404 with the error body of the service that was asked.
     not_found: Option<Box<NotFound>>,
+    /// Whether the request was turned away because there are too many.
+    is_rate_limited: bool,
+    retry_after: Option<Duration>,
     problem: Problem,
 }
 
@@ -29,7 +34,20 @@ impl Error {
         Problem::retry(reason::CLOUD_UNAVAILABLE, format!("cannot read {service:?}'s answer: {why}")).into()
     }
 
-    pub(super) fn answered(service: Service, status: StatusCode, body: &[u8]) -> Self {
+    pub(super) fn held_back(service: Service) -> Self {
+        let message =
+            format!("{service:?} has asked for fewer requests, and this one would have to wait too long");
+        Problem::retry(reason::RATE_LIMITED, message).into()
+    }
+
+    pub(super) fn answered(
+        service: Service,
+        status: StatusCode,
+        body: &[u8],
+        retry_after: Option<Duration>,
+    ) -> Self {
+        let is_rate_limited = status == StatusCode::TOO_MANY_REQUESTS
+            || (status == StatusCode::PAYLOAD_TOO_LARGE && retry_after.is_some());
         let words = explanation(body);
         let says = |phrases: &[&str]| {
             let words = words.as_deref().unwrap_or_default().to_lowercase();
@@ -45,7 +63,7 @@ impl Error {
         }
         let problem = match status.as_u16() {
             401 => Problem::Retry(notice(reason::CREDENTIALS_REFUSED)),
-            429 => Problem::Retry(notice(reason::RATE_LIMITED)),
+            _ if is_rate_limited => Problem::Retry(notice(reason::RATE_LIMITED)),
             _ if words.is_none() => Problem::Retry(notice(reason::CLOUD_UNAVAILABLE)),
             // Octavia says 403, Neutron 409, and Octavia 500 when it is Neutron's quota.
             _ if says(&["quota", "no more ip addresses"]) => Problem::Fix(notice(reason::QUOTA_EXCEEDED)),
@@ -59,6 +77,8 @@ impl Error {
         Self {
             status: (words.is_some() || status == StatusCode::UNAUTHORIZED).then_some(status),
             not_found,
+            is_rate_limited,
+            retry_after,
             problem,
         }
     }
@@ -74,6 +94,19 @@ impl Error {
         }
     }
 
+    /// For a request that was not sent, since the login before it failed.
+    pub(super) fn of_login(self) -> Self {
+        Self { is_rate_limited: false, retry_after: None, ..self }
+    }
+
+    pub(super) fn is_rate_limited(&self) -> bool {
+        self.is_rate_limited
+    }
+
+    pub(super) fn retry_after(&self) -> Option<Duration> {
+        self.retry_after
+    }
+
     pub(super) fn is_unauthorized(&self) -> bool {
         self.status == Some(StatusCode::UNAUTHORIZED)
     }
@@ -83,7 +116,7 @@ impl Error {
     }
 
     /// Whether the service answered 404, which it also does for a path that it does not know.
-    pub(super) fn is_not_found(&self) -> bool {
+    pub(crate) fn is_not_found(&self) -> bool {
         self.not_found.is_some()
     }
 
@@ -96,13 +129,13 @@ impl Error {
         self.status == Some(StatusCode::INTERNAL_SERVER_ERROR)
     }
 
-    pub(super) fn is_outdated(&self) -> bool {
+    pub(crate) fn is_outdated(&self) -> bool {
         self.status == Some(StatusCode::PRECONDITION_FAILED)
     }
 
     /// Whether the service read the request and will say no to it again.
     pub(super) fn is_refusal(&self) -> bool {
-        self.status.is_some_and(|status| status.is_client_error() && status != StatusCode::TOO_MANY_REQUESTS)
+        self.status.is_some_and(|status| status.is_client_error()) && !self.is_rate_limited
     }
 }
 
@@ -118,7 +151,7 @@ fn explanation(body: &[u8]) -> Option<String> {
 
 impl From<Problem> for Error {
     fn from(problem: Problem) -> Self {
-        Self { status: None, not_found: None, problem }
+        Self { status: None, not_found: None, is_rate_limited: false, retry_after: None, problem }
     }
 }
 
@@ -133,7 +166,7 @@ mod tests {
     use super::*;
 
     fn error(status: u16, body: &str) -> Error {
-        Error::answered(Service::Octavia, StatusCode::from_u16(status).unwrap(), body.as_bytes())
+        Error::answered(Service::Octavia, StatusCode::from_u16(status).unwrap(), body.as_bytes(), None)
     }
 
     #[test]

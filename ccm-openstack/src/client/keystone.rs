@@ -18,7 +18,7 @@ use tokio::{
     time::Instant,
 };
 
-use super::{Cloud, Error, Id, Identity, Login, Scope, Service, User, exchange};
+use super::{Client, Cloud, Error, Id, Identity, Login, Scope, Service, User, exchange};
 use crate::reason;
 
 /// Keystone locks an account after a few wrong passwords, so a refused one is tried only this often.
@@ -138,14 +138,14 @@ impl Sessions {
         Self { cloud, state: Mutex::new(State { session: None, refusal: None, backoff }) }
     }
 
-    pub(super) async fn current(&self, http: &reqwest::Client) -> Result<Arc<Session>, Error> {
+    pub(super) async fn current(&self, client: &Client) -> Result<Arc<Session>, Error> {
         let mut state = self.state.lock().await;
         let usable = state.session.clone().filter(|(session, _)| session.is_usable());
         if let Some((session, _)) = usable.as_ref().filter(|(_, renewal)| Instant::now() < *renewal) {
             return Ok(session.clone());
         }
         let now = Instant::now();
-        let (session, renewal) = match (self.renew(&mut state, http).await, usable) {
+        let (session, renewal) = match (self.renew(&mut state, client).await, usable) {
             (Ok(session), _) => {
                 let renewal = now + session.expires.saturating_duration_since(now).mul_f32(0.8);
                 (Arc::new(session), renewal)
@@ -160,11 +160,12 @@ impl Sessions {
         Ok(session)
     }
 
-    async fn renew(&self, state: &mut State, http: &reqwest::Client) -> Result<Session, Error> {
+    async fn renew(&self, state: &mut State, client: &Client) -> Result<Session, Error> {
         if let Some((error, _)) = state.refusal.as_ref().filter(|(_, next)| Instant::now() < *next) {
             return Err(error.clone());
         }
-        match self.log_in(http).await {
+        // A second token does no harm, so a login is repeated as a read is.
+        match client.in_turn(Service::Keystone, true, || self.log_in(&client.http)).await {
             Ok(session) => {
                 state.backoff.reset();
                 Ok(session)

@@ -1,9 +1,11 @@
-//! The OpenStack client: tokens, endpoints, deadlines, paging, fencing and request metrics.
+//! The OpenStack client: tokens, endpoints, deadlines, rate limits, fencing and request metrics.
 
 mod barbican;
 mod cloud;
 mod error;
+mod field_names;
 mod keystone;
+mod list;
 mod neutron;
 mod not_found;
 mod nova;
@@ -11,27 +13,33 @@ mod octavia;
 mod port;
 mod router;
 mod security_group;
+mod throttle;
+mod written;
 
-use std::{collections::HashMap, fmt, str::FromStr};
+use std::{fmt, str::FromStr, sync::Arc};
 
 pub(crate) use barbican::Stored;
 use ccm_core::{Fence, limits, text};
 pub(crate) use cloud::{Cloud, Identity, Login, Named, Scope, Tls, User};
 pub(crate) use error::Error;
-use keystone::Sessions;
+use keystone::{Session, Sessions};
+use list::Sizes;
 pub(crate) use neutron::{FloatingIp, Network, NewFloatingIp, Subnet};
 pub(crate) use nova::Server;
+use octavia::Watches;
 pub(crate) use octavia::{
     Listener, ListenerSettings, LoadBalancer, Member, Method, Monitor, MonitorKind, NewListener,
-    NewLoadBalancer, NewMonitor, NewPool, Part, Persistence, Pool, Probe, Protocol, Reference, Socket,
-    Status, Timing, Transport, since,
+    NewLoadBalancer, NewMonitor, NewPool, Part, Persistence, Pool, Probe, Progress, Protocol, Reference,
+    Socket, Status, Timing, Transport, poll_interval, since,
 };
 pub(crate) use port::{AddressPair, Port};
-use reqwest::{Certificate, Method as Verb, RequestBuilder, Url, header::HeaderMap, redirect};
+use reqwest::{Certificate, Method as Verb, RequestBuilder, header::HeaderMap, redirect};
 pub(crate) use router::{ExtraRoute, Router};
 pub(crate) use security_group::{Rule, SecurityGroup};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::Value;
+use throttle::Throttle;
+pub(crate) use written::{Child, Created, CreatedPool, Written};
 
 use crate::metrics::{DURATION, ERRORS, REQUESTS};
 
@@ -118,6 +126,10 @@ pub(crate) struct Client {
     http: reqwest::Client,
     sessions: Sessions,
     fence: Fence,
+    /// In the order of [`Service`].
+    throttles: [Throttle; 5],
+    sizes: Sizes,
+    watches: Watches,
 }
 
 impl Client {
@@ -132,26 +144,44 @@ impl Client {
         let http = secure(builder, &cloud.tls).and_then(reqwest::ClientBuilder::build);
         let http =
             http.map_err(|error| format!("cannot set up HTTP and TLS: {}", text::root_cause(&error)))?;
-        Ok(Self { http, sessions: Sessions::new(cloud.clone()), fence })
+        let throttles =
+            [Service::Keystone, Service::Octavia, Service::Neutron, Service::Nova, Service::Barbican]
+                .map(Throttle::new);
+        let (sizes, watches) = Default::default();
+        Ok(Self { http, sessions: Sessions::new(cloud.clone()), fence, throttles, sizes, watches })
     }
 
     /// The project that the credential belongs to. Logs in if need be.
     pub(crate) async fn project(&self) -> Result<Id, Error> {
-        Ok(self.sessions.current(&self.http).await?.project.clone())
+        Ok(self.session().await?.project.clone())
+    }
+
+    async fn session(&self) -> Result<Arc<Session>, Error> {
+        self.sessions.current(self).await
+    }
+
+    /// See [`Throttle::run`].
+    async fn in_turn<T, F>(&self, service: Service, is_read: bool, send: impl Fn() -> F) -> Result<T, Error>
+    where
+        F: Future<Output = Result<T, Error>>,
+    {
+        self.throttles[service as usize].run(is_read, self.fence.closed(), send).await
     }
 
     async fn send(&self, call: &Call) -> Result<Reply, Error> {
-        match self.attempt(call).await {
+        let in_turn = || self.in_turn(call.service, call.verb == Verb::GET, || self.attempt(call));
+        match in_turn().await {
             // The token was revoked or cut short, and the request was not acted on.
-            Err(error) if error.is_unauthorized() => self.attempt(call).await,
+            Err(error) if error.is_unauthorized() => in_turn().await,
             // Octavia's lists now and then fail while somebody else changes the project.
-            Err(error) if call.verb == Verb::GET && error.is_internal() => self.attempt(call).await,
+            Err(error) if call.verb == Verb::GET && error.is_internal() => in_turn().await,
             other => other,
         }
     }
 
     async fn attempt(&self, call: &Call) -> Result<Reply, Error> {
-        let session = self.sessions.current(&self.http).await?;
+        // Keystone's pause is no reason to slow down the service that is being called.
+        let session = self.session().await.map_err(Error::of_login)?;
         // A service that is missing may be in the next token's catalog.
         let root = session.root(call.service).inspect_err(|_| session.retire())?;
         let mut request = self.http.request(call.verb.clone(), format!("{root}/{}", call.path));
@@ -182,39 +212,6 @@ impl Client {
         match self.one(call, key).await {
             Err(error) if error.is_absence_of(&id) => Ok(None),
             other => other.map(Some),
-        }
-    }
-
-    /// Every page of a list; one failed page voids it.
-    async fn list<T: DeserializeOwned>(&self, first: Call, key: &str) -> Result<Vec<T>, Error> {
-        #[derive(Deserialize)]
-        struct Link {
-            rel: String,
-            href: String,
-        }
-        let (mut items, mut markers, mut call) = (Vec::new(), Vec::new(), first.clone());
-        loop {
-            let mut reply = self.send(&call).await?;
-            let page: Vec<T> = reply.take(key)?;
-            let links: Option<Vec<Link>> = reply.take(&format!("{key}_links"))?;
-            let next =
-                links.into_iter().flatten().find(|link| link.rel == "next").filter(|_| !page.is_empty());
-            items.extend(page);
-            let Some(next) = next else { return Ok(items) };
-            if markers.len() + 1 >= limits::PAGES {
-                let why = format!("its list has more than {} pages", limits::PAGES);
-                return Err(Error::unreadable(call.service, &why));
-            }
-            // Only the position is taken from the link: Octavia's drops the filters, and behind a proxy its
-            // host is often wrong.
-            let query = next.href.parse::<Url>().map(|url| url.query_pairs().into_owned().collect());
-            let mut query: HashMap<String, String> = query.unwrap_or_default();
-            let marker = query.remove("marker").filter(|marker| !markers.contains(marker));
-            let marker =
-                marker.ok_or_else(|| Error::unreadable(call.service, "its next page does not advance"))?;
-            call = first.clone().query("marker", &marker);
-            call.query.extend(query.remove("limit").map(|limit| ("limit", limit)));
-            markers.push(marker);
         }
     }
 }
@@ -258,7 +255,7 @@ async fn exchange(service: Service, label: &'static str, request: RequestBuilder
         let body = limits::read_reply(reqwest::Body::from(response)).await;
         let body = body.map_err(|why| Error::unreadable(service, &why))?;
         if !status.is_success() {
-            return Err(Error::answered(service, status, &body));
+            return Err(Error::answered(service, status, &body, throttle::retry_after(status, &headers)));
         }
         // Many writes have no body, and whoever expects one notices that it is missing.
         Ok(Reply { service, headers, body: serde_json::from_slice(&body).unwrap_or_default() })

@@ -69,17 +69,29 @@ impl ServerAddress {
     }
 }
 
+fn server_list() -> Call {
+    Call::new(Service::Nova, "server_list", Verb::GET, "servers/detail".into())
+}
+
 impl Client {
     pub(crate) async fn has_any_server(&self) -> Result<bool, Error> {
-        let first =
-            Call::new(Service::Nova, "server_list", Verb::GET, "servers/detail".into()).query("limit", 1);
+        let first = server_list().query("limit", 1);
         Ok(!self.send(&first).await?.take::<Vec<serde::de::IgnoredAny>>("servers")?.is_empty())
     }
 
-    /// Every server of the project. Nova's own name filter is a regular expression, so callers compare names.
-    pub(crate) async fn servers(&self) -> Result<Vec<Server>, Error> {
-        self.list(Call::new(Service::Nova, "server_list", Verb::GET, "servers/detail".into()), "servers")
-            .await
+    /// Every server of the project, unless there are far more than are `needed`.
+    pub(crate) async fn servers_if_few(&self, needed: usize) -> Result<Option<Vec<Server>>, Error> {
+        self.list_if_short(server_list(), "servers", needed).await
+    }
+
+    pub(crate) async fn servers_named(&self, name: &str) -> Result<Vec<Server>, Error> {
+        // The filter is a regular expression in the database's dialect, and only a dot means the same in all.
+        let is_plain = |c: char| c.is_alphanumeric() || c == '-';
+        let pattern: String = name.chars().map(|c| if is_plain(c) { c } else { '.' }).collect();
+        let mut found: Vec<Server> =
+            self.list(server_list().query("name", format!("^{pattern}$")), "servers").await?;
+        found.retain(|server| server.name == name);
+        Ok(found)
     }
 
     pub(crate) async fn server(&self, id: &Id) -> Result<Option<Server>, Error> {

@@ -1,6 +1,6 @@
 //! Neutron's ports.
 
-use std::net::IpAddr;
+use std::{collections::BTreeSet, net::IpAddr};
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -12,6 +12,8 @@ pub(crate) struct Port {
     pub(crate) id: Id,
     status: String,
     pub(crate) device_id: String,
+    #[serde(default)]
+    device_owner: String,
     pub(crate) network_id: Id,
     pub(crate) fixed_ips: Vec<FixedIp>,
     /// `None`, here and below, if Neutron lacks the extension.
@@ -55,6 +57,17 @@ impl Port {
         self.status == "ACTIVE"
     }
 
+    /// The server that it belongs to, if it is a server's.
+    pub(crate) fn server(&self) -> Option<Id> {
+        let is_servers = ["compute:", "baremetal:"].iter().any(|owner| self.device_owner.starts_with(owner));
+        self.device_id.parse().ok().filter(|_| is_servers)
+    }
+
+    /// Whether a write that is computed from it fails if the port has changed since.
+    pub(crate) fn has_revision(&self) -> bool {
+        self.revision_number.is_some()
+    }
+
     pub(crate) fn addresses(&self) -> impl Iterator<Item = IpAddr> {
         self.fixed_ips.iter().map(|ip| ip.ip_address)
     }
@@ -66,23 +79,42 @@ impl Port {
 }
 
 impl Client {
-    /// Every port of the project.
-    pub(crate) async fn ports(&self) -> Result<Vec<Port>, Error> {
-        self.list(self.project_list("port_list", "ports").await?, "ports").await
-    }
-
     pub(crate) async fn ports_at(&self, address: IpAddr) -> Result<Vec<Port>, Error> {
-        let filter = format!("ip_address={address}");
-        self.list(self.project_list("port_list", "ports").await?.query("fixed_ips", filter), "ports").await
+        self.ports_at_any(&[address].into()).await
     }
 
-    pub(crate) async fn ports_on(&self, network: &Id) -> Result<Vec<Port>, Error> {
-        self.list(self.project_list("port_list", "ports").await?.query("network_id", network), "ports").await
+    /// The project's ports that have one of these addresses.
+    pub(crate) async fn ports_at_any(&self, addresses: &BTreeSet<IpAddr>) -> Result<Vec<Port>, Error> {
+        let filters: Vec<_> = addresses.iter().map(|address| format!("ip_address={address}")).collect();
+        let list = self.project_list("port_list", "ports").await?;
+        let found = self.list_any_of(list, "ports", "fixed_ips", &filters).await?;
+        Ok(distinct(found, |port| port.addresses().any(|address| addresses.contains(&address))))
     }
 
     /// The ports of a server or a router.
     pub(crate) async fn ports_of(&self, device: &Id) -> Result<Vec<Port>, Error> {
-        self.list(call("port_list", Verb::GET, "ports").query("device_id", device), "ports").await
+        self.ports_of_any(std::slice::from_ref(device)).await
+    }
+
+    pub(crate) async fn ports_of_any(&self, devices: &[Id]) -> Result<Vec<Port>, Error> {
+        self.ports_where("device_id", devices.iter().map(Id::to_string).collect(), |port| &port.device_id)
+            .await
+    }
+
+    /// Those of these ports that exist.
+    pub(crate) async fn ports_among(&self, ids: &[Id]) -> Result<Vec<Port>, Error> {
+        self.ports_where("id", ids.iter().map(Id::to_string).collect(), |port| &port.id.0).await
+    }
+
+    async fn ports_where(
+        &self,
+        filter: &'static str,
+        mut values: Vec<String>,
+        field: fn(&Port) -> &String,
+    ) -> Result<Vec<Port>, Error> {
+        values.sort();
+        let found = self.list_any_of(call("port_list", Verb::GET, "ports"), "ports", filter, &values).await?;
+        Ok(distinct(found, |port| values.binary_search(field(port)).is_ok()))
     }
 
     pub(crate) async fn port(&self, id: &Id) -> Result<Option<Port>, Error> {
@@ -90,8 +122,15 @@ impl Client {
     }
 
     /// Lists in `fields` are replaced whole, so this fails as stale if the port has changed since it was read.
-    pub(crate) async fn update_port(&self, port: &Port, fields: Value) -> Result<(), Error> {
+    pub(crate) async fn update_port(&self, port: &Port, fields: Value) -> Result<Port, Error> {
         let update = call("port_update", Verb::PUT, format!("ports/{}", port.id));
-        self.send(&update.if_match(port.revision_number).body(json!({ "port": fields }))).await.map(drop)
+        self.one(update.if_match(port.revision_number).body(json!({ "port": fields })), "port").await
     }
+}
+
+/// Those that pass `test`, each once and in Neutron's order.
+fn distinct(mut ports: Vec<Port>, test: impl Fn(&Port) -> bool) -> Vec<Port> {
+    let mut seen = BTreeSet::new();
+    ports.retain(|port| test(port) && seen.insert(port.id.clone()));
+    ports
 }

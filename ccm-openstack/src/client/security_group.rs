@@ -1,15 +1,15 @@
 //! Neutron's security groups.
 
-use std::fmt;
+use std::{
+    collections::{BTreeSet, HashSet},
+    fmt,
+};
 
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::{Client, Error, Id, Port, Socket, Verb, neutron::call};
-
-/// How often a port is read again when somebody else's write came between our read and ours.
-const PORT_ATTEMPTS: usize = 8;
+use super::{Call, Client, Error, Id, Port, Socket, Verb, neutron::call};
 
 #[derive(Clone, Debug, Deserialize)]
 pub(crate) struct SecurityGroup {
@@ -89,11 +89,32 @@ impl fmt::Display for Rule {
 }
 
 impl Client {
-    /// The project's groups, or those of one name. A Neutron without the extension has none.
-    pub(crate) async fn security_groups(&self, name: Option<&str>) -> Result<Vec<SecurityGroup>, Error> {
-        let mut list = self.project_list("security_group_list", "security-groups").await?;
-        list.query.extend(name.map(|name| ("name", name.to_owned())));
-        match self.list(list, "security_groups").await {
+    /// The project's groups that have one of these names.
+    pub(crate) async fn security_groups_named(&self, names: &[String]) -> Result<Vec<SecurityGroup>, Error> {
+        let list = self.project_list("security_group_list", "security-groups").await?;
+        let mut found = self.security_groups(list, "name", names).await?;
+        let names: HashSet<_> = names.iter().collect();
+        found.retain(|group| names.contains(&group.name));
+        Ok(found)
+    }
+
+    /// These groups, and perhaps others.
+    pub(crate) async fn security_groups_among(
+        &self,
+        ids: &BTreeSet<Id>,
+    ) -> Result<Vec<SecurityGroup>, Error> {
+        let ids: Vec<_> = ids.iter().map(Id::to_string).collect();
+        self.security_groups(call("security_group_list", Verb::GET, "security-groups"), "id", &ids).await
+    }
+
+    /// A Neutron without the extension has none.
+    async fn security_groups(
+        &self,
+        list: Call,
+        filter: &'static str,
+        values: &[String],
+    ) -> Result<Vec<SecurityGroup>, Error> {
+        match self.list_any_of(list, "security_groups", filter, values).await {
             Err(error) if error.is_not_found() && !self.has_extension("security-group").await? => {
                 Ok(Vec::new())
             }
@@ -111,9 +132,14 @@ impl Client {
         Ok(all.iter().any(|extension| extension.alias == alias))
     }
 
-    pub(crate) async fn create_security_group(&self, name: &str, description: &str) -> Result<(), Error> {
+    pub(crate) async fn create_security_group(
+        &self,
+        name: &str,
+        description: &str,
+    ) -> Result<SecurityGroup, Error> {
         let group = json!({ "security_group": { "name": name, "description": description } });
-        self.send(&call("security_group_create", Verb::POST, "security-groups").body(group)).await.map(drop)
+        self.one(call("security_group_create", Verb::POST, "security-groups").body(group), "security_group")
+            .await
     }
 
     pub(crate) async fn delete_security_group(&self, id: &Id) -> Result<(), Error> {
@@ -122,11 +148,11 @@ impl Client {
             .map(drop)
     }
 
-    pub(crate) async fn create_rule(&self, group: &Id, rule: &Rule) -> Result<(), Error> {
+    pub(crate) async fn create_rule(&self, group: &Id, rule: &Rule) -> Result<StoredRule, Error> {
         let mut rule = json!(rule);
         rule["security_group_id"] = json!(group);
         let create = call("security_group_rule_create", Verb::POST, "security-group-rules");
-        self.send(&create.body(json!({ "security_group_rule": rule }))).await.map(drop)
+        self.one(create.body(json!({ "security_group_rule": rule })), "security_group_rule").await
     }
 
     pub(crate) async fn delete_rule(&self, id: &Id) -> Result<(), Error> {
@@ -136,31 +162,16 @@ impl Client {
 
     pub(crate) async fn ports_in(&self, group: &Id) -> Result<Vec<Port>, Error> {
         let list = call("port_list", Verb::GET, "ports").query("security_groups", group);
-        let mut ports: Vec<Port> = self.list(list, "ports").await?;
+        let mut ports: Vec<Port> = self.neutron_list(list, "ports").await?;
         ports.retain(|port| port.security_groups.contains(group));
         Ok(ports)
     }
 
-    /// Puts a port into a group or takes it out, and loses no change that somebody else makes meanwhile.
-    pub(crate) async fn set_membership(&self, port: &Id, group: &Id, member: bool) -> Result<(), Error> {
-        let mut attempts = 0;
-        loop {
-            let Some(port) = self.port(port).await? else { return Ok(()) };
-            // Older Go controllers tagged the port with the group's ID.
-            if !member && port.tags.contains(&group.to_string()) {
-                self.send(&call("port_tag_delete", Verb::DELETE, format!("ports/{}/tags/{group}", port.id)))
-                    .await?;
-            }
-            if port.security_groups.contains(group) == member {
-                return Ok(());
-            }
-            let others = port.security_groups.iter().filter(|other| *other != group);
-            let groups: Vec<_> = others.chain(member.then_some(group)).collect();
-            attempts += 1;
-            match self.update_port(&port, json!({ "security_groups": groups })).await {
-                Err(error) if error.is_outdated() && attempts < PORT_ATTEMPTS => {}
-                outcome => return outcome,
-            }
+    /// Older Go controllers tagged a port with the ID of each group that they put it into.
+    pub(crate) async fn untag_port(&self, port: &Id, group: &Id) -> Result<(), Error> {
+        if self.port(port).await?.is_some_and(|port| port.tags.contains(&group.to_string())) {
+            self.send(&call("port_tag_delete", Verb::DELETE, format!("ports/{port}/tags/{group}"))).await?;
         }
+        Ok(())
     }
 }

@@ -1,29 +1,29 @@
-//! The project's load balancers and security groups, read in lists that all Services share.
+//! The project's load balancers, read in lists that all Services share.
 //!
 //! Members have no list of their own. A pool shows their IDs, so its members are read when that set has changed,
 //! and otherwise in a slow rotation.
 
-use std::{
-    collections::{HashMap, HashSet},
-    net::IpAddr,
-    sync::Arc,
-};
+use std::{collections::HashMap, net::IpAddr, sync::Arc, time::Duration};
 
-use ccm_core::Read;
-use ipnet::IpNet;
+use ccm_core::Priority;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use super::Listing;
+use super::{
+    Fetched, Freshness, Listing, Recency,
+    entry::{Entry, Source},
+};
 use crate::{
-    client::{Client, Error, FloatingIp, Id, LoadBalancer, Pool, Reference, SecurityGroup},
+    client::{
+        Client, Created, Error, FloatingIp, Id, LoadBalancer, Pool, Progress, Reference, Status, Written,
+    },
     tree::{Branch, Tree},
 };
 
-/// Begins the name of a Service's security group.
-pub(crate) const GROUP_PREFIX: &str = "lb-sg-";
 /// How many pools have their members read again after each resync.
 const ROTATION: usize = 4;
+/// For how long a poll stands in for a read of the load balancer.
+const POLL_LIFETIME: Duration = Duration::from_secs(5);
 
 /// A load balancer with its children and the floating IP on its VIP.
 #[derive(Clone, Debug)]
@@ -32,16 +32,9 @@ pub(crate) struct Balancer {
     pub(crate) floating_ip: Option<FloatingIp>,
 }
 
-/// The result of a read. `direct` says that it came from the cloud just now, and not from the cache.
-pub(crate) struct Fetched<T> {
-    pub(crate) item: T,
-    pub(crate) direct: bool,
-}
-
-#[derive(Default)]
 pub(crate) struct Inventory {
-    listing: Listing<()>,
-    external_network: Listing<Option<Id>>,
+    /// Only the first list is waited for.
+    first_list: Listing<()>,
     state: Mutex<State>,
 }
 
@@ -52,53 +45,6 @@ struct State {
     entries: HashMap<Id, Entry>,
     /// The floating IPs that were on no port at the last list.
     detached: Vec<FloatingIp>,
-    /// The security groups at the last list, other than the Services'.
-    other_groups: Vec<SecurityGroup>,
-    /// By name. `None` is stale: a write has happened since the last read.
-    groups: HashMap<String, (Instant, Option<Vec<SecurityGroup>>)>,
-    /// When each port was put into each group, until a list of ports is sure to show it.
-    attached: HashMap<(Id, Id), Instant>,
-    /// A subnet's range never changes.
-    ranges: HashMap<Id, IpNet>,
-}
-
-#[derive(Clone)]
-struct Entry {
-    balancer: Arc<Balancer>,
-    /// When the read began or, if the entry is stale, when the write ended. An older read never replaces it.
-    at: Instant,
-    is_stale: bool,
-    /// When each pool's members were read. Those of a pool that is missing here are not known.
-    members_at: HashMap<Id, Instant>,
-}
-
-impl Entry {
-    fn new(balancer: Balancer, at: Instant) -> Self {
-        let members_at = balancer.tree.branches.iter().map(|branch| (branch.pool.id.clone(), at)).collect();
-        Self { balancer: Arc::new(balancer), at, is_stale: false, members_at }
-    }
-
-    fn has_members(&self) -> bool {
-        self.members_at.len() == self.balancer.tree.branches.len()
-    }
-
-    /// Takes over the members that an older entry knew, of each pool that still has the same ones.
-    fn listed(mut balancer: Balancer, at: Instant, old: Option<&Self>) -> Self {
-        let mut members_at = HashMap::new();
-        for Branch { pool, members, .. } in &mut balancer.tree.branches {
-            let known = old.filter(|old| !old.is_stale).and_then(|old| {
-                let branch = old.balancer.tree.branches.iter().find(|branch| branch.pool.id == pool.id)?;
-                let ids: HashSet<_> = branch.members.iter().filter_map(|member| member.id.as_ref()).collect();
-                let same = ids == pool.members.iter().map(|member| &member.id).collect();
-                Some((&branch.members, *old.members_at.get(&pool.id)?)).filter(|_| same)
-            });
-            if let Some((known, read)) = known {
-                members.clone_from(known);
-                members_at.insert(pool.id.clone(), read);
-            }
-        }
-        Self { balancer: Arc::new(balancer), at, is_stale: false, members_at }
-    }
 }
 
 fn by_parent<T>(children: Vec<T>, parents: impl Fn(&T) -> &[Reference]) -> HashMap<Id, Vec<T>> {
@@ -111,36 +57,45 @@ fn by_parent<T>(children: Vec<T>, parents: impl Fn(&T) -> &[Reference]) -> HashM
     sorted
 }
 
+impl Default for Inventory {
+    fn default() -> Self {
+        Self { first_list: Listing::new(Priority::Node), state: Mutex::default() }
+    }
+}
+
 impl Inventory {
-    /// Lists everything, unless that has been done.
-    pub(crate) async fn load(&self, client: &Client) -> Result<(), Error> {
-        if self.listed().is_some() {
-            Ok(())
-        } else {
-            self.listing.since(None, self.list(client)).await.map(drop)
+    /// Lists everything for a cluster with so many `services`, unless that has been done.
+    pub(crate) async fn load(&self, client: &Client, services: impl FnOnce() -> usize) -> Result<(), Error> {
+        if self.listed().is_none() {
+            self.first_list.get(Recency::since(None), async { self.list(client, services()).await }).await?;
         }
+        Ok(())
     }
 
-    pub(crate) async fn refresh(&self, client: &Client) -> Result<(), Error> {
-        self.listing.since(Some(Instant::now()), self.list(client)).await.map(drop)
+    pub(crate) async fn refresh(&self, client: &Client, services: usize) -> Result<(), Error> {
+        match self.listed() {
+            Some(_) => self.list(client, services).await,
+            None => self.load(client, || services).await,
+        }
     }
 
     pub(crate) fn listed(&self) -> Option<Instant> {
         self.state.lock().listed
     }
 
-    async fn list(&self, client: &Client) -> Result<(), Error> {
+    async fn list(&self, client: &Client, services: usize) -> Result<(), Error> {
         let began = Instant::now();
         let roots = client.load_balancers().await?;
-        let ((listeners, pools, monitors), floating_ips, groups) =
-            tokio::try_join!(client.children(), client.floating_ips(), client.security_groups(None))?;
+        let needed = services.min(roots.len());
+        let (children, floating_ips) =
+            tokio::try_join!(client.children_if_few(needed), client.floating_ips())?;
+        let has_children = children.is_some();
+        let (listeners, pools, monitors) = children.unwrap_or_default();
         let mut listeners = by_parent(listeners, |listener| &listener.loadbalancers);
         let mut pools = by_parent(pools, |pool| &pool.loadbalancers);
         let mut monitors: HashMap<_, _> = monitors.into_iter().map(|it| (it.id.clone(), it)).collect();
         let (detached, floating_ips): (Vec<_>, Vec<_>) =
             floating_ips.into_iter().partition(|it| it.port_id.is_none());
-        let (groups, other_groups): (Vec<_>, Vec<_>) =
-            groups.into_iter().partition(|it| it.name.starts_with(GROUP_PREFIX));
         let mut floating_ips: HashMap<_, _> =
             floating_ips.into_iter().filter_map(|it| Some((it.port_id.clone()?, it))).collect();
 
@@ -148,29 +103,33 @@ impl Inventory {
         let mut old = std::mem::take(&mut state.entries);
         state.entries = old.extract_if(|_, entry| entry.at > began).collect();
         for root in roots {
-            let branch = |pool: Pool| {
-                let monitor = pool.healthmonitor_id.as_ref().and_then(|id| monitors.remove(id));
-                Branch { pool, members: Vec::new(), monitor }
-            };
-            let branches = pools.remove(&root.id).into_iter().flatten().map(branch).collect();
+            let (id, old) = (root.id.clone(), old.remove(&root.id));
             let floating_ip = root.vip_port_id.as_ref().and_then(|port| floating_ips.remove(port));
-            let (id, listeners) = (root.id.clone(), listeners.remove(&root.id).unwrap_or_default());
-            let balancer = Balancer { tree: Tree { root, listeners, branches }, floating_ip };
-            state.entries.entry(id).or_insert_with_key(|id| Entry::listed(balancer, began, old.get(id)));
+            let entry = match old {
+                Some(old)
+                    if old.source == Source::Created && root.provisioning_status == Status::PendingCreate =>
+                {
+                    old
+                }
+                old if has_children => {
+                    let branch = |pool: Pool| {
+                        let monitor = pool.healthmonitor_id.as_ref().and_then(|id| monitors.remove(id));
+                        Branch { pool, members: Vec::new(), monitor }
+                    };
+                    let branches = pools.remove(&id).into_iter().flatten().map(branch).collect();
+                    let tree = Tree { root, listeners: listeners.remove(&id).unwrap_or_default(), branches };
+                    Entry::succeeding(old.as_ref(), Balancer { tree, floating_ip }, began, Source::Listed)
+                }
+                old => Entry::root_listed(old.as_ref(), root, floating_ip, began),
+            };
+            state.entries.entry(id).or_insert(entry);
         }
         state.rotate();
-
-        state.groups.retain(|_, (at, _)| *at > began);
-        for group in groups {
-            let (at, known) = state.groups.entry(group.name.clone()).or_insert((began, Some(Vec::new())));
-            known.iter_mut().filter(|_| *at == began).for_each(|known| known.push(group.clone()));
-        }
-        state.attached.retain(|_, at| *at > began);
-        (state.listed, state.detached, state.other_groups) = (Some(began), detached, other_groups);
+        (state.listed, state.detached) = (Some(began), detached);
         Ok(())
     }
 
-    /// The IDs of the known load balancers that pass `test`.
+    /// The IDs of the known load balancers that pass `test`. It cannot rely on their children.
     pub(crate) fn matching(&self, test: impl Fn(&Balancer) -> bool) -> Vec<Id> {
         let state = self.state.lock();
         state.entries.iter().filter(|(_, entry)| test(&entry.balancer)).map(|(id, _)| id.clone()).collect()
@@ -181,148 +140,99 @@ impl Inventory {
         self.state.lock().detached.iter().filter(|it| test(it)).map(|it| it.address).collect()
     }
 
-    /// The listed security groups that are no Service's and pass `test`.
-    pub(crate) fn other_groups(&self, test: impl Fn(&SecurityGroup) -> bool) -> Vec<SecurityGroup> {
-        self.state.lock().other_groups.iter().filter(|it| test(it)).cloned().collect()
-    }
-
     /// `None` only if Octavia has just said that the project has no such load balancer.
     pub(crate) async fn get(
         &self,
         client: &Client,
         id: &Id,
-        read: Read,
+        freshness: Freshness,
     ) -> Result<Option<Fetched<Arc<Balancer>>>, Error> {
-        let known = self.state.lock().entries.get(id).filter(|_| read == Read::Cached).cloned();
+        let known = self.state.lock().entries.get(id).cloned();
+        let (known, usable) = match (known, freshness) {
+            (None, _) => (None, None),
+            (Some(known), Freshness::Cached) => (Some(known.clone()), Self::updated(client, known).await?),
+            (Some(known), Freshness::ReadSince(since)) => {
+                (None, Some(known).filter(|it| it.source == Source::Read && it.at >= since))
+            }
+        };
         // Reading members fails if their pool was deleted after the list. The direct read below then decides.
-        if let Some(entry) = known.as_ref().filter(|it| !it.is_stale && !it.balancer.tree.is_pending())
-            && let Ok(item) = self.with_members(client, entry.clone()).await
+        if let Some(entry) = usable
+            && let Ok(entry) = entry.with_members(client).await
         {
-            return Ok(Some(Fetched { item, direct: false }));
+            let direct = freshness != Freshness::Cached || entry.is_direct();
+            return Ok(Some(Fetched { item: self.put(entry), direct }));
         }
         let began = Instant::now();
         let Some(root) = client.load_balancer(id).await? else {
-            let mut state = self.state.lock();
-            state.entries.remove(id);
+            self.state.lock().entries.remove(id);
             return Ok(None);
         };
-        let entry = match known.filter(Entry::has_members) {
-            _ if root.provisioning_status.is_going() => Self::bare(root, began),
-            // No step is planned for a pending load balancer, so its children need not be read again.
+        client.watch(&root);
+        let entry = match known.filter(|it| it.has_members() && it.source != Source::RootListed) {
+            _ if root.provisioning_status.is_going() => {
+                Entry::new(Balancer { tree: Tree::bare(root), floating_ip: None }, began, Source::Pending)
+            }
             Some(Entry { balancer, .. }) if root.provisioning_status.is_pending() => {
-                let balancer = Balancer {
-                    tree: Tree { root, ..balancer.tree.clone() },
-                    floating_ip: balancer.floating_ip.clone(),
-                };
-                Entry { is_stale: true, ..Entry::new(balancer, began) }
+                let Balancer { tree, floating_ip } = Arc::unwrap_or_clone(balancer);
+                Entry::new(Balancer { tree: Tree { root, ..tree }, floating_ip }, began, Source::Pending)
             }
-            _ => {
-                let floating_ip = match &root.vip_port_id {
-                    Some(port) => client.floating_ip_on(port).await?,
-                    None => None,
-                };
-                Entry::new(Balancer { tree: Tree::read(client, root).await?, floating_ip }, began)
-            }
+            _ => Entry::read(client, root, began).await?,
         };
-        let item = entry.balancer.clone();
-        self.state.lock().put(entry);
-        Ok(Some(Fetched { item, direct: true }))
+        Ok(Some(Fetched { item: self.put(entry), direct: true }))
     }
 
-    async fn with_members(&self, client: &Client, mut entry: Entry) -> Result<Arc<Balancer>, Error> {
-        if entry.has_members() {
-            return Ok(entry.balancer);
+    /// The entry with what it lacks but for members. `None` if the load balancer has to be read by its ID.
+    async fn updated(client: &Client, known: Entry) -> Result<Option<Entry>, Error> {
+        match known.source {
+            Source::Stale => Ok(None),
+            Source::RootListed if known.root().provisioning_status.is_pending() => Ok(None),
+            Source::RootListed => known.with_children(client).await.map(Some),
+            _ if !known.balancer.tree.is_pending() => Ok(Some(known)),
+            // Only a pool is pending, which no poll shows.
+            _ if !known.root().provisioning_status.is_pending() => Ok(None),
+            _ => match client.progress(&known.root().id).await? {
+                Progress::Pending(_) => Ok(Some(known)),
+                Progress::Ended(root, at) if at >= known.at && at.elapsed() < POLL_LIFETIME => {
+                    Self::after_poll(client, &known, *root).await
+                }
+                Progress::Ended(..) | Progress::Unknown => Ok(None),
+            },
         }
-        for branch in &mut Arc::make_mut(&mut entry.balancer).tree.branches {
-            if !entry.members_at.contains_key(&branch.pool.id) {
-                entry.members_at.insert(branch.pool.id.clone(), Instant::now());
-                branch.members = client.members(&branch.pool.id).await?;
-            }
+    }
+
+    async fn after_poll(client: &Client, known: &Entry, root: LoadBalancer) -> Result<Option<Entry>, Error> {
+        if root.provisioning_status.is_pending() {
+            Ok(None)
+        } else if known.is_completed_by(&root) {
+            known.completed(client, root).await.map(Some)
+        } else {
+            Entry::read(client, root, Instant::now()).await.map(Some)
         }
-        let balancer = entry.balancer.clone();
-        self.state.lock().put(entry);
-        Ok(balancer)
     }
 
-    fn bare(root: LoadBalancer, at: Instant) -> Entry {
-        Entry { is_stale: true, ..Entry::new(Balancer { tree: Tree::bare(root), floating_ip: None }, at) }
+    fn put(&self, entry: Entry) -> Arc<Balancer> {
+        let (balancer, mut state) = (entry.balancer.clone(), self.state.lock());
+        if state.entries.get(&entry.root().id).is_none_or(|known| known.at <= entry.at) {
+            state.entries.insert(entry.root().id.clone(), entry);
+        }
+        balancer
     }
 
-    pub(crate) fn created(&self, root: LoadBalancer) {
-        self.state.lock().put(Self::bare(root, Instant::now()));
+    pub(crate) fn created(&self, created: Created) {
+        self.put(Entry::created(created));
     }
 
     /// Call this after every write: one that seemed to fail may still have changed the load balancer.
-    pub(crate) fn mark_stale(&self, id: &Id) {
+    pub(crate) fn wrote(&self, id: &Id, outcome: Result<Written, Error>) -> Result<(), Error> {
+        let result = outcome.as_ref().map(drop).map_err(Error::clone);
         if let Some(entry) = self.state.lock().entries.get_mut(id) {
-            (entry.is_stale, entry.at) = (true, Instant::now());
+            entry.wrote(outcome.unwrap_or(Written::Unknown));
         }
-    }
-
-    /// The groups of this name.
-    pub(crate) async fn groups(
-        &self,
-        client: &Client,
-        name: &str,
-        read: Read,
-    ) -> Result<Fetched<Vec<SecurityGroup>>, Error> {
-        let known = self.state.lock().groups.get(name).map_or(Some(Vec::new()), |(_, groups)| groups.clone());
-        if let Some(item) = known.filter(|_| read == Read::Cached) {
-            return Ok(Fetched { item, direct: false });
-        }
-        let began = Instant::now();
-        let item = client.security_groups(Some(name)).await?;
-        self.state.lock().groups.insert(name.into(), (began, Some(item.clone())));
-        Ok(Fetched { item, direct: true })
-    }
-
-    pub(crate) fn mark_groups_stale(&self, name: &str) {
-        self.state.lock().groups.insert(name.into(), (Instant::now(), None));
-    }
-
-    pub(crate) fn attached(&self, port: &Id, group: &Id) {
-        self.state.lock().attached.insert((port.clone(), group.clone()), Instant::now());
-    }
-
-    /// The ports that were put into the group after the last list began, and when that was.
-    pub(crate) fn attached_to(&self, group: &Id) -> (Option<Instant>, HashSet<Id>) {
-        let state = self.state.lock();
-        let ports = state.attached.keys().filter(|(_, to)| to == group).map(|(port, _)| port.clone());
-        (state.listed, ports.collect())
-    }
-
-    /// The first external network that has an IPv4 subnet, or a subnet that the project may not see.
-    pub(crate) async fn external_network(&self, client: &Client) -> Result<Option<Id>, Error> {
-        let search = async {
-            for network in client.external_networks().await? {
-                let subnets = client.subnets_of(&network.id).await?;
-                if subnets.len() < network.subnets.len() || subnets.iter().any(|it| !it.is_ipv6()) {
-                    return Ok(Some(network.id));
-                }
-            }
-            Ok(None)
-        };
-        Ok(Option::clone(&*self.external_network.since(self.listed(), search).await?))
-    }
-
-    pub(crate) async fn range_of(&self, client: &Client, subnet: &Id) -> Result<Option<IpNet>, Error> {
-        if let Some(range) = self.state.lock().ranges.get(subnet) {
-            return Ok(Some(*range));
-        }
-        let range = client.subnet(subnet).await?.map(|subnet| subnet.cidr);
-        self.state.lock().ranges.extend(range.map(|range| (subnet.clone(), range)));
-        Ok(range)
+        result
     }
 }
 
 impl State {
-    fn put(&mut self, entry: Entry) {
-        let id = &entry.balancer.tree.root.id;
-        if self.entries.get(id).is_none_or(|known| known.at <= entry.at) {
-            self.entries.insert(id.clone(), entry);
-        }
-    }
-
     /// Forgets the members that were read longest ago.
     fn rotate(&mut self) {
         let mut ages: Vec<_> = (self.entries.iter())

@@ -1,81 +1,68 @@
-//! The project's servers and ports, read in lists that all objects share.
+//! The cloud's objects, in reads that all Nodes and Services share.
+//!
+//! A project may hold far more than this cluster. So a whole list is read only where much of it is needed.
 
 pub(crate) mod balancers;
+mod entry;
+pub(crate) mod groups;
 mod listing;
+pub(crate) mod ports;
 pub(crate) mod sections;
+pub(crate) mod servers;
 
-use std::{
-    collections::{BTreeMap, HashMap},
-    sync::Arc,
-    time::Duration,
-};
+use std::{collections::HashMap, sync::Arc, time::Duration};
 
+use ccm_core::Priority;
+use ipnet::IpNet;
 use listing::Listing;
+pub(crate) use listing::Recency;
 use tokio::{sync::Mutex, time::Instant};
 
-use crate::client::{Client, Error, Id, Port, Server};
+use crate::client::{Client, Error, Id};
 
-/// Servers with their ports. The two are read together, since a Node's addresses come from comparing them.
-pub(crate) struct ServerList {
-    pub(crate) servers: BTreeMap<Id, Server>,
-    /// By `device_id`.
-    ports: HashMap<String, Vec<Port>>,
+/// For how long a direct read, with the replies to our writes since, is taken over the word of a list.
+const DIRECT_FOR: Duration = Duration::from_secs(10);
+
+/// The result of a read. `direct` says that the cloud has just shown this very object, and not a list.
+pub(crate) struct Fetched<T> {
+    pub(crate) item: T,
+    pub(crate) direct: bool,
 }
 
-impl ServerList {
-    fn new(servers: Vec<Server>, all_ports: Vec<Port>) -> Self {
-        let mut ports = HashMap::<_, Vec<_>>::new();
-        for port in all_ports {
-            // Most servers have one port, and a vector would begin with room for four.
-            ports.entry(port.device_id.clone()).or_insert_with(|| Vec::with_capacity(1)).push(port);
-        }
-        Self { servers: servers.into_iter().map(|server| (server.id.clone(), server)).collect(), ports }
-    }
-
-    pub(crate) fn ports_of(&self, server: &Id) -> &[Port] {
-        self.ports.get(&server.to_string()).map_or(&[], Vec::as_slice)
-    }
-
-    pub(crate) fn port(&self, id: &Id) -> Option<&Port> {
-        self.ports.values().flatten().find(|port| port.id == *id)
-    }
+/// Where an object may come from.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Freshness {
+    Cached,
+    /// Only from a read of that object which began at this time or later.
+    ReadSince(Instant),
 }
 
-/// The cached reads of one credential.
+/// The cached reads of Nova and Neutron, for one credential.
 pub(crate) struct Inventory {
     client: Arc<Client>,
-    server_list: Listing<ServerList>,
+    pub(crate) servers: servers::Servers,
+    pub(crate) ports: ports::Ports,
+    pub(crate) groups: groups::Groups,
     /// Names by ID. `None` is a flavor that has been deleted.
     flavors: Mutex<HashMap<String, Option<String>>>,
     networks: Listing<HashMap<Id, String>>,
+    external_network: Listing<Option<Id>>,
+    /// A subnet's range never changes.
+    ranges: Mutex<HashMap<Id, IpNet>>,
 }
 
 impl Inventory {
     pub(crate) fn new(client: Arc<Client>) -> Self {
-        let (server_list, flavors, networks) = Default::default();
-        Self { client, server_list, flavors, networks }
-    }
-
-    pub(crate) async fn server_list(&self, since: Option<Instant>) -> Result<Arc<ServerList>, Error> {
-        self.recent_server_list(since, Duration::MAX).await
-    }
-
-    pub(crate) async fn recent_server_list(
-        &self,
-        since: Option<Instant>,
-        max_age: Duration,
-    ) -> Result<Arc<ServerList>, Error> {
-        let read = async { Ok(ServerList::new(self.client.servers().await?, self.client.ports().await?)) };
-        self.server_list.recent(since, max_age, read).await
-    }
-
-    /// One server, read by its ID. Nova leaves the servers of a cell that is down out of its list, so only this
-    /// read shows that a server is gone.
-    pub(crate) async fn read_server(&self, id: &Id) -> Result<Option<Arc<ServerList>>, Error> {
-        let Some(server) = self.client.server(id).await? else {
-            return Ok(None);
-        };
-        Ok(Some(Arc::new(ServerList::new(vec![server], self.client.ports_of(id).await?))))
+        Self {
+            servers: servers::Servers::new(client.clone()),
+            ports: ports::Ports::new(client.clone()),
+            groups: groups::Groups::new(client.clone()),
+            flavors: Mutex::default(),
+            networks: Listing::new(Priority::Node),
+            external_network: Listing::new(Priority::AddTarget),
+            ranges: Mutex::default(),
+            client,
+        }
     }
 
     pub(crate) async fn flavor_name(&self, id: &str) -> Result<Option<String>, Error> {
@@ -83,18 +70,38 @@ impl Inventory {
         if let Some(known) = flavors.get(id) {
             return Ok(known.clone());
         }
-        let name = self.client.flavor_name(id).await?;
+        let name = Priority::Node.scope(self.client.flavor_name(id)).await?;
         flavors.insert(id.into(), name.clone());
         Ok(name)
     }
 
-    pub(crate) async fn network_names(
-        &self,
-        since: Option<Instant>,
-        max_age: Duration,
-    ) -> Result<Arc<HashMap<Id, String>>, Error> {
+    pub(crate) async fn network_names(&self, recency: Recency) -> Result<Arc<HashMap<Id, String>>, Error> {
         let read =
             async { Ok(self.client.networks().await?.into_iter().map(|it| (it.id, it.name)).collect()) };
-        self.networks.recent(since, max_age, read).await
+        self.networks.get(recency, read).await
+    }
+
+    /// The first external network that has an IPv4 subnet, or a subnet that the project may not see.
+    pub(crate) async fn external_network(&self, since: Option<Instant>) -> Result<Option<Id>, Error> {
+        let search = async {
+            for network in self.client.external_networks().await? {
+                let subnets = self.client.subnets_of(&network.id).await?;
+                if subnets.len() < network.subnets.len() || subnets.iter().any(|it| !it.is_ipv6()) {
+                    return Ok(Some(network.id));
+                }
+            }
+            Ok(None)
+        };
+        Ok(Option::clone(&*self.external_network.get(Recency::since(since), search).await?))
+    }
+
+    pub(crate) async fn range_of(&self, subnet: &Id) -> Result<Option<IpNet>, Error> {
+        let mut ranges = self.ranges.lock().await;
+        if let Some(range) = ranges.get(subnet) {
+            return Ok(Some(*range));
+        }
+        let range = Priority::AddTarget.scope(self.client.subnet(subnet)).await?.map(|subnet| subnet.cidr);
+        ranges.extend(range.map(|range| (subnet.clone(), range)));
+        Ok(range)
     }
 }

@@ -7,7 +7,7 @@ use super::{
     step::{Change, GroupEdit},
 };
 use crate::{
-    client::{Client, Error, Id},
+    client::{Client, Error, Id, SecurityGroup, Written},
     reload::Setup,
 };
 
@@ -17,65 +17,71 @@ impl Balancers {
         let (client, inventory) = (&*setup.client, &setup.balancers);
         match change {
             Change::Create(new) => {
-                let root = client.create_load_balancer(new).await?;
-                self.members.add(&root.id, change.added_members());
-                inventory.created(root);
+                let created = client.create_load_balancer(new).await?;
+                self.members.add(&created.root.id, change.added_members());
+                inventory.created(created);
             }
             Change::DeleteFailed { id, name } => {
-                let outcome = client.edit(id).delete(true).await;
-                inventory.mark_stale(id);
-                outcome?;
+                inventory.wrote(id, client.edit(id).delete(true).await)?;
                 self.histories.failed(name);
             }
-            Change::On { balancer, step, .. } => {
+            Change::On { balancer: None, step, .. } => drop(step.apply(client).await?),
+            Change::On { balancer: Some(id), step, .. } => {
                 let outcome = step.apply(client).await;
-                if let Some(id) = balancer {
-                    self.members.add(id, change.added_members());
-                    inventory.mark_stale(id);
-                }
-                outcome?;
+                self.members.add(id, change.added_members());
+                inventory.wrote(id, outcome)?;
             }
             Change::RetainAddress { id, tags, .. } => client.tag_floating_ip(id, tags).await?,
             Change::Swap { id, port, old: (old, _), new: (new, _) } => {
                 let outcome = swap(client, port, old, new).await;
-                inventory.mark_stale(id);
-                outcome?;
+                inventory.wrote(id, outcome.map(|()| Written::Unknown).map_err(Error::from))?;
             }
             Change::UntagLastGuest { id, tags, .. } => {
-                let outcome = client.edit(id).set_tags(tags).await;
-                inventory.mark_stale(id);
-                outcome?;
+                inventory.wrote(id, client.edit(id).set_tags(tags).await)?
             }
             Change::Group(name, edit) => {
-                let outcome = self.write_group(&setup, name, edit).await;
-                if outcome.is_err() || !matches!(edit, GroupEdit::Attach { .. }) {
-                    inventory.mark_groups_stale(name);
-                }
-                outcome?;
+                write_group(&setup, name, edit)
+                    .await
+                    .inspect_err(|_| setup.inventory.groups.mark_stale(name))?;
             }
         }
         Ok(())
     }
+}
 
-    async fn write_group(&self, setup: &Setup, name: &str, edit: &GroupEdit) -> Result<(), Error> {
-        let client = &setup.client;
-        match edit {
-            GroupEdit::Create { description } => client.create_security_group(name, description).await,
-            GroupEdit::AddRule { group, rule } => client.create_rule(group, rule).await,
-            GroupEdit::DeleteRule { id, .. } => client.delete_rule(id).await,
-            GroupEdit::Attach { group, port, .. } => {
-                let _turn = self.port_turns.lock(port.clone()).await;
-                client.set_membership(port, group, true).await?;
-                setup.balancers.attached(port, group);
-                Ok(())
-            }
-            GroupEdit::Detach { group, port } => {
-                let _turn = self.port_turns.lock(port.clone()).await;
-                client.set_membership(port, group, false).await
-            }
-            GroupEdit::Delete { group } => client.delete_security_group(group).await,
+/// A list may have shown a write before its reply comes, so what is added is first taken out.
+async fn write_group(setup: &Setup, name: &str, edit: &GroupEdit) -> Result<(), Error> {
+    let (client, ports, known) = (&setup.client, &setup.inventory.ports, &setup.inventory.groups);
+    let remove_rule = |groups: &mut Vec<SecurityGroup>, id: &Id| {
+        groups.iter_mut().for_each(|group| group.rules.retain(|rule| rule.id != *id));
+    };
+    match edit {
+        GroupEdit::Create { description } => {
+            let new = client.create_security_group(name, description).await?;
+            known.wrote(name, |groups| {
+                groups.retain(|old| old.id != new.id);
+                groups.push(new);
+            });
+        }
+        GroupEdit::AddRule { group, rule } => {
+            let new = client.create_rule(group, rule).await?;
+            known.wrote(name, |groups| {
+                remove_rule(groups, &new.id);
+                groups.iter_mut().filter(|it| it.id == *group).for_each(|it| it.rules.push(new.clone()));
+            });
+        }
+        GroupEdit::DeleteRule { id, .. } => {
+            client.delete_rule(id).await?;
+            known.wrote(name, |groups| remove_rule(groups, id));
+        }
+        GroupEdit::Attach { group, port, .. } => ports.set_membership(port, group, true).await?,
+        GroupEdit::Detach { group, port } => ports.set_membership(port, group, false).await?,
+        GroupEdit::Delete { group } => {
+            client.delete_security_group(group).await?;
+            known.mark_stale(name);
         }
     }
+    Ok(())
 }
 
 /// A port takes one floating IP, so the old one has to come off first. It goes back if the new one is refused.

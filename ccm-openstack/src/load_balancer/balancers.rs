@@ -2,13 +2,15 @@
 
 use std::sync::Arc;
 
-use ccm_core::{KeyedMutex, Notice, Problem, Settings, metrics::PortSeries, service::Cluster};
+use ccm_core::{Notice, Problem, Settings, metrics::PortSeries, service::Cluster};
+use k8s_openapi::{api::core::v1::Service, jiff::Timestamp};
 
 use super::{
+    identify::Identity,
     left_behind::Logged,
-    memory::{Histories, OurMembers, Proofs, Records},
+    memory::{Histories, OurMembers, Proofs, Records, Rounds},
 };
-use crate::{client::Id, config::Services, reason, reload::Current};
+use crate::{config::Services, reason, reload::Current};
 
 pub(crate) struct Balancers {
     pub(super) current: Arc<Current>,
@@ -21,9 +23,8 @@ pub(crate) struct Balancers {
     pub(super) members: OurMembers,
     pub(super) logged: Logged,
     pub(super) health: PortSeries,
-    /// Every Service adds its security group to a new Node's port. Neutron refuses all but one of several
-    /// concurrent writes, so they take turns.
-    pub(super) port_turns: KeyedMutex<Id>,
+    pub(super) rounds: Rounds,
+    pub(super) started: Timestamp,
 }
 
 impl Balancers {
@@ -39,8 +40,20 @@ impl Balancers {
             members: OurMembers::default(),
             logged: Logged::default(),
             health: PortSeries::default(),
-            port_turns: KeyedMutex::default(),
+            rounds: Rounds::default(),
+            started: Timestamp::now(),
         }
+    }
+
+    /// The Services that we serve or have yet to release.
+    pub(super) fn services(&self) -> Vec<Arc<Service>> {
+        self.cluster.services().filter(|it| self.cluster.serves(it) || self.cluster.was_served(it))
+    }
+
+    /// The names of the security groups that may exist. A Service gets its finalizer before its group.
+    pub(super) fn group_names(&self) -> Vec<String> {
+        let served = self.cluster.services().filter(|it| self.cluster.was_served(it));
+        served.iter().map(|it| Identity::of(it, &self.cluster_name, true).group_name()).collect()
     }
 
     /// The controller starts only with these settings, so they are missing only after an edit of `cloud.conf`.

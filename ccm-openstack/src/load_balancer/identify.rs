@@ -4,7 +4,10 @@ use std::{collections::BTreeSet, net::IpAddr};
 
 use ccm_core::service::{self, Record};
 use ipnet::IpNet;
-use k8s_openapi::api::core::v1::{Service, ServicePort};
+use k8s_openapi::{
+    api::core::v1::{Service, ServicePort},
+    jiff::Timestamp,
+};
 use serde::{Deserialize, Serialize};
 
 use super::{
@@ -12,10 +15,7 @@ use super::{
     inherit::Inherited,
     tags::MARK,
 };
-use crate::{
-    client::{FloatingIp, Id, Socket, Transport},
-    inventory::balancers::GROUP_PREFIX,
-};
+use crate::client::{FloatingIp, Id, Socket, Transport};
 
 /// Begins the names and tags that openstack-cloud-controller-manager gives. Rollback depends on them.
 pub(super) const PREFIX: &str = "kube_service_";
@@ -24,6 +24,8 @@ pub(super) const PURPOSE: &str = "Kubernetes external service ";
 /// Comes before the load balancer's description, in that of a floating IP that a controller has allocated.
 const ALLOCATED: &str = "Floating IP for ";
 const FROM: &str = " from cluster ";
+/// Begins the name of a Service's security group.
+pub(super) const GROUP_PREFIX: &str = "lb-sg-";
 const LONGEST: usize = 255;
 
 /// All that finding and deleting a load balancer needs. Nothing here can fail to parse.
@@ -32,6 +34,7 @@ pub(crate) struct Identity {
     pub(super) uid: String,
     /// Its `resourceVersion`.
     pub(super) version: u64,
+    pub(super) created: Option<Timestamp>,
     pub(super) namespace: String,
     pub(super) service: String,
     cluster: String,
@@ -147,6 +150,7 @@ impl Identity {
             name: cut(format!("{PREFIX}{cluster}_{namespace}_{name}")),
             uid,
             version: meta.resource_version.as_ref().and_then(|it| it.parse().ok()).unwrap_or_default(),
+            created: meta.creation_timestamp.as_ref().map(|time| time.0),
             namespace,
             service: name,
             cluster: cluster.into(),

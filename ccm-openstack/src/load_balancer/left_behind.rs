@@ -17,9 +17,8 @@ pub(super) struct Logged(Mutex<BTreeSet<Id>>);
 
 impl Balancers {
     pub(super) fn report_left_behind(&self, inventory: &Inventory, mark: &str) {
-        let cluster = &self.cluster;
         let mut in_use = HashSet::new();
-        for service in cluster.services().filter(|it| cluster.serves(it) || cluster.was_served(it)) {
+        for service in self.services() {
             let id = Identity::of(&service, &self.cluster_name, true);
             in_use.extend([SERVICE_UID.tag(&id.uid), GUEST_UID.tag(&id.uid), id.name]);
         }

@@ -6,18 +6,23 @@ use std::{
     time::Duration,
 };
 
-use ccm_core::Backoff;
+use ccm_core::{Backoff, Read};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use super::identify::Managed;
-use crate::client::Id;
+use crate::{client::Id, inventory::Freshness};
+
+/// After this long, what a cached observation has read is no longer fresh.
+const ROUND: Duration = Duration::from_secs(10);
 
 /// What has been seen of a Service's load balancers.
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct History {
     /// For how long Octavia has been busy with them.
     pub(super) pending_for: Duration,
+    /// Until they are next polled, if they are.
+    pub(super) poll_in: Option<Duration>,
     /// Until the next may be made, if the last one went to `ERROR`.
     pub(super) rebuild_in: Option<Duration>,
 }
@@ -40,6 +45,7 @@ impl Histories {
         memory.rebuild.take_if(|_| active);
         let history = History {
             pending_for: memory.pending_since.map(|since| since.elapsed()).unwrap_or_default(),
+            poll_in: None,
             rebuild_in: memory.rebuild.as_ref().map(|(_, at)| at.saturating_duration_since(Instant::now())),
         };
         if pending || memory.rebuild.is_some() {
@@ -57,6 +63,31 @@ impl Histories {
 
     pub(super) fn forget(&self, name: &str) {
         self.0.lock().remove(name);
+    }
+}
+
+/// By a Service's UID, when its last cached observation began.
+///
+/// A fresh observation follows a cached one whose plan needs it. What that one has read directly is fresh already.
+#[derive(Default)]
+pub(super) struct Rounds(Mutex<HashMap<String, Instant>>);
+
+impl Rounds {
+    pub(super) fn begin(&self, uid: &str, read: Read) -> Freshness {
+        let (mut all, now) = (self.0.lock(), Instant::now());
+        match read {
+            Read::Cached => {
+                all.insert(uid.into(), now);
+                Freshness::Cached
+            }
+            Read::Fresh => {
+                Freshness::ReadSince(all.remove(uid).filter(|began| began.elapsed() < ROUND).unwrap_or(now))
+            }
+        }
+    }
+
+    pub(super) fn forget(&self, uid: &str) {
+        self.0.lock().remove(uid);
     }
 }
 

@@ -70,14 +70,19 @@ impl LoadBalancers for Balancers {
     }
 
     async fn refresh(&self) -> Result<(), Problem> {
-        if self.settings().is_ok() {
+        if let Ok(settings) = self.settings() {
             let setup = self.current.get();
-            setup.balancers.refresh(&setup.client).await?;
+            let (balancers, groups) = tokio::join!(
+                setup.balancers.refresh(&setup.client, self.services().len()),
+                setup.inventory.groups.refresh(settings.manage_security_groups, self.group_names())
+            );
+            balancers?;
             self.members.retain(&setup.balancers.matching(|_| true).into_iter().collect());
             // Without the mark nothing is known to be ours, and each Service's pass says why.
             if let Ok(mark) = self.cluster.mark() {
                 self.report_left_behind(&setup.balancers, &mark);
             }
+            groups?;
         }
         Ok(())
     }
@@ -113,6 +118,7 @@ impl LoadBalancers for Balancers {
         self.histories.forget(&id.name);
         self.proofs.forget(&id.uid);
         self.records.forget(&id.uid);
+        self.rounds.forget(&id.uid);
         health::show(&self.health, id, None);
     }
 }

@@ -38,8 +38,6 @@ pub(crate) struct Wanted {
     pub(super) source_ranges: SourceRanges,
     /// Whether those keep somebody out, and the owner has not waived them.
     pub(super) restricts_sources: bool,
-    /// Set if there are no ranges, and an annotation seems to have been meant to give some.
-    pub(super) misspelt_ranges: Option<Notice>,
     pub(super) placement: Placement,
     pub(super) vip_port: Option<Id>,
     pub(super) flavor: Option<Id>,
@@ -127,8 +125,6 @@ pub(super) fn parse(
     let (exposure, mistake) = exposure(service, &settings);
     notes.notices.extend(mistake);
     let source_ranges = source_ranges(service, spec)?;
-    let misspelt_ranges =
-        notes.misspelling_of(service::SOURCE_RANGES, "Until then a new Service is not exposed");
     let method = method(&mut notes);
     let spelling =
         notes.raw("lb-method").filter(|text| matches!(method, Some(Ok(it)) if it.to_string() != *text));
@@ -152,7 +148,6 @@ pub(super) fn parse(
         nodes: backends(&selector).iter().filter_map(|node| target(node, ipv6)).collect(),
         exposure,
         load_balancer_ip: load_balancer_ip(service)?,
-        misspelt_ranges: misspelt_ranges.filter(|_| source_ranges == SourceRanges::Everybody),
         source_ranges,
         restricts_sources: service::restricts_sources(service),
         placement: placement(&notes, &settings, exposure)?,

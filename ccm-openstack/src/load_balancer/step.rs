@@ -2,7 +2,7 @@
 
 use std::{fmt, net::IpAddr};
 
-use ccm_core::{Effect, Event, Notice};
+use ccm_core::{Effect, Event, Notice, Priority};
 
 use super::ownership::Proof;
 use crate::{
@@ -117,6 +117,23 @@ impl ccm_core::Step for Change {
                 Effect::InterruptsTraffic
             }
             _ => Effect::Change,
+        }
+    }
+
+    fn priority(&self) -> Priority {
+        match self {
+            Self::On { step, .. } => step.priority(),
+            // Without the group, a new member gets no traffic.
+            Self::Group(_, GroupEdit::Attach { .. }) => Priority::AddTarget,
+            _ => Priority::Normal,
+        }
+    }
+
+    /// A Node that joins or leaves ends no quota.
+    fn repeats(&self, earlier: &Self) -> bool {
+        match (self, earlier) {
+            (Self::Create(new), Self::Create(earlier)) => new.without_members() == earlier.without_members(),
+            _ => self == earlier,
         }
     }
 

@@ -8,7 +8,7 @@ use std::{
 };
 
 use ccm_core::{
-    Backoff, Cause, Outcome, Plan, Problem, Read, Reconciler, Subject, Trigger, service::Cluster,
+    Backoff, Cause, Outcome, Plan, Priority, Problem, Read, Reconciler, Subject, Trigger, service::Cluster,
 };
 use futures::future::try_join_all;
 use k8s_openapi::api::core::v1::Node;
@@ -26,7 +26,7 @@ use super::{
     report,
 };
 use crate::{
-    client::{Client, Status},
+    client::{Client, Status, Written},
     config::NodeBalancer,
     reload::Current,
     tree::{Change, Edit, Step, Tree},
@@ -222,6 +222,10 @@ impl Reconciler for Controller {
             .map(|service| Subject::of(&*service))
     }
 
+    fn priority(&self, _: &Key, cause: Cause) -> Priority {
+        if cause == Cause::Related { Priority::AddTarget } else { Priority::Normal }
+    }
+
     /// These load balancers are few, so nothing of the cloud is cached.
     async fn observe(&self, key: &Key, read: Read) -> Result<Observed, Problem> {
         let setup = self.current.get();
@@ -289,8 +293,8 @@ impl Reconciler for Controller {
         if let Some(situation) = &observed.situation {
             self.remember(&observed.key, |memory| memory.note_additions(step, &situation.machines));
         }
-        if let Some(created) = step.apply(&observed.client).await? {
-            self.current.seen.set(&observed.key.0, Some(created));
+        if let Written::Created(created) = step.apply(&observed.client).await? {
+            self.current.seen.set(&observed.key.0, Some(created.root.id));
         }
         if let (Step::Discard { id, .. }, Some(Situation { found: Found::Present(tree), .. })) =
             (step, &observed.situation)

@@ -113,8 +113,7 @@ fn maintain(situation: &Situation, tree: &Tree, ownership: &Ownership, plan: &mu
         _ => format!("a duplicate of load balancer {id} is pending"),
     };
     plan.notices.extend(stalled::stuck(&what, pending));
-    let delay = (pending / 10).clamp(Duration::from_millis(500), Duration::from_secs(30));
-    plan.requeue(delay);
+    plan.requeue(crate::client::poll_interval(pending).min(Duration::from_secs(30)));
     plan.block(Problem::wait(what));
 }
 

@@ -17,14 +17,20 @@ use tokio::time::Instant;
 
 use crate::{
     client::{Id, Port, Server},
-    inventory::ServerList,
+    inventory::{
+        Recency,
+        servers::{Key, ServerList},
+    },
     provider_id::{ProviderId, system_uuid},
     reason,
     reload::{Current, Setup},
 };
 
-/// How old the lists may be. A Node that is not Ready is looked up every few seconds, and they are costly.
+/// How old a read may be. A Node that is not Ready is looked up every few seconds.
 const MAX_AGE: Duration = Duration::from_secs(15);
+/// Servers that are read one by one are read less often when so many Nodes are not Ready, and so on in proportion.
+const MANY_NOT_READY: usize = 5;
+const LONGEST_AGE: Duration = Duration::from_secs(300);
 
 pub(crate) struct Servers {
     current: Arc<Current>,
@@ -60,7 +66,8 @@ impl Instances for Servers {
             // A list from before the Node joined may lack its server, or the server's addresses.
             Read::Cached => self.cluster.arrival(node),
         };
-        let search = Search { servers: self, setup: &setup, node, read, since: Some(since) };
+        let recency = Recency { since: Some(since), max_age: self.max_age };
+        let search = Search { servers: self, setup: &setup, node, read, recency };
         match identify(node, &setup).map_err(Problem::Fix)? {
             Some(id) => search.by_id(&id.server).await,
             None => search.without_id().await,
@@ -85,25 +92,16 @@ struct Search<'a> {
     setup: &'a Setup,
     node: &'a Node,
     read: Read,
-    /// No read from before this counts.
-    since: Option<Instant>,
+    recency: Recency,
 }
 
 impl Search<'_> {
     async fn by_id(&self, id: &Id) -> Result<Lookup, Problem> {
-        if self.read == Read::Cached {
-            match self.server_list().await {
-                Ok(server_list) => {
-                    if let Some(found) = self.proven(id, &server_list).await? {
-                        return Ok(found);
-                    }
-                }
-                // The lists failed. A working Node can wait for them; any other Node's server is read by its ID.
-                Err(error) if node::is_ready(self.node) && !node::is_uninitialized(self.node) => {
-                    return Err(error);
-                }
-                Err(_) => {}
-            }
+        if self.read == Read::Cached
+            && let Some(server_list) = self.server_list().await?
+            && let Some(found) = self.proven(id, &server_list).await?
+        {
+            return Ok(found);
         }
         if let Some(found) = self.ask_for(id).await? {
             return Ok(found);
@@ -121,20 +119,29 @@ impl Search<'_> {
     }
 
     async fn without_id(&self) -> Result<Lookup, Problem> {
-        let server_list = self.server_list().await?;
+        let listed = self.server_list().await?;
         let (name, uuid) = (self.node.metadata.name.as_deref().unwrap_or_default(), system_uuid(self.node));
         // The system UUID is tried first: unlike a name, it cannot match another cluster's server.
         if let Some(uuid) = &uuid {
-            let mut found = self.proven(uuid, &server_list).await?;
+            let mut found = match &listed {
+                Some(server_list) => self.proven(uuid, server_list).await?,
+                None => None,
+            };
             // Nova's list leaves out a cell that is down. A Node's deletion and its provider ID cannot be undone, so
             // the server is read by its ID before either.
-            if found.is_none() && (self.read == Read::Fresh || node::is_uninitialized(self.node)) {
+            if found.is_none()
+                && (listed.is_none() || self.read == Read::Fresh || node::is_uninitialized(self.node))
+            {
                 found = self.ask_for(uuid).await?;
             }
             if let Some(found) = found {
                 return Ok(found);
             }
         }
+        let server_list = match listed {
+            Some(server_list) => server_list,
+            None => self.find(Key::Name(name.into())).await?,
+        };
         match server_list.servers.values().filter(|server| server.name == name).collect::<Vec<_>>()[..] {
             [] => {
                 let nor = uuid.map(|uuid| format!(" or has the Node's systemUUID {uuid} as its ID"));
@@ -151,15 +158,37 @@ impl Search<'_> {
         }
     }
 
-    async fn server_list(&self) -> Result<Arc<ServerList>, Problem> {
-        Ok(self.setup.inventory.recent_server_list(self.since, self.servers.max_age).await?)
+    /// How many Nodes are looked up at about the same time as this one, since they are in the same state.
+    fn peers(&self) -> usize {
+        let nodes = self.servers.cluster.nodes();
+        let peers = match self.node {
+            node if node::is_uninitialized(node) => nodes.filter(node::is_uninitialized),
+            node if !node::is_ready(node) => nodes.filter(|other| !node::is_ready(other)),
+            _ => nodes.all(),
+        };
+        peers.len().max(1)
+    }
+
+    /// `None` if the server is better read alone.
+    async fn server_list(&self) -> Result<Option<Arc<ServerList>>, Problem> {
+        match self.setup.inventory.servers.list(self.recency, || self.peers()).await {
+            // A working Node can wait for the list, and any other cannot.
+            Err(_) if !node::is_ready(self.node) || node::is_uninitialized(self.node) => Ok(None),
+            other => Ok(other?),
+        }
+    }
+
+    async fn find(&self, key: Key) -> Result<Arc<ServerList>, Problem> {
+        let mut recency = self.recency;
+        if !node::is_ready(self.node) {
+            let factor = u32::try_from(self.peers().div_ceil(MANY_NOT_READY)).unwrap_or(u32::MAX);
+            recency.max_age = recency.max_age.saturating_mul(factor).min(LONGEST_AGE);
+        }
+        Ok(self.setup.inventory.servers.find(key, recency).await?)
     }
 
     async fn ask_for(&self, id: &Id) -> Result<Option<Lookup>, Problem> {
-        match self.setup.inventory.read_server(id).await? {
-            Some(alone) => self.proven(id, &alone).await,
-            None => Ok(None),
-        }
+        self.proven(id, &*self.find(Key::Id(id.clone())).await?).await
     }
 
     /// The server with an ID that the Node holds.
@@ -197,12 +226,8 @@ impl Search<'_> {
         server_list: &ServerList,
     ) -> Result<Vec<(String, IpAddr)>, Problem> {
         let mut addresses = Vec::new();
-        for id in ports.iter().flat_map(Port::sub_ports) {
-            let listed = server_list.port(id).cloned();
-            let port = if listed.is_some() { listed } else { self.setup.client.port(id).await? };
-            let names = self.setup.inventory.network_names(self.since, self.servers.max_age).await?;
-            if let Some((port, name)) =
-                port.as_ref().and_then(|port| Some((port, names.get(&port.network_id)?)))
+        for port in ports.iter().flat_map(Port::sub_ports).filter_map(|id| server_list.sub_port(id)) {
+            if let Some(name) = self.setup.inventory.network_names(self.recency).await?.get(&port.network_id)
             {
                 addresses.extend(port.addresses().map(|ip| (name.clone(), ip)));
             }

@@ -1,13 +1,13 @@
 //! Each step is one call.
 
 use super::{Edit, Step, step::Change};
-use crate::client::{Client, Error, Id};
+use crate::client::{Client, Error, Id, Written};
 
 impl Step {
-    /// Returns the ID of the load balancer that it created, if it did.
-    pub(crate) async fn apply(&self, client: &Client) -> Result<Option<Id>, Error> {
+    pub(crate) async fn apply(&self, client: &Client) -> Result<Written, Error> {
+        let unknown = |()| Written::Unknown;
         match self {
-            Self::Create(new) => return Ok(Some(client.create_load_balancer(new).await?.id)),
+            Self::Create(new) => Ok(Written::Created(Box::new(client.create_load_balancer(new).await?))),
             Self::Record { id, tags } => client.edit(id).set_tags(tags).await,
             Self::Discard { id, .. } | Self::Delete { id } => client.edit(id).delete(true).await,
             Self::DeleteEmpty { id } => client.edit(id).delete(false).await,
@@ -16,17 +16,18 @@ impl Step {
                 client.edit(id).rename(part, name, tags.as_deref()).await
             }
             Self::Port { id, edit, .. } => edit.apply(client, id).await,
-            Self::AllocateAddress { new, .. } => client.create_floating_ip(new).await,
-            Self::AttachAddress { id, port, .. } => client.bind_floating_ip(id, Some(port)).await,
-            Self::DetachAddress { id, .. } => client.bind_floating_ip(id, None).await,
-            Self::ReleaseAddress { id, .. } => client.delete_floating_ip(id).await,
+            Self::AllocateAddress { new, .. } => client.create_floating_ip(new).await.map(Written::Allocated),
+            Self::AttachAddress { id, port, .. } => {
+                client.bind_floating_ip(id, Some(port)).await.map(unknown)
+            }
+            Self::DetachAddress { id, .. } => client.bind_floating_ip(id, None).await.map(unknown),
+            Self::ReleaseAddress { id, .. } => client.delete_floating_ip(id).await.map(unknown),
         }
-        .map(|()| None)
     }
 }
 
 impl Edit {
-    async fn apply(&self, client: &Client, load_balancer: &Id) -> Result<(), Error> {
+    async fn apply(&self, client: &Client, load_balancer: &Id) -> Result<Written, Error> {
         let editor = client.edit(load_balancer);
         match self {
             Self::CreateListener(new) => editor.create_listener(new).await,

@@ -20,15 +20,26 @@ pub(crate) struct Branch {
     pub(crate) monitor: Option<Monitor>,
 }
 
+impl Branch {
+    /// Its members are not read.
+    pub(crate) async fn with_monitor(client: &Client, pool: Pool) -> Result<Self, Error> {
+        let monitor = match &pool.healthmonitor_id {
+            Some(id) => client.monitor(id).await?,
+            None => None,
+        };
+        Ok(Self { pool, members: Vec::new(), monitor })
+    }
+}
+
 impl Tree {
     pub(crate) async fn read(client: &Client, root: LoadBalancer) -> Result<Self, Error> {
         let (listeners, pools) = tokio::try_join!(client.listeners(&root.id), client.pools(&root.id))?;
         let branches = pools.into_iter().map(async |pool| {
-            let monitor = match &pool.healthmonitor_id {
-                Some(id) => client.monitor(id).await?,
-                None => None,
-            };
-            Ok::<_, Error>(Branch { members: client.members(&pool.id).await?, monitor, pool })
+            let mut branch = Branch::with_monitor(client, pool).await?;
+            if !branch.pool.members.is_empty() {
+                branch.members = client.members(&branch.pool.id).await?;
+            }
+            Ok::<_, Error>(branch)
         });
         Ok(Self { root, listeners, branches: try_join_all(branches).await? })
     }

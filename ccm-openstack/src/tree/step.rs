@@ -2,7 +2,7 @@
 
 use std::{fmt, net::IpAddr};
 
-use ccm_core::{Effect, Event, Notice, Subject};
+use ccm_core::{Effect, Event, Notice, Priority, Subject};
 
 use crate::{
     client::{
@@ -116,6 +116,14 @@ impl fmt::Display for Change {
 }
 
 impl Edit {
+    fn adds_members(&self) -> bool {
+        match self {
+            Self::SetMembers { changes, .. } => changes.iter().any(|one| one.change == Change::Add),
+            Self::SetMember { change, .. } => *change == Change::Add,
+            _ => false,
+        }
+    }
+
     pub(super) fn removes_members(&self) -> bool {
         match self {
             Self::SetMembers { changes, .. } => changes.iter().any(|one| one.change == Change::Remove),
@@ -145,6 +153,13 @@ impl ccm_core::Step for Step {
             }
             Self::Port { edit, .. } if edit.removes_members() => Effect::InterruptsTraffic,
             _ => Effect::Change,
+        }
+    }
+
+    fn priority(&self) -> Priority {
+        match self {
+            Self::Port { edit, .. } if edit.adds_members() => Priority::AddTarget,
+            _ => Priority::Normal,
         }
     }
 

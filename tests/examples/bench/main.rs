@@ -1,6 +1,7 @@
 //! `cargo xtask bench`: measures daemons from outside, on a real API server and a simulated cloud.
 
 mod hetzner;
+mod openstack;
 mod scale;
 mod table;
 
@@ -29,6 +30,9 @@ struct Args {
     /// Instead, measure how these daemons of ours grow with the cluster [default: all]
     #[arg(long, value_name = "DAEMON", num_args = 0.., value_delimiter = ',')]
     scale: Option<Vec<scale::Subject>>,
+    /// Instead, measure ccm-openstack and each --daemon: on a simulator, or on the cloud in OPENSTACK_TESTBED
+    #[arg(long, conflicts_with_all = ["scale", "daemon_arg"])]
+    openstack: bool,
     /// The sizes for --scale. There is a Service for every five Nodes
     #[arg(long, value_name = "N", value_delimiter = ',', default_value = "500,5000", requires = "scale")]
     #[arg(value_parser = clap::value_parser!(u16).range(25..=50_000))]
@@ -74,6 +78,10 @@ fn run(args: &Args) -> Result<()> {
                     })
                 })?;
             }
+        }
+    } else if args.openstack {
+        for program in [ours("ccm-openstack")?].into_iter().chain(others) {
+            measure(program.display().to_string(), &|column| openstack::measure(&program, column))?;
         }
     } else {
         let others = others.into_iter().map(|program| (program, &args.daemon_arg[..]));

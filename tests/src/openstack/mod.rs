@@ -7,12 +7,14 @@ mod operator;
 mod simulator;
 mod tap;
 mod tenant;
+mod workload;
 mod world;
 
 pub use operator::{Balancer, Operator};
 pub use simulator::{Knobs, Simulator};
 pub use tap::{Fault, Tap};
 pub use tenant::{Tenant, go_controllers_rules};
+pub use workload::Workload;
 pub use world::{CONTROLLER, Site, World, edge, master};
 
 use serde_json::Value;

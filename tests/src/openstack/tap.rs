@@ -1,12 +1,14 @@
 //! A proxy between the daemon and a cloud. It puts itself into each token's catalog, below a path prefix.
 
+use std::collections::HashMap;
 use std::future::pending;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use axum::body::Bytes;
 use axum::response::{IntoResponse, Response};
+use http::header::RETRY_AFTER;
 use http::{HeaderMap, Method, StatusCode, Uri};
 use parking_lot::Mutex;
 use serde_json::Value;
@@ -21,6 +23,10 @@ const PASSED_HEADERS: [&str; 5] = ["accept", "content-type", "if-match", "x-auth
 pub enum Fault {
     /// It is answered with this status and a page of HTML, as by a gateway.
     Gateway(u16),
+    /// It is answered with this status, and with these seconds in `Retry-After`.
+    RetryAfter(u16, u64),
+    /// A list with no filter is answered 504, as by a gateway that it takes too long for.
+    TimeOutIfWhole,
     /// It is answered as by an Octavia whose list races somebody else's write.
     Crash,
     /// The cloud acts on it, and the answer never arrives.
@@ -40,6 +46,10 @@ pub enum Fault {
 impl Fault {
     fn shortens(self) -> bool {
         matches!(self, Self::LeaveOut | Self::LeaveOutLast)
+    }
+
+    fn spares_filtered_lists(self) -> bool {
+        self.shortens() || matches!(self, Self::TimeOutIfWhole)
     }
 }
 
@@ -63,8 +73,25 @@ struct Shared {
     /// The requests that contain this text get a 404 with this body.
     misrouted: Option<(String, Value)>,
     struck: usize,
+    bytes_read: usize,
+    /// How many requests each service takes in a second.
+    rate: Option<usize>,
+    /// By service: when its present second began, and how many requests have come in it.
+    windows: HashMap<String, (Instant, usize)>,
     delayed: Vec<reqwest::RequestBuilder>,
     released: Arc<tokio::sync::Notify>,
+}
+
+impl Shared {
+    fn is_over_rate(&mut self, service: &str) -> bool {
+        let Some(rate) = self.rate else { return false };
+        let window = self.windows.entry(service.into()).or_insert((Instant::now(), 0));
+        if window.0.elapsed() >= Duration::from_secs(1) {
+            *window = (Instant::now(), 0);
+        }
+        window.1 += 1;
+        window.1 > rate
+    }
 }
 
 impl Tap {
@@ -134,6 +161,22 @@ impl Tap {
         self.shared.lock().log.iter().filter(|(_, answer)| *answer == Some(status)).count()
     }
 
+    /// The size of all that the cloud has answered.
+    pub fn bytes_read(&self) -> usize {
+        self.shared.lock().bytes_read
+    }
+
+    /// How many requests faults have struck since the start.
+    pub fn struck(&self) -> usize {
+        self.shared.lock().struck
+    }
+
+    /// Lets each service take so many requests in a second, and answers the others 429 with `Retry-After`, as the
+    /// rate limiter of a gateway does.
+    pub fn limit_rate(&self, per_second: usize) {
+        self.shared.lock().rate = Some(per_second);
+    }
+
     /// Forgets the requests so far.
     pub fn forget(&self) {
         self.shared.lock().log.clear();
@@ -186,7 +229,8 @@ impl Tap {
         let line = format!("{method} /{path}");
         let query = uri.query().map(|query| format!("?{query}")).unwrap_or_default();
         let is_whole = query.split(['?', '&']).all(|pair| {
-            pair.is_empty() || ["marker=", "limit=", "project_id="].iter().any(|key| pair.starts_with(key))
+            pair.is_empty()
+                || ["marker=", "limit=", "project_id=", "fields="].iter().any(|key| pair.starts_with(key))
         });
         let (target, fault) = {
             let mut shared = self.shared.lock();
@@ -199,6 +243,10 @@ impl Tap {
                     .arrivals
                     .push((Instant::now(), format!("{path} {}", String::from_utf8_lossy(created))));
             }
+            if shared.is_over_rate(index) {
+                shared.log.push((line, Some(429)));
+                return Ok((StatusCode::TOO_MANY_REQUESTS, [(RETRY_AFTER, 1)]).into_response());
+            }
             if let Some((_, body)) = shared.misrouted.clone().filter(|(part, _)| line.contains(part)) {
                 shared.log.push((line, None));
                 shared.struck += 1;
@@ -206,7 +254,10 @@ impl Tap {
             }
             let mut faults = shared.faults.iter_mut();
             let due = faults.find(|(verb, ending, fault, left)| {
-                method == **verb && line.ends_with(ending) && *left > 0 && (is_whole || !fault.shortens())
+                method == **verb
+                    && line.ends_with(ending)
+                    && *left > 0
+                    && (is_whole || !fault.spares_filtered_lists())
             });
             let fault = due.map(|(_, _, fault, left)| {
                 *left -= 1;
@@ -229,10 +280,17 @@ impl Tap {
             if let Some(fault) = fault.filter(|fault| fault.shortens()) {
                 body = shortened(&body, fault);
             }
+            self.shared.lock().bytes_read += body.len();
             return Ok((status, headers, body).into_response());
         };
         match fault {
-            Fault::Gateway(_) | Fault::Crash | Fault::Hold | Fault::LeaveOut | Fault::LeaveOutLast => {}
+            Fault::Gateway(_)
+            | Fault::RetryAfter(..)
+            | Fault::TimeOutIfWhole
+            | Fault::Crash
+            | Fault::Hold
+            | Fault::LeaveOut
+            | Fault::LeaveOutLast => {}
             Fault::TimeOutAfter => drop(request.send().await?),
             Fault::LoseAnswer => drop(request.send().await?.error_for_status()?),
             Fault::Delay => self.shared.lock().delayed.push(request),
@@ -244,7 +302,10 @@ impl Tap {
         }
         let status = match fault {
             Fault::Gateway(status) => status,
-            Fault::TimeOutAfter => 504,
+            Fault::TimeOutAfter | Fault::TimeOutIfWhole => 504,
+            Fault::RetryAfter(status, seconds) => {
+                return Ok((StatusCode::from_u16(status)?, [(RETRY_AFTER, seconds)]).into_response());
+            }
             Fault::Crash => {
                 let words = "'NoneType' object has no attribute 'to_dict'";
                 let body = serde_json::json!({"faultcode": "Server", "faultstring": words});

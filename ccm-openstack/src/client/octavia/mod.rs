@@ -3,21 +3,27 @@
 mod editor;
 mod new;
 mod objects;
+mod pending;
 
 use std::fmt;
 
-use ccm_core::Problem;
+use ccm_core::{Priority, Problem};
 pub(crate) use editor::{Editor, Part};
 pub(crate) use new::{NewListener, NewLoadBalancer, NewMonitor, NewPool};
 pub(crate) use objects::{
     Listener, ListenerSettings, LoadBalancer, Member, Method, Monitor, MonitorKind, Persistence, Pool, Probe,
     Protocol, Reference, Socket, Status, Timing, Transport,
 };
+pub(super) use pending::Watches;
+pub(crate) use pending::{Progress, poll_interval};
 use serde::Deserialize;
 use serde_json::json;
+use tokio::time::Instant;
 
-use super::{Call, Client, Error, Id, Service, Verb, fields};
+use super::{Call, Client, Created, CreatedPool, Error, Id, Service, Verb, fields};
 use crate::reason;
+
+const LOAD_BALANCERS: &str = "loadbalancers";
 
 /// The minor versions of the 2.x API that brought each feature.
 pub(crate) mod since {
@@ -53,7 +59,8 @@ impl Client {
             let minors = versions.iter().filter_map(|version| version.id.strip_prefix("v2.")?.parse().ok());
             minors.max().ok_or_else(|| Error::unreadable(Service::Octavia, "it offers no version 2"))
         };
-        self.sessions.current(&self.http).await?.octavia_version.get_or_try_init(ask).await.copied()
+        // Every Service waits for the first to ask.
+        Priority::AddTarget.scope(self.session().await?.octavia_version.get_or_try_init(ask)).await.copied()
     }
 
     /// [`Self::octavia_version`], unless that is too old to say whose a load balancer is.
@@ -72,40 +79,60 @@ impl Client {
     }
 
     async fn undeleted(&self, list: Call) -> Result<Vec<LoadBalancer>, Error> {
-        let mut found: Vec<LoadBalancer> = self.list(list, "loadbalancers").await?;
+        let began = Instant::now();
+        let mut found: Vec<LoadBalancer> = self.list(list, LOAD_BALANCERS).await?;
         found.retain(|one| one.provisioning_status != Status::Deleted);
+        self.watches.saw(&found, began);
         Ok(found)
     }
 
     pub(crate) async fn load_balancers(&self) -> Result<Vec<LoadBalancer>, Error> {
-        self.undeleted(self.in_project("loadbalancer_list", "loadbalancers").await?).await
+        let all = self.undeleted(self.in_project("loadbalancer_list", LOAD_BALANCERS).await?).await?;
+        self.sizes.set(LOAD_BALANCERS, all.len());
+        Ok(all)
+    }
+
+    async fn load_balancers_where(
+        &self,
+        filter: &'static str,
+        value: &(impl ToString + ?Sized),
+    ) -> Result<Vec<LoadBalancer>, Error> {
+        let list = self.in_project("loadbalancer_list", LOAD_BALANCERS).await?;
+        self.undeleted(list.query(filter, value.to_string())).await
     }
 
     pub(crate) async fn load_balancers_named(&self, name: &str) -> Result<Vec<LoadBalancer>, Error> {
-        let list = self.in_project("loadbalancer_list", "loadbalancers").await?.query("name", name);
-        let mut found = self.undeleted(list).await?;
+        let mut found = self.load_balancers_where("name", name).await?;
         // The filter ignores case.
         found.retain(|one| one.name == name);
         Ok(found)
     }
 
     pub(crate) async fn load_balancers_tagged(&self, tag: &str) -> Result<Vec<LoadBalancer>, Error> {
-        let list = self.in_project("loadbalancer_list", "loadbalancers").await?.query("tags", tag);
-        let mut found = self.undeleted(list).await?;
+        let mut found = self.load_balancers_where("tags", tag).await?;
         found.retain(|one| one.tags.iter().any(|it| it == tag));
         Ok(found)
     }
 
-    /// The listeners, pools and monitors of every load balancer.
-    pub(crate) async fn children(&self) -> Result<(Vec<Listener>, Vec<Pool>, Vec<Monitor>), Error> {
+    /// The listeners, pools and monitors of every load balancer, unless the last list had far more load balancers
+    /// than are `needed`.
+    pub(crate) async fn children_if_few(
+        &self,
+        needed: usize,
+    ) -> Result<Option<(Vec<Listener>, Vec<Pool>, Vec<Monitor>)>, Error> {
+        if !self.sizes.favour_list(LOAD_BALANCERS, needed) {
+            return Ok(None);
+        }
         let listeners = self.in_project("loadbalancer_listener_list", "listeners").await?;
         let pools = self.in_project("loadbalancer_pool_list", "pools").await?;
-        let monitors = self.in_project("loadbalancer_healthmonitor_list", "healthmonitors").await?;
-        tokio::try_join!(
-            self.list(listeners, "listeners"),
-            self.list(pools, "pools"),
-            self.list(monitors, "healthmonitors")
-        )
+        let (listeners, pools) =
+            tokio::try_join!(self.list(listeners, "listeners"), self.list::<Pool>(pools, "pools"))?;
+        let mut monitors = Vec::new();
+        if pools.iter().any(|pool| pool.healthmonitor_id.is_some()) {
+            let list = self.in_project("loadbalancer_healthmonitor_list", "healthmonitors").await?;
+            monitors = self.list(list, "healthmonitors").await?;
+        }
+        Ok(Some((listeners, pools, monitors)))
     }
 
     /// `None` for another project's too, which an admin is shown and anybody else is forbidden.
@@ -116,26 +143,20 @@ impl Client {
             #[serde(flatten)]
             root: LoadBalancer,
         }
+        let began = Instant::now();
         let get = call("loadbalancer_get", Verb::GET, format!("loadbalancers/{id}"));
         let found: Option<Owned> = match self.find(get, "loadbalancer").await {
             // A credential that has lost its role is forbidden our own too, and then so is the list.
             Err(error) if error.is_forbidden() => {
-                let list = self.in_project("loadbalancer_list", "loadbalancers").await?.query("id", id);
-                let is_ours = self.undeleted(list).await?.iter().any(|one| one.id == *id);
+                let is_ours = self.load_balancers_where("id", id).await?.iter().any(|one| one.id == *id);
                 return if is_ours { Err(error) } else { Ok(None) };
             }
             other => other?,
         };
         let project = self.project().await?;
         let ours = found.filter(|one| one.project_id == project).map(|one| one.root);
+        self.watches.saw(&ours, began);
         Ok(ours.filter(|one| one.provisioning_status != Status::Deleted))
-    }
-
-    /// Asks for a list of one, as [`Self::monitor`] does.
-    async fn is_pending(&self, id: &Id) -> Result<bool, Error> {
-        let found =
-            self.undeleted(call("loadbalancer_list", Verb::GET, "loadbalancers").query("id", id)).await?;
-        Ok(found.iter().any(|one| one.id == *id && one.provisioning_status.is_pending()))
     }
 
     pub(crate) async fn listeners(&self, of: &Id) -> Result<Vec<Listener>, Error> {
@@ -167,9 +188,34 @@ impl Client {
     }
 
     /// Returns while it is still being built, which can take minutes.
-    pub(crate) async fn create_load_balancer(&self, new: &NewLoadBalancer) -> Result<LoadBalancer, Error> {
-        let create = call("loadbalancer_create", Verb::POST, "loadbalancers");
-        self.one(create.body(json!({ "loadbalancer": fields(new) })), "loadbalancer").await
+    pub(crate) async fn create_load_balancer(&self, new: &NewLoadBalancer) -> Result<Created, Error> {
+        #[derive(Deserialize)]
+        struct Children<P> {
+            listeners: Vec<Listener>,
+            pools: Vec<P>,
+        }
+        #[derive(Deserialize)]
+        struct BelowPool {
+            members: Vec<Member>,
+            healthmonitor: Option<Monitor>,
+        }
+        let create = call("loadbalancer_create", Verb::POST, LOAD_BALANCERS);
+        let mut reply = self.send(&create.body(json!({ "loadbalancer": fields(new) }))).await?;
+        let shown = &reply.body["loadbalancer"];
+        let children =
+            Children::<Pool>::deserialize(shown).ok().zip(Children::<BelowPool>::deserialize(shown).ok());
+        let children = children.map(|(above, below)| {
+            let pools = above.pools.into_iter().zip(below.pools);
+            let whole = |(pool, BelowPool { members, healthmonitor })| CreatedPool {
+                pool,
+                members,
+                monitor: healthmonitor,
+            };
+            (above.listeners, pools.map(whole).collect())
+        });
+        let root = reply.take("loadbalancer")?;
+        self.watches.created(&root);
+        Ok(Created { root, children })
     }
 
     /// The writes to one load balancer and its children.

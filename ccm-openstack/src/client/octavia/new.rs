@@ -26,6 +26,15 @@ pub(crate) struct NewLoadBalancer {
     pub(crate) listeners: Option<Vec<NewListener>>,
 }
 
+impl NewLoadBalancer {
+    pub(crate) fn without_members(&self) -> Self {
+        let mut new = self.clone();
+        let pools = new.listeners.iter_mut().flatten().flat_map(|listener| &mut listener.default_pool);
+        pools.for_each(|pool| pool.members = None);
+        new
+    }
+}
+
 fn additional_vips<S: serde::Serializer>(subnet: &Option<Id>, serializer: S) -> Result<S::Ok, S::Error> {
     subnet.as_ref().map(|id| json!([{ "subnet_id": id }])).serialize(serializer)
 }

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize, de::IntoDeserializer};
 use crate::client::{Id, fields};
 
 /// A `provisioning_status`.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "SCREAMING_SNAKE_CASE")]
 pub(crate) enum Status {
     #[default]
@@ -173,6 +173,11 @@ impl LoadBalancer {
         self.provider == "ovn"
     }
 
+    /// `octavia` is that provider's older name.
+    pub(super) fn is_amphora(&self) -> bool {
+        self.provider.starts_with("amphora") || self.provider == "octavia"
+    }
+
     pub(crate) fn is_cluster_apis(&self) -> bool {
         self.description.as_ref().is_some_and(|text| text.contains("cluster-api-provider-openstack"))
     }
@@ -206,6 +211,7 @@ pub(crate) struct Listener {
     pub(crate) tags: Vec<String>,
     #[serde(flatten)]
     pub(crate) settings: ListenerSettings,
+    #[serde(default)]
     pub(crate) loadbalancers: Vec<Reference>,
 }
 
@@ -285,6 +291,7 @@ pub(crate) struct Pool {
     session_persistence: Option<Persistence>,
     #[serde(default)]
     pub(crate) members: Vec<Reference>,
+    #[serde(default)]
     pub(crate) loadbalancers: Vec<Reference>,
 }
 

@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, sync::Arc};
 
 use ccm_core::{
-    Problem, Read,
+    Problem,
     service::{PAUSED, switch},
 };
 use k8s_openapi::api::core::v1::Service;
@@ -11,7 +11,7 @@ use k8s_openapi::api::core::v1::Service;
 use super::{DeletedSharer, Observer};
 use crate::{
     client::{Id, LoadBalancer, Status},
-    inventory::balancers::{Balancer, Fetched},
+    inventory::{Fetched, Freshness, balancers::Balancer},
     load_balancer::{
         exposure::Exposure,
         identify::{Identity, Managed},
@@ -38,28 +38,29 @@ impl Observer<'_> {
         };
         let by_id: BTreeSet<_> =
             id.annotated.iter().chain(id.record.iter().flat_map(Managed::load_balancers)).collect();
-        let mut ids: BTreeSet<_> =
+        let known: BTreeSet<_> =
             inventory.matching(is_candidate).into_iter().chain(by_id.iter().copied().cloned()).collect();
-        if self.read == Read::Fresh {
-            let (named, old) = tokio::try_join!(
-                client.load_balancers_named(&id.name),
-                client.load_balancers_named(&legacy)
-            )?;
-            ids.extend(named.into_iter().chain(old).map(|root| root.id));
-            if id.was_served && by_id.is_empty() {
-                ids.extend(client.load_balancers_tagged(&id.name).await?.into_iter().map(|root| root.id));
-            }
-        }
         let mut found = Fetched { item: Vec::new(), direct: true };
-        for candidate in &ids {
-            let Some(Fetched { item: balancer, direct }) =
-                inventory.get(client, candidate, self.read).await?
-            else {
-                continue;
-            };
-            found.direct &= direct;
-            let is_requested = adopts && id.annotated.as_ref() == Some(candidate);
-            found.item.push(self.claim(balancer, mark, is_requested.then_some(Adoption::Requested)).await?);
+        self.add_claims(&known, mark, adopts, &mut found).await?;
+        // The load balancer that the Service names goes on serving it, whatever a search would find.
+        let is_served = self.want.is_some()
+            && found.item.iter().any(|it| {
+                it.is_used()
+                    && by_id.contains(&it.root().id)
+                    && it.root().provisioning_status == Status::Active
+            });
+        if self.freshness != Freshness::Cached && !is_served {
+            let mut roots = client.load_balancers_named(&id.name).await?;
+            // The in-tree provider has never seen a Service that is younger than this process.
+            if id.created.is_none_or(|created| created <= self.balancers.started) {
+                roots.extend(client.load_balancers_named(&legacy).await?);
+            }
+            if id.was_served && by_id.is_empty() {
+                roots.extend(client.load_balancers_tagged(&id.name).await?);
+            }
+            let others = roots.into_iter().map(|root| root.id).filter(|id| !known.contains(id)).collect();
+            self.add_claims(&others, mark, adopts, &mut found).await?;
+            found.item.sort_by(|a, b| a.root().id.cmp(&b.root().id));
         }
         if let Some(want) = self.want.filter(|_| !found.item.iter().any(Claim::is_used)) {
             for claim in &mut found.item {
@@ -70,6 +71,26 @@ impl Observer<'_> {
             }
         }
         Ok(found)
+    }
+
+    async fn add_claims(
+        &self,
+        candidates: &BTreeSet<Id>,
+        mark: &str,
+        adopts: bool,
+        found: &mut Fetched<Vec<Claim>>,
+    ) -> Result<(), Problem> {
+        for candidate in candidates {
+            let Some(Fetched { item: balancer, direct }) =
+                self.setup.balancers.get(&self.setup.client, candidate, self.freshness).await?
+            else {
+                continue;
+            };
+            found.direct &= direct;
+            let is_requested = adopts && self.id.annotated.as_ref() == Some(candidate);
+            found.item.push(self.claim(balancer, mark, is_requested.then_some(Adoption::Requested)).await?);
+        }
+        Ok(())
     }
 
     /// Whether a cluster that is gone has left it under the Service's name, and it can stand in for a new one.

@@ -25,6 +25,7 @@ use super::{
 use crate::{
     client::{FloatingIp, Id, Rule, SecurityGroup, Status, Transport},
     config::Services,
+    inventory::{Fetched, Freshness},
     reason,
     reload::Setup,
 };
@@ -85,7 +86,7 @@ pub(super) struct Groups {
     pub(super) member_range: Option<IpNet>,
     /// The members' ports that are not in the kept group, each with its Node.
     pub(super) outside: Vec<(Id, String)>,
-    /// Whether the kept group has egress rules, and a port that may depend on them.
+    /// Whether the kept group has egress rules from before the takeover, and a port that may depend on them.
     pub(super) lets_out: bool,
     /// What kept all this from being read. It holds up nothing else.
     pub(super) fault: Option<Problem>,
@@ -125,7 +126,7 @@ struct Observer<'a> {
     id: &'a Identity,
     /// `None` if the Service is leaving.
     want: Option<&'a Wanted>,
-    read: Read,
+    freshness: Freshness,
     began: Instant,
 }
 
@@ -136,16 +137,15 @@ impl Balancers {
         want: Option<&Wanted>,
         read: Read,
     ) -> Result<Actual, Problem> {
-        let (observer, settings) = (
-            Observer { balancers: self, setup: self.current.get(), id, want, read, began: Instant::now() },
-            self.settings()?,
-        );
-        let (client, mark) = (&*observer.setup.client, self.cluster.mark()?);
-        observer.setup.balancers.load(client).await?;
+        let (setup, settings, mark) = (self.current.get(), self.settings()?, self.cluster.mark()?);
+        let freshness = self.rounds.begin(&id.uid, read);
+        let observer = Observer { balancers: self, setup, id, want, freshness, began: Instant::now() };
+        let client = &*observer.setup.client;
+        observer.setup.balancers.load(client, || self.services().len()).await?;
         let version = client.usable_octavia_version().await?;
         let adopts = self.allow_foreign_adoption && want.is_some_and(|want| want.adopt);
         let found = observer.claims(&mark, adopts).await?;
-        let groups = observer.setup.balancers.groups(client, &id.group_name(), read).await?;
+        let groups = observer.own_groups(settings.manage_security_groups, &found.item).await?;
         let mut actual = Actual::new(settings, mark, version, found.item);
         actual.adopts = adopts;
         actual.deleted_sharers = observer.deleted_sharers(&actual.claims, &actual.mark).await?;
@@ -159,6 +159,9 @@ impl Balancers {
             relevant().any(|claim| claim.tree().is_pending()),
             relevant().any(|claim| claim.root().provisioning_status == Status::Active),
         );
+        let pending = relevant().filter(|claim| claim.root().provisioning_status.is_pending());
+        let poll = pending.filter_map(|claim| client.next_poll(&claim.root().id)).min();
+        actual.history.poll_in = poll.map(|poll| poll.saturating_duration_since(Instant::now()));
         match want {
             Some(want) => observer.for_serving(want, groups.item, &mut actual).await?,
             None => observer.for_leaving(groups.item, &mut actual).await?,
@@ -169,6 +172,25 @@ impl Balancers {
 }
 
 impl Observer<'_> {
+    /// The security groups of the Service's name, as far as its plan depends on them.
+    async fn own_groups(
+        &self,
+        managed: bool,
+        claims: &[Claim],
+    ) -> Result<Fetched<Vec<SecurityGroup>>, Problem> {
+        let (groups, name) = (&self.setup.inventory.groups, self.id.group_name());
+        groups.load(managed, || self.balancers.group_names()).await?;
+        if self.want.is_none() || (managed && !claims.is_empty()) {
+            return Ok(groups.named(&name, self.freshness).await?);
+        }
+        // All that can follow is the removal of a group from earlier days, which need not hold up the Service.
+        let found = match groups.named(&name, Freshness::Cached).await {
+            Ok(known) if !known.item.is_empty() => groups.named(&name, self.freshness).await,
+            other => other,
+        };
+        Ok(found.unwrap_or(Fetched { item: Vec::new(), direct: false }))
+    }
+
     async fn for_leaving(&self, groups: Vec<SecurityGroup>, actual: &mut Actual) -> Result<(), Problem> {
         let (id, cluster) = (self.id, &self.balancers.cluster);
         let successor = cluster.services().get(Some(&id.namespace), &id.service);

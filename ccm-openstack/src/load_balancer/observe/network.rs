@@ -1,14 +1,22 @@
 //! What Neutron holds: a place for a new load balancer, a source of floating IPs, and security groups.
 
+use std::{slice, sync::Arc};
+
 use ccm_core::Problem;
 
 use super::{
     Groups, Observer,
-    members::{ports_at, subnets_at},
+    members::{ports_of, subnets_at},
 };
 use crate::{
-    client::{Id, SecurityGroup, Socket},
-    load_balancer::{inherit, ownership::Claim, parse::Wanted},
+    client::{Id, Port, SecurityGroup, Socket},
+    inventory::Recency,
+    load_balancer::{
+        identify::GROUP_PREFIX,
+        inherit,
+        ownership::Claim,
+        parse::{Target, Wanted},
+    },
     reason,
 };
 
@@ -61,13 +69,21 @@ impl Observer<'_> {
         Ok(site)
     }
 
+    /// Each selected Node, with the ports that may hold its address.
+    async fn node_ports<'a>(&self, want: &'a Wanted) -> Result<Vec<(&'a Target, Vec<Arc<Port>>)>, Problem> {
+        let cluster = &self.balancers.cluster;
+        let newest = want.nodes.iter().map(|it| cluster.arrival(&it.node)).max();
+        let recency = Recency::since(newest.max(self.setup.balancers.listed()));
+        let addresses = want.nodes.iter().map(|it| it.address).collect();
+        let ports = self.setup.inventory.ports.at(&addresses, cluster, recency).await?;
+        let own = |it: &Target| ports_of(&it.node, ports.get(&it.address).map_or(&[], Vec::as_slice));
+        Ok(want.nodes.iter().map(|target| (target, own(target))).collect())
+    }
+
     /// The subnet of the first Node that has a port in the project.
     async fn nodes_subnet(&self, want: &Wanted) -> Result<Id, Problem> {
-        let newest = want.nodes.iter().map(|it| self.balancers.cluster.arrival(&it.node)).max();
-        let server_list = self.setup.inventory.server_list(newest.max(self.setup.balancers.listed())).await?;
-        for target in &want.nodes {
-            let mut subnets =
-                subnets_at(&ports_at(&server_list, &target.node, target.address), target.address);
+        for (target, ports) in self.node_ports(want).await? {
+            let mut subnets = subnets_at(&ports, target.address);
             if subnets.len() > 1 {
                 let message = format!(
                     "several subnets of the project have a port at {}: set subnet-id",
@@ -88,7 +104,7 @@ impl Observer<'_> {
         let (client, choice) = (&self.setup.client, &want.placement.floating_subnet);
         let network = match &want.placement.floating_network {
             Some(network) => network.clone(),
-            None => match self.setup.balancers.external_network(client).await {
+            None => match self.setup.inventory.external_network(self.setup.balancers.listed()).await {
                 Ok(Some(network)) => network,
                 Ok(None) => return Ok(Source::NoNetwork),
                 Err(error) => return Ok(Source::SearchFailed(error.into())),
@@ -118,18 +134,25 @@ impl Observer<'_> {
     pub(super) async fn open_node_port(&self, want: &Wanted) -> Result<Option<String>, Problem> {
         let node_ports: Vec<_> =
             want.ports.iter().filter_map(|it| Some(Socket(it.node_port?, it.socket.1))).collect();
-        let open = self.setup.balancers.other_groups(|group| {
+        let is_open = |group: &SecurityGroup| {
             let mut sources = group
                 .rules
                 .iter()
                 .flat_map(|it| node_ports.iter().filter_map(|port| it.rule.source_for(*port)));
-            sources.any(|range| range.prefix_len() == 0 && range.addr().is_ipv6() == want.ipv6)
-        });
-        let newest = want.nodes.iter().map(|it| self.balancers.cluster.arrival(&it.node)).max();
-        let server_list = self.setup.inventory.server_list(newest.max(self.setup.balancers.listed())).await?;
-        for target in &want.nodes {
+            !group.name.starts_with(GROUP_PREFIX)
+                && sources.any(|range| range.prefix_len() == 0 && range.addr().is_ipv6() == want.ipv6)
+        };
+        let nodes = self.node_ports(want).await?;
+        let groups = nodes
+            .iter()
+            .flat_map(|(_, ports)| ports)
+            .flat_map(|port| &port.security_groups)
+            .cloned()
+            .collect();
+        let open = self.setup.inventory.groups.among(&groups, self.setup.balancers.listed(), is_open).await?;
+        for (target, ports) in nodes {
             let node = target.name();
-            for port in ports_at(&server_list, &target.node, target.address) {
+            for port in ports {
                 if port.port_security_enabled == Some(false) {
                     return Ok(Some(format!("port security is off on Node {node}: turn it on")));
                 }
@@ -159,7 +182,7 @@ impl Observer<'_> {
         claim: &Claim,
         mut named: Vec<SecurityGroup>,
     ) -> Result<Groups, Problem> {
-        let (inventory, managed) = (&self.setup.balancers, want.settings.manage_security_groups);
+        let managed = want.settings.manage_security_groups;
         // A create whose answer was lost leaves a second group of the name. The one with the most rules stays.
         named.sort_by_key(|group| {
             (group.rules.iter().filter(|it| it.rule.is_ingress()).count(), group.id.clone())
@@ -169,24 +192,22 @@ impl Observer<'_> {
         let Some(subnet) = inherit::member_subnet(self.id, want, claim).filter(|_| managed) else {
             return Ok(groups);
         };
-        groups.member_range = inventory.range_of(&self.setup.client, &subnet).await?;
+        groups.member_range = self.setup.inventory.range_of(&subnet).await?;
         let Some(kept) = kept else { return Ok(groups) };
 
-        let (listed, attached) = inventory.attached_to(&kept.id);
-        let newest = want.nodes.iter().map(|it| self.balancers.cluster.arrival(&it.node)).max();
-        let server_list = self.setup.inventory.server_list(newest.max(listed)).await?;
-        for target in &want.nodes {
-            let mut ports = ports_at(&server_list, &target.node, target.address);
-            ports.retain(|port| {
-                subnets_at(&[port], target.address).contains(&subnet)
+        let nodes = self.node_ports(want).await?;
+        for (target, ports) in &nodes {
+            let outside = ports.iter().filter(|port| {
+                subnets_at(slice::from_ref(port), target.address).contains(&subnet)
                     && port.port_security_enabled != Some(false)
                     && !port.security_groups.contains(&kept.id)
-                    && !attached.contains(&port.id)
             });
-            groups.outside.extend(ports.iter().map(|port| (port.id.clone(), target.name().to_owned())));
+            groups.outside.extend(outside.map(|port| (port.id.clone(), target.name().to_owned())));
         }
-        if kept.rules.iter().any(|it| !it.rule.is_ingress()) {
-            let mut ports = server_list.servers.keys().flat_map(|server| server_list.ports_of(server));
+        if kept.rules.iter().any(|it| !it.rule.is_ingress())
+            && inherit::inherited(self.id, want, Some(claim)).egress
+        {
+            let mut ports = nodes.iter().flat_map(|(_, ports)| ports);
             groups.lets_out = ports.any(|port| port.security_groups.contains(&kept.id))
                 || !self.setup.client.ports_in(&kept.id).await?.is_empty();
         }

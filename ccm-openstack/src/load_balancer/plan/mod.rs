@@ -27,7 +27,7 @@ use super::{
     ownership::{self, Claim, Role},
 };
 use crate::{
-    client::{Id, Listener, Status},
+    client::{Id, Listener, Status, poll_interval},
     reason,
     tree::{self, Step, stalled},
 };
@@ -112,8 +112,7 @@ fn record(id: &Identity, want: &Wanted, actual: &Actual, current: Option<&Claim>
 /// Waits for Octavia, and polls less often the longer it takes.
 fn wait(plan: &mut Planned, history: History, what: String) {
     plan.notices.extend(stalled::stuck(&what, history.pending_for));
-    let delay = (history.pending_for / 8).clamp(Duration::from_millis(500), Duration::from_secs(60));
-    plan.requeue(delay);
+    plan.requeue(history.poll_in.unwrap_or_else(|| poll_interval(history.pending_for)));
     plan.block(Problem::wait(what));
 }
 
@@ -233,7 +232,7 @@ impl Draft<'_> {
         {
             let (root, id) = (claim.root(), &claim.root().id);
             if root.provisioning_status.is_pending() {
-                self.plan.requeue(Duration::from_secs(2).max(self.actual.history.pending_for / 8));
+                self.plan.requeue(Duration::from_secs(2).max(poll_interval(self.actual.history.pending_for)));
             } else if claim.is_duplicate(self.id) {
                 self.plan.steps.push(proven(claim, Step::Discard { id: id.clone(), why: "is a duplicate" }));
             } else if claim.role == Role::Owner {

@@ -17,12 +17,6 @@ impl Draft<'_> {
     /// Reports whether the source ranges are enforced, and refuses a new Service that would be open despite them.
     pub(super) fn check_source_filter(&mut self, current: Option<&Claim>) -> Result<(), Problem> {
         let is_new = !self.id.has_ingress;
-        if let Some(notice) = self.want.misspelt_ranges.clone() {
-            if is_new {
-                return Err(Problem::Fix(notice));
-            }
-            self.plan.notices.push(notice);
-        }
         let Some(why) = self.why_unenforced(self.provider(current)) else {
             self.plan.report.source_filter = SourceFilter::Enforced;
             return Ok(());

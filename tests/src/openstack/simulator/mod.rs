@@ -15,7 +15,6 @@ mod store;
 mod traffic;
 mod vips;
 
-use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -58,6 +57,8 @@ pub struct Knobs {
     pub octavia_in_catalog: bool,
     /// Whether Neutron has the extension `security-group`.
     pub security_groups: bool,
+    /// Whether Nova's lists have any server. They lack those of a cell that is down, which can be read by ID.
+    pub lists_servers: bool,
 }
 
 /// A cloud with the projects `testbed` and `empty`. The first has the network `nodes` (10.0.0.0/24) with the
@@ -127,12 +128,17 @@ impl Simulator {
 struct Request<'a> {
     method: &'a str,
     path: &'a [&'a str],
-    query: HashMap<String, String>,
+    query: Vec<(String, String)>,
     headers: HeaderMap,
     body: Value,
 }
 
 impl Request<'_> {
+    /// The values of a parameter of the query.
+    fn values<'a>(&'a self, key: &'a str) -> impl Iterator<Item = &'a str> {
+        self.query.iter().filter(move |(name, _)| name == key).map(|(_, value)| value.as_str())
+    }
+
     fn header(&self, name: &str) -> &str {
         self.headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default()
     }

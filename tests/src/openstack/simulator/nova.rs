@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::store::{PROJECT, State};
+use super::store::{PROJECT, State, merge};
 use super::{Answer, Reply, Request, Simulator};
 use crate::openstack::{items, text};
 
@@ -19,6 +19,19 @@ impl Simulator {
         text(&self.state.lock().add_server(name, address)["id"]).into()
     }
 
+    /// Adds so many servers, and so many ports in all, that belong to no cluster.
+    pub fn add_neighbours(&self, servers: u16, ports: u16) {
+        let mut state = self.state.lock();
+        let address = |number: u16| format!("10.1.{}.{}", number / 250, 1 + number % 250);
+        for number in 0..servers {
+            state.add_server(&format!("neighbour-{number}"), &address(number));
+        }
+        let subnet = state.having("subnets", "name", &"nodes".into()).remove(0);
+        for number in servers..ports {
+            state.add_port(&subnet, &"".into(), &address(number));
+        }
+    }
+
     /// Writes fields that no user can set into the objects of `collection` whose `field` has this value.
     pub fn edit(&self, collection: &str, field: &str, value: &str, changes: Value) {
         self.state.lock().update(collection, field, &value.into(), &changes);
@@ -33,13 +46,10 @@ impl State {
         });
         let server = self.add(SERVERS, PROJECT, server);
         let subnet = self.having("subnets", "name", &"nodes".into()).remove(0);
-        let port = self.add_port(&subnet, &server["id"], address);
-        self.update(
-            "ports",
-            "id",
-            &port["id"],
-            &json!({"status": "ACTIVE", "device_owner": "compute:zone-a"}),
-        );
+        self.add_port(&subnet, &server["id"], address);
+        if let Some(port) = self.all_mut("ports").last_mut() {
+            merge(port, &json!({"status": "ACTIVE", "device_owner": "compute:zone-a"}));
+        }
         server
     }
 
@@ -48,7 +58,12 @@ impl State {
         match (request.method, path) {
             ("GET", [SERVERS, "detail"]) => {
                 let show = |page: Vec<_>| page.into_iter().map(|it| self.with_addresses(it)).collect();
-                Ok(self.page(request, SERVERS, self.visible(SERVERS, project), show))
+                Ok(self.page(
+                    request,
+                    SERVERS,
+                    self.visible(SERVERS, project).filter(|_| self.knobs.lists_servers),
+                    show,
+                ))
             }
             ("GET", [SERVERS, id]) => {
                 Ok(Reply::new(200, json!({"server": self.with_addresses(existing(id)?)})))

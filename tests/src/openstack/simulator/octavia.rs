@@ -75,7 +75,24 @@ impl State {
             _ => return Err(refusal(405, "Method not allowed")),
         };
         let object = self.existing(collection, project, text(&id))?;
-        Ok(Reply::new(status, json!({singular: self.shown(collection, vec![object])[0]})))
+        let mut shown = self.shown(collection, vec![object]).remove(0);
+        if collection == ROOTS && request.method == "POST" {
+            self.show_in_full(&mut shown);
+        }
+        Ok(Reply::new(status, json!({singular: shown})))
+    }
+
+    /// As Octavia's `LoadBalancerFullResponse`, the reply to a create: the children themselves, and not their IDs.
+    fn show_in_full(&self, root: &mut Value) {
+        for collection in [LISTENERS, POOLS] {
+            root[collection] = self.shown(collection, self.having(collection, PARENT, &root["id"])).into();
+        }
+        for pool in root[POOLS].as_array_mut().into_iter().flatten() {
+            pool.as_object_mut().map(|fields| fields.remove(ROOTS));
+            pool[STATUS] = "PENDING_CREATE".into();
+            pool[MEMBERS] = self.having(MEMBERS, "pool_id", &pool["id"]).into();
+            pool["healthmonitor"] = self.having(MONITORS, "pool_id", &pool["id"]).pop().into();
+        }
     }
 
     fn existing(&self, collection: &str, project: &str, id: &str) -> Result<Value, Reply> {
@@ -241,7 +258,7 @@ impl State {
         )?;
         let childless =
             [LISTENERS, POOLS].iter().all(|children| self.having(children, PARENT, &root["id"]).is_empty());
-        let cascades = request.query.get("cascade").is_some_and(|value| value == "true");
+        let cascades = request.values("cascade").any(|value| value == "true");
         ensure(childless || cascades, 400, "Cannot delete Load Balancer: it has children")?;
         self.begin(root, "PENDING_DELETE");
         Ok(())
@@ -325,7 +342,7 @@ impl State {
             check_settings(&root, fields, fields)?;
             wanted.push((checked(MEMBERS, fields, true)?, fields));
         }
-        let additive = request.query.get("additive_only").is_some_and(|value| value == "true");
+        let additive = request.values("additive_only").any(|value| value == "true");
         for old in self.having(MEMBERS, "pool_id", &pool["id"]) {
             match wanted.iter().position(|(member, _)| key(member) == key(&old)).map(|at| wanted.remove(at)) {
                 // An omitted name stays, but an omitted weight does not.

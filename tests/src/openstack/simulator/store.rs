@@ -1,14 +1,15 @@
 //! The cloud's objects, kept as the JSON that it serves.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::time::{Duration, Instant};
 
 use k8s_openapi::jiff::Timestamp;
+use regex_lite::Regex;
 use serde_json::{Value, json};
 use uuid::Uuid;
 
 use super::{Knobs, Reply, Request};
-use crate::openstack::items;
+use crate::openstack::{items, text};
 
 pub(super) const PROJECT: &str = "11111111111141118111111111111111";
 
@@ -40,6 +41,7 @@ impl State {
             octavia_forbidden: false,
             octavia_in_catalog: true,
             security_groups: true,
+            lists_servers: true,
         };
         let mut state = Self::blank(knobs);
         // Its subnet is not one that the project may read.
@@ -124,6 +126,8 @@ impl State {
 
     /// One page of those `objects` that pass the query's filters. A full last page links to an empty one, and
     /// Octavia's link drops the filters. `show` adds what is not stored with them.
+    ///
+    /// Only Neutron takes several values for a filter, and is asked for `fields`. Nova's `name` is a regular expression.
     pub(super) fn page<'a>(
         &self,
         request: &Request<'_>,
@@ -132,21 +136,40 @@ impl State {
         show: impl FnOnce(Vec<Value>) -> Vec<Value>,
     ) -> Reply {
         let mut objects: Vec<_> = objects.collect();
-        if let Some(marker) = request.query.get("marker") {
-            let passed = objects.iter().position(|object| object["id"] == **marker);
+        if let Some(marker) = request.values("marker").next() {
+            let passed = objects.iter().position(|object| object["id"] == marker);
             objects.drain(..passed.map_or(0, |index| index + 1));
         }
-        let filters: Vec<_> =
-            request.query.iter().filter(|(key, _)| !matches!(key.as_str(), "marker" | "limit")).collect();
-        objects.retain(|object| filters.iter().all(|(key, wanted)| passes(object, key, wanted)));
-        let size = self.knobs.page_size;
-        let objects = show(objects.into_iter().take(size).cloned().collect());
+        let is_filter = |key: &str| !matches!(key, "marker" | "limit" | "fields");
+        let filters: Vec<_> = request.query.iter().filter(|(key, _)| is_filter(key)).collect();
+        for key in filters.iter().map(|(key, _)| key.as_str()).collect::<BTreeSet<_>>() {
+            let wanted: Vec<_> = request.values(key).collect();
+            match (request.path[0], key, &wanted[..]) {
+                ("compute", "name", [pattern]) => {
+                    let pattern = Regex::new(pattern).ok();
+                    objects.retain(|it| {
+                        pattern.as_ref().is_some_and(|pattern| pattern.is_match(text(&it["name"])))
+                    });
+                }
+                ("network", ..) | (_, _, [_]) => {
+                    objects.retain(|object| wanted.iter().any(|wanted| passes(object, key, wanted)));
+                }
+                _ => return Reply::new(400, json!({"faultstring": format!("{key} is given several times")})),
+            }
+        }
+        let limit = request.values("limit").find_map(|limit| limit.parse().ok()).filter(|limit| *limit > 0);
+        let size = self.knobs.page_size.min(limit.unwrap_or(usize::MAX));
+        let mut objects = show(objects.into_iter().take(size).cloned().collect());
         let next = objects.get(size - 1).map(|last| {
             let kept = filters.iter().filter(|_| request.path[0] != "load-balancer");
             let kept: String = kept.map(|(key, value)| format!("&{key}={value}")).collect();
-            let (path, marker) = (request.path.join("/"), crate::openstack::text(&last["id"]));
+            let (path, marker) = (request.path.join("/"), text(&last["id"]));
             json!({"rel": "next", "href": format!("{}/{path}?limit={size}&marker={marker}{kept}", self.url)})
         });
+        let fields: Vec<_> = request.values("fields").collect();
+        for object in objects.iter_mut().filter_map(Value::as_object_mut).filter(|_| !fields.is_empty()) {
+            object.retain(|key, _| fields.contains(&key.as_str()));
+        }
         Reply::new(200, json!({collection: objects, format!("{collection}_links"): next.as_slice()}))
     }
 }

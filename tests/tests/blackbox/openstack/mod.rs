@@ -1,5 +1,6 @@
 //! `ccm-openstack`. The scenarios run on the simulator and on the real services; the rest need the simulator.
 
+mod bad_day;
 mod configuration;
 mod faults;
 mod format_1;
@@ -32,6 +33,7 @@ use on_both_clouds;
 pub(crate) fn suite() -> Suite {
     [
         scenarios::suite(),
+        bad_day::suite(),
         configuration::suite(),
         faults::suite(),
         format_1::suite(),

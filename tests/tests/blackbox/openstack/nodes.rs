@@ -275,8 +275,8 @@ async fn many_nodes_cost_list_pages_and_a_takeover_no_write(sandbox: Sandbox) ->
         .run(&["plan", "--controllers=cloud-node,cloud-node-lifecycle"])
         .await?
         .with_code(0)?;
-    // 23 servers and 24 ports, in pages of two, and the login.
-    assert_eq!([world.tap.count("GET", "/servers/detail"), world.tap.count("GET", "/ports")], [12, 13]);
-    assert_eq!(world.tap.requests().len(), 12 + 13 + 1);
+    // 23 servers and their 23 ports, in pages of two, and the login.
+    assert_eq!([world.tap.count("GET", "/servers/detail"), world.tap.count("GET", "/ports")], [12, 12]);
+    assert_eq!(world.tap.requests().len(), 12 + 12 + 1);
     Ok(())
 }

@@ -92,9 +92,10 @@ async fn a_misrouted_read_of_a_port_leaves_no_address_pair_behind(sandbox: Sandb
 
     let unknown_path =
         json!({"NeutronError": {"type": "HTTPNotFound", "message": UNKNOWN_PATH, "detail": ""}});
-    world.tap.misroute("GET /v2.0/ports/", unknown_path);
+    world.tap.misroute(" /v2.0/ports/", unknown_path);
     world.cluster.delete_node("node-2").await?;
-    world.tap.wait_struck(1).await?;
+    // The write, and the read that follows its 404.
+    world.tap.wait_struck(2).await?;
     world.tap.mend();
     wait_state(&world, "10.244.1.0/24>11|10.244.1.0/24|").await
 }

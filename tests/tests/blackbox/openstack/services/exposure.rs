@@ -245,7 +245,7 @@ async fn a_new_service_with_a_misspelt_key_is_not_exposed(sandbox: Sandbox) -> R
     says(&it.wait_event("inner", "InvalidAnnotation").await?, &[INTERNAL])?;
 
     it.cluster
-        .add_service(annotated("web", &[("service.kubernetes.io/load-balancer-source-ranges", OFFICE)]))
+        .add_service(annotated("web", &[("loadbalancer.openstack.org/load-balancer-source-range", OFFICE)]))
         .await?;
     says(&it.wait_refused("web", "InvalidAnnotation").await?, &[RANGES])?;
     assert_eq!(it.tap.count("POST", "/loadbalancers"), 1);
