@@ -51,7 +51,7 @@ pub(super) fn plan(role: Role, want: &Wanted, actual: &Actual) -> Plan<Infallibl
             plan.report.conditions.push((PORTS_ERROR, conflict.clone()));
             let refused = matches!(decision.outcome, Outcome::Refused(_));
             let is_process = |holder: &Holder| *holder == Holder::Process;
-            if refused && holders().any(is_process) {
+            if holders().any(is_process) {
                 plan.requeue(PROCESS_RECHECK);
             }
             // Against a process, a published Service wins: it is the process whose traffic is diverted.

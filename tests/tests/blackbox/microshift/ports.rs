@@ -19,6 +19,7 @@ pub(super) fn suite() -> Suite {
         of_services_created_together_one_is_served_and_a_restart_keeps_it,
         a_service_edited_onto_a_held_port_loses_its_address,
         a_host_process_keeps_its_port_until_it_ends,
+        a_published_service_stops_naming_a_process_that_has_ended,
         a_paused_service_keeps_its_address_and_its_port,
     ]
 }
@@ -157,6 +158,19 @@ async fn a_host_process_keeps_its_port_until_it_ends(sandbox: Sandbox) -> Result
     world.host.listen("tcp", "0.0.0.0:22").await?;
     daemon.kill();
     world.ensure_quiet(&world.start(&["--mode=replace", RESYNC])?).await?;
+    world.wait_served("git", &[NODE_IP]).await.map(drop)
+}
+
+async fn a_published_service_stops_naming_a_process_that_has_ended(sandbox: Sandbox) -> Result<()> {
+    let world = World::new(&sandbox).await?;
+    let daemon = world.replace()?;
+    world.serve(service("git").ports([22]), &[NODE_IP]).await?;
+    daemon.kill();
+    let sshd = world.host.listen("tcp", "0.0.0.0:22").await?;
+    world.replace()?;
+    world.cluster.wait_service("git", "the conflict", |it| ports_error(it).is_some()).await?;
+
+    sshd.kill();
     world.wait_served("git", &[NODE_IP]).await.map(drop)
 }
 
