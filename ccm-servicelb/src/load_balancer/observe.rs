@@ -83,7 +83,8 @@ impl Inventory {
         };
         actual.preemptible_ports =
             self.daemon_sets.filter(is_preemptible).iter().flat_map(|other| host_ports(other)).collect();
-        let states = self.pods.lock().of(&id.daemon_set, Instant::now());
+        let uid = actual.daemon_set.as_ref().and_then(|daemon_set| daemon_set.metadata.uid.as_deref());
+        let states = self.pods.lock().of(&id.daemon_set, uid, Instant::now());
         let waiting =
             actual.daemon_set.as_ref().filter(|_| states.iter().any(|(_, state)| *state == State::PortTaken));
         let by_node = waiting.map(|waiting| self.holders(waiting)).unwrap_or_default();

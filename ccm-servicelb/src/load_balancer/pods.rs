@@ -45,6 +45,8 @@ pub(super) struct Summary {
 #[derive(Clone, Debug, PartialEq)]
 struct Place {
     daemon_set: String,
+    /// The UID of the DaemonSet that owns the pod, which may be an earlier one of that name.
+    owner: Option<Box<str>>,
     node: String,
     state: State,
 }
@@ -55,6 +57,7 @@ impl From<Pod> for Summary {
             Program::any_owner(&pod.metadata).map(|(namespace, name)| (namespace.into(), name.into()));
         let place = pod.labels().get(APP).zip(node(&pod)).map(|(app, node)| Place {
             daemon_set: app.clone(),
+            owner: pod.owner_references().first().map(|owner| owner.uid.as_str().into()),
             node: node.into(),
             state: state(&pod),
         });
@@ -135,7 +138,7 @@ impl PodIndex {
         if before.map(|(_, place)| place) == after.map(|(_, place)| place) {
             return PodUpdate::Irrelevant;
         }
-        if let Some((pod, Place { daemon_set, node, state })) = after {
+        if let Some((pod, Place { daemon_set, node, state, .. })) = after {
             let admitted = *state != State::Pending && pod.metadata.deletion_timestamp.is_none();
             if *state == State::SysctlForbidden {
                 self.rejections.entry(daemon_set.clone()).or_default().insert(node.clone(), now);
@@ -151,15 +154,17 @@ impl PodIndex {
         self.rejections.remove(daemon_set);
     }
 
-    /// The Node and state of each pod, recently rejected ones included.
-    pub(super) fn of(&self, daemon_set: &str, now: Instant) -> Vec<(String, State)> {
+    /// The Node and state of each pod, recently rejected ones included. The garbage collector is about to delete those
+    /// of an earlier DaemonSet than that with `uid`, so they count as on their way out.
+    pub(super) fn of(&self, daemon_set: &str, uid: Option<&str>, now: Instant) -> Vec<(String, State)> {
         let rejections = self.rejections.get(daemon_set).into_iter().flatten();
         let rejections = rejections.filter(|(_, at)| now < **at + REJECTION_LIFETIME);
         let refused = rejections.map(|(node, _)| (node.clone(), State::SysctlForbidden));
-        self.places(daemon_set)
-            .map(|place| (place.node.clone(), place.state.clone()))
-            .chain(refused)
-            .collect()
+        let state = |place: &Place| match place.owner.as_deref().zip(uid) {
+            Some((owner, uid)) if owner != uid => State::Unready,
+            _ => place.state.clone(),
+        };
+        self.places(daemon_set).map(|place| (place.node.clone(), state(place))).chain(refused).collect()
     }
 
     /// The Nodes where its pods have their host ports.
@@ -264,7 +269,18 @@ mod tests {
         assert_eq!(index.update(None, Some(&first), now), PodUpdate::StateChanged);
         assert_eq!(index.update(Some(&first), Some(&again), now), PodUpdate::Irrelevant);
         assert_eq!(Arc::strong_count(&first), 1);
-        assert_eq!(index.of("set", now), [("a".to_owned(), State::Ready)]);
+        assert_eq!(index.of("set", None, now), [("a".to_owned(), State::Ready)]);
+    }
+
+    #[test]
+    fn a_ready_pod_of_a_deleted_daemon_set_does_not_serve_for_its_successor() {
+        let (mut index, now, mut pod) = (PodIndex::default(), Instant::now(), ready());
+        let owner = json!([{ "apiVersion": "apps/v1", "kind": "DaemonSet", "name": "set", "uid": "old" }]);
+        pod.metadata.owner_references = serde_json::from_value(owner).unwrap();
+        index.update(None, Some(&Arc::new(Summary::from(pod))), now);
+        for (uid, state) in [("old", State::Ready), ("new", State::Unready)] {
+            assert_eq!(index.of("set", Some(uid), now), [("a".to_owned(), state)]);
+        }
     }
 
     #[test]
@@ -276,9 +292,9 @@ mod tests {
         index.update(None, Some(&refused), now);
         index.update(Some(&refused), None, now);
         index.update(None, Some(&fresh), now);
-        assert_eq!(index.of("set", now), [on_a(State::Pending), on_a(State::SysctlForbidden)]);
-        assert_eq!(index.of("set", now + REJECTION_LIFETIME), [on_a(State::Pending)]);
+        assert_eq!(index.of("set", None, now), [on_a(State::Pending), on_a(State::SysctlForbidden)]);
+        assert_eq!(index.of("set", None, now + REJECTION_LIFETIME), [on_a(State::Pending)]);
         index.update(Some(&fresh), Some(&ready), now);
-        assert_eq!(index.of("set", now), [on_a(State::Ready)]);
+        assert_eq!(index.of("set", None, now), [on_a(State::Ready)]);
     }
 }

@@ -11,7 +11,7 @@ use fastrand::Rng;
 use k8s_openapi::api::apps::v1::DaemonSet;
 use k8s_openapi::api::core::v1::{Pod, Service};
 use kube::api::{DeleteParams, ListParams, Patch, PatchParams, PostParams};
-use kube::{Api, ResourceExt};
+use kube::{Api, Resource, ResourceExt};
 use serde_json::{Value, from_value, json};
 
 use super::part::{Excused, Part, View, pick, ports};
@@ -51,11 +51,13 @@ impl ServiceLb {
         for (daemon_set, node) in
             daemon_sets.iter().flat_map(|it| view.nodes.keys().map(move |node| (it, node)))
         {
-            let name = format!("{}-{node}", daemon_set.name_any());
+            let name =
+                format!("{}-{:.5}-{node}", daemon_set.name_any(), daemon_set.uid().unwrap_or_default());
             if !surplus.remove(&name) {
                 let labels = &json!(daemon_set)["spec"]["template"]["metadata"]["labels"];
                 let spec = json!({"nodeName": node, "containers": [{"name": "lb", "image": "klipper-lb"}]});
-                let pod = json!({"metadata": {"name": name, "labels": labels}, "spec": spec});
+                let owners = [daemon_set.controller_owner_ref(&())];
+                let pod = json!({"metadata": {"name": name, "labels": labels, "ownerReferences": owners}, "spec": spec});
                 api.create(&PostParams::default(), &from_value(pod)?).await?;
             }
         }
