@@ -1,20 +1,18 @@
 //! The project as all controllers share it.
 
-use std::{pin::pin, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use ccm_core::{Problem, service::Cluster};
 use parking_lot::Mutex;
-use tokio::time::{Instant, timeout};
+use tokio::time::Instant;
 
 use crate::{
-    client::{Certificate, Client, Error, LoadBalancer, LoadBalancerType, Location, Network, Server},
+    client::{Certificate, Client, LoadBalancer, LoadBalancerType, Location, Network, Server},
     config::Config,
     inventory::Inventory,
+    network_lock::NetworkLock,
     reason,
 };
-
-/// How long one write may keep the others of its network waiting. Those may then meet a `conflict` and retry.
-const NETWORK_LOCK_TIMEOUT: Duration = Duration::from_secs(15);
 
 pub(crate) struct Cloud {
     pub(crate) client: Arc<Client>,
@@ -26,9 +24,9 @@ pub(crate) struct Cloud {
     pub(crate) networks: Inventory<Network>,
     pub(crate) certificates: Inventory<Certificate>,
     pub(crate) types: Inventory<LoadBalancerType>,
+    pub(crate) network_lock: NetworkLock,
     /// Kept once found, so that renaming the network changes nothing.
     network_id: Mutex<Option<u64>>,
-    network_writes: tokio::sync::Mutex<()>,
 }
 
 impl Cloud {
@@ -58,7 +56,7 @@ impl Cloud {
             cluster,
             locations,
             network_id: Mutex::default(),
-            network_writes: Default::default(),
+            network_lock: NetworkLock::default(),
         })
     }
 
@@ -90,20 +88,6 @@ impl Cloud {
         let network = found.ok_or_else(missing)?;
         *self.network_id.lock() = Some(network.id);
         Ok(Some(network))
-    }
-
-    /// Hetzner lets one action run on a network at a time, so writes to it are serialised.
-    pub(crate) async fn with_network_lock<T>(
-        &self,
-        write: impl Future<Output = Result<T, Error>>,
-    ) -> Result<T, Error> {
-        let mut write = pin!(write);
-        let lock = self.network_writes.lock().await;
-        if let Ok(result) = timeout(NETWORK_LOCK_TIMEOUT, &mut write).await {
-            return result;
-        }
-        drop(lock);
-        write.await
     }
 
     /// For a lookup that may repeat a miss of the last few seconds, but no older one.

@@ -17,9 +17,13 @@ ccm_core::metrics! {
         DEFAULT_BUCKETS,
     );
     IN_FLIGHT: IntGauge = gauge("hcloud_api_in_flight_requests", "Requests that the Cloud API has yet to answer.");
-    RATE_LIMIT: IntGauge = gauge("ccm_hcloud_rate_limit", "The requests an hour that the project may make.");
+    RATE_LIMIT: IntGauge = gauge("ccm_hcloud_rate_limit", "The requests an hour that the project may make, actions aside.");
     RATE_LIMIT_REMAINING: IntGauge =
         gauge("ccm_hcloud_rate_limit_remaining", "What the last reply said was left of the rate limit.");
+    ACTION_RATE_LIMIT: IntGauge =
+        gauge("ccm_hcloud_action_rate_limit", "The requests an hour that may start an action or ask after one.");
+    ACTION_RATE_LIMIT_REMAINING: IntGauge =
+        gauge("ccm_hcloud_action_rate_limit_remaining", "What the last reply said was left of that limit.");
     TOKEN_REJECTED: IntGauge =
         gauge("ccm_hcloud_token_rejected", "Whether HCLOUD_TOKEN_FILE holds a token that is not in use.");
     ROBOT_REQUESTS: IntCounterVec =

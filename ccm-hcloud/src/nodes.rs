@@ -3,6 +3,7 @@
 use std::{
     net::{IpAddr, Ipv6Addr},
     sync::Arc,
+    time::Duration,
 };
 
 use ccm_core::{
@@ -26,6 +27,8 @@ use crate::{
 const PROVIDED_BY: &str = "instance.hetzner.cloud/provided-by";
 /// On a Node whose Robot server had another name when the Node was initialised.
 const NAME_DIFFERS: &str = "ccm.internal/robot-name-differs";
+/// No server is made, boots and registers its Node in less.
+const BOOT: Duration = Duration::from_secs(10);
 
 pub(crate) struct Servers {
     pub(crate) cloud: Arc<Cloud>,
@@ -76,7 +79,10 @@ impl Servers {
         let cloud = &self.cloud;
         let server = match read {
             Read::Fresh => cloud.servers.read(id).await?,
-            Read::Cached => self.cached(node, id).await?,
+            Read::Cached => match self.just_seen(node, |server| server.id == id).await? {
+                None => self.cached(node, id).await?,
+                seen => seen,
+            },
         };
         match server {
             Some(server) => self.found(&server).await,
@@ -86,34 +92,82 @@ impl Servers {
         }
     }
 
-    async fn cached(&self, node: &Node, id: u64) -> Result<Option<Arc<Server>>, Problem> {
-        let cloud = &self.cloud;
-        // A list from before the Node joined may show its server without its addresses.
-        if node::is_uninitialized(node) && cloud.cluster.arrival(node).elapsed() < cloud.config.server_max_age
-        {
-            return Ok(cloud.servers.get(id, Some(cloud.cluster.arrival(node))).await?);
+    /// The server of a new Node, from a read that may be a little older than the Node, so that Nodes which join
+    /// together share one list. Only a server that was running and had its addresses counts.
+    async fn just_seen(
+        &self,
+        node: &Node,
+        is_it: impl Fn(&Server) -> bool,
+    ) -> Result<Option<Arc<Server>>, Problem> {
+        if !node::is_uninitialized(node) {
+            return Ok(None);
         }
-        cloud.servers.refresh(cloud.config.server_max_age).await?;
-        Ok(cloud.servers.get(id, node::is_uninitialized(node).then(|| cloud.cluster.arrival(node))).await?)
+        let (cluster, network) = (&self.cloud.cluster, self.cloud.network_id().await?);
+        let is_up =
+            |server: &Server| server.is_running() && network.is_none_or(|it| server.ip_in(it).is_some());
+        let arrival = cluster.arrival(node);
+        // A Node that stays uninitialised may be waiting for its server to change.
+        if arrival < self.oldest_allowed() && self.refresh(node).await? > Some(arrival) {
+            return Ok(None);
+        }
+        let since = arrival - BOOT.min(self.cloud.config.server_max_age);
+        let joined = |after| cluster.nodes().filter(|other| cluster.arrival(other) >= after).len();
+        Ok(self.cloud.servers.find_among_many(|server| is_it(server) && is_up(server), since, joined).await)
+    }
+
+    async fn cached(&self, node: &Node, id: u64) -> Result<Option<Arc<Server>>, Problem> {
+        let servers = &self.cloud.servers;
+        if node::is_uninitialized(node) {
+            // A list from before the Node joined may show its server without its addresses.
+            let arrival = self.cloud.cluster.arrival(node);
+            let is_known =
+                arrival > self.oldest_allowed() || servers.peek_since(id, self.oldest_allowed()).is_some();
+            let since = if is_known { Some(arrival) } else { self.refresh(node).await? };
+            return Ok(servers.get(id, since).await?);
+        }
+        if servers.peek_since(id, self.oldest_allowed()).is_none() {
+            self.refresh(node).await?;
+        }
+        Ok(servers.get(id, None).await?)
+    }
+
+    /// Returns the oldest read that counts for a new Node. That does not wait for a failed list to be tried again.
+    async fn refresh(&self, node: &Node) -> Result<Option<Instant>, Problem> {
+        let arrival = node::is_uninitialized(node).then(|| self.cloud.cluster.arrival(node));
+        match self.cloud.servers.refresh(self.cloud.config.server_max_age).await {
+            Ok(()) => Ok(arrival),
+            Err(_) if arrival.is_some() => Ok(arrival.max(Some(self.oldest_allowed()))),
+            Err(error) => Err(error.into()),
+        }
+    }
+
+    fn oldest_allowed(&self) -> Instant {
+        let now = Instant::now();
+        now.checked_sub(self.cloud.config.server_max_age).unwrap_or(now)
+    }
+
+    async fn cached_by_name(&self, node: &Node) -> Result<Option<Arc<Server>>, Problem> {
+        let (cloud, name) = (&self.cloud, node::name(node));
+        // A server that has been a Node before may since have been made again under its name.
+        let is_new =
+            |server: &Server| server.name == name && !cloud.cluster.knows_server(&server.id.to_string());
+        if let Some(server) = self.just_seen(node, is_new).await? {
+            return Ok(Some(server));
+        }
+        let arrival = cloud.cluster.arrival(node);
+        if let Some(server) = cloud.servers.named(name, arrival).await? {
+            return Ok(self.cached(node, server.id).await?.filter(|server| server.name == name));
+        }
+        let since = self.refresh(node).await?;
+        Ok(cloud.servers.named(name, since.unwrap_or(arrival)).await?)
     }
 
     async fn by_name(&self, node: &Node, read: Read) -> Result<Lookup, Problem> {
         let (cloud, name) = (&self.cloud, node::name(node));
-        let named = |server: &Server| server.name == name;
-        let mut server = match read {
-            Read::Fresh => cloud.servers.search("name", name, named).await?.pop(),
-            Read::Cached => cloud.servers.named(name, cloud.cluster.arrival(node)).await?,
+        let server = match read {
+            Read::Fresh => cloud.servers.search("name", name, |server| server.name == name).await?.pop(),
+            Read::Cached => self.cached_by_name(node).await?,
         };
-        if read == Read::Cached {
-            server = match server {
-                Some(server) => self.cached(node, server.id).await?.filter(|server| named(server)),
-                None => {
-                    cloud.servers.refresh(cloud.config.server_max_age).await?;
-                    cloud.servers.find(named).await?.pop()
-                }
-            };
-        }
-
         if let Some(server) = server {
             // Robot being down holds up no cloud server.
             if let Some(robot) = &self.robot

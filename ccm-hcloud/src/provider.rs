@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use ccm_core::{Mistakes, NoFlags, Problem, Profile, Provider, Reference, Runtime, Settings, text};
+use ccm_core::{Mistakes, NoFlags, Priority, Problem, Profile, Provider, Reference, Runtime, Settings, text};
 
 use crate::{
     client::Client,
@@ -63,10 +63,12 @@ impl Provider for Hetzner {
             config.token.value(),
             runtime.fence(),
         );
-        let cloud = Arc::new(Cloud::connect(Arc::new(client), config.clone(), runtime.cluster()).await?);
+        // No Node is served until these reads have been made.
+        let connect = Cloud::connect(Arc::new(client), config.clone(), runtime.cluster());
+        let cloud = Arc::new(Priority::Node.scope(connect).await?);
+        let network = Priority::Node.scope(cloud.network()).await?;
         // `plan` and `uninstall` may run on the operator's own machine.
-        if let Some(network) = cloud.network().await?.filter(|_| config.check_attached && runtime.is_daemon())
-        {
+        if let Some(network) = network.filter(|_| config.check_attached && runtime.is_daemon()) {
             metadata::check_attached(&config.metadata_endpoint, &network).await?;
         }
 

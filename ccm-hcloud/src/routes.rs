@@ -11,7 +11,13 @@ use k8s_openapi::api::core::v1::Node;
 use reqwest::Method;
 use serde_json::json;
 
-use crate::{cloud::Cloud, metrics, provider_id::ProviderId, reason};
+use crate::{
+    client::{self, Error},
+    cloud::Cloud,
+    metrics,
+    provider_id::ProviderId,
+    reason,
+};
 
 pub(crate) struct NetworkRoutes(pub(crate) Arc<Cloud>);
 
@@ -23,12 +29,21 @@ impl NetworkRoutes {
             .ok_or_else(|| Problem::fix(reason::NETWORK_NOT_FOUND, "routes need HCLOUD_NETWORK"))
     }
 
-    async fn change(&self, action: &str, route: &Route) -> Result<(), Problem> {
+    /// `exists`: whether the route does after the action.
+    async fn change(&self, action: &str, route: &Route, exists: bool) -> Result<(), Problem> {
         let (cloud, network) = (&self.0, self.network_id().await?);
         let path = format!("/networks/{network}/actions/{action}");
         let body = json!({ "destination": route.destination, "gateway": route.gateway });
-        let result = cloud.with_network_lock(cloud.client.write(Method::POST, &path, Some(&body))).await;
-        cloud.networks.mark_stale(network);
+        let result = cloud.network_lock.around(cloud.client.write(Method::POST, &path, Some(&body))).await;
+        let route = client::Route { destination: route.destination, gateway: route.gateway };
+        match &result {
+            Ok(()) => cloud.networks.amend(network, |network| {
+                network.routes.retain(|other| *other != route);
+                network.routes.extend(exists.then_some(route));
+            }),
+            Err(Error::Withheld(_)) => {}
+            Err(_) => cloud.networks.mark_stale(network),
+        }
         Ok(result?)
     }
 }
@@ -78,11 +93,11 @@ impl Routes for NetworkRoutes {
 
     async fn add(&self, route: &Route) -> Result<(), Problem> {
         metrics::operation("hcloud/CreateRoute");
-        self.change("add_route", route).await
+        self.change("add_route", route, true).await
     }
 
     async fn delete(&self, route: &Route) -> Result<(), Problem> {
         metrics::operation("hcloud/DeleteRoute");
-        self.change("delete_route", route).await
+        self.change("delete_route", route, false).await
     }
 }

@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
+use ccm_core::Priority;
 use parking_lot::Mutex;
 use serde::Deserialize;
 use tokio::{
@@ -9,29 +10,34 @@ use tokio::{
     time::{Instant, sleep_until},
 };
 
-use super::{Error, error::Refusal, transport::Transport};
+use super::{
+    Error,
+    durations::{Durations, TICK, pause_at},
+    error::Refusal,
+    transport::Transport,
+};
 
-/// The first wait, and the least time between two polls.
-const TICK: Duration = Duration::from_millis(200);
-const SLOWEST: Duration = Duration::from_secs(10);
 const GIVE_UP: Duration = Duration::from_secs(900);
-/// Failed polls in a row after which the waiting passes are told.
+/// Polls in a row that say nothing of an action, after which the pass that waits for it is told.
 const FAILURES: u32 = 3;
+/// No reply is known to hold more.
 const PER_REQUEST: usize = 25;
 
 #[derive(Deserialize)]
 pub(super) struct Action {
     id: u64,
+    #[serde(default)]
+    command: String,
     status: String,
     error: Option<Refusal>,
 }
 
 impl Action {
-    fn result(self) -> Option<Result<(), Error>> {
+    fn result(&self) -> Option<Result<(), Error>> {
         let unexplained = || Refusal { code: "action_failed".into(), message: "the action failed".into() };
         match self.status.as_str() {
             "success" => Some(Ok(())),
-            "error" => Some(Err(self.error.unwrap_or_else(unexplained).into())),
+            "error" => Some(Err(self.error.clone().unwrap_or_else(unexplained).into())),
             _ => None,
         }
     }
@@ -47,11 +53,18 @@ pub(super) struct Actions {
 struct State {
     waiting: BTreeMap<u64, Waiter>,
     polling: bool,
+    durations: Durations,
 }
 
 struct Waiter {
     began: Instant,
+    /// How long after that it was first due.
+    first_poll: Duration,
     due: Instant,
+    asked: Option<Instant>,
+    /// Its age when it was last seen running.
+    running: Option<Duration>,
+    failures: u32,
     done: oneshot::Sender<Result<(), Error>>,
 }
 
@@ -68,9 +81,13 @@ impl Actions {
         let (done, result) = oneshot::channel();
         {
             let (mut state, began) = (self.state.lock(), Instant::now());
-            state.waiting.insert(id, Waiter { began, due: began + TICK, done });
+            let first_poll = state.durations.first_poll(&action.command);
+            let due = began + first_poll;
+            let waiter = Waiter { began, first_poll, due, asked: None, running: None, failures: 0, done };
+            state.waiting.insert(id, waiter);
             if !std::mem::replace(&mut state.polling, true) {
-                tokio::spawn(self.clone().poll_while_needed());
+                // The rate limit has let each action begin, and a route may be waiting for any of them to end.
+                tokio::spawn(Priority::Node.scope(self.clone().poll_while_needed()));
             }
         }
         self.arrived.notify_one();
@@ -80,7 +97,6 @@ impl Actions {
     }
 
     async fn poll_while_needed(self: Arc<Self>) {
-        let (mut failures, mut earliest) = (0, Instant::now());
         loop {
             let due = {
                 let mut state = self.state.lock();
@@ -88,19 +104,29 @@ impl Actions {
                 let due = state.waiting.values().map(|waiter| waiter.due).min();
                 state.polling = due.is_some();
                 let Some(due) = due else { return };
-                due.max(earliest)
+                due
             };
             tokio::select! {
                 () = sleep_until(due) => {}
                 () = self.arrived.notified() => continue,
             }
-            let ids: Vec<u64> = self.state.lock().waiting.keys().copied().collect();
-            for ids in ids.chunks(PER_REQUEST) {
-                let reply = self.poll(ids).await;
-                failures = if reply.is_ok() { 0 } else { failures + 1 };
-                self.state.lock().record_poll(ids, reply, failures >= FAILURES);
+            self.poll_due().await;
+            self.state.lock().postpone();
+        }
+    }
+
+    /// A further request is made only if the last found an action ended. Those that are left out go first next time.
+    async fn poll_due(&self) {
+        let now = Instant::now();
+        let mut waiters: Vec<_> =
+            self.state.lock().waiting.iter().map(|(id, it)| (it.due > now, it.asked, *id)).collect();
+        waiters.sort();
+        for chunk in waiters.chunks(PER_REQUEST).take_while(|chunk| !chunk[0].0) {
+            let (ids, asked): (Vec<_>, _) = (chunk.iter().map(|(.., id)| *id).collect(), Instant::now());
+            let reply = self.poll(&ids).await;
+            if !self.state.lock().record_poll(&ids, asked, &reply) {
+                return;
             }
-            earliest = Instant::now() + TICK * (1 + 4 * failures.min(FAILURES));
         }
     }
 
@@ -115,21 +141,76 @@ impl Actions {
 }
 
 impl State {
-    fn record_poll(&mut self, asked: &[u64], reply: Result<Vec<Action>, Error>, give_up: bool) {
-        let ended: Vec<_> = match reply {
-            Ok(actions) => {
-                actions.into_iter().filter_map(|action| Some((action.id, action.result()?))).collect()
-            }
-            Err(error) if give_up => asked.iter().map(|id| (*id, Err(error.clone()))).collect(),
-            Err(_) => Vec::new(),
-        };
-        for (id, result) in ended {
+    /// Says whether any of the actions has ended.
+    fn record_poll(&mut self, ids: &[u64], asked: Instant, reply: &Result<Vec<Action>, Error>) -> bool {
+        let mut any_ended = false;
+        for id in ids {
+            let Some(waiter) = self.waiting.get_mut(id) else { continue };
+            // After a change of token, the action may be another project's.
+            let left_out = || Error::Unanswered(format!("action {id} is not known"));
+            let actions = reply.as_ref().map_err(Error::clone);
+            let action = actions.and_then(|all| all.iter().find(|it| it.id == *id).ok_or_else(left_out));
+            let age = asked - waiter.began;
+            waiter.asked = Some(asked);
+            let result = match action.map(|action| (action, action.result())) {
+                Ok((_, None)) => {
+                    (waiter.running, waiter.failures) = (Some(age), 0);
+                    continue;
+                }
+                Ok((action, Some(result))) => {
+                    any_ended = true;
+                    if result.is_ok() && waiter.failures == 0 {
+                        self.durations.record(action.command.clone(), waiter.running, age);
+                    }
+                    result
+                }
+                Err(_) if waiter.failures + 1 < FAILURES => {
+                    waiter.failures += 1;
+                    continue;
+                }
+                // It was the poll that was not sent. The write was.
+                Err(Error::Withheld(_)) => Err(Error::rate_limited()),
+                Err(error) => Err(error),
+            };
             // The pass that waited may have been dropped, so a failed send is no error.
-            self.waiting.remove(&id).map(|waiter| waiter.done.send(result));
+            self.waiting.remove(id).map(|waiter| waiter.done.send(result));
         }
-        // The longer an action has run, the less often it is worth asking.
-        for (_, waiter) in self.waiting.iter_mut().filter(|(id, _)| asked.contains(id)) {
-            waiter.due = Instant::now() + (waiter.began.elapsed() / 2).clamp(TICK, SLOWEST);
+        any_ended
+    }
+
+    /// Also moves those that were about to be due, so that actions of different ages share their polls.
+    fn postpone(&mut self) {
+        for waiter in self.waiting.values_mut() {
+            let pause = pause_at(waiter.began.elapsed(), waiter.first_poll).max(TICK * 5 * waiter.failures);
+            waiter.due = (Instant::now() + pause).max(waiter.began + waiter.first_poll);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_action_that_the_api_does_not_show_is_given_up_and_its_outcome_is_unknown() {
+        let plain_404 = Error::from_reply(reqwest::StatusCode::NOT_FOUND, b"404 page not found");
+        for reply in [Ok(Vec::new()), Err(plain_404)] {
+            let (mut state, now, (done, mut result)) = (State::default(), Instant::now(), oneshot::channel());
+            let waiter = Waiter {
+                began: now,
+                first_poll: TICK,
+                due: now,
+                asked: None,
+                running: None,
+                failures: 0,
+                done,
+            };
+            state.waiting.insert(7, waiter);
+            for _ in 0..FAILURES {
+                assert!(result.try_recv().is_err());
+                state.record_poll(&[7], now, &reply);
+            }
+            assert!(matches!(result.try_recv(), Ok(Err(Error::Unanswered(_)))));
         }
     }
 }

@@ -1,6 +1,8 @@
 //! The Cloud API: reads, lists, and writes with their actions.
 
 mod actions;
+mod bucket;
+mod durations;
 mod error;
 mod limit;
 mod listener;
@@ -17,7 +19,7 @@ pub(crate) use listener::{HealthCheck, HttpCheck, HttpSettings, Listener, Protoc
 use reqwest::Method;
 pub(crate) use resources::{
     Algorithm, Attachment, Certificate, Issuance, Labels, Listed, LoadBalancer, LoadBalancerType, Location,
-    Network, Server, Target, TargetEntry,
+    Network, Route, Server, Target, TargetEntry,
 };
 use serde::Deserialize;
 use serde_json::Value;

@@ -90,6 +90,10 @@ impl Server {
         self.status == "off"
     }
 
+    pub(crate) fn is_running(&self) -> bool {
+        self.status == "running"
+    }
+
     pub(crate) fn ipv4(&self) -> Option<Ipv4Addr> {
         self.public_net.ipv4.as_ref().map(|address| address.ip)
     }
@@ -104,7 +108,7 @@ impl Server {
     }
 }
 
-#[derive(Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize)]
 pub(crate) struct Network {
     pub(crate) id: u64,
     pub(crate) name: String,
@@ -112,12 +116,12 @@ pub(crate) struct Network {
     pub(crate) routes: Vec<Route>,
 }
 
-#[derive(Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize)]
 pub(crate) struct Subnet {
     pub(crate) ip_range: Option<Ipv4Net>,
 }
 
-#[derive(Debug, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Deserialize)]
 pub(crate) struct Route {
     pub(crate) destination: IpNet,
     pub(crate) gateway: IpAddr,
@@ -282,6 +286,27 @@ impl LoadBalancer {
     /// How many of the type's places for targets are taken. A server counts once, however it is named.
     pub(crate) fn places_taken(&self) -> usize {
         self.machines().filter_map(TargetEntry::target).collect::<BTreeSet<_>>().len()
+    }
+
+    /// The target has not been checked yet.
+    pub(crate) fn add_target(&mut self, target: Target, use_private_ip: bool) {
+        self.remove_target(target);
+        let (kind, server, ip) = match target {
+            Target::Server(id) => (TargetKind::Server, Some(Reference { id }), None),
+            Target::Ip(ip) => (TargetKind::Ip, None, Some(Address { ip })),
+        };
+        self.targets.push(TargetEntry {
+            kind,
+            server,
+            ip,
+            use_private_ip,
+            health_status: None,
+            targets: None,
+        });
+    }
+
+    pub(crate) fn remove_target(&mut self, target: Target) {
+        self.targets.retain(|entry| entry.target() != Some(target));
     }
 
     pub(crate) fn is_being_created(&self) -> bool {

@@ -9,11 +9,18 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tokio::time::{Instant, sleep};
 
-use super::{error::Error, limit::RateLimit};
+use super::{
+    error::Error,
+    limit::{Kind, RateLimit},
+};
 use crate::metrics;
 
 const ATTEMPTS: usize = 4;
 const READ_ATTEMPTS: usize = 2;
+/// A request that would wait longer for its turn fails instead, so that the user hears of it.
+const PATIENCE: Duration = Duration::from_secs(5);
+/// Giving up on a later page would waste the earlier ones.
+const PATIENCE_WITHIN_LIST: Duration = Duration::from_secs(60);
 
 /// No redirect is followed, so that a credential goes nowhere but to its endpoint.
 pub(crate) fn http() -> reqwest::ClientBuilder {
@@ -73,7 +80,7 @@ impl Transport {
             let request = self.http.request(method.clone(), format!("{}{path}", self.endpoint));
             body.into_iter().fold(request, RequestBuilder::json)
         };
-        let reply = self.send(&method, path, request).await?;
+        let reply = self.send(&method, path, PATIENCE, request).await?;
         if reply.is_empty() { Ok(T::default()) } else { decode(&reply) }
     }
 
@@ -82,23 +89,23 @@ impl Transport {
         path: &str,
         query: &[(&str, String)],
     ) -> Result<T, Error> {
-        decode(
-            &self
-                .send(&Method::GET, path, || self.http.get(format!("{}{path}", self.endpoint)).query(query))
-                .await?,
-        )
+        let is_later_page = query.iter().any(|(key, value)| *key == "page" && value != "1");
+        let patience = if is_later_page { PATIENCE_WITHIN_LIST } else { PATIENCE };
+        let request = || self.http.get(format!("{}{path}", self.endpoint)).query(query);
+        decode(&self.send(&Method::GET, path, patience, request).await?)
     }
 
     async fn send(
         &self,
         method: &Method,
         path: &str,
+        patience: Duration,
         request: impl Fn() -> RequestBuilder,
     ) -> Result<Vec<u8>, Error> {
         let mut backoff = Backoff::new(Duration::from_millis(300), Duration::from_secs(2));
         let mut attempt = 1;
         loop {
-            self.limit.turn().await?;
+            self.limit.turn(Kind::of(path), patience).await?;
             let error = match self.exchange(method, path, request()).await {
                 Ok(body) => return Ok(body),
                 Err(error) => error,
@@ -140,7 +147,12 @@ impl Transport {
         let header = |name| headers.get(name).and_then(|value| value.to_str().ok());
         let number = |name| header(name)?.parse().ok();
         let refused = status == StatusCode::TOO_MANY_REQUESTS;
-        self.limit.record_reply(sent, number("ratelimit-limit").zip(number("ratelimit-remaining")), refused);
+        self.limit.record_reply(
+            Kind::of(path),
+            sent,
+            number("ratelimit-limit").zip(number("ratelimit-remaining")),
+            refused,
+        );
         if self.debug {
             tracing::info!(body = %String::from_utf8_lossy(&body), "reply to {method} {path}: {status}");
         }

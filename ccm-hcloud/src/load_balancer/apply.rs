@@ -12,7 +12,7 @@ use super::{
     step::{CertificateChange, Change, Edit, NewLoadBalancer},
 };
 use crate::{
-    client::{Error, Target},
+    client::{Error, LoadBalancer, Target},
     project::SERVICE_UID,
     reason,
 };
@@ -41,8 +41,8 @@ impl Balancers {
             },
             Change::On(id, edit) => {
                 let result = self.edit(*id, edit).await;
-                self.cloud.load_balancers.mark_stale(*id);
-                let result = result.map_err(|error| attribute_to_node(edit, error));
+                self.update_inventory(*id, edit, &result);
+                let result = result.map(drop).map_err(|error| attribute_to_node(edit, error));
                 match (edit, &result) {
                     (Edit::AddTarget(backend), Err(Problem::Fix(_))) => {
                         self.refused_targets
@@ -57,6 +57,20 @@ impl Balancers {
                 result
             }
             Change::Certificate(change) => Ok(self.change_certificate(change).await?),
+        }
+    }
+
+    /// The load balancer is read again only if the reply leaves open what has become of it.
+    fn update_inventory(&self, id: u64, edit: &Edit, result: &Result<Option<LoadBalancer>, Error>) {
+        let inventory = &self.cloud.load_balancers;
+        match (edit, result) {
+            (_, Err(Error::Withheld(_))) => {}
+            (_, Ok(Some(shown))) => inventory.amend(id, |it| it.clone_from(shown)),
+            (Edit::AddTarget(added), Ok(_)) => {
+                inventory.amend(id, |it| it.add_target(added.target, added.private))
+            }
+            (Edit::RemoveTarget { target, .. }, Ok(_)) => inventory.amend(id, |it| it.remove_target(*target)),
+            _ => inventory.mark_stale(id),
         }
     }
 
@@ -109,18 +123,20 @@ impl Balancers {
             id.into_iter().for_each(|id| cloud.load_balancers.mark_stale(id));
             result
         };
-        if new.network.is_some() { cloud.with_network_lock(create).await } else { create.await }
+        if new.network.is_some() { cloud.network_lock.around(create).await } else { create.await }
     }
 
-    async fn edit(&self, id: u64, edit: &Edit) -> Result<(), Error> {
+    /// Returns the load balancer if the reply shows it.
+    async fn edit(&self, id: u64, edit: &Edit) -> Result<Option<LoadBalancer>, Error> {
         let (client, path) = (&self.cloud.client, format!("/load_balancers/{id}"));
+        let put = async |body| Ok(client.begin(Method::PUT, &path, Some(&body)).await?.load_balancer);
         let (action, body) = match edit {
-            Edit::Delete(_) => return client.write(Method::DELETE, &path, None).await,
+            Edit::Delete(_) => return client.write(Method::DELETE, &path, None).await.map(|()| None),
             Edit::Relabel { labels, .. } => {
-                return client.write(Method::PUT, &path, Some(&json!({ "labels": labels }))).await;
+                return put(json!({ "labels": labels })).await;
             }
             Edit::Rename(name) => {
-                return client.write(Method::PUT, &path, Some(&json!({ "name": name }))).await;
+                return put(json!({ "name": name })).await;
             }
             Edit::SetType(type_) => ("change_type", Some(json!({ "load_balancer_type": type_ }))),
             Edit::SetAlgorithm(algorithm) => ("change_algorithm", Some(json!({ "type": algorithm }))),
@@ -145,10 +161,11 @@ impl Balancers {
         let path = format!("{path}/actions/{action}");
         let write = client.write(Method::POST, &path, body.as_ref());
         if matches!(edit, Edit::Attach { .. } | Edit::Detach(_)) {
-            self.cloud.with_network_lock(write).await
+            self.cloud.network_lock.around(write).await?;
         } else {
-            write.await
+            write.await?;
         }
+        Ok(None)
     }
 
     /// Issuance is slow, so its action is not waited for: later passes read the certificate's status.
@@ -171,7 +188,11 @@ impl Balancers {
         };
         let result = client.begin(method, &format!("/certificates/{id}{action}"), body.as_ref()).await;
         self.failed_certificates.lock().remove(id);
-        inventory.mark_stale(*id);
+        match result.as_ref().map(|accepted| &accepted.certificate) {
+            Ok(Some(shown)) => inventory.amend(*id, |it| it.clone_from(shown)),
+            Err(Error::Withheld(_)) => {}
+            _ => inventory.mark_stale(*id),
+        }
         result.map(drop)
     }
 }

@@ -11,7 +11,7 @@ pub(crate) use account::Account;
 use allowance::Allowance;
 pub(crate) use api::Machine;
 use api::{Api, Failure, Login};
-use ccm_core::{Backoff, Problem, node, service::Cluster};
+use ccm_core::{Backoff, Priority, Problem, node, service::Cluster};
 use parking_lot::Mutex;
 use tokio::{
     sync::watch,
@@ -29,8 +29,10 @@ const LIST_INTERVAL: Duration = Duration::from_secs(24);
 const LIST_BURST: u32 = 25;
 const POWER_INTERVAL: Duration = Duration::from_secs(15);
 const POWER_BURST: u32 = 30;
-/// The lists that a refresh leaves for new Nodes and for deletions.
+/// The lists that a refresh leaves for work that waits for one.
 const LIST_RESERVE: u32 = 10;
+/// The lists that such work leaves for new Nodes and for deletions.
+const LISTS_FOR_NODES: u32 = 5;
 
 pub(crate) struct Robot {
     api: Api,
@@ -127,7 +129,8 @@ impl Robot {
             if let Some(list) = self.state.lock().list.clone().filter(|list| Some(list.began) >= since) {
                 return Ok(list);
             }
-            let began = self.begin_list(0)?;
+            let began =
+                self.begin_list(if Priority::current() < Priority::Node { LISTS_FOR_NODES } else { 0 })?;
             // After a failure nobody waits, since the next try is likely to fail as slowly.
             let failure = self.state.lock().pause.clone().map(|(_, problem)| problem);
             let deadline =

@@ -4,8 +4,8 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use ccm_tests::harness::{Launch, NodeFixture, Process, Sandbox, ServiceFacts, node};
-use ccm_tests::hcloud::{NETWORK, Pattern, Requests, World, located_service};
+use ccm_tests::harness::{Launch, Process, Sandbox, ServiceFacts, node};
+use ccm_tests::hcloud::{Pattern, Requests, World, located_service, with_pod_range, with_routes};
 use futures::future::try_join_all;
 use tokio::time::sleep;
 
@@ -41,24 +41,14 @@ pub(crate) async fn measure(
     for number in 0..NODES {
         world
             .cluster
-            .add_node(with_pods(world.add_server(&format!("worker-{number}")).node(), number))
+            .add_node(with_pod_range(world.add_server(&format!("worker-{number}")).node(), number))
             .await?;
     }
-    let launch = (world.ccm_with_defaults().program(program))
-        .args([
-            "--cloud-provider=hcloud",
-            "--allow-untagged-cloud",
-            "--secure-port=0",
-            "--webhook-secure-port=0",
-        ])
-        .args(flags)
-        .env("HCLOUD_METRICS_ENABLED", "false")
-        // The Go controller cannot be told where the metadata service is.
-        .env("HCLOUD_NETWORK_DISABLE_ATTACHED_CHECK", "true");
+    let launch = launch(&world, program, flags);
     let mut bench = Bench { world, launch, cpu: Duration::ZERO };
 
     let first = bench.start_leader(&bench.launch, 0).await?;
-    bench.spent().await?;
+    spent(&bench.world).await?;
     bench.new_services(out).await?;
     bench.new_node(out).await?;
     sleep(REST).await;
@@ -69,7 +59,7 @@ pub(crate) async fn measure(
 
     bench.world.cloud.forget_requests();
     let second = bench.start_leader(&bench.launch, 1).await?;
-    let restart = bench.spent().await?;
+    let restart = spent(&bench.world).await?;
     out.count("Restart: reads", restart.reads().len());
     out.count("Restart: writes", restart.writes().len());
     let third = bench.handover(&second, out).await?;
@@ -80,12 +70,36 @@ pub(crate) async fn measure(
     Ok(())
 }
 
-fn with_pods(node: NodeFixture, number: usize) -> NodeFixture {
-    node.spec(|spec| spec.pod_cidrs = Some(vec![format!("10.244.{number}.0/24")]))
+pub(crate) fn launch(world: &World, program: &Path, flags: &[String]) -> Launch {
+    (world.ccm_with_defaults().program(program))
+        .args([
+            "--cloud-provider=hcloud",
+            "--allow-untagged-cloud",
+            "--secure-port=0",
+            "--webhook-secure-port=0",
+        ])
+        .args(flags)
+        .env("HCLOUD_METRICS_ENABLED", "false")
+        // The Go controller cannot be told where the metadata service is.
+        .env("HCLOUD_NETWORK_DISABLE_ATTACHED_CHECK", "true")
+}
+
+/// Waits for silence, and returns the requests since the last call.
+pub(crate) async fn spent(world: &World) -> Result<Requests> {
+    let (cloud, called) = (&world.cloud, Instant::now());
+    let last = || cloud.requests().last().map_or(called, |request| request.at.max(called));
+    time(called, "the requests to end", async || Ok(cloud.idle() && last().elapsed() > SILENCE)).await?;
+    let requests = cloud.requests();
+    cloud.forget_requests();
+    Ok(requests)
 }
 
 /// How long after `since` `done` first held.
-async fn time(since: Instant, what: &str, done: impl AsyncFn() -> Result<bool>) -> Result<Duration> {
+pub(crate) async fn time(
+    since: Instant,
+    what: &str,
+    done: impl AsyncFn() -> Result<bool>,
+) -> Result<Duration> {
     while !done().await? {
         ensure!(since.elapsed() < PATIENCE, "waited {PATIENCE:?} for {what}");
         // Within a hundredth of the time, and seldom enough not to get in the way.
@@ -106,16 +120,6 @@ impl Bench {
         process.terminate().await.map(drop)
     }
 
-    /// Waits for silence, and returns the requests since the last call.
-    async fn spent(&self) -> Result<Requests> {
-        let (cloud, called) = (&self.world.cloud, Instant::now());
-        let last = || cloud.requests().last().map_or(called, |request| request.at.max(called));
-        time(called, "the requests to end", async || Ok(cloud.idle() && last().elapsed() > SILENCE)).await?;
-        let requests = cloud.requests();
-        cloud.forget_requests();
-        Ok(requests)
-    }
-
     fn all_have_targets(&self, count: usize) -> bool {
         let all = self.world.cloud.load_balancers();
         all.len() == SERVICES && all.iter().all(|it| it.provisioned && it.targets.len() == count)
@@ -134,7 +138,7 @@ impl Bench {
             Ok(self.all_have_targets(NODES) && addressed().await? == SERVICES)
         })
         .await?;
-        out.count("20 new Services: requests", self.spent().await?.len());
+        out.count("20 new Services: requests", spent(&self.world).await?.len());
         out.time("20 new Services: until all are served", served);
         Ok(())
     }
@@ -144,7 +148,7 @@ impl Bench {
         let began = Instant::now();
         self.world.cluster.add_node(node("joiner").uninitialized()).await?;
         let joined = time(began, "the new target", async || Ok(self.all_have_targets(NODES + 1))).await?;
-        out.count("A Node joins: requests", self.spent().await?.len());
+        out.count("A Node joins: requests", spent(&self.world).await?.len());
         out.time("A Node joins: until it is a target everywhere", joined);
         Ok(())
     }
@@ -161,17 +165,14 @@ impl Bench {
         time(began, "the next leader", async || Ok(!creates().is_empty())).await?;
         let worked = creates().first().context("nothing was created")?.at;
         out.time("Leader stopped with SIGTERM: until the next one works", worked - began);
-        self.spent().await?;
+        spent(&self.world).await?;
         Ok(standby)
     }
 
     async fn routes(&mut self, out: &mut Column) -> Result<()> {
-        let launch = (self
-            .launch
-            .clone()
-            .env("HCLOUD_NETWORK", NETWORK)
-            .env("HCLOUD_LOAD_BALANCERS_ENABLED", "false"))
-        .args(["--allocate-node-cidrs=true", "--cluster-cidr=10.244.0.0/16", "--leader-elect=false"]);
+        let launch = with_routes(self.launch.clone())
+            .env("HCLOUD_LOAD_BALANCERS_ENABLED", "false")
+            .arg("--leader-elect=false");
         let (began, process) = (Instant::now(), launch.spawn(&[])?);
         let count = || self.world.cloud.edit(|project| project.network(self.world.network).routes.len());
         out.time("Routes for 50 Nodes", time(began, "the routes", async || Ok(count() == NODES)).await?);

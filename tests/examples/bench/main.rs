@@ -2,6 +2,7 @@
 
 mod hetzner;
 mod openstack;
+mod realistic;
 mod scale;
 mod table;
 
@@ -14,7 +15,7 @@ use clap::{Parser, ValueEnum};
 
 use table::{Column, Table};
 
-/// Measure ccm-hcloud, and any other controller for Hetzner, on 50 Nodes and 20 Services
+/// Measure ccm-hcloud, and any other controller for Hetzner, with quick actions and with realistic ones
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask bench")]
 struct Args {
@@ -24,6 +25,9 @@ struct Args {
     /// A further argument for those programs; may be repeated
     #[arg(long, value_name = "ARG", allow_hyphen_values = true, requires = "daemon")]
     daemon_arg: Vec<String>,
+    /// Measure only with realistic actions, in a private network
+    #[arg(long, conflicts_with_all = ["scale", "openstack"])]
+    realistic: bool,
     /// Take our daemons from this directory [default: build them as for the images]
     #[arg(long, value_name = "DIR", required = false)]
     ours: PathBuf,
@@ -87,7 +91,10 @@ fn run(args: &Args) -> Result<()> {
         let others = others.into_iter().map(|program| (program, &args.daemon_arg[..]));
         for (program, flags) in [(ours("ccm-hcloud")?, &[][..])].into_iter().chain(others) {
             measure(program.file_name().unwrap_or_default().to_string_lossy().into(), &|column| {
-                Sandbox::run(async |sandbox| hetzner::measure(&sandbox, &program, flags, column).await)
+                if !args.realistic {
+                    Sandbox::run(async |sandbox| hetzner::measure(&sandbox, &program, flags, column).await)?;
+                }
+                Sandbox::run(async |sandbox| realistic::measure(&sandbox, &program, flags, column).await)
             })?;
         }
     }

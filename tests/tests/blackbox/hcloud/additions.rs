@@ -214,7 +214,7 @@ async fn metrics_show_target_health_and_requests(sandbox: Sandbox) -> Result<()>
     for (method, endpoint, code) in [
         ("post", "/load_balancers", "201"),
         ("post", "/load_balancers/-/actions/delete_service", "201"),
-        ("delete", "/load_balancers/-", "204"),
+        ("delete", "/load_balancers/-", "201"),
     ] {
         let labels = [("method", method), ("api_endpoint", endpoint), ("code", code)];
         assert_eq!(metrics.count("hcloud_api_requests_total", &labels), 1, "{labels:?}");

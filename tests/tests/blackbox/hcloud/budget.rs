@@ -131,6 +131,8 @@ async fn background_reads_take_a_quarter_of_the_limit_and_stop_near_its_end(sand
     let allowed = 2.0 + (reads[11].at - reads[0].at).as_secs_f64() * f64::from(PER_SECOND) / 4.0;
     assert!(allowed.ceil() >= 12.0, "only {allowed:.1} were allowed:\n{reads}");
 
+    // A Node that is not Ready would still be checked.
+    cluster.set_node_ready("worker-2", true).await?;
     cloud.set_rate_limit(LIMIT, LIMIT / 10);
     world.wait_silence().await?;
     world.serve(located_service("urgent", &[])).await.map(drop)

@@ -1,25 +1,28 @@
 //! Where Hetzner's description and its live API disagree, the daemon is right with either.
 
 use anyhow::Result;
-use ccm_tests::harness::{Sandbox, ServiceFacts, Suite, trial};
-use ccm_tests::hcloud::{Edition, Fault, Pattern, World, located_service};
+use ccm_tests::harness::{Sandbox, ServiceFacts, Suite};
+use ccm_tests::hcloud::{Fault, Pattern, World, located_service};
 use ccm_tests::suite;
 
 use super::routes::{add_by_hand, join, routing, wait_routed, wait_routes};
 use super::support::*;
 
-/// A suite that runs each of these tests with each [`Edition`].
+/// A suite that runs each of these tests with each edition of the API.
 macro_rules! both_ways {
     ($($test:ident),* $(,)?) => {
-        [(Edition::Live, "live"), (Edition::Described, "described")].into_iter().flat_map(|(edition, name)| [$(
-            trial(&format!("{}::{}::{name}", module_path!(), stringify!($test)), async move |sandbox| {
+        [(ccm_tests::hcloud::Edition::Live, "live"), (ccm_tests::hcloud::Edition::Described, "described")]
+            .into_iter().flat_map(|(edition, name)| [$({
+            let path = format!("{}::{}::{name}", module_path!(), stringify!($test));
+            ccm_tests::harness::trial(&path, async move |sandbox| {
                 let world = World::new(&sandbox).await?;
                 world.cloud.configure(|settings| settings.edition = edition);
-                $test(&sandbox, &world).await
+                $test(&world).await
             })
-        ),*])
+        }),*])
     };
 }
+pub(super) use both_ways;
 
 pub(super) fn suite() -> Suite {
     let others: Suite = suite![an_unknown_path_is_no_sign_that_a_server_is_gone];
@@ -32,7 +35,7 @@ pub(super) fn suite() -> Suite {
     .collect()
 }
 
-async fn a_read_only_token_is_reported(_: &Sandbox, world: &World) -> Result<()> {
+async fn a_read_only_token_is_reported(world: &World) -> Result<()> {
     let servers = world.add_workers(1).await?;
     let web = world.left_by_hccm(located_service("web", &[]), &servers, |_| ()).await?;
     world.ccm().env("HCLOUD_TOKEN", world.cloud.read_only_token()).start()?;
@@ -46,7 +49,7 @@ async fn a_read_only_token_is_reported(_: &Sandbox, world: &World) -> Result<()>
     Ok(())
 }
 
-async fn a_service_goes_once_its_load_balancer_has(_: &Sandbox, world: &World) -> Result<()> {
+async fn a_service_goes_once_its_load_balancer_has(world: &World) -> Result<()> {
     world.add_workers(1).await?;
     world.ccm().start()?;
     world.serve(located_service("web", &[])).await?;
@@ -59,7 +62,7 @@ async fn a_service_goes_once_its_load_balancer_has(_: &Sandbox, world: &World) -
     Ok(())
 }
 
-async fn a_route_that_somebody_else_deleted_first_is_no_failure(_: &Sandbox, world: &World) -> Result<()> {
+async fn a_route_that_somebody_else_deleted_first_is_no_failure(world: &World) -> Result<()> {
     let (range, _) = add_by_hand(world, "10.244.1.0/24")?;
     let route = join(world, "worker", &["10.244.1.0/24"]).await?;
     let deletion = world.cloud.inject(Pattern::operation("delete_route"), Fault::HoldBefore);

@@ -15,6 +15,7 @@ mod leftovers;
 mod lost_record;
 mod near_misses;
 mod nodes;
+mod nodes_first;
 mod openapi;
 mod other_clusters;
 mod outages;
@@ -25,6 +26,7 @@ mod retries;
 mod robot;
 mod robot_names;
 mod routes;
+mod slow_actions;
 mod support;
 mod takeover;
 
@@ -48,6 +50,7 @@ pub(crate) fn suite() -> Suite {
         robot_names::suite(),
         near_misses::suite(),
         nodes::suite(),
+        nodes_first::suite(),
         outages::suite(),
         ownership::suite(),
         openapi::suite(),
@@ -56,6 +59,7 @@ pub(crate) fn suite() -> Suite {
         retries::suite(),
         robot::suite(),
         routes::suite(),
+        slow_actions::suite(),
         takeover::suite(),
     ]
     .into_iter()

@@ -6,7 +6,9 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use ccm_tests::harness::{Daemon, Launch, NodeFacts, NodeFixture, Sandbox, Suite, eventually, node};
-use ccm_tests::hcloud::{Api, Edition, Fault, NETWORK, Pattern, World, located_service, with_robot};
+use ccm_tests::hcloud::{
+    Api, Edition, Fault, NETWORK, Pattern, World, located_service, with_robot, with_routes,
+};
 use ccm_tests::suite;
 use ipnet::Ipv4Net;
 use k8s_openapi::api::core::v1::Node;
@@ -31,10 +33,7 @@ type Routes = BTreeMap<Ipv4Net, Ipv4Addr>;
 
 /// As hccm's chart starts it with networking on.
 pub(super) fn routing(world: &World) -> Launch {
-    world
-        .ccm()
-        .env("HCLOUD_NETWORK", NETWORK)
-        .args(["--allocate-node-cidrs=true", "--cluster-cidr=10.244.0.0/16"])
+    with_routes(world.ccm())
 }
 
 pub(super) fn with_pods(node: NodeFixture, ranges: &[&str]) -> NodeFixture {

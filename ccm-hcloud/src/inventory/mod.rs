@@ -1,11 +1,13 @@
 //! What the project holds of one kind, shared by all objects, so that reads grow with pages and not with them.
 //!
-//! A write is never replayed here. It marks its entry as stale, and whoever needs the entry next waits for one
-//! shared read begun after that: a list, or reads by ID when those are fewer. Pages shift, so an entry that a
-//! list lacks is only stale too; it is gone once a read by ID says so.
+//! A write whose reply says what has become of the item amends its entry. Any other marks it as stale, and whoever
+//! needs the entry next waits for one shared read begun after that: a list, or reads by ID when those are fewer.
+//! Pages shift, so an entry that a list lacks is only stale too; it is gone once a read by ID says so.
+
+mod state;
 
 use std::{
-    collections::{BTreeMap, BTreeSet, HashMap},
+    collections::{BTreeMap, BTreeSet},
     sync::{
         Arc,
         atomic::{AtomicU64, Ordering},
@@ -13,71 +15,29 @@ use std::{
     time::Duration,
 };
 
-use ccm_core::Backoff;
+use ccm_core::Priority;
 use futures::{StreamExt, stream};
 use parking_lot::Mutex;
 use prometheus::IntCounterVec;
-use tokio::time::{Instant, sleep};
+use state::{Failure, State};
+use tokio::{
+    sync::MutexGuard,
+    time::{Instant, sleep},
+};
 
 use crate::client::{Client, Error, Listed};
 
 /// Lets the passes whose actions ended in the same poll share one read.
 const BATCH_WINDOW: Duration = Duration::from_millis(20);
-const KEEP_DELETED_FOR: Duration = Duration::from_secs(3600);
 
 pub(crate) struct Inventory<T> {
     client: Arc<Client>,
     /// Background reads of this kind get one request in so many of the rate limit.
     one_in: u32,
     state: Mutex<State<T>>,
-    reading: tokio::sync::Mutex<()>,
+    /// See [`Self::turn_to_read`].
+    reading: [tokio::sync::Mutex<()>; 3],
     reads: AtomicU64,
-}
-
-struct State<T> {
-    entries: BTreeMap<u64, Entry<T>>,
-    /// The entries that need a new read, and since when.
-    stale: HashMap<u64, Instant>,
-    /// The stale entries that a pass is waiting for.
-    awaited: BTreeSet<u64>,
-    /// When each name was last searched for in vain.
-    unknown_names: HashMap<String, Instant>,
-    /// When the last whole list began.
-    listed: Option<Instant>,
-    pages: u32,
-    failed_list: Option<Failure>,
-    failed_read: Option<Failure>,
-    backoff: Backoff,
-    retry_at: Instant,
-}
-
-struct Entry<T> {
-    /// `None` if it is known to be gone.
-    item: Option<Arc<T>>,
-    /// When the read that gave this answer began.
-    as_of: Instant,
-}
-
-struct Failure {
-    began: Instant,
-    error: Error,
-}
-
-impl<T> Default for State<T> {
-    fn default() -> Self {
-        Self {
-            entries: BTreeMap::new(),
-            stale: HashMap::new(),
-            awaited: BTreeSet::new(),
-            unknown_names: HashMap::new(),
-            listed: None,
-            pages: 1,
-            failed_list: None,
-            failed_read: None,
-            backoff: Backoff::new(Duration::from_millis(500), Duration::from_secs(10)),
-            retry_at: Instant::now(),
-        }
-    }
 }
 
 impl<T: Listed> Inventory<T> {
@@ -93,7 +53,7 @@ impl<T: Listed> Inventory<T> {
 
     /// Lists, unless that has been done before.
     pub(crate) async fn load(&self) -> Result<(), Error> {
-        self.list_if(|state| state.listed.is_none() && state.retry_at <= Instant::now()).await;
+        self.list_if(|state| state.listed.is_none() && state.may_list()).await;
         let state = self.state.lock();
         state
             .failed_list
@@ -102,20 +62,23 @@ impl<T: Listed> Inventory<T> {
             .map_or(Ok(()), |failure| Err(failure.error.clone()))
     }
 
-    /// A background read: lists again if the list is older than `max_age` and the rate limit can spare it.
-    /// Fails for as long as the last list has.
+    /// Lists again if the list is older than `max_age`, within this kind's share of the rate limit. Near the end of
+    /// that, it does so only for Nodes and their targets, or to get past a failure. Fails for as long as the last
+    /// list has.
     pub(crate) async fn refresh(&self, max_age: Duration) -> Result<(), Error> {
         self.load().await?;
         self.list_if(|state| {
-            let pace = self.client.limit().refill() * state.pages * self.one_in;
-            let due = match &state.failed_list {
-                Some(failure) => failure.began.elapsed() >= pace && state.retry_at <= Instant::now(),
-                None => state.listed.is_none_or(|listed| listed.elapsed() >= max_age.max(pace)),
+            let pace = self.pace() * state.pages;
+            let (due, urgent_from) = match state.list_failure() {
+                Some(failure) => (failure.began.elapsed() >= pace && state.may_list(), Priority::Normal),
+                None => {
+                    (state.listed.is_none_or(|it| it.elapsed() >= max_age.max(pace)), Priority::AddTarget)
+                }
             };
-            due && self.client.limit().has_spare()
+            due && (Priority::current() >= urgent_from || self.client.limit().has_spare())
         })
         .await;
-        self.state.lock().failed_list.as_ref().map_or(Ok(()), |failure| Err(failure.error.clone()))
+        self.state.lock().list_failure().map_or(Ok(()), |failure| Err(failure.error.clone()))
     }
 
     /// Like [`refresh`](Self::refresh), for a kind that is not worth listing unless something has needed it.
@@ -176,8 +139,7 @@ impl<T: Listed> Inventory<T> {
             return Ok(Some(found));
         }
         // While there is one page, a list costs no more than a search and answers for everybody.
-        self.list_if(|state| state.pages == 1 && state.listed < Some(since) && state.failed_list.is_none())
-            .await;
+        self.list_if(|state| state.pages == 1 && state.listed < Some(since) && state.may_list()).await;
         let last_miss = {
             let state = self.state.lock();
             state.listed.max(state.unknown_names.get(name).copied())
@@ -188,6 +150,28 @@ impl<T: Listed> Inventory<T> {
             self.state.lock().unknown_names.insert(name.to_owned(), began);
         }
         find().await
+    }
+
+    /// An item that passes `test` on a read begun after `since`, if one is cached. If not, and as many others are
+    /// about to be looked up as a list has pages, one list answers for them all. `lookups` counts those that
+    /// have come up after the given time.
+    pub(crate) async fn find_among_many(
+        &self,
+        test: impl Fn(&T) -> bool,
+        since: Instant,
+        lookups: impl Fn(Instant) -> usize,
+    ) -> Option<Arc<T>> {
+        let find = |state: &State<T>| {
+            let matches =
+                state.entries.values().filter_map(|entry| entry.item.as_ref()).filter(|item| test(item));
+            matches.filter_map(|item| state.read_since(item.id(), since)).next_back().cloned()
+        };
+        self.list_if(|state| {
+            let is_cheaper = |listed: Instant| lookups(listed.max(since)) >= state.pages.max(2) as usize;
+            state.may_list() && find(state).is_none() && state.listed.is_some_and(is_cheaper)
+        })
+        .await;
+        find(&self.state.lock())
     }
 
     /// Asks the API directly. `test` is the same filter, for the cache. A search can miss an item, so a cached
@@ -232,7 +216,20 @@ impl<T: Listed> Inventory<T> {
             .collect()
     }
 
-    /// To be called after each write. Even a write that failed may have changed the item.
+    /// The cached item, if it is not stale and rests on a read begun after `since`.
+    pub(crate) fn peek_since(&self, id: u64, since: Instant) -> Option<Arc<T>> {
+        self.state.lock().read_since(id, since).cloned()
+    }
+
+    /// Takes in what the reply to a write has said of the item.
+    pub(crate) fn amend(&self, id: u64, change: impl FnOnce(&mut T))
+    where
+        T: Clone,
+    {
+        self.state.lock().amend(id, change);
+    }
+
+    /// To be called after any other write that was sent. Even one that failed may have changed the item.
     pub(crate) fn mark_stale(&self, id: u64) {
         self.state.lock().stale.insert(id, Instant::now());
     }
@@ -246,7 +243,8 @@ impl<T: Listed> Inventory<T> {
 
     /// For when the token has been swapped for another project's.
     pub(crate) async fn clear(&self) {
-        let _reading = self.reading.lock().await;
+        let [shared, targets, rest] = &self.reading;
+        let _reading = (rest.lock().await, targets.lock().await, shared.lock().await);
         *self.state.lock() = State::default();
     }
 
@@ -269,29 +267,50 @@ impl<T: Listed> Inventory<T> {
         Instant::now()
     }
 
+    /// The time that one background request of this kind has to itself.
+    fn pace(&self) -> Duration {
+        self.client.limit().refill() * self.one_in
+    }
+
+    /// Reads take turns, so that one serves many. One that the rate limit may hold back takes turns only with
+    /// those of its own priority, so that no Node waits behind it.
+    async fn turn_to_read(&self) -> MutexGuard<'_, ()> {
+        let ([shared, targets, rest], priority) = (&self.reading, Priority::current());
+        let pages = self.state.lock().pages;
+        let may_share = || priority >= Priority::Node || self.client.limit().can_afford(pages);
+        if may_share() {
+            let turn = shared.lock().await;
+            if may_share() {
+                return turn;
+            }
+        }
+        if priority == Priority::AddTarget { targets.lock().await } else { rest.lock().await }
+    }
+
     async fn list_if(&self, due: impl Fn(&State<T>) -> bool) {
         if !due(&self.state.lock()) {
             return;
         }
-        let _reading = self.reading.lock().await;
+        let _reading = self.turn_to_read().await;
         if due(&self.state.lock()) {
             let _ = self.list().await;
         }
     }
 
-    /// The caller holds `reading`.
+    /// The caller has its turn to read.
     async fn list(&self) -> Result<(), Error> {
         let began = self.begin_read();
         let listed = self.client.list::<T>(None).await;
+        let pace = self.pace();
         let mut state = self.state.lock();
         match listed {
             Ok((items, pages)) => {
-                state.replace(items, pages, began);
+                state.replace(items, pages, began, pace);
                 Ok(())
             }
             Err(error) => {
                 state.retry_at = Instant::now() + state.backoff.next_delay();
-                state.failed_list = Some(Failure { began, error: error.clone() });
+                state.failed_list = Some(Failure::new(began, error.clone()));
                 Err(error)
             }
         }
@@ -305,20 +324,20 @@ impl<T: Listed> Inventory<T> {
             let pending: Vec<_> =
                 ids.iter().filter(|id| state.stale.get(id).is_some_and(|since| *since <= asked)).collect();
             state.awaited.extend(pending.iter().copied());
-            match &state.failed_read {
+            match state.failed_read.as_ref().filter(|failure| failure.counts()) {
                 Some(failure) if !pending.is_empty() && failure.began >= asked => Err(failure.error.clone()),
                 _ => Ok(!pending.is_empty()),
             }
         };
         while any_stale()? {
-            let _reading = self.reading.lock().await;
+            let _reading = self.turn_to_read().await;
             if !any_stale()? {
                 break;
             }
             sleep(BATCH_WINDOW).await;
             let began = Instant::now();
             if let Err(error) = self.read_awaited().await {
-                self.state.lock().failed_read = Some(Failure { began, error });
+                self.state.lock().failed_read = Some(Failure::new(began, error));
             }
         }
         Ok(())
@@ -331,7 +350,7 @@ impl<T: Listed> Inventory<T> {
             ids.retain(|id| state.stale.contains_key(id));
             // An item that the last list lacked needs a read by ID, so it does not count in favour of a list.
             let listable = ids.iter().filter(|id| state.stale.get(id).copied() > state.listed).count();
-            (ids, listable > state.pages as usize && state.failed_list.is_none())
+            (ids, listable > state.pages as usize && state.may_list())
         };
         // If the list fails, reads by ID may still work.
         if list_is_cheaper && self.list().await.is_ok() {
@@ -339,41 +358,5 @@ impl<T: Listed> Inventory<T> {
         }
         let reads: Vec<_> = stream::iter(ids).map(|id| self.read(id)).buffer_unordered(8).collect().await;
         reads.into_iter().try_for_each(|read| read.map(drop))
-    }
-}
-
-impl<T: Listed> State<T> {
-    /// Takes in a read, unless a later one has overtaken it.
-    fn put(&mut self, id: u64, item: Option<T>, began: Instant) {
-        if self.entries.get(&id).is_none_or(|entry| entry.as_of <= began) {
-            self.entries.insert(id, Entry { item: item.map(Arc::new), as_of: began });
-        }
-        if self.stale.get(&id).is_some_and(|since| *since <= began) {
-            self.stale.remove(&id);
-        }
-    }
-
-    fn replace(&mut self, items: Vec<T>, pages: u32, began: Instant) {
-        items.into_iter().for_each(|item| self.put(item.id(), Some(item), began));
-        let Self { entries, stale, awaited, .. } = self;
-        entries.retain(|id, entry| match &entry.item {
-            _ if entry.as_of >= began => true,
-            None => entry.as_of.elapsed() < KEEP_DELETED_FOR,
-            // No list has had this item for an hour and no pass needs it, so it is dropped without a read.
-            Some(_)
-                if stale.get(id).is_some_and(|since| since.elapsed() > KEEP_DELETED_FOR)
-                    && !awaited.contains(id) =>
-            {
-                stale.remove(id);
-                false
-            }
-            Some(_) => {
-                stale.entry(*id).or_insert(began);
-                true
-            }
-        });
-        (self.listed, self.pages, self.failed_list) = (Some(began), pages, None);
-        self.unknown_names.clear();
-        self.backoff.reset();
     }
 }
