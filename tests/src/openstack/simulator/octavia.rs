@@ -83,6 +83,7 @@ impl State {
     }
 
     /// As Octavia's `LoadBalancerFullResponse`, the reply to a create: the children themselves, and not their IDs.
+    /// Octavia 11 leaves out the monitors.
     fn show_in_full(&self, root: &mut Value) {
         for collection in [LISTENERS, POOLS] {
             root[collection] = self.shown(collection, self.having(collection, PARENT, &root["id"])).into();
@@ -91,7 +92,7 @@ impl State {
             pool.as_object_mut().map(|fields| fields.remove(ROOTS));
             pool[STATUS] = "PENDING_CREATE".into();
             pool[MEMBERS] = self.having(MEMBERS, "pool_id", &pool["id"]).into();
-            pool["healthmonitor"] = self.having(MONITORS, "pool_id", &pool["id"]).pop().into();
+            (pool["healthmonitor"], pool["healthmonitor_id"]) = (Value::Null, Value::Null);
         }
     }
 
