@@ -13,7 +13,7 @@ use kube::{
 };
 use parking_lot::Mutex;
 use tokio::{
-    sync::{mpsc, oneshot},
+    sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot},
     time::Instant,
 };
 
@@ -22,9 +22,10 @@ use crate::{Backoff, Notice, Problem, Reason, Subject, text};
 /// How long the API server keeps an Event by default.
 const LIFETIME: Duration = Duration::from_secs(3600);
 const REMINDER: Duration = Duration::from_secs(50 * 60);
-/// client-go's allowance for one object: a burst, and then one Event per interval.
+/// The allowance of one object for one reason: a burst, and then one Event per interval, as in client-go.
 const BURST: u32 = 25;
 const INTERVAL: Duration = Duration::from_secs(300);
+/// How many Events of one reason may wait.
 const BACKLOG: usize = 4096;
 const ATTEMPTS: usize = 8;
 
@@ -66,35 +67,49 @@ impl Entry {
 }
 
 enum Message {
-    Send(Box<Entry>),
+    /// With its place in its reason's backlog.
+    Send(Box<Entry>, OwnedSemaphorePermit),
     Flush(oneshot::Sender<()>),
 }
 
 /// Queues Events. No pass waits for one to be written.
 #[derive(Clone)]
 pub(crate) struct Recorder {
-    queue: mpsc::Sender<Message>,
+    queue: mpsc::UnboundedSender<Message>,
+    backlogs: Arc<Mutex<HashMap<Reason, Arc<Semaphore>>>>,
     /// How many passes currently raise each Warning, and when it was last sent.
     active: Arc<Mutex<HashMap<Entry, (usize, Instant)>>>,
 }
 
 impl Recorder {
     pub(crate) fn new(client: Client) -> (Self, impl Future<Output = ()>) {
-        let (queue, messages) = mpsc::channel(BACKLOG);
-        (Self { queue, active: Arc::default() }, Writer { client, history: History::default() }.run(messages))
+        let (queue, messages) = mpsc::unbounded_channel();
+        (Self::sending_to(queue), Writer { client, history: History::default() }.run(messages))
     }
 
     #[cfg(test)]
     pub(crate) fn detached() -> Self {
-        Self { queue: mpsc::channel(1).0, active: Arc::default() }
+        Self::sending_to(mpsc::unbounded_channel().0)
+    }
+
+    fn sending_to(queue: mpsc::UnboundedSender<Message>) -> Self {
+        Self { queue, backlogs: Arc::default(), active: Arc::default() }
     }
 
     pub(crate) fn send(&self, entry: Entry) {
         if entry.kind == "Warning" {
             tracing::warn!(about = %entry.subject, reason = entry.reason.as_str(), "{}", entry.message);
         }
-        if self.queue.try_send(Message::Send(Box::new(entry))).is_err() {
-            tracing::debug!("dropped an Event: too many are waiting");
+        let backlog = self
+            .backlogs
+            .lock()
+            .entry(entry.reason)
+            .or_insert_with(|| Semaphore::new(BACKLOG).into())
+            .clone();
+        match backlog.try_acquire_owned() {
+            // The writer ends only with the process.
+            Ok(place) => drop(self.queue.send(Message::Send(Box::new(entry), place))),
+            Err(_) => tracing::debug!("dropped an Event: too many of reason {} are waiting", entry.reason),
         }
     }
 
@@ -126,7 +141,7 @@ impl Recorder {
     /// Waits until what is queued has been written.
     pub(crate) async fn flush(&self) {
         let (done, wait) = oneshot::channel();
-        if self.queue.send(Message::Flush(done)).await.is_ok() {
+        if self.queue.send(Message::Flush(done)).is_ok() {
             let _ = wait.await;
         }
     }
@@ -136,8 +151,8 @@ impl Recorder {
 #[derive(Default)]
 struct History {
     series: HashMap<Entry, Series>,
-    /// When each object's allowance is whole again. Normal Events cannot use up that of Warnings.
-    refilled: HashMap<(Subject, &'static str), Instant>,
+    /// When each allowance is whole again.
+    refilled: HashMap<(Subject, &'static str, Reason), Instant>,
 }
 
 #[derive(Clone)]
@@ -160,7 +175,7 @@ impl History {
         });
         series.count = series.count.saturating_add(1);
         series.last = now;
-        let refilled = self.refilled.entry((entry.subject.clone(), entry.kind)).or_insert(now);
+        let refilled = self.refilled.entry((entry.subject.clone(), entry.kind, entry.reason)).or_insert(now);
         let next = now.max(*refilled) + INTERVAL;
         (next <= now + INTERVAL * BURST).then(|| {
             *refilled = next;
@@ -180,12 +195,12 @@ struct Writer {
 }
 
 impl Writer {
-    async fn run(mut self, mut messages: mpsc::Receiver<Message>) {
+    async fn run(mut self, mut messages: mpsc::UnboundedReceiver<Message>) {
         let mut pruning = tokio::time::interval(INTERVAL);
         loop {
             tokio::select! {
                 Some(message) = messages.recv() => match message {
-                    Message::Send(entry) => self.deliver(&entry).await,
+                    Message::Send(entry, _place) => self.deliver(&entry).await,
                     Message::Flush(done) => drop(done),
                 },
                 _ = pruning.tick() => self.history.prune(),
@@ -258,7 +273,7 @@ mod tests {
     }
 
     #[tokio::test(start_paused = true)]
-    async fn repeats_fold_and_an_object_is_limited_to_a_burst() {
+    async fn repeats_fold_and_each_reason_of_an_object_is_limited_to_a_burst() {
         let mut history = History::default();
         let normal = entry(Event::Normal, "again");
         let written: Vec<_> = (0..30).filter_map(|_| history.count(&normal)).collect();
@@ -268,16 +283,31 @@ mod tests {
         );
         assert!(written.iter().all(|series| series.name == written[0].name));
         assert!(history.count(&entry(Event::Warning, "other kind")).is_some());
+        assert!(history.count(&entry(Event::Normal, "other words")).is_none());
+        assert!(history.count(&Entry { reason: "Other".into(), ..normal.clone() }).is_some());
 
         tokio::time::advance(INTERVAL).await;
         assert_eq!(history.count(&normal).map(|series| series.count), Some(31));
         assert!(history.count(&normal).is_none());
     }
 
+    #[test]
+    fn a_full_backlog_of_one_reason_leaves_room_for_another() {
+        let (queue, mut sent) = mpsc::unbounded_channel();
+        let (recorder, flood) = (Recorder::sending_to(queue), entry(Event::Normal, "flood"));
+        (0..BACKLOG + 10).for_each(|_| recorder.send(flood.clone()));
+        assert_eq!(sent.len(), BACKLOG);
+        recorder.send(Entry { reason: "Other".into(), ..flood.clone() });
+        assert_eq!(sent.len(), BACKLOG + 1);
+        drop(sent.try_recv());
+        recorder.send(flood);
+        assert_eq!(sent.len(), BACKLOG + 1, "a written Event frees its place");
+    }
+
     #[tokio::test(start_paused = true)]
     async fn a_warning_is_sent_once_while_any_pass_raises_it() {
-        let (queue, sent) = mpsc::channel(10);
-        let recorder = Recorder { queue, active: Arc::default() };
+        let (queue, sent) = mpsc::unbounded_channel();
+        let recorder = Recorder::sending_to(queue);
         let warning = [entry(Event::Warning, "skipped")];
         recorder.replace_warnings(&[], &warning);
         recorder.replace_warnings(&[], &warning);

@@ -17,6 +17,7 @@ pub(super) fn suite() -> Suite {
     suite![
         events_have_the_go_reasons_and_repeats_are_folded,
         a_standing_warning_is_sent_once_and_again_when_it_changes,
+        a_flood_of_one_warning_does_not_crowd_out_another,
         the_condition_follows_the_spec_and_leaves_other_controllers_fields_alone,
         kubectl_can_wait_for_the_condition,
         a_paused_service_gets_no_cloud_write_not_even_its_deletion,
@@ -98,6 +99,29 @@ async fn a_standing_warning_is_sent_once_and_again_when_it_changes(sandbox: Sand
 
     cluster.annotate_service("bad", &annotation("protocol"), None).await?;
     cluster.wait_ready("bad").await?;
+    Ok(())
+}
+
+async fn a_flood_of_one_warning_does_not_crowd_out_another(sandbox: Sandbox) -> Result<()> {
+    /// How many Events of one reason an object gets at once.
+    const BURST: usize = 25;
+    let world = world(&sandbox).await?;
+    let cluster = &world.cluster;
+    let daemon = world.ccm().start()?;
+    let id = balancer(&world, &serve(&world, "web").await?)?.id;
+    for number in 0..=BURST {
+        let typo = format!("typo-{number}");
+        cluster.annotate_service("web", &annotation("protocol"), Some(&typo)).await?;
+        let names_it = |it: &Service| it.ready_condition().is_some_and(|ready| ready.message.contains(&typo));
+        cluster.wait_service("web", &typo, names_it).await?;
+    }
+    cluster.annotate_service("web", &annotation("protocol"), None).await?;
+    cluster.wait_ready("web").await?;
+    idle(&daemon).await?;
+
+    world.cloud.edit(|project| project.load_balancers.get_mut(&id).map(|it| it.listeners.clear()));
+    cluster.wait_service_event("web", "DriftRepaired").await?;
+    assert_eq!(counts(&cluster.service_events("web").await?, "SyncLoadBalancerFailed").len(), BURST);
     Ok(())
 }
 
