@@ -8,7 +8,7 @@ use k8s_openapi::{
     api::core::v1::{Event, Node, Service},
 };
 use kube::{Api, Client};
-use tokio::task::JoinSet;
+use tokio::{sync::watch::Receiver, task::JoinSet};
 
 use crate::{
     Fence, Profile, Project, Reconciler, Schedule, Settings, Store, Trigger, Watched,
@@ -243,6 +243,11 @@ impl Runtime {
         }
     }
 
+    /// How each watch is doing. Call it before [`sync`](Self::sync).
+    pub(crate) fn watch_progress(&self) -> Vec<Receiver<Progress>> {
+        self.watches.iter().map(|watch| watch.progress.clone()).collect()
+    }
+
     /// Starts the watches and waits for their first lists. With `patient`, an error only delays that.
     pub(crate) async fn sync(&mut self, tasks: &mut JoinSet<()>, patient: bool) -> Result<(), String> {
         let mut pending = Vec::new();
@@ -254,8 +259,7 @@ impl Runtime {
             tasks.spawn(task);
         }
         for mut progress in pending {
-            let is_done =
-                |now: &Progress| *now == Progress::Synced || (!patient && *now != Progress::Listing);
+            let is_done = |now: &Progress| now.has_listed() || (!patient && *now != Progress::Listing);
             if let Progress::Failing(error) =
                 &*progress.wait_for(is_done).await.map_err(|_| "a watch has ended")?
             {

@@ -1,17 +1,19 @@
-//! What every request to Kubernetes passes through: pacing, the fence, a deadline and metrics.
+//! What every request to Kubernetes passes through: pacing, the fence and metrics.
 
 use std::{sync::Arc, time::Duration};
 
 use http::{Method, Request, Response};
 use kube::{Client, client::Body};
 use parking_lot::Mutex;
-use tokio::time::{Instant, sleep_until, timeout};
+use tokio::time::{Instant, sleep_until};
 use tower::{BoxError, service_fn};
 
-use super::{Source, source::Connection};
+use super::{
+    Source,
+    pool::{Pool, Reply},
+    source::Connection,
+};
 use crate::{Fence, metrics};
-
-const DEADLINE: Duration = Duration::from_secs(30);
 
 /// `--kube-api-qps` and `--kube-api-burst`.
 #[derive(Clone, Copy, Debug)]
@@ -41,8 +43,10 @@ impl Clients {
             service_fn(move |request| link.clone().send(request, None))
         };
         let mut bucket_full_at = Instant::now();
-        let fenced = service_fn(move |request| {
-            let turn = pace.map(|pace| pace.next_turn(&mut bucket_full_at));
+        let fenced = service_fn(move |request: Request<Body>| {
+            // A watch that had to wait its turn would seem to end late. client-go does not pace them either.
+            let is_watch = request.extensions().get::<&str>() == Some(&"watch");
+            let turn = pace.filter(|_| !is_watch).map(|pace| pace.next_turn(&mut bucket_full_at));
             let (link, fence) = (link.clone(), fence.clone());
             async move {
                 if let Some(turn) = turn {
@@ -64,21 +68,14 @@ impl Pace {
 }
 
 impl Link {
-    async fn send(
-        self: Arc<Self>,
-        request: Request<Body>,
-        fence: Option<Fence>,
-    ) -> Result<Response<Body>, BoxError> {
-        let Connection { client, host, .. } = self.connection().await;
+    async fn send(self: Arc<Self>, request: Request<Body>, fence: Option<Fence>) -> Result<Reply, BoxError> {
+        let Connection { pool, host, .. } = self.connection().await;
         let method = request.method().clone();
         let fence = fence.filter(|_| method != Method::GET);
         let _permit = fence.map(|fence| fence.permit()).transpose().map_err(|refusal| refusal.to_string())?;
 
         let timer = metrics::API_DURATION.with_label_values(&[method.as_str(), &host]).start_timer();
-        let response = match timeout(DEADLINE, client.send(request)).await {
-            Ok(response) => response.map_err(BoxError::from),
-            Err(_) => Err(format!("no answer within {DEADLINE:?}").into()),
-        };
+        let response = pool.send(request).await;
         timer.observe_duration();
         let status = response.as_ref().map(Response::status).ok();
         let code = status.as_ref().map_or("<error>", |status| status.as_str());
@@ -89,7 +86,7 @@ impl Link {
     /// The connection, made anew if the kubeconfig has changed. One that is missing or half written leaves the
     /// old connection in use.
     async fn connection(&self) -> Connection {
-        let current = self.current.lock().clone();
+        let current = self.without_suspect_pool();
         let revision = self.source.revision();
         if revision.is_none() || revision == current.revision {
             return current;
@@ -106,6 +103,19 @@ impl Link {
         };
         self.current.lock().clone_from(&renewed);
         renewed
+    }
+
+    /// Requests that are under way keep the old pool, which closes when they have ended.
+    fn without_suspect_pool(&self) -> Connection {
+        let mut current = self.current.lock();
+        if current.pool.is_suspect() {
+            tracing::debug!("Kubernetes has left a request unanswered, so new connections are made");
+            match Pool::new((*current.config).clone()) {
+                Ok(pool) => current.pool = pool,
+                Err(error) => tracing::warn!("keeping connections that may be dead: {error}"),
+            }
+        }
+        current.clone()
     }
 }
 

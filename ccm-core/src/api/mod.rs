@@ -2,6 +2,7 @@
 
 mod access;
 mod client;
+mod pool;
 mod source;
 
 pub(crate) use access::Permission;

@@ -2,13 +2,16 @@
 
 use std::{
     path::{Path, PathBuf},
-    time::{Duration, SystemTime},
+    sync::Arc,
+    time::SystemTime,
 };
 
 use kube::{
-    Client, Config,
+    Config,
     config::{KubeConfigOptions, Kubeconfig, KubeconfigError},
 };
+
+use super::pool::Pool;
 
 /// `--kubeconfig` and `--master`, or the pod's service account. `~/.kube/config` is never a fallback: a daemon
 /// that deletes Nodes must not land on whichever cluster was used last.
@@ -18,10 +21,11 @@ pub(crate) struct Source {
     pub(crate) master: Option<http::Uri>,
 }
 
-/// A client, and what it was built from.
+/// A pool, and what it was built from.
 #[derive(Clone)]
 pub(super) struct Connection {
-    pub(super) client: Client,
+    pub(super) pool: Pool,
+    pub(super) config: Arc<Config>,
     pub(super) host: String,
     pub(super) revision: Option<SystemTime>,
 }
@@ -44,19 +48,12 @@ impl Source {
         if let Some(master) = &self.master {
             config.cluster_url = master.clone();
         }
-        // A retry inside the client would escape the fence and the deadline.
-        config.default_retry = false;
-        config.connect_timeout = Some(Duration::from_secs(5));
-        // Longer than a watch may be silent.
-        config.read_timeout = Some(Duration::from_secs(310));
         let user_agent = super::FIELD_MANAGER.get().map(|name| http::HeaderValue::from_static(name));
         config.headers.extend(user_agent.map(|name| (http::header::USER_AGENT, name)));
         let url = &config.cluster_url;
         let port = url.port().map(|port| format!(":{port}")).unwrap_or_default();
         let host = format!("{}{port}", url.host().unwrap_or_default());
-        let client =
-            Client::try_from(config).map_err(|error| format!("cannot set up the client: {error}"))?;
-        Ok(Connection { client, host, revision })
+        Ok(Connection { pool: Pool::new(config.clone())?, config: config.into(), host, revision })
     }
 }
 

@@ -23,10 +23,12 @@ pub fn main<P: Provider>() -> ExitCode {
     // kube and reqwest both take the process's provider, and panic without one.
     #[expect(deprecated, reason = "ring has no post-quantum key exchange, but aws-lc is a large C build")]
     let _ = rustls::crypto::ring::default_provider().install_default();
+    // It outlives the last error, which is logged below.
+    let mut log = logging::FlushGuard::default();
     // One thread is plenty for work that waits on the network, and keeps the process small.
     let executor = tokio::runtime::Builder::new_current_thread().enable_all().build();
     let result = executor.map_err(|error| error.to_string()).and_then(|executor| {
-        let result = executor.block_on(dispatch::<P>());
+        let result = executor.block_on(dispatch::<P>(&mut log));
         executor.shutdown_background();
         result
     });
@@ -52,7 +54,7 @@ fn help_or_error(error: &clap::Error) -> Result<ExitCode, String> {
     error.print().map(|()| ExitCode::SUCCESS).map_err(|error| error.to_string())
 }
 
-async fn dispatch<P: Provider>() -> Result<ExitCode, String> {
+async fn dispatch<P: Provider>(log: &mut logging::FlushGuard) -> Result<ExitCode, String> {
     FIELD_MANAGER.get_or_init(|| P::NAME);
     let mut mistakes = Mistakes::default();
     let words: Vec<_> = std::env::args_os().skip(1).map(|word| word.to_string_lossy().into_owned()).collect();
@@ -64,7 +66,7 @@ async fn dispatch<P: Provider>() -> Result<ExitCode, String> {
         Some(Err(error)) => return help_or_error(&error),
         Some(Ok(flags)) if words[0] == completions::NAME => return print(&completions::script::<P>(&flags)),
         Some(Ok(flags)) => {
-            logging::start(logging::Format::Text, logging::filter_for(0, false));
+            logging::start_blocking(logging::Format::Text, logging::filter_for(0, false));
             return P::run_command(&words[0], &flags, &Standalone::new()).await.map(|()| ExitCode::SUCCESS);
         }
     }
@@ -73,7 +75,10 @@ async fn dispatch<P: Provider>() -> Result<ExitCode, String> {
         Err(error) => return help_or_error(&error),
     };
     let settings = invocation.settings;
-    logging::start(settings.log_format, settings.log_filter.clone());
+    match invocation.action {
+        None => *log = logging::start_queued(settings.log_format, settings.log_filter.clone())?,
+        Some(_) => logging::start_blocking(settings.log_format, settings.log_filter.clone()),
+    }
 
     let provider = P::configure(invocation.provider_flags, &settings, &mut mistakes);
     let profile = provider.as_ref().map(P::profile);

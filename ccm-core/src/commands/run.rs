@@ -123,6 +123,7 @@ async fn start<P: Provider>(daemon: &Daemon<P>, readiness: &Readiness) -> Result
 /// Runs the controllers. Returns only if a part that the daemon cannot do without has ended.
 async fn work<P: Provider>(runtime: &mut Runtime, tasks: &mut JoinSet<()>, readiness: &Readiness) -> String {
     readiness.wait_for("the first lists from Kubernetes");
+    readiness.follow(runtime.watch_progress());
     if let Err(error) = runtime.sync(tasks, true).await {
         return error;
     }

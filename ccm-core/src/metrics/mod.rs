@@ -61,6 +61,10 @@ crate::metrics! {
         counters("ccm_drift_repairs_total", "Passes that undid a change made elsewhere.", &["controller"]);
     WATCH_ERRORS: IntCounterVec =
         counters("ccm_watch_errors_total", "Failures to list or watch; until they end, the cache is old.", &["resource"]);
+    LOG_LINES_LOST: IntCounter = register(IntCounter::new(
+        "ccm_log_lines_lost_total",
+        "Log lines that were dropped, since standard error was not being read or could not be written.",
+    ));
     SERVICE_READY: IntGaugeVec =
         gauges("ccm_service_ready", "Whether LoadBalancerReady is True.", &["namespace", "service"]);
     SERVICE_PAUSED: IntGaugeVec =

@@ -1,22 +1,23 @@
 //! `/metrics`, `/healthz` and `/readyz` over plain HTTP, and on the secure port.
 
+mod clients;
 mod guard;
+mod readiness;
 mod tls;
 
 use std::{
+    future::ready,
     io,
     net::{Ipv4Addr, Ipv6Addr, SocketAddr},
     str::FromStr,
-    sync::Arc,
     time::Duration,
 };
 
 use axum::{
     Router, http::StatusCode, http::header::CONTENT_TYPE, middleware::from_fn_with_state, routing::get,
-    serve::Listener,
 };
 pub(crate) use guard::Policy;
-use parking_lot::Mutex;
+pub(crate) use readiness::Readiness;
 pub(crate) use tls::Tls;
 use tokio::net::TcpListener;
 
@@ -44,6 +45,12 @@ impl FromStr for ListenAddress {
 }
 
 impl ListenAddress {
+    async fn listen(&self, scheme: &str) -> io::Result<TcpListener> {
+        let listener = self.bind().await?;
+        tracing::info!(scheme, address = %listener.local_addr()?, "serving /metrics, /healthz and /readyz");
+        Ok(listener)
+    }
+
     async fn bind(&self) -> io::Result<TcpListener> {
         match &self.host {
             Some(host) => TcpListener::bind((host.as_str(), self.port)).await,
@@ -56,31 +63,6 @@ impl ListenAddress {
     }
 }
 
-/// What the daemon is still waiting for, if anything.
-#[derive(Clone)]
-pub(crate) struct Readiness(Arc<Mutex<Option<&'static str>>>);
-
-impl Readiness {
-    pub(crate) fn new() -> Self {
-        Self(Arc::new(Mutex::new(Some("the start"))))
-    }
-
-    pub(crate) fn wait_for(&self, what: &'static str) {
-        *self.0.lock() = Some(what);
-    }
-
-    pub(crate) fn ready(&self) {
-        *self.0.lock() = None;
-    }
-
-    fn answer(&self) -> (StatusCode, String) {
-        match *self.0.lock() {
-            None => (StatusCode::OK, "ok".into()),
-            Some(what) => (StatusCode::SERVICE_UNAVAILABLE, format!("waiting for {what}")),
-        }
-    }
-}
-
 /// The Go controllers' HTTPS endpoint.
 pub(crate) struct SecurePort {
     pub(crate) address: ListenAddress,
@@ -89,12 +71,15 @@ pub(crate) struct SecurePort {
 }
 
 pub(crate) async fn serve_plain(address: ListenAddress, readiness: Readiness) {
-    keep_serving("http", address, routes(readiness), Ok).await;
+    let listener = retry(&address, || address.listen("http")).await;
+    clients::serve(listener, routes(readiness), |stream| ready(Ok(stream))).await;
 }
 
 pub(crate) async fn serve_secure(SecurePort { address, tls, policy }: SecurePort, readiness: Readiness) {
     let routes = routes(readiness).route_layer(from_fn_with_state(guard::Guard::new(policy), guard::check));
-    keep_serving("https", address, routes, |tcp| tls::TlsListener::new(tcp, tls.clone())).await;
+    let mut acceptor = retry(&address, || ready(tls::Acceptor::new(tls.clone()))).await;
+    let listener = retry(&address, || address.listen("https")).await;
+    clients::serve(listener, routes, |stream| acceptor.accept(stream)).await;
 }
 
 fn routes(readiness: Readiness) -> Router {
@@ -110,23 +95,21 @@ fn routes(readiness: Readiness) -> Router {
         .route("/readyz", get(move || async move { readiness.answer() }))
 }
 
-/// Serves for as long as the process lives. A taken port stops no controller: with host networking, the pod
-/// that is being replaced may still hold it.
-async fn keep_serving<L: Listener<Addr = SocketAddr>>(
-    scheme: &str,
-    address: ListenAddress,
-    routes: Router,
-    wrap: impl Fn(TcpListener) -> io::Result<L>,
-) {
+/// A taken port stops no controller: with host networking, the pod that is being replaced may still hold it.
+async fn retry<T, Attempt>(address: &ListenAddress, attempt: impl Fn() -> Attempt) -> T
+where
+    Attempt: Future<Output = io::Result<T>>,
+{
     let mut backoff = crate::Backoff::new(Duration::from_secs(1), Duration::from_secs(30));
     loop {
-        let served = async {
-            let listener = wrap(address.bind().await?)?;
-            tracing::info!(scheme, address = %listener.local_addr()?, "serving /metrics, /healthz and /readyz");
-            axum::serve(listener, routes.clone()).await
-        };
-        if let Err(error) = served.await {
-            tracing::warn!(port = address.port, "cannot serve metrics and health, will try again: {error}");
+        match attempt().await {
+            Ok(value) => return value,
+            Err(error) => {
+                tracing::warn!(
+                    port = address.port,
+                    "cannot serve metrics and health, will try again: {error}"
+                );
+            }
         }
         tokio::time::sleep(backoff.next_delay()).await;
     }

@@ -1,6 +1,6 @@
 //! TLS for the secure port.
 
-use std::{io, net::SocketAddr, path::PathBuf, sync::Arc, time::Duration};
+use std::{io, path::PathBuf, sync::Arc};
 
 use rustls::{
     ServerConfig, SupportedCipherSuite,
@@ -8,15 +8,8 @@ use rustls::{
     pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
     version::{TLS12, TLS13},
 };
-use tokio::{
-    net::{TcpListener, TcpStream},
-    task::JoinSet,
-    time::timeout,
-};
-use tokio_rustls::{TlsAcceptor, server::TlsStream};
-
-const HANDSHAKE_LIMIT: Duration = Duration::from_secs(10);
-const HANDSHAKES: usize = 64;
+use tokio::net::TcpStream;
+use tokio_rustls::{Accept, TlsAcceptor};
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Tls {
@@ -63,45 +56,22 @@ impl Tls {
     }
 }
 
-/// Shakes hands in the background, so that a silent client keeps no other waiting.
-pub(super) struct TlsListener {
-    tcp: TcpListener,
+/// Shakes hands with the newest certificate that could be read.
+pub(super) struct Acceptor {
     tls: Tls,
     config: Arc<ServerConfig>,
-    handshakes: JoinSet<Option<(TlsStream<TcpStream>, SocketAddr)>>,
 }
 
-impl TlsListener {
-    pub(super) fn new(tcp: TcpListener, tls: Tls) -> io::Result<Self> {
-        Ok(Self { tcp, config: tls.config().map_err(io::Error::other)?, tls, handshakes: JoinSet::new() })
+impl Acceptor {
+    pub(super) fn new(tls: Tls) -> io::Result<Self> {
+        Ok(Self { config: tls.config().map_err(io::Error::other)?, tls })
     }
-}
 
-impl axum::serve::Listener for TlsListener {
-    type Io = TlsStream<TcpStream>;
-    type Addr = SocketAddr;
-
-    async fn accept(&mut self) -> (Self::Io, SocketAddr) {
-        loop {
-            tokio::select! {
-                (stream, peer) = axum::serve::Listener::accept(&mut self.tcp), if self.handshakes.len() < HANDSHAKES => {
-                    // A renewed certificate is used at once; one that is half written is not.
-                    if let Some(Ok(config)) = self.tls.files.is_some().then(|| self.tls.config()) {
-                        self.config = config;
-                    }
-                    let handshake = timeout(HANDSHAKE_LIMIT, TlsAcceptor::from(self.config.clone()).accept(stream));
-                    self.handshakes.spawn(async move { Some((handshake.await.ok()?.ok()?, peer)) });
-                }
-                Some(finished) = self.handshakes.join_next() => {
-                    if let Ok(Some(connection)) = finished {
-                        return connection;
-                    }
-                }
-            }
+    pub(super) fn accept(&mut self, stream: TcpStream) -> Accept<TcpStream> {
+        // A renewed certificate is used at once; one that is half written is not.
+        if let Some(Ok(config)) = self.tls.files.is_some().then(|| self.tls.config()) {
+            self.config = config;
         }
-    }
-
-    fn local_addr(&self) -> io::Result<SocketAddr> {
-        self.tcp.local_addr()
+        TlsAcceptor::from(self.config.clone()).accept(stream)
     }
 }

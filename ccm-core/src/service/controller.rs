@@ -11,6 +11,7 @@ use super::{
     absence::Presence,
     fields::{PAUSED, is_load_balancer, published, switch},
     planning::ServicePlan,
+    restore,
     status::{self, READY, Update},
     step::{Release, ServiceStep},
     tracker::{self, Key},
@@ -125,6 +126,9 @@ impl<P: LoadBalancers> Controller<P> {
         deleted: bool,
         read: Read,
     ) -> Result<Cloud<P>, Problem> {
+        if !serve && let Some(kept) = restore::kept_load_balancer(&self.cluster, &Key::of(service)).await? {
+            return Ok(Cloud::Untouched(Some(kept)));
+        }
         match switch(service, PAUSED) {
             Ok(false) => {}
             _ if deleted => {

@@ -12,6 +12,7 @@ mod ownership;
 mod planning;
 mod publish;
 mod record;
+mod restore;
 mod scope;
 mod status;
 mod step;

@@ -11,7 +11,7 @@ use super::{
     fields::{is_load_balancer, published},
     record, scope, status,
 };
-use crate::{Cause, Store, Subject, Trigger, rivals::Rivals};
+use crate::{Cause, Store, Subject, Trigger, rivals::Rivals, watch::Sighting};
 
 /// The key includes the UID, so a Service that is deleted and created again is two objects: the old one is cleaned
 /// up, and the new one served.
@@ -23,7 +23,21 @@ const RESTORE_DELAY: Duration = Duration::from_millis(500);
 /// A Service is tracked from when it is ours until it is released. So it is cleaned up even if a deploy tool
 /// has stripped the finalizer; for one that is already deleted, its last state is kept here.
 #[derive(Default)]
-pub(super) struct Tracker(Mutex<BTreeMap<Key, Option<Arc<Service>>>>);
+pub(super) struct Tracker(Mutex<BTreeMap<Key, Tracked>>);
+
+#[derive(Default)]
+struct Tracked {
+    deleted: Option<Arc<Service>>,
+    doubt: Option<Doubt>,
+}
+
+/// A Service has gone, or lost every trace of ours, straight from asking for a load balancer. A restore of etcd
+/// does that too.
+#[derive(Clone)]
+pub(super) struct Doubt {
+    pub(super) last_served: Sighting,
+    pub(super) had_finalizer: bool,
+}
 
 impl Tracker {
     pub(super) fn keys(&self) -> Vec<Key> {
@@ -35,11 +49,19 @@ impl Tracker {
     }
 
     pub(super) fn deleted(&self, key: &Key) -> Option<Arc<Service>> {
-        self.0.lock().get(key).cloned().flatten()
+        self.0.lock().get(key)?.deleted.clone()
     }
 
     pub(super) fn all_deleted(&self) -> Vec<Arc<Service>> {
-        self.0.lock().values().flatten().cloned().collect()
+        self.0.lock().values().filter_map(|tracked| tracked.deleted.clone()).collect()
+    }
+
+    pub(super) fn doubt(&self, key: &Key) -> Option<Doubt> {
+        self.0.lock().get(key)?.doubt.clone()
+    }
+
+    pub(super) fn end_doubt(&self, key: &Key) {
+        self.0.lock().entry(key.clone()).and_modify(|tracked| tracked.doubt = None);
     }
 
     pub(super) fn release(&self, key: &Key) {
@@ -54,15 +76,26 @@ pub(super) fn follow(
     trigger: Trigger<Key>,
     rivals: Arc<Rivals>,
 ) {
+    let store = services.clone();
     services.on_change(move |old, new| {
         let Some(service) = new.or(old) else { return };
         let key = Key::of(&**service);
         let mut tracked = tracker.0.lock();
         let was_tracked = tracked.contains_key(&key);
-        if !was_tracked && !new.is_some_and(|new| concerns_us(&scope, new)) {
+        let is_ours = new.is_some_and(|new| concerns_us(&scope, new));
+        if !was_tracked && !is_ours {
             return;
         }
-        tracked.insert(key.clone(), new.is_none().then(|| service.clone()));
+        let entry = tracked.entry(key.clone()).or_default();
+        entry.deleted = new.is_none().then(|| service.clone());
+        if is_ours {
+            entry.doubt = None;
+        } else if let Some(old) =
+            old.filter(|old| scope.serves(old) && old.metadata.deletion_timestamp.is_none())
+        {
+            entry.doubt =
+                Some(Doubt { last_served: store.sighting(old), had_finalizer: scope.has_claimed(old) });
+        }
         match (old, new) {
             (Some(old), Some(new)) if was_tracked && inputs(old) == inputs(new) => {
                 if outputs(old) != outputs(new) {

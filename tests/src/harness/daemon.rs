@@ -72,6 +72,15 @@ impl Launch {
         Daemon::serving_at(process, address)
     }
 
+    /// Like [`Launch::start`], after a line of shell that can set limits or redirect the output.
+    pub fn start_after(&self, shell: &str) -> Result<Daemon> {
+        let address = self.sandbox.port()?;
+        let mut command = Command::new("/bin/sh");
+        command.args(["-ec", &format!("{shell}; exec \"$@\""), "sh"]).arg(&self.program);
+        command.args([&format!("--metrics-bind-address={address}"), "--secure-port=0"]);
+        Daemon::serving_at(self.sandbox.spawn(command.args(&self.args).envs(&self.env))?, address)
+    }
+
     /// Runs a command to its end, as in `run(&["plan", "--output=json"])`.
     pub async fn run(&self, command: &[&str]) -> Result<Exit> {
         self.spawn(command)?.exit().await

@@ -31,7 +31,7 @@ mod wait;
 use std::path::Path;
 
 pub use cluster::{
-    Account, Admin, ApiRequest, Cluster, Hold, Mishap, Relay, Rival, Snapshot, Undo, rules_of,
+    Account, Admin, ApiRequest, Cluster, Hold, Mishap, Proxy, Relay, Rival, Snapshot, Undo, rules_of,
 };
 pub use daemon::{Daemon, Launch};
 pub use expect::{FINALIZER, RECORD, assert_mentions};

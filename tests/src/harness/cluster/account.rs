@@ -68,6 +68,10 @@ impl Account {
         self.cluster.0.audit.requests(|request| request.audit_id == audit_id)
     }
 
+    pub(super) fn cluster(&self) -> &Cluster {
+        &self.cluster
+    }
+
     pub(super) fn kubeconfig_for(&self, server: &str) -> Result<PathBuf> {
         self.cluster.0.plane.new_kubeconfig(server, &self.token)
     }

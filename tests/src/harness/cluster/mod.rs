@@ -9,6 +9,7 @@ mod events;
 mod leases;
 mod nodes;
 mod pool;
+mod proxy;
 mod relay;
 mod rival;
 mod services;
@@ -30,6 +31,7 @@ pub use audit::ApiRequest;
 use audit::AuditLog;
 use control_plane::ControlPlane;
 pub use etcd::Snapshot;
+pub use proxy::Proxy;
 pub use relay::{Hold, Mishap, Relay};
 pub use rival::{Rival, Undo};
 
@@ -144,8 +146,7 @@ impl Cluster {
 
     /// Stops the control plane, restores `snapshot`, and starts it again at the same address.
     ///
-    /// Resource versions go back too, so stop the daemons first, as Kubernetes' manual advises. An [`Account`]
-    /// that was made after the snapshot no longer works.
+    /// Resource versions go back too. An [`Account`] that was made after the snapshot no longer works.
     pub async fn restore(&self, snapshot: &Snapshot) -> Result<()> {
         self.stop_api_server();
         self.0.plane.etcd().restore(snapshot).await?;

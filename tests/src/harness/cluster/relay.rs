@@ -98,7 +98,7 @@ impl Relay {
     }
 
     /// Releases every hold, and calls off the failures that are still to come.
-    pub fn mend(&self) {
+    pub fn reconnect(&self) {
         self.holds.lock().drain(..).for_each(|hold| hold.release());
         self.mishaps.lock().clear();
     }

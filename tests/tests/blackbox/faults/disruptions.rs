@@ -127,7 +127,7 @@ impl<P: Part> Run<P> {
         self.small_moves(2).await?;
         sleep_until(end).await;
         self.note("the right credential is back");
-        self.replicas.running().for_each(|replica| replica.relay.mend());
+        self.replicas.running().for_each(|replica| replica.relay.reconnect());
         self.part.cluster().set_node_ready(P::ANCHOR, true).await?;
         self.part.project().map_or(Ok(()), |project| project.swap_credential(false))?;
         if P::KEEPS_ITS_FIRST_PROJECT {

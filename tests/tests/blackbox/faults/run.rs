@@ -58,7 +58,7 @@ impl<P: Part> Run<P> {
         for disruption in disruptions {
             self.leader().await?;
             self.small_moves(4).await?;
-            self.replicas.running().for_each(|replica| replica.relay.mend());
+            self.replicas.running().for_each(|replica| replica.relay.reconnect());
             self.disrupt(disruption).await?;
         }
         self.leader().await?;
@@ -86,7 +86,7 @@ impl<P: Part> Run<P> {
     /// Ends the faults that are in force or still to come.
     async fn calm(&mut self) -> Result<()> {
         self.note("calm");
-        self.replicas.running().for_each(|replica| replica.relay.mend());
+        self.replicas.running().for_each(|replica| replica.relay.reconnect());
         self.part.calm().await?;
         self.edits.set_nodes_ready(&self.part, true).await
     }

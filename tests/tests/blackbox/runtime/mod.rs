@@ -4,12 +4,14 @@ mod caches;
 mod classes;
 mod cluster_mark;
 mod command_line;
+mod connections;
 mod election;
 mod every_provider;
 mod observability;
 mod plan;
 mod providers;
 mod reporting;
+mod restores;
 mod rivals;
 mod secure_port;
 mod uninstall;
@@ -33,12 +35,14 @@ pub(crate) fn suite() -> Suite {
         classes::suite(),
         cluster_mark::suite(),
         command_line::suite(),
+        connections::suite(),
         election::suite(),
         every_provider::suite(),
         observability::suite(),
         plan::suite(),
         providers::suite(),
         reporting::suite(),
+        restores::suite(),
         rivals::suite(),
         secure_port::suite(),
         uninstall::suite(),

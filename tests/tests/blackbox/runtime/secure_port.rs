@@ -1,13 +1,17 @@
 //! The HTTPS port, as the Go controllers' probes and ServiceMonitors use it.
 
+use std::io::ErrorKind;
 use std::net::SocketAddr;
+use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use ccm_tests::harness::{Launch, Sandbox, Suite, eventually, rules_of};
 use ccm_tests::hcloud::World;
 use ccm_tests::suite;
 use reqwest::{Certificate, Client, tls::Version};
 use serde_json::{from_value, json};
+use tokio::io::AsyncWriteExt;
+use tokio::net::TcpStream;
 
 use super::assert_mentions;
 
@@ -16,6 +20,7 @@ pub(super) fn suite() -> Suite {
         metrics_need_a_token_that_kubernetes_authorizes,
         without_the_right_to_review_tokens_nobody_is_let_in,
         the_given_certificate_is_served_and_renewed,
+        idle_clients_of_either_port_are_closed_and_keep_no_probe_out,
     ]
 }
 
@@ -91,4 +96,37 @@ async fn the_given_certificate_is_served_and_renewed(sandbox: Sandbox) -> Result
     let too_old = issue()?.tls_version_max(Version::TLS_1_2).build()?;
     assert!(get(&too_old, address, "/healthz", None).await.is_err());
     Ok(())
+}
+
+async fn idle_clients_of_either_port_are_closed_and_keep_no_probe_out(sandbox: Sandbox) -> Result<()> {
+    const FILES: usize = 170;
+    let (world, secure, client) = (super::world(&sandbox).await?, sandbox.port()?, trusting_any()?);
+    let daemon = on_port(world.ccm(), secure).start_after(&format!("ulimit -n {FILES}"))?;
+    daemon.wait_ok("/readyz").await?;
+    eventually("the port", async || get(&client, secure, "/healthz", None).await).await?;
+
+    // Every other one sends the start of a request, or of a TLS handshake.
+    let mut idle = Vec::new();
+    for (address, count, start) in [(secure, 70, &b"\x16\x03"[..]), (daemon.address(), FILES, b"GET /hea")] {
+        for number in 0..count {
+            let mut stream = TcpStream::connect(address).await?;
+            stream.write_all(&start[..start.len() * (number % 2)]).await?;
+            idle.push(stream);
+        }
+    }
+    // A probe makes a new connection each time.
+    for url in [format!("http://{}/healthz", daemon.address()), format!("https://{secure}/healthz")] {
+        assert_eq!(trusting_any()?.get(url).timeout(Duration::from_secs(10)).send().await?.status(), 200);
+    }
+    super::serve(&world, "web").await?;
+
+    eventually("the idle clients to be closed", async || {
+        idle.retain(|stream| match stream.try_read(&mut [0; 1024]) {
+            Ok(read) => read > 0,
+            Err(error) => error.kind() == ErrorKind::WouldBlock,
+        });
+        ensure!(idle.is_empty(), "{} are open", idle.len());
+        Ok(())
+    })
+    .await
 }

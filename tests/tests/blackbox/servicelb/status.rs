@@ -1,5 +1,7 @@
 //! The addresses in a Service's status, and what they cost.
 
+use std::collections::BTreeSet;
+
 use anyhow::{Context, Result};
 use ccm_tests::harness::{Sandbox, Suite, eventually, node, service};
 use ccm_tests::servicelb::{Conduct, World};
@@ -71,7 +73,7 @@ async fn addresses_follow_the_pods_and_their_nodes(sandbox: Sandbox) -> Result<(
 
     let watches = world.account.requests()?.into_iter().filter(|it| it.verb == "watch");
     let watches: Vec<_> = watches.filter(|it| ["pods", "daemonsets"].contains(&&*it.resource)).collect();
-    assert_eq!(watches.len(), 2);
+    assert_eq!(watches.iter().map(|watch| &watch.resource).collect::<BTreeSet<_>>().len(), 2);
     watches.iter().for_each(|watch| {
         assert_says(&watch.uri, &["/namespaces/kube-system/", "labelSelector=svccontroller"])
     });

@@ -1,9 +1,18 @@
 //! Text or JSON logs on standard error.
 
-use std::io::{self, IsTerminal, Write, stderr};
+mod queue;
 
+use std::{
+    io::{self, IsTerminal, Write, stderr},
+    time::Duration,
+};
+
+use queue::Queue;
 use tracing::Level;
 use tracing_subscriber::{Layer, filter::Targets, fmt, layer::SubscriberExt, util::SubscriberInitExt};
+
+/// How long a reader who has stalled can delay the exit.
+const FLUSH_LIMIT: Duration = Duration::from_secs(3);
 
 #[derive(Clone, Copy, Debug, clap::ValueEnum)]
 pub(crate) enum Format {
@@ -24,8 +33,30 @@ pub(crate) fn filter_for(verbosity: u8, quiet: bool) -> Targets {
     if verbosity < 6 { filter.with_target("kube_", tracing::level_filters::LevelFilter::OFF) } else { filter }
 }
 
-pub(crate) fn start(format: Format, filter: Targets) {
-    let layer = fmt::layer().with_writer(|| Entries(stderr())).with_target(false);
+/// Writes out what is still queued when it is dropped.
+#[derive(Default)]
+pub(crate) struct FlushGuard(Option<Queue>);
+
+impl Drop for FlushGuard {
+    fn drop(&mut self) {
+        self.0.iter().for_each(|queue| queue.flush(FLUSH_LIMIT));
+    }
+}
+
+/// For a command, which waits for its reader: nothing is lost, and the log stays in order with what it prints.
+pub(crate) fn start_blocking(format: Format, filter: Targets) {
+    start(format, filter, None);
+}
+
+/// For the daemon, which would rather lose lines than stop working.
+pub(crate) fn start_queued(format: Format, filter: Targets) -> Result<FlushGuard, String> {
+    let queue = Queue::start(stderr()).map_err(|error| format!("cannot start the log's thread: {error}"))?;
+    start(format, filter, Some(queue.clone()));
+    Ok(FlushGuard(Some(queue)))
+}
+
+fn start(format: Format, filter: Targets, queue: Option<Queue>) {
+    let layer = fmt::layer().with_writer(move || Entries(queue.clone())).with_target(false);
     let layer = match format {
         Format::Text => layer.boxed(),
         Format::Json => layer.json().flatten_event(true).with_span_list(false).boxed(),
@@ -38,16 +69,20 @@ pub(crate) fn start(format: Format, filter: Targets) {
 }
 
 /// Indents all but the first line of an entry, so that no text that it quotes can pass for another entry.
-struct Entries<W>(W);
+struct Entries(Option<Queue>);
 
-impl<W: Write> Write for Entries<W> {
+impl Write for Entries {
     /// The subscriber hands over one whole entry at a time.
     fn write(&mut self, entry: &[u8]) -> io::Result<usize> {
         let text = String::from_utf8_lossy(entry).trim_end().replace(['\n', '\r'], "\n  ") + "\n";
-        self.0.write_all(text.as_bytes()).map(|()| entry.len())
+        match &self.0 {
+            Some(queue) => queue.push(text),
+            None => stderr().write_all(text.as_bytes())?,
+        }
+        Ok(entry.len())
     }
 
     fn flush(&mut self) -> io::Result<()> {
-        self.0.flush()
+        Ok(())
     }
 }
