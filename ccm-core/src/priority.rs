@@ -8,7 +8,7 @@ tokio::task_local! {
 ///
 /// The runtime sets it around each read and each step, so a client asks for [`Priority::current`] and no call in
 /// between has to pass it on. A spawned task does not inherit it.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
 #[non_exhaustive]
 pub enum Priority {
     /// Looking for drift. It can be left out while requests are scarce.

@@ -9,7 +9,7 @@ use parking_lot::{Mutex, RwLock};
 use tokio::time::Instant;
 
 use super::{Evidence, Project, evidence};
-use crate::{Notice, Problem, Read, cluster_id, node, reason, service::Cluster, text};
+use crate::{KeyedMutex, Notice, Priority, Problem, Read, cluster_id, node, reason, service::Cluster, text};
 
 /// On Service `default/kubernetes`, the time at which the operator vouched for the project. It expires, since one that
 /// was forgotten would let a later wrong credential delete every Node.
@@ -91,13 +91,16 @@ pub(crate) struct Guard {
     holds_load_balancers: bool,
     project: Option<Arc<dyn AnyProject>>,
     state: Mutex<State>,
-    /// When the project was last asked whether it is empty. Passes that ask at the same time share one answer.
-    probed_at: tokio::sync::Mutex<Option<Instant>>,
+    /// Passes that ask at the same time whether the project is empty share one answer. Each priority queues apart,
+    /// since a rate limit may hold back the one who asks.
+    probes: KeyedMutex<Priority>,
 }
 
 #[derive(Default)]
 struct State {
     confirmation: Confirmation,
+    /// When the project was last asked whether it is empty.
+    probed_at: Option<Instant>,
     /// Some pass has been refused, and is to run again when the project is confirmed.
     has_refused: bool,
 }
@@ -122,7 +125,7 @@ impl Guard {
             holds_load_balancers,
             project,
             state: Mutex::default(),
-            probed_at: Default::default(),
+            probes: KeyedMutex::default(),
         })
     }
 
@@ -214,18 +217,21 @@ impl Guard {
 
     async fn probe(&self, project: &dyn AnyProject) -> Result<(), Problem> {
         let asked = Instant::now();
-        let mut probed_at = self.probed_at.lock().await;
-        let is_lapsed = self.state.lock().confirmation == Confirmation::Lapsed;
+        let _turn = self.probes.lock(Priority::current()).await;
+        let State { confirmation, probed_at, .. } = *self.state.lock();
+        let is_lapsed = confirmation == Confirmation::Lapsed;
         if probed_at.is_some_and(|at| at >= asked || (is_lapsed && at.elapsed() < EMPTY_FOR)) {
             return Ok(());
         }
         let began = Instant::now();
         let is_empty = project.is_empty().await?;
-        *probed_at = Some(began);
-        let confirmation = &mut self.state.lock().confirmation;
-        *confirmation = match *confirmation {
+        let mut state = self.state.lock();
+        // A probe that was held back may have been sent before or after the newer one, so only its doubt counts.
+        let is_overtaken = state.probed_at > Some(began);
+        state.probed_at = state.probed_at.max(Some(began));
+        state.confirmation = match state.confirmation {
             _ if is_empty => Confirmation::Lapsed,
-            Confirmation::Lapsed => Confirmation::Unconfirmed,
+            Confirmation::Lapsed if !is_overtaken => Confirmation::Unconfirmed,
             other => other,
         };
         Ok(())
