@@ -145,7 +145,7 @@ impl Tap {
     }
 
     /// Calls off the faults that have yet to strike.
-    pub fn mend(&self) {
+    pub fn clear_faults(&self) {
         let mut shared = self.shared.lock();
         shared.faults.clear();
         shared.misrouted = None;

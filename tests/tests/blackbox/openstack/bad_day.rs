@@ -121,7 +121,7 @@ async fn groups_that_are_not_managed_and_cannot_be_read_hold_up_no_service(sandb
         it.wait_served(name, "three Nodes", |now| items(&now.pools[&80]["members"]).len() == 3).await?;
         assert_eq!(it.warnings_of(name).await?, [""; 0]);
     }
-    it.tap.mend();
+    it.tap.clear_faults();
     it.wait_until("the old group to go", || cloud.all("security_groups").is_empty()).await
 }
 

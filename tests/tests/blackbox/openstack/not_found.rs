@@ -60,7 +60,7 @@ async fn nodes_outlast(sandbox: Sandbox, body: Value) -> Result<()> {
     wait_requests(&world, NOVA, 3).await?;
     cluster.node("node-2").await?;
 
-    world.tap.mend();
+    world.tap.clear_faults();
     world.operator.delete("servers", &world.operator.server("node-2").await?).await?;
     cluster.wait_node_gone("node-2").await
 }
@@ -76,7 +76,7 @@ async fn a_misrouted_read_of_a_load_balancer_is_not_its_absence(sandbox: Sandbox
         let plan = world.ccm().run(&["plan"]).await?.with_code(1)?;
         says(&plan.stdout, &["CloudUnavailable", "Octavia answered 404"])?;
     }
-    world.tap.mend();
+    world.tap.clear_faults();
     world.configure("id = 0123")?;
     says(&world.ccm().run(&["plan"]).await?.stdout, &["LoadBalancerNotFound"])
 }
@@ -96,7 +96,7 @@ async fn a_misrouted_read_of_a_port_leaves_no_address_pair_behind(sandbox: Sandb
     world.cluster.delete_node("node-2").await?;
     // The write, and the read that follows its 404.
     world.tap.wait_struck(2).await?;
-    world.tap.mend();
+    world.tap.clear_faults();
     wait_state(&world, "10.244.1.0/24>11|10.244.1.0/24|").await
 }
 
@@ -121,7 +121,7 @@ async fn deletion_outlasts(sandbox: Sandbox, requests: &str) -> Result<()> {
     it.cluster.delete_service("web").await?;
     let _daemon = it.daemon().start()?;
     says(&it.wait_refused("web", "CloudUnavailable").await?, &["answered 404"])?;
-    it.tap.mend();
+    it.tap.clear_faults();
     it.cluster.wait_service_gone("web").await?;
     assert_eq!(it.holdings().await?, before);
     Ok(())
@@ -153,7 +153,7 @@ async fn a_load_balancer_with_no_address_yet_is_not_made_again_while_the_project
     assert_eq!(cloud.all("loadbalancers").len(), 1);
 
     cloud.show_nothing(false);
-    it.tap.mend();
+    it.tap.clear_faults();
     it.served("web").await?;
     assert_eq!(it.tap.count("POST", "/loadbalancers"), 1);
     Ok(())

@@ -261,7 +261,7 @@ impl Part for OpenStack {
     }
 
     async fn calm(&mut self) -> Result<()> {
-        self.taps.iter().for_each(Tap::mend);
+        self.taps.iter().for_each(Tap::clear_faults);
         Ok(())
     }
 
