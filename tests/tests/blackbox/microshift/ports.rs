@@ -166,6 +166,8 @@ async fn a_published_service_stops_naming_a_process_that_has_ended(sandbox: Sand
     let daemon = world.replace()?;
     world.serve(service("git").ports([22]), &[NODE_IP]).await?;
     daemon.kill();
+    // Without the record, nothing says that the Service had the port before the process.
+    world.cluster.annotate_service("git", "ccm.internal/managed", None).await?;
     let sshd = world.host.listen("tcp", "0.0.0.0:22").await?;
     world.replace()?;
     world.cluster.wait_service("git", "the conflict", |it| ports_error(it).is_some()).await?;
