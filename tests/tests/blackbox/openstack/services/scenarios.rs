@@ -46,10 +46,9 @@ async fn a_service_is_created_changed_and_deleted(world: World) -> Result<()> {
             [&listener["name"], &pool["name"]],
             ["listener", "pool"].map(|it| json!(format!("{it}_{index}_{name}"))).each_ref()
         );
-        assert_eq!(
-            [&listener["protocol"], &pool["protocol"], &listener["tags"][0]],
-            [protocol, protocol, &name]
-        );
+        assert_eq!([&listener["protocol"], &pool["protocol"]], [protocol; 2]);
+        // Octavia shows tags in an order of its own.
+        assert_eq!(super::tags(listener), [&super::uid_tag(&web), &name]);
         assert_eq!((members(&first, port), &pool["monitor"]), (nodes_at(&web, port, 2), &Value::Null));
     }
     assert_eq!(it.tap.writes(), ["POST /v2/lbaas/loadbalancers", "POST /v2.0/floatingips"]);
