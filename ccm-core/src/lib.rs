@@ -13,6 +13,7 @@ mod cli;
 mod cluster_id;
 mod commands;
 mod config;
+mod distribution;
 mod election;
 mod engine;
 mod events;
@@ -37,6 +38,7 @@ mod secret;
 mod serve;
 pub mod service;
 pub mod text;
+pub mod tls;
 mod watch;
 
 pub use commands::main;

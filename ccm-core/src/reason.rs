@@ -17,8 +17,12 @@ crate::reasons! {
             "The Service has `ccm.internal/paused`"
             => "Remove it";
         INVALID_ANNOTATION = "InvalidAnnotation", INVALID_SERVICE = "InvalidService":
-            "A setting cannot be read or honoured. The Service can still be deleted"
+            "A setting cannot be read or honoured. A load balancer that serves keeps that setting as it is, and \
+             a new one is not made. The Service can still be deleted"
             => "Fix what the message names";
+        SETTING_IGNORED = "SettingIgnored":
+            "A field of the spec, an annotation or a label has no effect"
+            => "Remove it, or use what the message names";
         CLOUD_UNAVAILABLE = "CloudUnavailable",
         KUBERNETES_UNAVAILABLE = "KubernetesUnavailable",
         KUBERNETES_CONFLICT = "KubernetesConflict",
@@ -82,9 +86,9 @@ crate::reasons! {
 
     "On a Node", "" {
         INSTANCE_NOT_FOUND = "InstanceNotFound":
-            "No server matches, or it has no address yet"
-            => "Name the Node as its server, or give the kubelet `--provider-id`. If the server is gone, \
-                delete the Node";
+            "No server matches, or it has no address yet, or the Node is Ready although its server is gone"
+            => "Name the Node as its server, or give the kubelet `--provider-id`. If the server is gone or \
+                was made again, delete the Node";
         INSTANCE_LOOKUP_FAILED = "InstanceLookupFailed":
             "Several servers have its name"
             => "Rename the others, or give the kubelet `--provider-id`";
@@ -93,7 +97,8 @@ crate::reasons! {
             => "Correct it";
         UNKNOWN_PROVIDER_ID = "UnknownProviderIDPrefix":
             "Its provider ID is another cloud's or, for a Hetzner target, missing. It is left alone"
-            => "None if it is foreign. Otherwise register it anew, with `--cloud-provider=external`";
+            => "None if it is foreign. Otherwise register it anew, with `--cloud-provider=external`. For \
+                `k3s://` and `rke2://`, first [switch off the built-in controller](install.md#on-k3s-or-rke2)";
         DELETING_NODE_FAILED = "DeletingNodeFailed":
             "Its server is gone, and Kubernetes did not delete the Node"
             => "As for `KubernetesRefused`";

@@ -110,7 +110,7 @@ impl Link {
         let mut current = self.current.lock();
         if current.pool.is_suspect() {
             tracing::debug!("Kubernetes has left a request unanswered, so new connections are made");
-            match Pool::new((*current.config).clone()) {
+            match Pool::new(&current.config) {
                 Ok(pool) => current.pool = pool,
                 Err(error) => tracing::warn!("keeping connections that may be dead: {error}"),
             }

@@ -4,6 +4,7 @@ mod access;
 mod client;
 mod pool;
 mod source;
+mod transport;
 
 pub(crate) use access::Permission;
 pub(crate) use client::{Clients, Pace};

@@ -22,8 +22,6 @@ const DEADLINE: Duration = Duration::from_secs(30);
 const GRACE: Duration = Duration::from_secs(10);
 /// A wait that is given up after this long makes the pool suspect. The Lease's shortest deadline is a second.
 const LONG_WAIT: Duration = Duration::from_millis(900);
-/// An idle connection is closed after this long, before most proxies would forget it.
-const IDLE_LIMIT: Duration = Duration::from_secs(35);
 
 pub(super) type Reply = Response<UnsyncBoxBody<Bytes, BoxError>>;
 
@@ -41,12 +39,10 @@ struct Wait<'a> {
 }
 
 impl Pool {
-    pub(super) fn new(mut config: Config) -> Result<Self, String> {
-        // A retry inside the client would escape the fence and the deadline.
-        config.default_retry = false;
-        config.connect_timeout = Some(Duration::from_secs(5));
-        (config.read_timeout, config.reset_reader_on_write) = (Some(IDLE_LIMIT), true);
-        Client::try_from(config).map(Self::of).map_err(|error| format!("cannot set up the client: {error}"))
+    pub(super) fn new(config: &Config) -> Result<Self, String> {
+        super::transport::client(config)
+            .map(Self::of)
+            .map_err(|error| format!("cannot set up the client: {error}"))
     }
 
     fn of(client: Client) -> Self {

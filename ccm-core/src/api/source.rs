@@ -53,7 +53,7 @@ impl Source {
         let url = &config.cluster_url;
         let port = url.port().map(|port| format!(":{port}")).unwrap_or_default();
         let host = format!("{}{port}", url.host().unwrap_or_default());
-        Ok(Connection { pool: Pool::new(config.clone())?, config: config.into(), host, revision })
+        Ok(Connection { pool: Pool::new(&config)?, config: config.into(), host, revision })
     }
 }
 

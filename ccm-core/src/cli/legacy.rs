@@ -5,6 +5,7 @@ use clap::{Arg, ArgMatches, Command, parser::ValueSource};
 use crate::{config::Mistakes, text};
 
 const IGNORED_SWITCHES: &[&str] = &[
+    "add-dir-header",
     "allocate-node-cidrs",
     "allow-untagged-cloud",
     "alsologtostderr",
@@ -13,34 +14,58 @@ const IGNORED_SWITCHES: &[&str] = &[
     "contention-profiling",
     "disable-http2-serving",
     "enable-leader-migration",
+    "log-json-split-stream",
+    "log-text-split-stream",
     "logtostderr",
+    "one-output",
     "permit-address-sharing",
     "permit-port-sharing",
     "profiling",
+    "skip-headers",
+    "skip-log-headers",
+    "use-service-account-credentials",
+    "webhook-disable-http2-serving",
 ];
 
 const IGNORED: &[&str] = &[
+    "allow-metric-labels",
+    "allow-metric-labels-manifest",
     "cert-dir",
     "cidr-allocator-type",
     "cloud-provider",
+    "concurrent-node-lifecycle-syncs",
     "concurrent-node-status-updates",
     "controller-start-interval",
+    "disabled-metrics",
+    "emulated-version",
     "external-cloud-volume-plugin",
     "feature-gates",
     "http2-max-streams-per-connection",
     "kube-api-content-type",
     "leader-migration-config",
+    "log-backtrace-at",
+    "log-dir",
+    "log-file",
+    "log-file-max-size",
     "log-flush-frequency",
+    "log-json-info-buffer-size",
+    "log-text-info-buffer-size",
+    "min-compatibility-version",
     "min-resync-period",
     "node-sync-period",
     "route-reconciliation-period",
+    "show-hidden-metrics-for-version",
     "stderrthreshold",
     "vmodule",
     "webhook-bind-address",
     "webhook-cert-dir",
     "webhook-secure-port",
     "webhook-tls-cert-file",
+    "webhook-tls-cipher-suites",
+    "webhook-tls-curve-preferences",
+    "webhook-tls-min-version",
     "webhook-tls-private-key-file",
+    "webhook-tls-sni-cert-key",
     "webhooks",
 ];
 
@@ -56,8 +81,6 @@ const UNSUPPORTED: &[&str] = &[
     "tls-sni-cert-key",
 ];
 
-const OWN_CREDENTIALS: &str = "use-service-account-credentials";
-
 pub(super) fn args() -> impl Iterator<Item = Arg> {
     let hidden = |name: &&'static str| Arg::new(*name).long(*name).hide(true);
     let switch = move |name| {
@@ -67,7 +90,7 @@ pub(super) fn args() -> impl Iterator<Item = Arg> {
             .default_missing_value("true")
             .value_parser(text::boolean)
     };
-    let switches = IGNORED_SWITCHES.iter().chain(&[OWN_CREDENTIALS]).map(switch);
+    let switches = IGNORED_SWITCHES.iter().map(switch);
     IGNORED.iter().chain(UNSUPPORTED).map(hidden).chain(switches)
 }
 
@@ -89,12 +112,6 @@ pub(super) fn check(matches: &ArgMatches, mistakes: &mut Mistakes) -> Vec<&'stat
     for name in UNSUPPORTED.iter().copied().filter(given) {
         mistakes.add(format!(
             "--{name} is not supported: the secure port has one certificate, and takes only bearer tokens"
-        ));
-    }
-    if matches.get_one(OWN_CREDENTIALS) == Some(&true) {
-        mistakes.add(format!(
-            "--{OWN_CREDENTIALS}=true is not supported, since all controllers share one identity: set it to false \
-             and grant that identity their permissions"
         ));
     }
     IGNORED.iter().chain(IGNORED_SWITCHES).copied().filter(given).collect()

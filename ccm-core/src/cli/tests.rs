@@ -126,7 +126,7 @@ fn a_daemon_for_one_class_runs_only_services_under_its_own_lease() {
 fn every_mistake_is_named_and_no_unknown_flags_value() {
     let (_, mistakes) = read(
         "--resync-period=soon --token s3cret --leader-elect false --controllers=nodes --cluster-cidr=10.0.0.0 \
-         --leader-elect-lease-duration=5s --client-ca-file=x --use-service-account-credentials --yes --key=s3cret",
+         --leader-elect-lease-duration=5s --client-ca-file=x --tls-curve-preferences=X25519 --yes --key=s3cret",
     );
     let expected = [
         "--resync-period",
@@ -137,8 +137,8 @@ fn every_mistake_is_named_and_no_unknown_flags_value() {
         "\"nodes\"",
         "--cluster-cidr",
         "--leader-elect-lease-duration",
+        "--tls-curve-preferences",
         "--client-ca-file",
-        "--use-service-account-credentials",
     ];
     assert_eq!(mistakes.len(), expected.len(), "{mistakes:#?}");
     for (mistake, expected) in mistakes.iter().zip(expected) {

@@ -21,8 +21,7 @@ use crate::{
 /// A daemon's whole `main`: reads the command line, and runs the controllers, `plan` or `uninstall`.
 pub fn main<P: Provider>() -> ExitCode {
     // kube and reqwest both take the process's provider, and panic without one.
-    #[expect(deprecated, reason = "ring has no post-quantum key exchange, but aws-lc is a large C build")]
-    let _ = rustls::crypto::ring::default_provider().install_default();
+    let _ = crate::tls::provider().install_default();
     // It outlives the last error, which is logged below.
     let mut log = logging::FlushGuard::default();
     // One thread is plenty for work that waits on the network, and keeps the process small.

@@ -28,6 +28,9 @@ pub(super) struct SecureFlags {
     /// The only cipher suites to accept under TLS 1.2
     #[arg(long, value_name = "LIST")]
     tls_cipher_suites: Vec<String>,
+    /// The only key exchanges to accept, by their numbers in TLS, such as 29 for X25519
+    #[arg(long, value_name = "LIST")]
+    tls_curve_preferences: Vec<String>,
     /// The paths that need no token
     #[arg(long, value_name = "LIST", default_value = "/healthz,/readyz,/livez")]
     authorization_always_allow_paths: Vec<String>,
@@ -49,7 +52,7 @@ impl SecureFlags {
     pub(super) fn check(&self, mistakes: &mut Mistakes) {
         if self.tls_cert_file.is_some() != self.tls_private_key_file.is_some() {
             mistakes.add("--tls-cert-file and --tls-private-key-file go together: pass both, or neither");
-        } else if self.tls_cert_file.is_some()
+        } else if (self.tls_cert_file.is_some() || !self.tls_curve_preferences.is_empty())
             && self.secure_port != Some(0)
             && let Err(error) = self.tls().config()
         {
@@ -88,6 +91,7 @@ impl SecureFlags {
             files: self.tls_cert_file.clone().zip(self.tls_private_key_file.clone()).map(Into::into),
             only_tls13: self.tls_min_version.as_ref().is_some_and(|version| version.ends_with("13")),
             cipher_suites: items(&self.tls_cipher_suites),
+            curves: items(&self.tls_curve_preferences),
         }
     }
 }

@@ -5,13 +5,13 @@ use std::net::IpAddr;
 use k8s_openapi::api::core::v1::{Node, NodeAddress};
 use kube::ResourceExt;
 
-use crate::{Problem, reason, text};
+use crate::{Problem, reason, service::Family, text};
 
 /// The kubelet's `--node-ip`.
 const PROVIDED_IP: &str = "alpha.kubernetes.io/provided-node-ip";
 
 /// Those of the kubelet's `--node-ip` addresses that can be read.
-pub(super) fn provided_ips(node: &Node) -> impl Iterator<Item = IpAddr> {
+pub fn provided_ips(node: &Node) -> impl Iterator<Item = IpAddr> {
     node.annotations()
         .get(PROVIDED_IP)
         .into_iter()
@@ -20,7 +20,7 @@ pub(super) fn provided_ips(node: &Node) -> impl Iterator<Item = IpAddr> {
 }
 
 /// The list that the Node should have. The addresses that the kubelet was told to use come first, and hide the
-/// others of their type.
+/// others of their type and family.
 pub(super) fn arrange(node: &Node, from_cloud: &[NodeAddress]) -> Result<Vec<NodeAddress>, Problem> {
     let current = super::addresses(node);
     if from_cloud.is_empty() {
@@ -48,8 +48,9 @@ pub(super) fn arrange(node: &Node, from_cloud: &[NodeAddress]) -> Result<Vec<Nod
             return Err(invalid(format!("{ip} is not among the server's addresses ({})", known.join(", "))));
         }
     }
+    let kind = |it: &NodeAddress| (it.type_.clone(), it.address.parse().ok().map(Family::of));
     let others =
-        from_cloud.iter().filter(|address| chosen.iter().all(|chosen| chosen.type_ != address.type_));
+        from_cloud.iter().filter(|address| chosen.iter().all(|chosen| kind(chosen) != kind(address)));
     let is_hostname = |address: &&NodeAddress| address.type_ == "Hostname";
     let hostname =
         current.iter().find(is_hostname).filter(|_| !from_cloud.iter().any(|address| is_hostname(&address)));
@@ -84,13 +85,16 @@ mod tests {
     }
 
     #[test]
-    fn provided_addresses_lead_and_hide_others_of_their_type() {
+    fn provided_addresses_lead_and_hide_others_of_their_type_and_family() {
         let cloud =
             "Hostname=a ExternalIP=192.0.2.1 ExternalIP=2001:db8::1 InternalIP=10.0.0.1 InternalIP=10.0.0.2";
         let cases = [
             ("", cloud),
             ("10.0.0.2", "InternalIP=10.0.0.2 Hostname=a ExternalIP=192.0.2.1 ExternalIP=2001:db8::1"),
-            ("2001:DB8:0::1, 10.0.0.1", "ExternalIP=2001:db8::1 InternalIP=10.0.0.1 Hostname=a"),
+            (
+                "2001:DB8:0::1, 10.0.0.1",
+                "ExternalIP=2001:db8::1 InternalIP=10.0.0.1 Hostname=a ExternalIP=192.0.2.1",
+            ),
         ];
         for (provided, expected) in cases {
             assert_eq!(arranged(provided, cloud), Ok(list(expected)), "{provided}");

@@ -17,11 +17,14 @@ use serde_json::json;
 use super::{
     Access, COMPONENT, Instance, Instances, Lookup, absence,
     arrange::arrange,
-    fields::{INSTANCE_TYPES, REGION, UNINITIALIZED, ZONE, addresses, is_uninitialized, provider_id, taints},
+    fields::{
+        INSTANCE_TYPES, REGION, UNINITIALIZED, ZONE, addresses, is_ready, is_uninitialized, provider_id,
+        taints,
+    },
 };
 use crate::{
     Cause, Effect, Event, Notice, Outcome, Plan, Priority, Problem, Read, Reason, Reconciler, Step, Subject,
-    Trigger, metrics, reason,
+    Trigger, distribution, metrics, reason,
     rivals::{Field, Write},
 };
 
@@ -161,7 +164,10 @@ impl<P: Instances> Reconciler for Controller<P> {
                 });
                 Ok(plan)
             }
-            Some((_, Err(foreign))) => Ok(Plan { notices: vec![foreign.clone()], ..Plan::default() }),
+            Some((node, Err(foreign))) => Ok(Plan {
+                notices: vec![distribution::explain_provider_id(node, foreign)],
+                ..Plan::default()
+            }),
             Some((node, Ok(Lookup::Gone { why, .. } | Lookup::Unmatched { tried: why, .. })))
                 if is_uninitialized(node) =>
             {
@@ -170,8 +176,9 @@ impl<P: Instances> Reconciler for Controller<P> {
                     format!("the Node stays uninitialized: {why}"),
                 ))
             }
-            Some((_, Ok(Lookup::Gone { warning, .. }))) => {
-                Ok(Plan { notices: warning.iter().cloned().collect(), ..Plan::default() })
+            Some((node, Ok(Lookup::Gone { why, warning }))) => {
+                let warning = warning.clone().or_else(|| is_ready(node).then(|| ready_without_server(why)));
+                Ok(Plan { notices: warning.into_iter().collect(), ..Plan::default() })
             }
             _ => Ok(Plan::default()),
         }
@@ -222,14 +229,29 @@ impl<P: Instances> Reconciler for Controller<P> {
     }
 }
 
+/// A kubelet on a new server takes over the Node of its name, whose provider ID can never change.
+fn ready_without_server(why: &str) -> Notice {
+    let message = format!(
+        "{why}, but the Node is Ready, so it can get no traffic and no route. If its server was made again under the \
+         same name, delete the Node and restart its kubelet"
+    );
+    Notice::new(reason::INSTANCE_NOT_FOUND, message)
+}
+
 fn plan(node: &Node, instance: &Instance, follows_type: bool) -> Result<Plan<NodeStep>, Problem> {
     let mut steps = Vec::new();
     // Addresses go first, so that nothing is scheduled on a Node that has none.
-    let wanted = arrange(node, &instance.addresses)?;
+    let notices = instance.notices.clone();
+    let wanted = match arrange(node, &instance.addresses) {
+        Ok(wanted) => wanted,
+        // The provider's Warnings may say why an address is missing.
+        Err(problem) => return Ok(Plan { notices, blocked: Some(problem), ..Plan::default() }),
+    };
     if wanted.is_empty() && is_uninitialized(node) {
+        let why = notices.first().map_or("its server has no address yet", |notice| &notice.message);
         return Err(Problem::retry(
             reason::INSTANCE_NOT_FOUND,
-            "the Node stays uninitialized: its server has no address yet",
+            format!("the Node stays uninitialized: {why}"),
         ));
     }
     if wanted != addresses(node) {
@@ -250,7 +272,7 @@ fn plan(node: &Node, instance: &Instance, follows_type: bool) -> Result<Plan<Nod
     } else if !labels.is_empty() {
         steps.push(NodeStep::SetLabels(labels));
     }
-    Ok(Plan { notices: instance.notices.clone(), ..Plan::of(steps) })
+    Ok(Plan { notices, ..Plan::of(steps) })
 }
 
 fn label_changes(node: &Node, instance: &Instance, follows_type: bool) -> Labels {

@@ -14,6 +14,7 @@ mod lifecycle;
 use std::collections::BTreeMap;
 
 pub(crate) use access::Access;
+pub use arrange::provided_ips;
 pub(crate) use controller::Controller;
 pub use fields::{
     INSTANCE_TYPES, REGION, ZONE, addresses, external_ips, internal_ips, ips, is_draining, is_ready,

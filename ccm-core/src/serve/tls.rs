@@ -4,7 +4,7 @@ use std::{io, path::PathBuf, sync::Arc};
 
 use rustls::{
     ServerConfig, SupportedCipherSuite,
-    crypto::CryptoProvider,
+    crypto::SupportedKxGroup,
     pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
     version::{TLS12, TLS13},
 };
@@ -18,6 +18,8 @@ pub(crate) struct Tls {
     pub(crate) only_tls13: bool,
     /// By their IANA names; empty for all. As in Go, this does not affect TLS 1.3.
     pub(crate) cipher_suites: Vec<String>,
+    /// Key exchanges, by their IANA numbers; empty for all.
+    pub(crate) curves: Vec<String>,
 }
 
 impl Tls {
@@ -38,7 +40,15 @@ impl Tls {
                 (vec![made.cert.into()], made.signing_key.into())
             }
         };
-        let mut provider = CryptoProvider::clone(CryptoProvider::get_default().ok_or("TLS is not set up")?);
+        let mut provider = crate::tls::provider();
+        if !self.curves.is_empty() {
+            let number = |group: &&dyn SupportedKxGroup| u16::from(group.name()).to_string();
+            let known: Vec<_> = provider.kx_groups.iter().map(number).collect();
+            provider.kx_groups.retain(|group| self.curves.contains(&number(group)));
+            if provider.kx_groups.is_empty() {
+                return Err(format!("--tls-curve-preferences must have one of {}", known.join(", ")));
+            }
+        }
         provider.cipher_suites.retain(|suite| self.allows(suite));
         let versions = if self.only_tls13 { &[&TLS13][..] } else { &[&TLS13, &TLS12] };
         let builder = ServerConfig::builder_with_provider(provider.into()).with_protocol_versions(versions);

@@ -205,7 +205,8 @@ impl<P: LoadBalancers> Controller<P> {
         if self.cluster.serves(service) || !is_load_balancer(service) || published(service).is_empty() {
             update.record(None);
             release.annotations.iter().for_each(|(key, value)| update.annotate(key, value.as_ref()));
-            let conditions = self.cluster.scope.conditions.iter().chain([&READY, &UNCONFIRMED]);
+            let conditions =
+                self.cluster.scope.conditions.iter().chain([&READY, &super::DEGRADED, &UNCONFIRMED]);
             conditions.for_each(|type_| update.condition(type_, None));
         }
         if release.withdraw_address {

@@ -6,6 +6,7 @@
 mod absence;
 mod cluster;
 mod controller;
+mod degraded;
 mod exposure;
 mod fields;
 mod ownership;
@@ -23,6 +24,7 @@ use std::time::Duration;
 pub use cluster::Cluster;
 pub(crate) use cluster::trim;
 pub(crate) use controller::Controller;
+pub use degraded::{DEGRADED, ignored};
 pub use exposure::{IGNORE_SOURCE_RANGES, SourceFilter, restricts_sources};
 pub use fields::{
     ADOPT, Family, PAUSED, SOURCE_RANGES, default_name, families, is_load_balancer, load_balancer_ip,
@@ -35,7 +37,7 @@ pub use record::Record;
 pub(crate) use scope::Scope;
 pub(crate) use status::condition;
 
-use crate::{Event, Notice, Plan, Problem, Read, Step};
+use crate::{Event, Notice, Plan, Problem, Read, Reason, Step};
 
 pub(crate) const COMPONENT: &str = "service-controller";
 
@@ -53,6 +55,10 @@ pub trait LoadBalancers: Send + Sync + 'static {
     type Actual: Send + Sync;
     /// One write to the cloud.
     type Step: Step;
+
+    /// The reasons of the Warnings which mean that a Service is served with less than it asks for. They make
+    /// [`DEGRADED`] True, as [`ignored`] does.
+    const DEGRADING: &[Reason] = &[];
 
     /// Reads only what cannot fail to parse, so that a broken Service can still be deleted.
     fn identify(&self, service: &Service) -> Self::Identity;
@@ -137,7 +143,8 @@ pub struct Report {
     pub ingress: Option<Vec<LoadBalancerIngress>>,
     /// Whether the Service's source ranges are enforced, if it has any. By default they are not.
     pub source_filter: SourceFilter,
-    /// Which of the [profile's conditions](crate::Profile::conditions) are True, and why. The others are removed.
+    /// Which of [`DEGRADED`] and the [profile's conditions](crate::Profile::conditions) are True, and why. The others
+    /// are removed.
     pub conditions: Vec<(&'static str, Notice)>,
     /// What to remember on the Service. It is written before any step; `None` leaves it as it is.
     pub record: Option<Record>,

@@ -9,7 +9,7 @@ use super::{
     Controller, LoadBalancers, Record, Report,
     absence::{self, Presence},
     controller::{Cloud, Observed, Planned},
-    exposure,
+    degraded, exposure,
     fields::published,
     record,
     scope::CLASSLESS_FINALIZER,
@@ -64,6 +64,9 @@ impl<P: LoadBalancers> Controller<P> {
                 let mut plan = self.provider.plan(&observed.id, want.as_ref(), actual)?;
                 if observed.serve {
                     exposure::fail_closed(&observed.service, presence.is_found(), &mut plan);
+                }
+                if observed.serve && presence.is_found() {
+                    degraded::report(&mut plan, P::DEGRADING);
                 }
                 Ok(plan)
             }

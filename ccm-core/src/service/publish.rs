@@ -3,7 +3,7 @@
 use k8s_openapi::api::core::v1::LoadBalancerIngress;
 
 use super::{
-    Controller, LoadBalancers, Work,
+    Controller, DEGRADED, LoadBalancers, Work,
     absence::Presence,
     controller::Planned,
     fields::published,
@@ -12,7 +12,7 @@ use super::{
     tracker::Key,
 };
 use crate::{
-    Cause, Effect, Event, Notice, Outcome, Problem, Reconciler, Step, metrics,
+    Cause, Effect, Event, Notice, Outcome, Problem, Reconciler, Step, distribution, metrics,
     project::{self, UNCONFIRMED},
     reason,
 };
@@ -30,10 +30,19 @@ impl<P: LoadBalancers> Controller<P> {
         let written = if is_uninstalled { Ok(()) } else { self.write_status(key, outcome).await };
         self.announce(key, outcome);
         if let Some((due, warnings)) = self.cluster.rivals.end_pass(key) {
-            warnings.into_iter().for_each(|warning| self.record(key, Event::Warning(warning)));
+            warnings.into_iter().for_each(|it| self.record(key, Event::Warning(self.explain_rival(it))));
             self.cluster.trigger.schedule(key.clone(), due);
         }
         written
+    }
+
+    /// A daemon with no cloud is itself what serves on k3s and RKE2, and has advice of its own.
+    fn explain_rival(&self, rival: Notice) -> Notice {
+        if self.cluster.scope.has_project {
+            distribution::explain_rival(self.cluster.nodes(), rival)
+        } else {
+            rival
+        }
     }
 
     async fn write_status(&self, key: &Key, outcome: &ServiceOutcome<P>) -> Result<(), Problem> {
@@ -60,7 +69,8 @@ impl<P: LoadBalancers> Controller<P> {
         let mut update = Update::of(service);
         let ingress = report.and_then(|report| report.ingress.as_ref());
         ingress.iter().for_each(|ingress| update.ingress(ingress));
-        let rival = update.withhold_contested(&self.cluster).pop().map(|(_, notice)| notice);
+        let rival =
+            update.withhold_contested(&self.cluster).pop().map(|(_, notice)| self.explain_rival(notice));
 
         let unready = rival.as_ref().or(outcome.problem.as_ref().map(Problem::notice));
         metrics::SERVICE_READY.with_label_values(&labels).set(unready.is_none().into());
@@ -68,7 +78,7 @@ impl<P: LoadBalancers> Controller<P> {
         update.condition(READY, Some((unready.is_none(), unready.unwrap_or(&ready))));
         if let Some(report) = report {
             report.annotations.iter().for_each(|(key, value)| update.annotate(key, value.as_ref()));
-            for type_ in self.cluster.scope.conditions {
+            for type_ in self.cluster.scope.conditions.iter().chain([&DEGRADED]) {
                 let reported = report.conditions.iter().find(|(reported, _)| reported == type_);
                 update.condition(type_, reported.map(|(_, notice)| (true, notice)));
             }

@@ -2,6 +2,7 @@
 //!
 //! An error here says what is allowed; the caller adds the setting's name and the value.
 
+mod misspelling;
 mod names;
 #[cfg(test)]
 mod properties;
@@ -10,6 +11,7 @@ pub mod yaml;
 
 use std::{error::Error, time::Duration};
 
+pub use misspelling::{Misspelling, misspellings};
 pub use names::{is_dns_name, is_label_key, is_label_value, resembles};
 pub use selector::LabelSelector;
 
@@ -59,11 +61,10 @@ pub fn host_name(value: &str) -> Result<String, String> {
 }
 
 /// The innermost cause of an error, which is the part that says what happened.
-pub fn root_cause(mut error: &dyn Error) -> String {
-    while let Some(source) = error.source() {
-        error = source;
-    }
-    error.to_string()
+pub fn root_cause(error: &dyn Error) -> String {
+    let innermost = std::iter::successors(error.source(), |cause| (*cause).source()).last();
+    innermost
+        .map_or_else(|| error.to_string(), |it| crate::tls::explain(it).unwrap_or_else(|| it.to_string()))
 }
 
 /// Cuts a message to a length that Events and conditions take.

@@ -55,8 +55,7 @@ fn switched_on(variable: &str) -> bool {
     std::env::var_os(variable).is_some_and(|value| !value.is_empty() && value != "0")
 }
 
-#[expect(deprecated, reason = "ring has no post-quantum key exchange, which tests do not need")]
 pub(crate) fn install_tls_provider() {
     // Fails only when one is installed already.
-    let _ = rustls::crypto::ring::default_provider().install_default();
+    let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
 }

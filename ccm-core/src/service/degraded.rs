@@ -1,0 +1,29 @@
+//! Saying on a Service that it is served with less than it asks for.
+
+use std::fmt::Display;
+
+use super::Report;
+use crate::{Notice, Plan, Reason, reason};
+
+/// The condition that is True while a Service is served with less than it asks for, and absent otherwise.
+pub const DEGRADED: &str = "LoadBalancerDegraded";
+
+/// The Warning for an annotation, or a field of the spec, that has no effect.
+pub fn ignored(setting: impl Display, why: impl Display) -> Notice {
+    Notice::new(reason::SETTING_IGNORED, format!("{setting} is ignored: {why}"))
+}
+
+/// Sums up the plan's Warnings of these reasons in the condition, unless the provider has set that itself.
+pub(super) fn report<S>(plan: &mut Plan<S, Report>, reasons: &[Reason]) {
+    let degrades = |notice: &&Notice| {
+        notice.subject.is_none()
+            && (notice.reason == reason::SETTING_IGNORED || reasons.contains(&notice.reason))
+    };
+    let causes: Vec<_> = plan.notices.iter().filter(degrades).collect();
+    if let Some(first) = causes.first()
+        && plan.report.conditions.iter().all(|(type_, _)| *type_ != DEGRADED)
+    {
+        let messages: Vec<_> = causes.iter().map(|cause| cause.message.as_str()).collect();
+        plan.report.conditions.push((DEGRADED, Notice::new(first.reason, messages.join("; "))));
+    }
+}
