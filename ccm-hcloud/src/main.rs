@@ -3,6 +3,7 @@
 mod client;
 mod cloud;
 mod config;
+mod instance;
 mod inventory;
 mod load_balancer;
 mod metadata;

@@ -1,32 +1,24 @@
-//! Which server a Node is, and what that makes its addresses and labels.
+//! Which server a Node is.
 
-use std::{
-    net::{IpAddr, Ipv6Addr},
-    sync::Arc,
-    time::Duration,
-};
+use std::{sync::Arc, time::Duration};
 
 use ccm_core::{
     Notice, Problem, Read, Subject,
     node::{self, Instance, Instances, Lookup},
 };
-use k8s_openapi::api::core::v1::{Node, NodeAddress};
+use k8s_openapi::api::core::v1::Node;
 use tokio::time::Instant;
 
 use crate::{
     client::Server,
     cloud::Cloud,
-    config::{Config, Families, RobotConfig},
+    instance::{NAME_DIFFERS, cloud_instance, robot_instance},
     metrics,
     provider_id::ProviderId,
     reason,
     robot::{Machine, Robot, ServerList},
 };
 
-/// The CSI driver selects on it.
-const PROVIDED_BY: &str = "instance.hetzner.cloud/provided-by";
-/// On a Node whose Robot server had another name when the Node was initialised.
-const NAME_DIFFERS: &str = "ccm.internal/robot-name-differs";
 /// No server is made, boots and registers its Node in less.
 const BOOT: Duration = Duration::from_secs(10);
 
@@ -85,7 +77,7 @@ impl Servers {
             },
         };
         match server {
-            Some(server) => self.found(&server).await,
+            Some(server) => self.found(node, &server).await,
             None => {
                 Ok(Lookup::Gone { why: format!("server {id} does not exist in the project"), warning: None })
             }
@@ -178,7 +170,7 @@ impl Servers {
                 );
                 return Err(Problem::retry(reason::INSTANCE_LOOKUP_FAILED, message));
             }
-            return self.found(&server).await;
+            return self.found(node, &server).await;
         }
         let Some(robot) = &self.robot else {
             // It could be a dedicated server that we have no means to see.
@@ -241,8 +233,8 @@ impl Servers {
         }
     }
 
-    async fn found(&self, server: &Server) -> Result<Lookup, Problem> {
-        Ok(Lookup::Found(cloud_instance(server, &self.cloud.config, self.cloud.network_id().await?)))
+    async fn found(&self, node: &Node, server: &Server) -> Result<Lookup, Problem> {
+        Ok(Lookup::Found(cloud_instance(node, server, &self.cloud.config, self.cloud.network_id().await?)))
     }
 
     async fn found_machine(&self, robot: &Arc<Robot>, node: &Node, machine: &Machine) -> Lookup {
@@ -260,95 +252,4 @@ impl Servers {
 fn had_its_servers_name(node: &Node) -> bool {
     let has = |label: &str| node.metadata.labels.as_ref().is_some_and(|labels| labels.contains_key(label));
     !node::is_uninitialized(node) && node::INSTANCE_TYPES.into_iter().any(has) && !has(NAME_DIFFERS)
-}
-
-fn address(type_: &str, address: impl ToString) -> NodeAddress {
-    NodeAddress { type_: type_.into(), address: address.to_string() }
-}
-
-fn cloud_instance(server: &Server, config: &Config, network: Option<u64>) -> Instance {
-    let addresses = [
-        Some(address("Hostname", &server.name)),
-        server.ipv4().filter(|_| config.families.ipv4).map(|ip| address("ExternalIP", ip)),
-        server.ipv6().filter(|_| config.families.ipv6).map(|ip| address("ExternalIP", ip)),
-        network.and_then(|network| server.ip_in(network)).map(|ip| address("InternalIP", ip)),
-    ];
-    // The API no longer has data centres, but volumes are still bound to these zones.
-    let zone = match server.location.name.as_str() {
-        "nbg1" => "nbg1-dc3",
-        "hel1" => "hel1-dc2",
-        "fsn1" => "fsn1-dc14",
-        "ash" => "ash-dc1",
-        "hil" => "hil-dc1",
-        "sin" => "sin-dc1",
-        other => other,
-    };
-    Instance {
-        provider_id: ProviderId::Cloud(server.id).to_string(),
-        system_uuid: None,
-        addresses: addresses.into_iter().flatten().collect(),
-        instance_type: Some(server.server_type.name.clone()),
-        region: Some(server.location.name.clone()),
-        zone: config.zone_label.then(|| zone.to_owned()),
-        labels: [(PROVIDED_BY.into(), "cloud".into())].into(),
-        shut_down: server.is_off(),
-        notices: Vec::new(),
-    }
-}
-
-fn robot_instance(node: &Node, machine: &Machine, families: Families, config: &RobotConfig) -> Instance {
-    let ipv6 = machine
-        .ipv6_net
-        .filter(|_| families.ipv6)
-        .map(|net| IpAddr::V6(Ipv6Addr::from_bits(net.to_bits() | 1)));
-    let external: Vec<_> =
-        ipv6.into_iter().chain(machine.ipv4.filter(|_| families.ipv4).map(IpAddr::V4)).collect();
-    let mut addresses = vec![address("Hostname", node::name(node))];
-    addresses.extend(external.iter().map(|ip| address("ExternalIP", ip)));
-
-    // No API knows a vSwitch address, so the kubelet's are kept.
-    let mut notices = Vec::new();
-    for ip in node::internal_ips(node).filter(|_| config.forward_internal_ips) {
-        let why = if external.contains(&ip) {
-            "it is the server's ExternalIP"
-        } else if if ip.is_ipv4() { families.ipv4 } else { families.ipv6 } {
-            addresses.push(address("InternalIP", ip));
-            continue;
-        } else {
-            "HCLOUD_INSTANCES_ADDRESS_FAMILY leaves out its family"
-        };
-        notices.push(Notice::new(
-            reason::MISCONFIGURED_INTERNAL_IP,
-            format!("InternalIP {ip} is dropped, since {why}. Check the kubelet's --node-ip"),
-        ));
-    }
-    if let Ok(Some(ProviderId::Robot(_, format))) = ProviderId::of(node)
-        && format != config.id_format
-    {
-        let new = ProviderId::Robot(machine.number, config.id_format);
-        let message = format!(
-            "a new Node would get a provider ID such as {new}, unlike this one. If Cluster API makes these machines, \
-             it waits for its own form: set ROBOT_PROVIDER_ID_FORMAT={}",
-            format.name()
-        );
-        notices.push(Notice::new(reason::PROVIDER_ID_FORMAT_DIFFERS, message));
-    }
-
-    let mut product = machine.product.replace(' ', "-");
-    product.retain(|c| c.is_ascii_alphanumeric() || "_.-".contains(c));
-    product.truncate(63);
-    let name_differs = (machine.name != node::name(node)).then_some((NAME_DIFFERS, "true"));
-    let labels = [(PROVIDED_BY, "robot")].into_iter().chain(name_differs);
-    let zone = machine.dc.as_ref().map(|dc| dc.to_lowercase());
-    Instance {
-        provider_id: ProviderId::Robot(machine.number, config.id_format).to_string(),
-        system_uuid: None,
-        addresses,
-        instance_type: Some(product.trim_matches(['_', '.', '-']).to_owned()),
-        region: zone.as_deref().and_then(|zone| zone.split('-').next()).map(String::from),
-        zone,
-        labels: labels.map(|(key, value)| (key.into(), value.into())).collect(),
-        shut_down: false,
-        notices,
-    }
 }

@@ -68,8 +68,14 @@ impl Project for Candidate {
 
     async fn holds_any(&self, evidence: &Evidence) -> Result<bool, Problem> {
         let servers = server_ids(&evidence.nodes);
-        Ok(self.0.list::<Server>(None).await?.0.iter().any(|server| servers.contains(&server.id))
-            || self.0.list(None).await?.0.iter().any(|it| is_of_a_service(it, evidence)))
+        let holds_any =
+            self.0.list::<Server>(None).await?.0.iter().any(|server| servers.contains(&server.id))
+                || self.0.list(None).await?.0.iter().any(|it| is_of_a_service(it, evidence));
+        // Not before, so that no write is ever sent to another project.
+        if holds_any {
+            self.0.check_write_access().await?;
+        }
+        Ok(holds_any)
     }
 
     async fn is_empty(&self) -> Result<bool, Problem> {

@@ -88,6 +88,9 @@ ccm_core::reasons! {
         MISCONFIGURED_INTERNAL_IP = "MisconfiguredInternalIP":
             "A Robot Node's InternalIP is its public address, or of a family that is left out"
             => "Correct the kubelet's `--node-ip`";
+        IGNORED_EXTERNAL_IPV6 = "IgnoredExternalIPv6", INVALID_EXTERNAL_IPV6 = "InvalidExternalIPv6":
+            "Its annotation `instance.hetzner.cloud/external-ipv6` has no effect, or is no address"
+            => "Turn on IPv6 in `HCLOUD_INSTANCES_ADDRESS_FAMILY`; correct it";
         PROVIDER_ID_FORMAT_DIFFERS = "ProviderIDFormatDiffers":
             "New Robot Nodes would get another form of provider ID"
             => "Set `ROBOT_PROVIDER_ID_FORMAT` as the message says";

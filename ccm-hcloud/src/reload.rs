@@ -50,7 +50,7 @@ pub(crate) async fn follow_token(cloud: Arc<Cloud>) {
 }
 
 impl Cloud {
-    /// Switches to `token` if it shows this cluster, or if there is nothing to show yet.
+    /// Switches to `token` if it may write, and shows this cluster or there is nothing to show yet.
     async fn try_token(&self, token: &Secret) -> Result<(), String> {
         let candidate = Candidate(self.client.with_token(token.clone()));
         let same_project =

@@ -35,7 +35,7 @@ pub(crate) struct HttpSettings {
     pub(crate) sticky_sessions: bool,
     /// These two belong to HTTPS listeners only.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub(crate) certificates: Option<BTreeSet<u64>>,
+    pub(crate) certificates: Option<Vec<u64>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) redirect_http: Option<bool>,
 }
@@ -122,6 +122,15 @@ impl Listener {
 
     pub(crate) fn certificates(&self) -> impl Iterator<Item = u64> {
         self.http.iter().flat_map(|http| http.certificates.iter().flatten()).copied()
+    }
+
+    /// The same listener, leading to another node port. A check of the old node port follows.
+    pub(crate) fn forwarding_to(&self, node_port: u16) -> Self {
+        let mut moved = Self { destination_port: node_port, ..self.clone() };
+        if self.health_check.port == self.destination_port {
+            moved.health_check.port = node_port;
+        }
+        moved
     }
 
     /// A redirect occupies port 80.

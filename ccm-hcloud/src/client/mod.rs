@@ -145,6 +145,16 @@ impl Client {
         Ok(!page.items.is_empty())
     }
 
+    /// Refuses a token that may only read. The request changes nothing, and names a load balancer that cannot exist.
+    pub(crate) async fn check_write_access(&self) -> Result<(), Error> {
+        const HIGHEST_ID: u64 = (1 << 53) - 1;
+        let nothing = Value::Object(Default::default());
+        match self.write(Method::PUT, &format!("{}/{HIGHEST_ID}", LoadBalancer::PATH), Some(&nothing)).await {
+            Err(error) if ["forbidden", "token_readonly"].iter().any(|code| error.is(code)) => Err(error),
+            _ => Ok(()),
+        }
+    }
+
     /// Sends a write. It is repeated only if the API refused it without effect. After a lost answer the write may
     /// have happened, so the caller must read before it writes again.
     pub(crate) async fn begin(

@@ -83,6 +83,8 @@ pub(crate) struct Attachment {
     #[serde(default)]
     pub(crate) network: u64,
     pub(crate) ip: Option<Ipv4Addr>,
+    #[serde(default)]
+    alias_ips: Vec<Ipv4Addr>,
 }
 
 impl Server {
@@ -101,6 +103,18 @@ impl Server {
     /// A server has a whole /64, and answers on its first host.
     pub(crate) fn ipv6(&self) -> Option<Ipv6Addr> {
         self.public_net.ipv6.as_ref().map(|range| Ipv6Addr::from_bits(range.ip.network().to_bits() | 1))
+    }
+
+    pub(crate) fn has_public(&self, ip: IpAddr) -> bool {
+        match ip {
+            IpAddr::V4(ip) => self.ipv4() == Some(ip),
+            IpAddr::V6(ip) => self.public_net.ipv6.as_ref().is_some_and(|range| range.ip.contains(&ip)),
+        }
+    }
+
+    /// In any network, as its own address there or as an alias.
+    pub(crate) fn has_private(&self, ip: IpAddr) -> bool {
+        self.private_net.iter().flat_map(|it| it.ip.iter().chain(&it.alias_ips)).any(|own| *own == ip)
     }
 
     pub(crate) fn ip_in(&self, network: u64) -> Option<Ipv4Addr> {

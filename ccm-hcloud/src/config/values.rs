@@ -1,11 +1,11 @@
-//! The values that both a variable and an annotation can hold. An error says what is allowed.
+//! The values that a variable or an annotation can hold. An error says what is allowed.
 
 use std::{net::Ipv4Addr, ops::RangeInclusive};
 
 use ccm_core::text;
 use ipnet::Ipv4Net;
 
-use crate::client::Algorithm;
+use crate::client::{Algorithm, Protocol};
 
 pub(crate) fn lower_case(value: &str) -> Result<String, String> {
     Ok(value.to_lowercase())
@@ -52,4 +52,19 @@ pub(crate) fn check_timeout(value: &str) -> Result<u32, String> {
 
 pub(crate) fn check_retries(value: &str) -> Result<u32, String> {
     number(value, 1..=5)
+}
+
+pub(crate) fn protocol(value: &str) -> Result<Protocol, String> {
+    match &*value.to_lowercase() {
+        "tcp" => Ok(Protocol::Tcp),
+        "http" => Ok(Protocol::Http),
+        "https" => Ok(Protocol::Https),
+        _ => Err("must be tcp, http or https".into()),
+    }
+}
+
+pub(crate) fn word(value: &str, longest: usize) -> Result<String, String> {
+    let fits = value.len() <= longest && !value.contains(|c: char| c.is_whitespace() || c.is_control());
+    fits.then(|| value.to_owned())
+        .ok_or_else(|| format!("must be at most {longest} characters, with no blank"))
 }

@@ -9,7 +9,7 @@ pub(super) const WHOLE: &[Annotation] = &[
     Annotation::new("name", "text", "`a` and the Service's UID; kept",
         "Renames, or [adopts](../hcloud.md#whose-load-balancer-it-is)"),
     Annotation::new("type", "such as `lb21`", "`$TYPE`, `lb11`; kept",
-        "Changed in place. An empty value cancels the variable"),
+        "Changed in place. Only the annotation makes it smaller. An empty value cancels the variable"),
     Annotation::new("location", "such as `fsn1`", "`$LOCATION`",
         "This or `network-zone` is needed to create. An empty value cancels the variable"),
     Annotation::new("network-zone", "such as `eu-central`", "`$NETWORK_ZONE`",
@@ -42,10 +42,10 @@ pub(super) const WHOLE: &[Annotation] = &[
 
 #[rustfmt::skip]
 pub(super) const PER_PORT: &[Annotation] = &[
-    Annotation::new("protocol", "`tcp`, `http`, `https`", "`tcp`", "The listener's protocol"),
+    Annotation::new("protocol", "`tcp`, `http`, `https`", "`tcp`", "The listener's protocol. `https` ends TLS, and sets `ipMode: Proxy`; `tcp` passes it through"),
     Annotation::new("uses-proxyprotocol", "boolean", "`$USES_PROXYPROTOCOL`, false; kept",
         "Sends the PROXY header, and sets `ipMode: Proxy`"),
-    Annotation::new("http-certificates", "names or IDs", "kept", "With none, `https` passes TLS through"),
+    Annotation::new("http-certificates", "names or IDs", "kept", "In this order. `https` needs one, or a managed certificate"),
     Annotation::new("http-redirect-http", "boolean", "false; kept",
         "Redirects to HTTPS, in place of the listener on port 80"),
     Annotation::new("http-sticky-sessions", "boolean", "false; kept", "A cookie keeps a client on one target"),
@@ -72,6 +72,10 @@ pub(super) const PER_PORT: &[Annotation] = &[
 /// Early releases of the Go controller wrote these. They are never read.
 const RETIRED: [&str; 3] = ["id", "ipv4", "ipv6"];
 
+pub(super) fn names() -> Vec<&'static str> {
+    WHOLE.iter().chain(PER_PORT).map(|known| known.name).chain(RETIRED).collect()
+}
+
 pub(super) fn is_whole(name: &str) -> bool {
     RETIRED.contains(&name) || WHOLE.iter().any(|known| known.name == name)
 }
@@ -83,7 +87,7 @@ pub(super) fn is_per_port(name: &str) -> bool {
 pub(crate) fn reference() -> Reference {
     let introduction = format!(
         "All have the prefix `{PREFIX}`. Blanks, quotes and the letter case of keywords do not matter,\n\
-         and a bare number is seconds. A name that we do not know gives a Warning with the nearest one.\n\n\
+         and a bare number is seconds. A bad value or a misspelt name [leaves its setting as it is](../operations.md#mistakes-in-annotations).\n\n\
          `$NAME` stands for the variable `HCLOUD_LOAD_BALANCERS_NAME`, which sets a default for all Services.\n\
          A *kept* setting stays as it is found while neither the annotation nor the variable is set. Removing an\n\
          annotation that we have seen brings back the default, except for `name`, `type`, `http-certificates`\n\

@@ -42,6 +42,15 @@ impl Balancers {
             Change::On(id, edit) => {
                 let result = self.edit(*id, edit).await;
                 self.update_inventory(*id, edit, &result);
+                // The list of servers may be from before this one was deleted.
+                if let (
+                    Edit::AddTarget(Backend { target: Target::Server(server), .. }),
+                    Err(Error::Api { code, .. }),
+                ) = (edit, &result)
+                    && matches!(code.as_str(), "not_found" | "invalid_input")
+                {
+                    self.cloud.servers.mark_stale(*server);
+                }
                 let result = result.map(drop).map_err(|error| attribute_to_node(edit, error));
                 match (edit, &result) {
                     (Edit::AddTarget(backend), Err(Problem::Fix(_))) => {
@@ -51,7 +60,14 @@ impl Balancers {
                             .or_default()
                             .insert((backend.target, backend.private));
                     }
-                    (Edit::Delete(_), Ok(())) => drop(self.refused_targets.lock().remove(id)),
+                    (Edit::AddListener(new) | Edit::UpdateListener { new, .. }, Ok(())) => {
+                        let mut sent = self.sent_certificates.lock();
+                        sent.entry(*id).or_default().insert(new.listen_port, new.certificates().collect());
+                    }
+                    (Edit::Delete(_), Ok(())) => {
+                        self.refused_targets.lock().remove(id);
+                        self.sent_certificates.lock().remove(id);
+                    }
                     _ => {}
                 }
                 result

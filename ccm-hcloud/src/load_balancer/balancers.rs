@@ -1,7 +1,7 @@
 //! What the passes of all Services share.
 
 use std::{
-    collections::{BTreeSet, HashMap},
+    collections::{BTreeMap, BTreeSet, HashMap},
     sync::Arc,
 };
 
@@ -32,6 +32,8 @@ pub(crate) struct Balancers {
     pub(super) refused_targets: Mutex<HashMap<u64, BTreeSet<(Target, bool)>>>,
     /// Since when each certificate has been known to have failed.
     pub(super) failed_certificates: Mutex<HashMap<u64, Instant>>,
+    /// The certificates that were last sent for each port of each load balancer, in their order.
+    pub(super) sent_certificates: Mutex<HashMap<u64, BTreeMap<u16, Vec<u64>>>>,
     /// The record that was last planned for each Service, by UID.
     pub(super) last_records: Mutex<HashMap<String, Managed>>,
 }
@@ -46,6 +48,7 @@ impl Balancers {
             added_targets: Mutex::default(),
             refused_targets: Mutex::default(),
             failed_certificates: Mutex::default(),
+            sent_certificates: Mutex::default(),
             last_records: Mutex::default(),
         }
     }

@@ -67,6 +67,9 @@ pub(super) struct Managed {
     /// Whether the public interface is to be off, so that a lost load balancer is not made again as a public one.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub(super) private: bool,
+    /// The `node-selector` that was last in force; empty for every Node.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) node_selector: Option<String>,
     /// The domains that were asked for, and were not the certificate's, when we took over.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) unapplied_domains: Option<BTreeSet<String>>,

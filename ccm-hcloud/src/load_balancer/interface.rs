@@ -1,11 +1,14 @@
 //! Whether a load balancer is public. A private one becomes public only by an explicit value.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, net::IpAddr};
 
 use ccm_core::text;
 
 use super::{Identity, Wanted, annotations::PREFIX, reader::Annotations};
-use crate::{client::LoadBalancer, config::Defaults};
+use crate::{
+    client::{LoadBalancer, Target, TargetEntry},
+    config::Defaults,
+};
 
 pub(super) const DISABLE_PUBLIC: &str = "disable-public-network";
 
@@ -16,6 +19,8 @@ pub(super) enum PublicSetting {
     OnByAnnotation,
     OnByVariable,
     Unset,
+    /// It cannot be read or honoured, so the interface stays as it is.
+    Held,
     /// This annotation or variable is ignored, but was probably meant to turn the interface off.
     Misspelt(String),
 }
@@ -82,7 +87,12 @@ impl Interface {
         want: &Wanted,
         found: Option<&LoadBalancer>,
     ) -> bool {
+        let is_private = |entry: &TargetEntry| {
+            entry.use_private_ip
+                || matches!(entry.target(), Some(Target::Ip(IpAddr::V4(ip))) if ip.is_private())
+        };
         want.private_targets
+            .unwrap_or_else(|| found.is_some_and(|found| found.targets.iter().any(is_private)))
             || self == Self::KeptPrivate
             || (id.restricts_sources && found.is_some_and(|found| !found.public_net.enabled))
     }

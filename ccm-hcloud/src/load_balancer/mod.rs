@@ -3,8 +3,10 @@
 mod annotations;
 mod apply;
 mod balancers;
+mod certificate;
 mod certificate_names;
 mod health;
+mod health_check;
 mod identify;
 mod interface;
 mod labels;
@@ -25,7 +27,7 @@ use std::time::Duration;
 pub(crate) use annotations::reference;
 pub(crate) use balancers::Balancers;
 use ccm_core::{
-    Plan, Problem, Read,
+    Plan, Problem, Read, Reason,
     service::{LoadBalancers, Report},
 };
 use identify::Identity;
@@ -34,13 +36,22 @@ use observe::Actual;
 use parse::Wanted;
 use step::Change;
 
-use crate::metrics;
+use crate::{metrics, reason};
 
 impl LoadBalancers for Balancers {
     type Identity = Identity;
     type Wanted = Wanted;
     type Actual = Actual;
     type Step = Change;
+
+    const DEGRADING: &[Reason] = &[
+        reason::ANNOTATION_IGNORED,
+        reason::CERTIFICATE_DOMAINS_DIFFER,
+        reason::LOCATION_MISMATCH,
+        reason::SOURCE_RANGES_IGNORED,
+        reason::UNKNOWN_ANNOTATION,
+        reason::UNSUPPORTED_PROTOCOL_CONFIGURED,
+    ];
 
     fn identify(&self, service: &Service) -> Identity {
         Identity::of(service, self.record_of(service), self.cloud.cluster.was_served(service))
@@ -52,8 +63,13 @@ impl LoadBalancers for Balancers {
     }
 
     fn parse(&self, service: &Service) -> Result<Wanted, Problem> {
-        let before = self.record_of(service).unwrap_or_default().settings;
-        parse::parse(service, &before, |selector| self.cloud.cluster.backends(selector), &self.cloud.config)
+        let before = self.record_of(service).unwrap_or_default();
+        Ok(parse::parse(
+            service,
+            &before,
+            |selector| self.cloud.cluster.backends(selector),
+            &self.cloud.config,
+        ))
     }
 
     async fn refresh(&self) -> Result<(), Problem> {

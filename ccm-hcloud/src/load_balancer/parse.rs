@@ -2,19 +2,22 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    net::Ipv4Addr,
+    net::{IpAddr, Ipv4Addr},
     sync::Arc,
 };
 
 use ccm_core::{
-    Notice, Problem, Subject, node, service,
+    Notice, Problem, Subject, node,
+    service::{self, Family},
     text::{self, LabelSelector},
 };
 use ipnet::Ipv4Net;
 use k8s_openapi::api::core::v1::{Node, Service, ServiceSpec};
 
 use super::{
-    certificate_names,
+    annotations::PREFIX,
+    certificate::{self, ManagedCertificate},
+    identify::Managed,
     interface::{DISABLE_PUBLIC, PublicSetting},
     labels::OUR_PREFIX,
     listeners::ListenerSpec,
@@ -33,17 +36,24 @@ use crate::{
 #[derive(Debug)]
 pub(crate) struct Wanted {
     pub(super) adopt_foreign: bool,
+    /// What cannot be honoured. Those settings stay as they are, and no load balancer is made or adopted.
+    pub(super) mistakes: Vec<Problem>,
+    pub(super) may_rename: bool,
     pub(super) type_: Option<String>,
+    pub(super) type_rule: TypeRule,
     pub(super) placement: Option<Placement>,
     pub(super) algorithm: Option<Algorithm>,
     pub(super) protected: Option<bool>,
-    pub(super) labels: Labels,
+    pub(super) labels: Option<Labels>,
     pub(super) public: PublicSetting,
-    /// For the IPv4 and the IPv6 address.
-    pub(super) rdns: [Option<String>; 2],
+    /// For the IPv4 and the IPv6 address. The inner `None` takes away a name that we have set.
+    pub(super) rdns: [Option<Option<String>>; 2],
     pub(super) private_ipv4: Option<Ipv4Addr>,
     pub(super) subnet: Option<Ipv4Net>,
-    pub(super) private_targets: bool,
+    /// False if it is not known where in the network the load balancer is to be.
+    pub(super) may_attach: bool,
+    pub(super) private_targets: Option<bool>,
+    pub(super) load_balancer_ip: Option<String>,
     pub(super) listeners: BTreeMap<u16, ListenerSpec>,
     /// `healthCheckNodePort`, under `externalTrafficPolicy: Local`.
     pub(super) local_port: Option<u16>,
@@ -51,23 +61,26 @@ pub(crate) struct Wanted {
     pub(super) status: StatusOptions,
     /// Cloud servers first, since they come first at the limit of targets.
     pub(super) backends: Vec<(ProviderId, Arc<Node>)>,
+    /// The selector that chose them.
+    pub(super) node_selector: Option<String>,
     /// The annotations that are set, of those whose removal brings back a default.
     pub(super) settings: BTreeSet<String>,
     pub(super) notices: Vec<Notice>,
+}
+
+/// What the wanted type means for a load balancer that has another.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum TypeRule {
+    Exactly,
+    /// It is the controller's default, and somebody may have had a reason to choose a larger one.
+    AtLeast,
+    Held,
 }
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Placement {
     Location(String),
     Zone(String),
-}
-
-#[derive(Debug)]
-pub(super) struct ManagedCertificate {
-    pub(super) name: String,
-    /// In the order given, in lower case.
-    pub(super) domains: Vec<String>,
-    pub(super) staging: bool,
 }
 
 /// What the Service's status holds.
@@ -78,16 +91,16 @@ pub(super) struct StatusOptions {
     pub(super) private: bool,
 }
 
-/// `before` are the settings that were annotated at an earlier pass.
+/// `before` is the record of an earlier pass.
 pub(super) fn parse(
     service: &Service,
-    before: &BTreeSet<String>,
+    before: &Managed,
     backends: impl Fn(&LabelSelector) -> Vec<Arc<Node>>,
     config: &Config,
-) -> Result<Wanted, Problem> {
+) -> Wanted {
     let (spec, defaults) = (service.spec.as_ref(), &config.defaults);
-    let read = &mut Annotations::new(service.metadata.annotations.as_ref(), before);
-    let mut notices = Vec::new();
+    let read = &mut Annotations::new(service, &before.settings);
+    let (mut notices, mut mistakes) = (unsupported_fields(service), Vec::new());
 
     read.text("name", |name| match name.chars().count() {
         ..=128 => one_line(name),
@@ -95,63 +108,125 @@ pub(super) fn parse(
     });
     let (algorithm, protected) =
         (read.get("algorithm-type", values::algorithm), read.get("delete-protection", text::boolean));
-    let public = PublicSetting::parse(read, service.metadata.annotations.as_ref(), defaults);
-    let private_targets = read.get("use-private-ip", text::boolean).unwrap_or(defaults.use_private_ip);
+    let node_selector = node_selector(read, before);
+    let backends =
+        node_selector.as_ref().map(|it| select(backends, it, config, &mut notices)).unwrap_or_default();
+    let (public, private_targets) = interfaces(read, service, config, !backends.is_empty());
+    read.unused_because = config.network.is_none().then_some("the controller has no HCLOUD_NETWORK");
     let private_ipv4 = read.text("private-ipv4", values::ipv4);
-    if private_targets && config.network.is_none() {
-        read.refuse("use-private-ip", "private targets need the controller to have HCLOUD_NETWORK");
-    }
-    if public == PublicSetting::Off && config.network.is_none() {
-        read.refuse(DISABLE_PUBLIC, "without HCLOUD_NETWORK, the load balancer would have no address at all");
-    }
-    if private_ipv4.is_some() && config.network.is_none() {
-        notices.push(ignored("private-ipv4", "the controller has no HCLOUD_NETWORK"));
-    }
-    let selector = read.get("node-selector", |text| Ok((text.to_owned(), text.parse()?))).unwrap_or_default();
+    let subnet = read.text("private-subnet-ip-range", values::subnet).or(defaults.subnet);
+    read.unused_because = None;
 
+    let is_managed = certificate::is_managed(read, &mut notices);
+    let mut listeners =
+        listeners(read, spec, is_managed == Some(true), defaults, &mut notices, &mut mistakes);
+    let certificate = certificate::parse(read, is_managed, service, &mut listeners);
+    let (labels, type_) = (read.get("labels", labels), cancellable(read, "type", &defaults.type_));
     let mut wanted = Wanted {
-        adopt_foreign: service::switch(service, service::ADOPT)?,
-        type_: cancellable(read, "type", &defaults.type_),
+        adopt_foreign: service::switch(service, service::ADOPT).map_err(|it| mistakes.push(it)) == Ok(true),
+        may_rename: !read.is_held("name"),
+        type_,
+        type_rule: match read.raw("type") {
+            Some(_) => TypeRule::Exactly,
+            None if read.is_held("type") => TypeRule::Held,
+            None => TypeRule::AtLeast,
+        },
         placement: placement(read, defaults),
         algorithm: read.kept("algorithm-type", algorithm, defaults.algorithm, Algorithm::RoundRobin),
         protected: read.kept("delete-protection", protected, None, false),
-        labels: read.get("labels", labels).unwrap_or_default(),
+        labels: (!read.is_held("labels")).then(|| labels.unwrap_or_default()),
         public,
-        rdns: ["ipv4-rdns", "ipv6-rdns"].map(|name| read.text(name, text::host_name)),
+        rdns: ["ipv4-rdns", "ipv6-rdns"]
+            .map(|name| Some(read.text(name, text::host_name)).filter(|_| !read.is_held(name))),
         private_ipv4,
-        subnet: read.text("private-subnet-ip-range", values::subnet).or(defaults.subnet),
+        subnet,
+        may_attach: !read.is_refused("private-ipv4") && !read.is_refused("private-subnet-ip-range"),
         private_targets,
+        load_balancer_ip: service::load_balancer_ip(service).map(String::from),
         local_port: service::local_check_port(service),
-        certificate: managed_certificate(read, service.metadata.uid.as_deref().unwrap_or_default()),
-        status: StatusOptions {
-            hostname: read.text("hostname", text::host_name),
-            ipv6: !read.get("ipv6-disabled", text::boolean).unwrap_or(defaults.disable_ipv6),
-            private: !read
-                .get("disable-private-ingress", text::boolean)
-                .unwrap_or(defaults.disable_private_ingress),
-        },
-        backends: select(backends, &selector, config, &mut notices),
-        listeners: listeners(read, spec, defaults, &mut notices)?,
+        certificate,
+        status: status_options(read, service, defaults),
+        backends,
+        node_selector: node_selector.map(|(text, _)| text),
+        listeners,
         settings: std::mem::take(&mut read.set),
+        mistakes,
         notices,
     };
-    if wanted.public == PublicSetting::Off
-        && config.network.is_some()
-        && !private_targets
-        && !wanted.backends.is_empty()
-    {
+    let tcp_ports = spec.iter().flat_map(|spec| spec.ports.iter().flatten());
+    let tcp_ports = tcp_ports.filter(|port| port.protocol.as_deref().is_none_or(|it| it == "TCP"));
+    wanted.notices.extend(read.warnings(&tcp_ports.filter_map(|port| port.port.try_into().ok()).collect()));
+    wanted.mistakes.splice(..0, read.mistakes());
+    wanted
+}
+
+/// A Warning for each field of the spec that no load balancer of Hetzner's can honour.
+fn unsupported_fields(service: &Service) -> Vec<Notice> {
+    let mut notices = Vec::new();
+    if service.spec.as_ref().is_some_and(|spec| spec.session_affinity.as_deref() == Some("ClientIP")) {
+        let why = format!(
+            "Hetzner does not choose a target by the client's address. With protocol http or https, \
+             {PREFIX}http-sticky-sessions keeps a client on one Node"
+        );
+        notices.push(service::ignored("spec.sessionAffinity", why));
+    }
+    if service::families(service) == [Family::IPv6] {
+        let why = "Hetzner reaches cloud servers over IPv4, where this Service has no node port. Make it dual-stack";
+        notices.push(service::ignored("spec.ipFamilies", why));
+    }
+    notices
+}
+
+/// The public interface, and whether targets are private.
+fn interfaces(
+    read: &mut Annotations,
+    service: &Service,
+    config: &Config,
+    has_targets: bool,
+) -> (PublicSetting, Option<bool>) {
+    let public = PublicSetting::parse(read, service.metadata.annotations.as_ref(), &config.defaults);
+    let private = read.get("use-private-ip", text::boolean).unwrap_or(config.defaults.use_private_ip);
+    if private && config.network.is_none() {
+        read.refuse("use-private-ip", "private targets need the controller to have HCLOUD_NETWORK");
+    }
+    let private = (!read.is_held("use-private-ip")).then_some(private);
+    if public == PublicSetting::Off && config.network.is_none() {
+        read.refuse(DISABLE_PUBLIC, "without HCLOUD_NETWORK, the load balancer would have no address at all");
+    } else if public == PublicSetting::Off && private != Some(true) && has_targets {
         read.refuse(
             DISABLE_PUBLIC,
             "it needs use-private-ip, since public targets are reached through the public interface",
         );
     }
-    read.check()?;
-    wanted.certificate.take_if(|_| wanted.listeners.values().all(|spec| spec.protocol != Protocol::Https));
-    Ok(wanted)
+    (if read.is_refused(DISABLE_PUBLIC) { PublicSetting::Held } else { public }, private)
 }
 
-fn ignored(name: &str, why: &str) -> Notice {
-    Notice::new(reason::ANNOTATION_IGNORED, format!("{}{name} is ignored: {why}", super::annotations::PREFIX))
+/// With a mistake it is the selector on record, so that the targets go on following the Nodes.
+fn node_selector(read: &mut Annotations, before: &Managed) -> Option<(String, LabelSelector)> {
+    let parse = |text: &str| Ok((text.to_owned(), text.parse()?));
+    let annotated = read.get("node-selector", parse);
+    match &before.node_selector {
+        Some(recorded) if read.is_held("node-selector") => parse(recorded).ok(),
+        _ if read.is_refused("node-selector") => None,
+        _ => Some(annotated.unwrap_or_default()),
+    }
+}
+
+/// With a mistake, an option is as the status shows it.
+fn status_options(read: &mut Annotations, service: &Service, defaults: &Defaults) -> StatusOptions {
+    let ips: Vec<_> = service::published_ips(service).collect();
+    let mut shows = |name, cluster_wide: bool, is_it: fn(&IpAddr) -> bool| {
+        let is_disabled = read.get(name, text::boolean).unwrap_or(cluster_wide);
+        if read.is_held(name) { ips.iter().any(is_it) } else { !is_disabled }
+    };
+    let ipv6 = shows("ipv6-disabled", defaults.disable_ipv6, IpAddr::is_ipv6);
+    let is_private = |ip: &IpAddr| matches!(ip, IpAddr::V4(ip) if ip.is_private());
+    let private = shows("disable-private-ingress", defaults.disable_private_ingress, is_private);
+    let mut hostname = read.text("hostname", text::host_name);
+    if read.is_held("hostname") {
+        hostname = service::published(service).iter().find_map(|entry| entry.hostname.clone());
+    }
+    StatusOptions { hostname, ipv6, private }
 }
 
 /// An empty annotation cancels the cluster-wide default.
@@ -168,9 +243,11 @@ fn placement(read: &mut Annotations, defaults: &Defaults) -> Option<Placement> {
 fn listeners(
     read: &mut Annotations,
     spec: Option<&ServiceSpec>,
+    is_managed: bool,
     defaults: &Defaults,
     notices: &mut Vec<Notice>,
-) -> Result<BTreeMap<u16, ListenerSpec>, Problem> {
+    mistakes: &mut Vec<Problem>,
+) -> BTreeMap<u16, ListenerSpec> {
     let mut listeners = BTreeMap::new();
     let mut redirecting = Vec::new();
     for port in spec.iter().flat_map(|spec| spec.ports.iter().flatten()) {
@@ -189,13 +266,13 @@ fn listeners(
                 "port {} has no node port to forward to: set spec.allocateLoadBalancerNodePorts to true",
                 port.port
             );
-            return Err(Problem::fix(reason::INVALID_SERVICE, message));
+            mistakes.push(Problem::fix(reason::INVALID_SERVICE, message));
+            continue;
         };
         read.port = Some(number);
-        let spec = ListenerSpec::parse(read, node_port, defaults);
-        if spec.redirect == Some(true) {
+        let spec = ListenerSpec::parse(read, node_port, is_managed, defaults);
+        if spec.redirect == Some(true) && spec.protocol == Protocol::Https {
             redirecting.push((
-                spec.protocol != Protocol::Https,
                 !read.is_for_this_port("http-redirect-http"),
                 number != 443,
                 number == 80,
@@ -205,49 +282,16 @@ fn listeners(
         listeners.insert(number, spec);
     }
     read.port = None;
-    notices.extend(read.unknown(&listeners.keys().copied().collect()));
 
     // A redirect occupies port 80, so one listener can have it: the one named, else 443, else the lowest.
-    match redirecting.iter().min() {
-        Some(&(false, .., chosen)) => {
-            listeners
-                .iter_mut()
-                .filter(|(port, spec)| **port != chosen && spec.redirect == Some(true))
-                .for_each(|(_, spec)| spec.redirect = Some(false));
-            listeners.retain(|port, _| *port != 80 || chosen == 80);
-        }
-        Some(_) => notices.push(ignored("http-redirect-http", "it needs protocol https")),
-        None => {}
+    if let Some(&(.., chosen)) = redirecting.iter().min() {
+        listeners
+            .iter_mut()
+            .filter(|(port, spec)| **port != chosen && spec.redirect == Some(true))
+            .for_each(|(_, spec)| spec.redirect = Some(false));
+        listeners.retain(|port, _| *port != 80 || chosen == 80);
     }
-    Ok(listeners)
-}
-
-fn managed_certificate(read: &mut Annotations, uid: &str) -> Option<ManagedCertificate> {
-    const DOMAINS: &str = "http-managed-certificate-domains";
-    read.get("certificate-type", |value| Ok(value.eq_ignore_ascii_case("managed")))
-        .filter(|managed| *managed)?;
-    let domain = |domain: &str| match domain.strip_prefix("*.") {
-        Some(rest) => text::host_name(rest).map(|rest| format!("*.{rest}")),
-        None => text::host_name(domain),
-    };
-    let domains = read.get(DOMAINS, |value| Ok(text::list(value).map(domain).collect::<Result<Vec<_>, _>>()));
-    let Some(Ok(mut domains)) = domains.filter(|domains| domains != &Ok(Vec::new())) else {
-        read.refuse(
-            DOMAINS,
-            "a managed certificate needs a list of domains, such as example.com,*.example.com",
-        );
-        return None;
-    };
-    let mut seen = BTreeSet::new();
-    domains.retain(|domain| seen.insert(domain.clone()));
-    let name = read.text("http-managed-certificate-name", one_line);
-    let staging =
-        read.get("http-managed-certificate-acme-staging", |value| Ok(text::boolean(value) == Ok(true)));
-    Some(ManagedCertificate {
-        name: name.unwrap_or_else(|| certificate_names::default_name(uid)),
-        domains,
-        staging: staging.unwrap_or(false),
-    })
+    listeners
 }
 
 fn select(
@@ -274,8 +318,7 @@ fn select(
     }
     if selected.is_empty() && !backends(&LabelSelector::default()).is_empty() {
         let message = format!(
-            "{}node-selector {text:?} matches no eligible Node, so the targets stay as they are. Check the Nodes' Warnings and any node-selector",
-            super::annotations::PREFIX
+            "{PREFIX}node-selector {text:?} matches no eligible Node, so the targets stay as they are. Check the Nodes' Warnings and any node-selector"
         );
         notices.push(Notice::new(reason::NO_NODE_SELECTED, message));
     } else if usable.is_empty() {
@@ -288,7 +331,7 @@ fn select(
     usable
 }
 
-fn one_line(name: &str) -> Result<String, String> {
+pub(super) fn one_line(name: &str) -> Result<String, String> {
     let is_plain = !name.contains(|c: char| c.is_control() || matches!(c, '\u{2028}' | '\u{2029}'));
     is_plain.then(|| name.to_owned()).ok_or_else(|| "must be one line, with no control character".into())
 }

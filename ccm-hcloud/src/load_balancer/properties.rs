@@ -70,7 +70,8 @@ fn read(annotations: impl IntoIterator<Item = (String, String)>) -> Result<Strin
     service.metadata.annotations = Some(annotations.into_iter().collect());
     let port = |port| ServicePort { port, node_port: Some(30000 + port), ..Default::default() };
     service.spec.get_or_insert_default().ports = Some(vec![port(80), port(443)]);
-    let mut wanted = parse(&service, &Default::default(), |_| Vec::new(), &CONFIG)?;
+    let mut wanted = parse(&service, &Default::default(), |_| Vec::new(), &CONFIG);
+    wanted.mistakes.pop().map_or(Ok(()), Err)?;
     // They quote values as they were typed.
     wanted.notices.clear();
     Ok(format!("{wanted:?} {}", Identity::of(&service, None, false).name()))
@@ -83,6 +84,9 @@ proptest! {
         (quote, end) in (select(&["", "\"", "'"][..]), select(&[" ", "\n", "\r\n"][..])),
     ) {
         let typed = annotations.iter().map(|(name, value)| (name.clone(), format!(" {quote}{value}{quote}{end}")));
+        // Beside uploaded certificates, only the Go controller's own spelling of the type counts.
+        let has = |name: &str| annotations.iter().any(|(key, _)| key.ends_with(name));
+        prop_assume!(!(has("certificate-type") && has("http-certificates")));
         prop_assert_eq!(read(typed).ok(), read(annotations).ok());
     }
 

@@ -2,51 +2,71 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use ccm_core::{Notice, Problem, text};
+use ccm_core::{
+    Notice, Problem, service,
+    text::{self, Misspelling},
+};
+use k8s_openapi::api::core::v1::Service;
 
-use super::annotations::{PER_PORT, PREFIX, WHOLE, is_per_port, is_whole};
+use super::annotations::{self, PER_PORT, PREFIX, is_per_port, is_whole};
 use crate::reason;
 
+/// Keys are without [`PREFIX`], and may end in a port.
 pub(super) struct Annotations<'a> {
     values: BTreeMap<&'a str, &'a str>,
+    misspellings: Vec<Misspelling<'a>>,
+    /// Whether the Service has an address. Until then, a misspelt annotation has no setting to leave as it is.
+    is_serving: bool,
     /// The settings that were annotated at an earlier pass.
     before: &'a BTreeSet<String>,
     /// The port that is being read for, if any.
     pub(super) port: Option<u16>,
     /// The settings that are annotated now, of those that otherwise stay as they are found.
     pub(super) set: BTreeSet<String>,
-    /// What is being read has no effect, so a mistake in it is only worth a Warning.
-    pub(super) lenient: bool,
-    mistakes: BTreeSet<String>,
-    harmless: BTreeSet<String>,
+    /// Why what is being read has no effect. A mistake in it is then only worth a Warning.
+    pub(super) unused_because: Option<&'static str>,
+    /// By key: why it has no effect, or `None` if it has one on some port.
+    unused: BTreeMap<String, Option<&'static str>>,
+    /// By key.
+    mistakes: BTreeMap<String, String>,
 }
 
 impl<'a> Annotations<'a> {
-    pub(super) fn new(all: Option<&'a BTreeMap<String, String>>, before: &'a BTreeSet<String>) -> Self {
-        let ours = all
-            .into_iter()
-            .flatten()
-            .filter_map(|(key, value)| Some((key.strip_prefix(PREFIX)?, value.as_str())));
+    pub(super) fn new(service: &'a Service, before: &'a BTreeSet<String>) -> Self {
+        let all = service.metadata.annotations.iter().flatten();
+        let ours = all.clone().filter_map(|(key, value)| Some((key.strip_prefix(PREFIX)?, value.as_str())));
         Self {
             values: ours.collect(),
+            misspellings: text::misspellings(all.map(|(key, _)| key), PREFIX, &annotations::names()),
+            is_serving: !service::published(service).is_empty(),
             before,
             port: None,
             set: BTreeSet::new(),
-            lenient: false,
-            mistakes: BTreeSet::new(),
-            harmless: BTreeSet::new(),
+            unused_because: None,
+            unused: BTreeMap::new(),
+            mistakes: BTreeMap::new(),
         }
     }
 
     /// The value, if the annotation is there and can be read.
     pub(super) fn get<T>(&mut self, name: &str, parse: impl Fn(&str) -> Result<T, String>) -> Option<T> {
-        let value = *self.values.get(&*self.key(name)?)?;
-        parse(text::clean(value)).map_err(|allowed| self.refuse(name, &allowed)).ok()
+        let key = self.key(name)?;
+        let value = text::clean(self.values.get(&*key)?);
+        // Charts write a blank or `false` for whatever is left out.
+        let why = self.unused_because.filter(|_| !value.is_empty() && !value.eq_ignore_ascii_case("false"));
+        let unused = self.unused.entry(key).or_insert(why);
+        *unused = unused.and(why);
+        parse(value).map_err(|allowed| self.refuse(name, &allowed)).ok()
     }
 
     /// For text, where a blank value is none: charts render one for each value that is left out.
     pub(super) fn text<T>(&mut self, name: &str, parse: impl Fn(&str) -> Result<T, String>) -> Option<T> {
         self.get(name, |value| (!value.is_empty()).then(|| parse(value)).transpose()).flatten()
+    }
+
+    /// The value exactly as it was written.
+    pub(super) fn raw(&self, name: &str) -> Option<&'a str> {
+        self.values.get(&*self.key(name)?).copied()
     }
 
     /// For a setting that stays as it is found unless somebody has an opinion. `annotated` or the cluster-wide
@@ -58,67 +78,81 @@ impl<'a> Annotations<'a> {
         cluster_wide: Option<T>,
         default: T,
     ) -> Option<T> {
+        let forms = [name.to_owned(), self.for_port(name)];
+        let earlier: Vec<_> = forms.into_iter().filter(|key| self.before.contains(key)).collect();
+        if self.is_held(name) {
+            self.set.extend(earlier);
+            return None;
+        }
         if annotated.is_some() {
             self.set.insert(self.key(name).unwrap_or_else(|| self.for_port(name)));
         }
-        let was_set = self.before.contains(name) || self.before.contains(&self.for_port(name));
-        annotated.or(cluster_wide).or(was_set.then_some(default))
+        annotated.or(cluster_wide).or((!earlier.is_empty()).then_some(default))
+    }
+
+    /// Whether a setting that has been read must stay as it is, since its value or its name has a mistake.
+    pub(super) fn is_held(&self, name: &str) -> bool {
+        let was_meant = |misspelling: &Misspelling| {
+            let is_missing = match misspelling.suffix.filter(|_| is_per_port(name)) {
+                Some(port) => {
+                    self.port.is_some_and(|it| it.to_string() == port) && !self.is_for_this_port(name)
+                }
+                None => self.key(name).is_none(),
+            };
+            misspelling.was_meant && misspelling.nearest == name && is_missing
+        };
+        self.is_refused(name) || (self.is_serving && self.misspellings.iter().any(was_meant))
+    }
+
+    /// Whether an annotation for the port that has been read was refused.
+    pub(super) fn has_mistake_for_port(&self) -> bool {
+        PER_PORT.iter().any(|known| self.is_refused(known.name))
+    }
+
+    pub(super) fn is_refused(&self, name: &str) -> bool {
+        self.mistakes.contains_key(self.key(name).as_deref().unwrap_or(name))
     }
 
     /// Notes that an annotation cannot be honoured.
     pub(super) fn refuse(&mut self, name: &str, why: &str) {
         let key = self.key(name).unwrap_or_else(|| name.to_owned());
-        let list = if self.lenient { &mut self.harmless } else { &mut self.mistakes };
-        list.insert(match self.values.get(&*key) {
+        let message = match self.values.get(&*key) {
+            _ if self.unused_because.is_some() => return,
             Some(value) => format!("{PREFIX}{key} is {value:?}: {why}"),
             None => format!("{PREFIX}{key}: {why}"),
-        });
+        };
+        self.mistakes.entry(key).or_insert(message);
     }
 
     pub(super) fn is_for_this_port(&self, name: &str) -> bool {
         self.values.contains_key(&*self.for_port(name))
     }
 
-    /// Names all that was wrong.
-    pub(super) fn check(&self) -> Result<(), Problem> {
-        if self.mistakes.is_empty() {
-            return Ok(());
-        }
-        Err(Problem::fix(
-            reason::INVALID_ANNOTATION,
-            self.mistakes.iter().map(String::as_str).collect::<Vec<_>>().join("; "),
-        ))
+    /// Names all that was refused.
+    pub(super) fn mistakes(&self) -> Option<Problem> {
+        let messages: Vec<_> = self.mistakes.values().map(String::as_str).collect();
+        (!messages.is_empty()).then(|| Problem::fix(reason::INVALID_ANNOTATION, messages.join("; ")))
     }
 
-    /// A Warning for each annotation under our prefix that has no effect, because of its name or of a harmless mistake.
-    pub(super) fn unknown(&self, ports: &BTreeSet<u16>) -> Vec<Notice> {
-        let hint = |key: &str| {
-            let (name, port) = key.split_once('.').map_or((key, None), |(name, port)| (name, Some(port)));
-            match port {
-                None if is_whole(name) || is_per_port(name) => None,
-                Some(port) if is_per_port(name) && ports.iter().any(|known| known.to_string() == port) => {
-                    None
-                }
-                Some(port) if is_per_port(name) => Some(format!("the Service has no TCP port {port}")),
-                Some(_) if is_whole(name) => Some(format!("{name} cannot be set for one port")),
-                _ => {
-                    let distance = |known: &&str| strsim::damerau_levenshtein(known, &name.to_lowercase());
-                    WHOLE
-                        .iter()
-                        .chain(PER_PORT)
-                        .map(|known| known.name)
-                        .min_by_key(distance)
-                        .map(|nearest| format!("did you mean {PREFIX}{nearest}?"))
-                }
-            }
-        };
-        let notice = |key: &&str| {
-            Some(Notice::new(reason::UNKNOWN_ANNOTATION, format!("{PREFIX}{key} is ignored: {}", hint(key)?)))
-        };
-        let harmless = self.harmless.iter().map(|mistake| {
-            Notice::new(reason::ANNOTATION_IGNORED, format!("{mistake}. A TCP check does not use it"))
+    /// A Warning for each annotation that has no effect, once all have been read.
+    pub(super) fn warnings(&self, ports: &BTreeSet<u16>) -> Vec<Notice> {
+        let misspelt = self.misspellings.iter().map(|Misspelling { key, nearest, was_meant, .. }| {
+            let held = if *was_meant && self.is_serving { " That setting stays as it is" } else { "" };
+            let message = format!("{key} is ignored: did you mean {PREFIX}{nearest}?{held}");
+            Notice::new(reason::UNKNOWN_ANNOTATION, message)
         });
-        self.values.keys().filter_map(notice).chain(harmless).collect()
+        let misplaced = self.values.keys().filter_map(|key| {
+            let why = match key.split_once('.')? {
+                (name, _) if is_whole(name) => format!("{name} cannot be set for one port"),
+                (name, port) if is_per_port(name) && ports.iter().all(|known| known.to_string() != port) => {
+                    format!("the Service has no TCP port {port}")
+                }
+                _ => return None,
+            };
+            Some(Notice::new(reason::UNKNOWN_ANNOTATION, format!("{PREFIX}{key} is ignored: {why}")))
+        });
+        let unused = self.unused.iter().filter_map(|(key, why)| Some(ignored(key, (*why)?)));
+        misspelt.chain(misplaced).chain(unused).collect()
     }
 
     fn key(&self, name: &str) -> Option<String> {
@@ -129,4 +163,8 @@ impl<'a> Annotations<'a> {
     fn for_port(&self, name: &str) -> String {
         self.port.map_or_else(|| name.to_owned(), |port| format!("{name}.{port}"))
     }
+}
+
+pub(super) fn ignored(name: &str, why: &str) -> Notice {
+    Notice::new(reason::ANNOTATION_IGNORED, format!("{PREFIX}{name} is ignored: {why}"))
 }

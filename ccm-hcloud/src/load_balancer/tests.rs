@@ -125,15 +125,15 @@ impl Scene {
             Vec::from_iter(nodes.iter().filter(|_| selector.matches(&Default::default())).cloned())
         };
         let id = Identity::of(&service, Record::read(&service), true);
-        let before = id.managed.clone().unwrap_or_default().settings;
-        let want = serve.then(|| parse(&service, &before, backends, &config)).transpose()?;
+        let before = id.managed.clone().unwrap_or_default();
+        let want = serve.then(|| parse(&service, &before, backends, &config));
 
         let backends = want.iter().flat_map(|want| {
             want.backends.iter().map(|(id, node)| {
                 let ProviderId::Cloud(id) = id else { unreachable!() };
                 Backend {
                     target: Target::Server(*id),
-                    private: want.private_targets,
+                    private: want.private_targets == Some(true),
                     node: Subject::of(&**node),
                 }
             })
@@ -167,12 +167,13 @@ impl Scene {
             network: Some(Arc::new(from_value(network).unwrap())),
             private_ipv4_user: None,
             backends: Backends {
-                private: want.as_ref().is_some_and(|want| want.private_targets),
+                private: want.as_ref().is_some_and(|want| want.private_targets == Some(true)),
                 wanted: backends.collect(),
                 expected_refusals,
                 ..Default::default()
             },
             certificates: Default::default(),
+            sent_certificates: Default::default(),
         };
         Ok(plan(&id, want.as_ref(), &actual)?.0)
     }
@@ -193,7 +194,7 @@ impl Scene {
     }
 
     fn problem(&self) -> String {
-        let problem = self.planned(true).unwrap_err();
+        let problem = self.planned(true).map_or_else(|refusal| refusal, |plan| plan.blocked.unwrap());
         format!("{}: {}", problem.notice().reason, problem.to_string().replace(PREFIX, ""))
     }
 }
@@ -365,7 +366,7 @@ fn the_private_address_is_not_given_up_for_one_that_cannot_be_had() {
         Scene::new()
             .annotate("private-ipv4", "10.9.0.7")
             .problem()
-            .ends_with("subnets of network \"net\": 10.0.0.0/24")
+            .contains("subnets of network \"net\": 10.0.0.0/24.")
     );
 }
 
@@ -379,7 +380,7 @@ fn targets_turn_private_one_at_a_time_and_only_if_they_can() {
 fn all_bad_annotations_are_named_with_what_is_allowed() {
     let scene = Scene::new().annotate("health-check-retries.80", "9").annotate("protocol", "udp");
     let expected = "InvalidAnnotation: health-check-retries.80 is \"9\": must be a number from 1 to 5; \
-                    protocol is \"udp\": must be tcp, http or https";
+                    protocol is \"udp\": must be tcp, http or https. Until that is fixed, the setting stays as it is";
     assert_eq!(scene.problem(), expected);
     scene.deletion_gives(&["delete it, which is ours since it has the Service's UID"]);
 }

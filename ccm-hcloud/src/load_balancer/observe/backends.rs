@@ -90,7 +90,7 @@ impl Balancers {
                     let exists = server.is_some() || in_place.contains(&target);
                     exists
                         .then_some(target)
-                        .ok_or_else(|| format!("server {id} does not exist in the project"))
+                        .ok_or_else(|| format!("server {id} does not exist in the project. If it was made again under the same name, delete the Node and restart its kubelet"))
                 }
                 ProviderId::Robot(number, _) => {
                     self.robot_address(node, number, private, &mut backends).await.map(Target::Ip)
@@ -131,7 +131,8 @@ impl Balancers {
         backends: &mut Backends,
     ) -> Result<IpAddr, String> {
         if private {
-            if let Some(ip) = node::internal_ips(node).next() {
+            // Hetzner's networks have only IPv4.
+            if let Some(ip) = node::internal_ips(node).find(IpAddr::is_ipv4) {
                 if let Some(robot) = &self.robot {
                     let public = robot
                         .servers()
@@ -145,7 +146,7 @@ impl Balancers {
                 return Ok(ip);
             }
             let message = format!(
-                "Node {} has no InternalIP to be a private target: give its kubelet --node-ip",
+                "Node {} has no InternalIP of IPv4 to be a private target: give its kubelet --node-ip",
                 node::name(node)
             );
             backends.notices.push(Notice::new(reason::INTERNAL_IP_NOT_CONFIGURED, message));

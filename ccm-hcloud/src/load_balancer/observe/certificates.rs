@@ -16,9 +16,9 @@ use crate::{
     load_balancer::{
         Identity, Wanted,
         balancers::Balancers,
+        certificate::ManagedCertificate,
         certificate_names::is_generated,
         ownership::{Ownership, WithOwner},
-        parse::ManagedCertificate,
     },
     project::SERVICE_UID,
 };

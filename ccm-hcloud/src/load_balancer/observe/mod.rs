@@ -4,7 +4,7 @@ mod backends;
 mod certificates;
 mod owner;
 
-use std::{net::Ipv4Addr, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, net::Ipv4Addr, sync::Arc, time::Duration};
 
 pub(super) use backends::{Backend, Backends};
 use ccm_core::{Problem, Read};
@@ -49,6 +49,8 @@ pub(crate) struct Actual {
     pub(super) private_ipv4_user: Option<String>,
     pub(super) backends: Backends,
     pub(super) certificates: Certificates,
+    /// By port: the certificates that this process last sent for it, in their order.
+    pub(super) sent_certificates: BTreeMap<u16, Vec<u64>>,
 }
 
 impl Actual {
@@ -85,6 +87,7 @@ impl Balancers {
             private_ipv4_user: None,
             backends: Backends::default(),
             certificates: Certificates::default(),
+            sent_certificates: BTreeMap::new(),
         };
         if let Some(found) = self.find_labelled(id, read).await? {
             actual.labelled = Some(self.load_balancer_with_owner(id, found, read).await?);
@@ -105,6 +108,8 @@ impl Balancers {
             *place = Some(self.load_balancer_with_owner(id, found, read).await?);
         }
         let current = actual.current().map(|current| current.item.clone());
+        let sent = current.as_ref().and_then(|it| self.sent_certificates.lock().get(&it.id).cloned());
+        actual.sent_certificates = sent.unwrap_or_default();
         actual.interface = Interface::decide(id, &want.public, current.as_deref());
         let current_type = current.as_ref().map(|current| &current.load_balancer_type.name);
         if current_type.is_none() || want.type_.is_some() && want.type_.as_ref() != current_type {

@@ -11,11 +11,11 @@ use crate::{
     load_balancer::{
         Change,
         annotations::PREFIX,
+        certificate::ManagedCertificate,
         certificate_names::successor_name,
         labels::CLUSTER_MARK,
         observe::issuance_poll,
         ownership::{Ownership, Proof, Unowned, WithOwner},
-        parse::ManagedCertificate,
         step::CertificateChange,
     },
     reason,
@@ -127,7 +127,7 @@ impl Planner<'_> {
                     let message = format!(
                         "certificate {name:?} belongs to {owner}: choose another {PREFIX}http-managed-certificate-name"
                     );
-                    return Err(Problem::fix(reason::NAME_IN_USE, message));
+                    return self.hold(Problem::fix(reason::NAME_IN_USE, message));
                 }
                 Ownership::Nobodys(_) if covers(item, domains) => {
                     self.relabel(item, ownership.clone());
@@ -169,7 +169,8 @@ impl Planner<'_> {
                 self.change(CertificateChange::Delete { id: old.id, proof });
             }
         }
-        if certificates.same_name.is_none() && current.labels.contains_key(CLUSTER_MARK) {
+        if managed.may_rename && certificates.same_name.is_none() && current.labels.contains_key(CLUSTER_MARK)
+        {
             self.change(CertificateChange::Rename { id: current.id, name: managed.name.clone() });
         }
     }

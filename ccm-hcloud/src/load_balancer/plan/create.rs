@@ -42,10 +42,10 @@ impl Planner<'_> {
         }
         self.check_private_address()?;
         (self.record.local_check, self.record.one_ip_per_node) = (true, true);
-        self.record.labels = want.labels.keys().cloned().collect();
+        let mut labels = want.labels.clone().unwrap_or_default();
+        self.record.labels = labels.keys().cloned().collect();
         self.plan_certificate_labels();
         let certificates = self.plan_certificates(None)?;
-        let mut labels = want.labels.clone();
         labels.extend(id.labels(&actual.mark));
         OwnedParts { ports: self.record.ports.clone(), ..OwnedParts::default() }.write(&mut labels);
 

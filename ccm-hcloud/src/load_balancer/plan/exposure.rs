@@ -75,6 +75,9 @@ impl Planner<'_> {
         if self.id.may_have_had(DISABLE_PUBLIC) {
             self.record.settings.insert(DISABLE_PUBLIC.into());
         }
+        if self.want.public == PublicSetting::Held {
+            return;
+        }
         let message = format!(
             "the load balancer and its targets stay private, although nothing asks for that. Set \
              {PREFIX}{DISABLE_PUBLIC} to \"false\" to make it public, or to \"true\" to keep it so"

@@ -10,11 +10,7 @@ use super::{
 };
 use crate::{
     client::{Listener, LoadBalancer, LoadBalancerType, Protocol},
-    load_balancer::{
-        annotations::PREFIX,
-        listeners::{ListenerSpec, LocalCheck},
-        step::Edit,
-    },
+    load_balancer::{annotations::PREFIX, health_check::LocalCheck, listeners::ListenerSpec, step::Edit},
     reason,
 };
 
@@ -26,14 +22,21 @@ impl Planner<'_> {
         type_: &LoadBalancerType,
         serving: &Serving,
     ) -> Result<bool, Problem> {
-        let wanted = self.wanted_listeners(Some(found), serving)?;
+        let mut wanted = self.wanted_listeners(Some(found), serving)?;
         let unwanted = found.listeners.keys().copied().filter(|port| !self.want.listeners.contains_key(port));
         let (mut leaving, foreign): (Vec<_>, Vec<_>) =
             unwanted.partition(|port| self.id.ports.contains(port) || self.before.ports.contains(port));
         self.record.ports.extend(&leaving);
-        // Until their successors have a certificate, the old listeners are all there is.
+        // Until their successors can be made, the old listeners are all there is.
         if wanted.len() < self.want.listeners.len() {
             leaving.clear();
+        }
+        // A redirect that is kept as it is found goes on occupying port 80.
+        if !found.listeners.contains_key(&80)
+            && wanted.values().any(|it| it.listen_port != 80 && it.redirects())
+        {
+            wanted.remove(&80);
+            self.record.ports.remove(&80);
         }
 
         let (mut updates, mut additions) = (Vec::new(), Vec::new());
@@ -85,31 +88,47 @@ impl Planner<'_> {
         Ok(!foreign.is_empty())
     }
 
-    /// The whole listeners, but for those that wait for their first certificate.
+    /// The whole listeners, but for new ones that have a mistake or wait for their first certificate.
     pub(super) fn wanted_listeners(
-        &self,
+        &mut self,
         found: Option<&LoadBalancer>,
         serving: &Serving,
     ) -> Result<BTreeMap<u16, Listener>, Problem> {
         let local = self.want.local_port.map(|port| LocalCheck { port, by_default: self.record.local_check });
+        let is_bare = |it: &Listener| it.protocol == Protocol::Https && it.certificates().next().is_none();
         let mut listeners = BTreeMap::new();
         for (port, spec) in &self.want.listeners {
-            let certificates = match serving {
-                Serving::Uploaded => self.uploaded(spec)?,
-                Serving::Managed(id) => id.map(|id| [id].into()),
+            let old = found.and_then(|found| found.listeners.get(port));
+            let (certificates, is_explained) = match (serving, self.uploaded(spec)) {
+                (Serving::Managed(id), _) => (id.map(|id| vec![id]), true),
+                (Serving::Uploaded, Ok(ids)) => {
+                    (ids.filter(|ids| !self.is_in_place(*port, old, ids)), spec.has_mistake)
+                }
+                (Serving::Uploaded, Err(mistake)) => self.hold(mistake).map(|()| (None, true))?,
             };
-            let listener =
-                spec.resolve(*port, found.and_then(|found| found.listeners.get(port)), certificates, local);
-            // An HTTPS listener with no certificate passes TLS through, which is not what a managed one is for.
-            let is_bare = listener.protocol == Protocol::Https && listener.certificates().next().is_none();
-            if !is_bare || matches!(serving, Serving::Uploaded) {
-                listeners.insert(*port, listener);
+            let new = spec.resolve(*port, old, certificates, local);
+            if is_bare(&new) && !old.is_some_and(is_bare) {
+                if !is_explained {
+                    let why = "it ends TLS, so it needs http-certificates or a managed certificate. To pass TLS through, use tcp";
+                    self.hold(invalid("protocol", "https", why))?;
+                }
+                listeners.extend(old.map(|old| (*port, old.forwarding_to(spec.node_port))));
+            } else if old.is_some() || !spec.has_mistake {
+                listeners.insert(*port, new);
             }
         }
         Ok(listeners)
     }
 
-    fn uploaded(&self, spec: &ListenerSpec) -> Result<Option<BTreeSet<u64>>, Problem> {
+    /// Whether the listener has these certificates. Hetzner may show them in an order of its own, so an order that
+    /// has been sent counts as in place.
+    fn is_in_place(&self, port: u16, listener: Option<&Listener>, ids: &[u64]) -> bool {
+        let shown: BTreeSet<_> = listener.iter().flat_map(|it| it.certificates()).collect();
+        shown == ids.iter().copied().collect()
+            && self.actual.sent_certificates.get(&port).is_some_and(|it| it == ids)
+    }
+
+    fn uploaded(&self, spec: &ListenerSpec) -> Result<Option<Vec<u64>>, Problem> {
         let Some(references) = spec.certificates.as_ref().filter(|_| spec.protocol == Protocol::Https) else {
             return Ok(None);
         };
@@ -123,6 +142,9 @@ impl Planner<'_> {
             };
             self.actual.certificates.uploaded.get(reference).copied().ok_or_else(missing)
         };
-        references.iter().map(id).collect::<Result<_, _>>().map(Some)
+        let (mut ids, mut seen) =
+            (references.iter().map(id).collect::<Result<Vec<_>, _>>()?, BTreeSet::new());
+        ids.retain(|id| seen.insert(*id));
+        Ok(Some(ids))
     }
 }

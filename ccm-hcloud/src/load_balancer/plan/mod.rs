@@ -30,6 +30,9 @@ pub(super) fn plan(
     actual: &Actual,
 ) -> Result<(Plan<Change, Report>, Option<Managed>), Problem> {
     let Some(want) = want else { return Ok((deletion::plan(id, actual), None)) };
+    if let Some(mistake) = want.mistakes.first().filter(|_| actual.labelled.is_none()) {
+        return Err(mistake.clone());
+    }
     let mut planner = Planner {
         id,
         want,
@@ -37,6 +40,7 @@ pub(super) fn plan(
         before: id.managed.clone().unwrap_or_default(),
         record: Managed {
             settings: want.settings.clone(),
+            node_selector: want.node_selector.clone(),
             ports: want.listeners.keys().copied().collect(),
             ..Default::default()
         },
@@ -44,6 +48,7 @@ pub(super) fn plan(
     };
     let ours = actual.labelled.as_ref().map(|ours| &*ours.item);
     planner.plan_exposure(ours)?;
+    want.mistakes.iter().try_for_each(|mistake| planner.hold(mistake.clone()))?;
     if want.listeners.is_empty() {
         let message = "the Service has no TCP port, so no load balancer is made or changed for it";
         planner.plan.block(Problem::fix(reason::INVALID_SERVICE, message));

@@ -31,8 +31,13 @@ impl Planner<'_> {
         let (wanted, unwanted): (Vec<_>, Vec<_>) = found.private_net.iter().partition(|attachment| {
             attachment.network == network.id && want.private_ipv4.is_none_or(|ip| attachment.ip == Some(ip))
         });
-        if wanted.is_empty() {
-            self.check_private_address()?;
+        if wanted.is_empty() && !want.may_attach {
+            return Ok(());
+        }
+        if wanted.is_empty()
+            && let Err(mistake) = self.check_private_address()
+        {
+            return self.hold(mistake);
         }
         self.edit(found, unwanted.iter().map(|attachment| Edit::Detach(attachment.network)));
         self.edit(

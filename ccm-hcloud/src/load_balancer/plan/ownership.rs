@@ -84,10 +84,12 @@ impl Planner<'_> {
         WithOwner { item: found, ownership }: &WithOwner<LoadBalancer>,
     ) -> Option<Change> {
         let mut labels = found.labels.clone();
-        let dropped: Vec<_> =
-            self.before.labels.iter().filter(|key| labels.remove(*key).is_some()).cloned().collect();
-        self.record.labels = self.want.labels.keys().cloned().chain(dropped).collect();
-        labels.extend(self.want.labels.clone());
+        self.record.labels.clone_from(&self.before.labels);
+        if let Some(wanted) = &self.want.labels {
+            self.record.labels.retain(|key| labels.remove(key).is_some());
+            self.record.labels.extend(wanted.keys().cloned());
+            labels.extend(wanted.clone());
+        }
         labels.insert(SERVICE_UID.into(), self.id.uid.clone());
         // Another cluster's mark is replaced too, or that cluster would adopt it back.
         if labels.contains_key(CLUSTER_MARK) {

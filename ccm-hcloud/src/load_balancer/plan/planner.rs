@@ -34,6 +34,20 @@ pub(super) fn joined<T: ToString>(items: impl IntoIterator<Item = T>) -> String 
 }
 
 impl Planner<'_> {
+    /// For a setting that cannot be honoured. The Service's own load balancer keeps that setting, and is served in all
+    /// else. The error keeps any other from being made or adopted.
+    pub(super) fn hold(&mut self, mistake: Problem) -> Result<(), Problem> {
+        if self.actual.labelled.is_none() {
+            return Err(mistake);
+        }
+        let mistake =
+            mistake.reworded(|notice| notice.message += ". Until that is fixed, the setting stays as it is");
+        if self.plan.blocked.as_ref() != Some(&mistake) && !self.plan.notices.contains(mistake.notice()) {
+            self.plan.block(mistake);
+        }
+        Ok(())
+    }
+
     pub(super) fn edit(&mut self, found: &LoadBalancer, edits: impl IntoIterator<Item = Edit>) {
         self.plan.steps.extend(edits.into_iter().map(|edit| Change::On(found.id, edit)));
     }

@@ -10,20 +10,32 @@ use super::{
 };
 use crate::{
     client::{LoadBalancer, LoadBalancerType},
-    load_balancer::{Change, annotations::PREFIX, parse::Placement, step::Edit},
+    load_balancer::{
+        Change,
+        annotations::PREFIX,
+        parse::{Placement, TypeRule},
+        step::Edit,
+    },
     reason,
 };
 
 impl Planner<'_> {
     /// The type to change to, if any. One that is in use may stay, even when it can no longer be ordered.
-    pub(super) fn new_type(&self, found: &LoadBalancer) -> Result<Option<Arc<LoadBalancerType>>, Problem> {
-        let current = &found.load_balancer_type;
-        let wanted = self
-            .want
-            .type_
-            .as_ref()
-            .filter(|wanted| **wanted != current.name && **wanted != current.id.to_string());
-        wanted.map(|wanted| self.orderable_type(wanted)).transpose()
+    pub(super) fn new_type(
+        &mut self,
+        found: &LoadBalancer,
+    ) -> Result<Option<Arc<LoadBalancerType>>, Problem> {
+        let (current, rule) = (&found.load_balancer_type, self.want.type_rule);
+        let differs = |wanted: &&String| **wanted != current.name && **wanted != current.id.to_string();
+        let Some(wanted) = self.want.type_.as_ref().filter(differs).filter(|_| rule != TypeRule::Held) else {
+            return Ok(None);
+        };
+        match self.orderable_type(wanted) {
+            Ok(new) => {
+                Ok((rule == TypeRule::Exactly || new.max_targets > current.max_targets).then_some(new))
+            }
+            Err(mistake) => self.hold(mistake).map(|()| None),
+        }
     }
 
     pub(super) fn orderable_type(&self, name: &str) -> Result<Arc<LoadBalancerType>, Problem> {
@@ -68,7 +80,8 @@ impl Planner<'_> {
 
     pub(super) fn plan_settings(&mut self, found: &LoadBalancer, type_: &LoadBalancerType) {
         let want = self.want;
-        if let Some(name) = self.id.asked_name.as_ref().filter(|name| **name != found.name) {
+        if let Some(name) = self.id.asked_name.as_ref().filter(|name| want.may_rename && **name != found.name)
+        {
             match &self.actual.same_name {
                 Some(same_name) => self.plan.block(ownership::name_in_use(same_name)),
                 None => {
@@ -90,6 +103,10 @@ impl Planner<'_> {
             let current = address.dns_ptr.as_deref().map(|name| name.trim_end_matches('.').to_lowercase());
             // The default name is the cloud's to choose, so only a name that we set is taken away.
             let ours = current.clone().filter(|current| self.before.rdns.contains(current));
+            let Some(wanted) = wanted else {
+                self.record.rdns.extend(ours);
+                continue;
+            };
             let differs = if wanted.is_some() { *wanted != current } else { ours.is_some() };
             self.record.rdns.extend(wanted.clone().into_iter().chain(ours));
             self.edit(

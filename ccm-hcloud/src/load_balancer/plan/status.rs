@@ -2,11 +2,15 @@
 
 use std::net::IpAddr;
 
-use ccm_core::{Notice, Problem};
+use ccm_core::{Notice, Problem, service};
 use k8s_openapi::api::core::v1::LoadBalancerIngress;
 
 use super::planner::Planner;
-use crate::{client::LoadBalancer, load_balancer::interface::Interface, reason};
+use crate::{
+    client::{LoadBalancer, Protocol},
+    load_balancer::{annotations::PREFIX, interface::Interface, labels::CLUSTER_MARK},
+    reason,
+};
 
 impl Planner<'_> {
     pub(super) fn report(&mut self, found: &LoadBalancer) {
@@ -28,17 +32,29 @@ impl Planner<'_> {
                     .iter()
                     .filter_map(|attachment| attachment.ip)
                     .filter(|_| want.status.private);
-                // Under `VIP`, kube-proxy would take traffic past the load balancer, and so past its PROXY header.
-                let proxied = want.listeners.values().any(|spec| spec.proxy_protocol == Some(true));
-                let entry = |ip: IpAddr| LoadBalancerIngress {
+                // Under `VIP`, kube-proxy takes traffic past the load balancer, and so past its PROXY header or its TLS.
+                let mut listeners =
+                    found.listeners.values().filter(|it| want.listeners.contains_key(&it.listen_port));
+                let proxied = listeners.any(|it| it.proxyprotocol || it.protocol == Protocol::Https);
+                let entry = |ip: IpAddr, proxied| LoadBalancerIngress {
                     ip: Some(ip.to_string()),
                     ip_mode: Some(if proxied { "Proxy" } else { "VIP" }.into()),
                     ..Default::default()
                 };
-                public.chain(private.map(IpAddr::V4)).map(entry).collect()
+                // Health checks come from the private address. In IPVS mode a Node takes a `VIP` for its own address,
+                // and never answers them. What the Go controller made is left as it has been working.
+                let we_created = found.labels.contains_key(CLUSTER_MARK);
+                let private = private.map(|ip| entry(ip.into(), proxied || we_created));
+                public.map(|ip| entry(ip, proxied)).chain(private).collect()
             }
         };
         self.plan.report.ingress = Some(ingress);
+        let private = found.private_net.iter().filter_map(|attachment| attachment.ip.map(IpAddr::V4));
+        let mut addresses = [public.ipv4.ip, public.ipv6.ip].into_iter().flatten().chain(private);
+        if want.load_balancer_ip.as_ref().is_some_and(|asked| !addresses.any(|ip| asked.parse() == Ok(ip))) {
+            let why = format!("Hetzner chooses the public address, and {PREFIX}private-ipv4 the private one");
+            self.plan.notices.push(service::ignored("spec.loadBalancerIP", why));
+        }
         if found.machines().next().is_none() {
             let message =
                 "the load balancer has no target: see the Warnings of this Service and of the Nodes";
