@@ -13,7 +13,7 @@ ccm_core::reasons! {
             "Keystone lists no endpoint of a service"
             => "Check `region` and `os-endpoint-type`";
         INVALID_CONFIGURATION = "InvalidConfiguration":
-            "The files could not be used at the start"
+            "The files could not be used at the start, or `internal-network-name` is no network of a Node's server"
             => "Fix what the message names";
         OTHER_REGION = "OtherRegion":
             "A Node's provider ID or label names another region, so it is kept"

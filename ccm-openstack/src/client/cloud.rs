@@ -2,7 +2,10 @@
 
 use std::time::Duration;
 
-use ccm_core::Secret;
+use ccm_core::{
+    Secret,
+    tls::{self, Trust},
+};
 use reqwest::Url;
 
 /// All that a client is built from.
@@ -63,4 +66,19 @@ pub(crate) struct Tls {
     /// The client's certificate and key.
     pub(crate) identity: Option<Secret>,
     pub(crate) insecure: bool,
+}
+
+impl Tls {
+    pub(super) fn trust(&self) -> Result<Trust, String> {
+        match &self.authorities {
+            _ if self.insecure => Ok(Trust::Anybody),
+            Some(pem) => tls::certificates(pem.as_bytes()).map(Trust::Certificates),
+            None => Ok(Trust::System),
+        }
+    }
+
+    /// `pem` holds a client's certificate, followed by its key.
+    pub(crate) fn identity(pem: &str) -> Result<tls::Identity, String> {
+        tls::Identity::new(tls::certificates(pem.as_bytes())?, pem.as_bytes())
+    }
 }

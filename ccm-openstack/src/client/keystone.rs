@@ -67,6 +67,12 @@ struct Endpoint {
     url: String,
 }
 
+impl Endpoint {
+    fn region(&self) -> &str {
+        self.region_id.as_deref().or(self.region.as_deref()).unwrap_or_default()
+    }
+}
+
 impl Session {
     /// Makes the next request log in again.
     pub(super) fn retire(&self) {
@@ -86,13 +92,26 @@ impl Session {
             Service::Nova => "compute",
             Service::Barbican => "key-manager",
         };
-        let mut endpoints =
+        let endpoints =
             self.catalog.iter().filter(|entry| entry.kind == kind).flat_map(|entry| &entry.endpoints);
-        let found = endpoints.find(|endpoint| {
+        let mut matching = endpoints.filter(|endpoint| {
             let in_region =
                 self.region.is_none() || [&endpoint.region, &endpoint.region_id].contains(&&self.region);
             in_region && endpoint.interface == self.interface
         });
+        let found = matching.next();
+        if let Some(first) = found
+            && let Some(other) =
+                matching.find(|other| other.region() != first.region() && other.url != first.url)
+        {
+            let message = format!(
+                "the catalog has {service:?} in several regions, such as {:?} and {:?}: set region in cloud.conf, or \
+                 region_name in clouds.yaml",
+                first.region(),
+                other.region()
+            );
+            return Err(Problem::retry(reason::SERVICE_NOT_IN_CATALOG, message).into());
+        }
         found.map(|endpoint| root_of(service, &endpoint.url)).ok_or_else(|| {
             let region = self.region.as_ref().map(|region| format!(" in region {region}")).unwrap_or_default();
             let message = format!(

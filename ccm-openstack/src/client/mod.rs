@@ -19,7 +19,7 @@ mod written;
 use std::{fmt, str::FromStr, sync::Arc};
 
 pub(crate) use barbican::Stored;
-use ccm_core::{Fence, limits, text};
+use ccm_core::{Fence, limits, text, tls};
 pub(crate) use cloud::{Cloud, Identity, Login, Named, Scope, Tls, User};
 pub(crate) use error::Error;
 use keystone::{Session, Sessions};
@@ -33,7 +33,7 @@ pub(crate) use octavia::{
     Socket, Status, Timing, Transport, poll_interval, since,
 };
 pub(crate) use port::{AddressPair, Port};
-use reqwest::{Certificate, Method as Verb, RequestBuilder, header::HeaderMap, redirect};
+use reqwest::{Method as Verb, RequestBuilder, header::HeaderMap, redirect};
 pub(crate) use router::{ExtraRoute, Router};
 pub(crate) use security_group::{Rule, SecurityGroup};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
@@ -141,7 +141,9 @@ impl Client {
             // A redirect would carry the token, or the password, to wherever it points.
             .redirect(redirect::Policy::none())
             .timeout(cloud.timeout);
-        let http = secure(builder, &cloud.tls).and_then(reqwest::ClientBuilder::build);
+        let identity = cloud.tls.identity.as_ref().map(|pem| Tls::identity(pem.expose())).transpose()?;
+        let http =
+            builder.tls_backend_preconfigured(tls::client_config(cloud.tls.trust()?, identity)?).build();
         let http =
             http.map_err(|error| format!("cannot set up HTTP and TLS: {}", text::root_cause(&error)))?;
         let throttles =
@@ -231,16 +233,6 @@ fn fields(object: &impl Serialize) -> Value {
     let mut value = serde_json::json!(object);
     prune(&mut value);
     value
-}
-
-fn secure(mut builder: reqwest::ClientBuilder, tls: &Tls) -> reqwest::Result<reqwest::ClientBuilder> {
-    if let Some(pem) = &tls.authorities {
-        builder = builder.tls_certs_only(Certificate::from_pem_bundle(pem.as_bytes())?);
-    }
-    if let Some(pem) = &tls.identity {
-        builder = builder.identity(reqwest::Identity::from_pem(pem.expose().as_bytes())?);
-    }
-    Ok(builder.tls_danger_accept_invalid_certs(tls.insecure))
 }
 
 /// Sends one request and counts it.

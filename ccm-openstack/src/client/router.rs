@@ -1,4 +1,4 @@
-//! A Neutron router's extra routes.
+//! A Neutron router's extra routes and gateway.
 
 use std::net::IpAddr;
 
@@ -25,6 +25,21 @@ pub(crate) struct ExtraRoute {
 impl Client {
     pub(crate) async fn router(&self, id: &Id) -> Result<Option<Router>, Error> {
         self.find(call("router_get", Verb::GET, format!("routers/{id}")), "router").await
+    }
+
+    /// The external networks that the project's routers lead to.
+    pub(crate) async fn gateway_networks(&self) -> Result<Vec<Id>, Error> {
+        #[derive(Deserialize)]
+        struct Router {
+            external_gateway_info: Option<Gateway>,
+        }
+        #[derive(Deserialize)]
+        struct Gateway {
+            network_id: Id,
+        }
+        let list = self.project_list("router_list", "routers").await?;
+        let routers: Vec<Router> = self.neutron_list(list, "routers").await?;
+        Ok(routers.into_iter().filter_map(|it| Some(it.external_gateway_info?.network_id)).collect())
     }
 
     /// Replaces them all, and fails as stale if the router has changed since it was read.

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use ccm_core::{Secret, limits};
-use reqwest::{Certificate, Url};
+use reqwest::Url;
 
 use super::{
     Remarks, Source, clouds_yaml,
@@ -14,9 +14,11 @@ use crate::client::{Cloud, Identity, Login, Named, Scope, Tls, User};
 impl Cloud {
     pub(super) fn read(document: &Document, source: &Source, remarks: &mut Remarks) -> Option<Self> {
         let mut global = document.section(GLOBAL);
-        if global.boolean("use-clouds") == Some(true)
-            && let Err(why) = clouds_yaml::merge(&mut global, source)
-        {
+        if global.boolean("use-clouds") != Some(true) {
+            for key in ["clouds-file", "cloud"].into_iter().filter(|key| global.text(key).is_some()) {
+                global.warn(key, "is not used without use-clouds = true", remarks);
+            }
+        } else if let Err(why) = clouds_yaml::merge(&mut global, source, &mut remarks.warnings) {
             global.refuse("use-clouds", why, remarks);
             return None;
         }
@@ -111,19 +113,27 @@ fn tls(global: &Section, remarks: &mut Remarks) -> Tls {
     let read = |path: &str| limits::read_file(path).map_err(|error| format!("cannot read {path}: {error}"));
     let certificates = |path: &str| {
         let pem = read(path)?.trim_start_matches('\u{feff}').to_owned();
-        let holds_any = Certificate::from_pem_bundle(pem.as_bytes()).is_ok_and(|found| !found.is_empty());
-        holds_any.then_some(pem).ok_or_else(|| format!("{path} holds no PEM certificate"))
+        ccm_core::tls::certificates(pem.as_bytes()).map_err(|why| format!("{path} {why}"))?;
+        Ok(pem)
     };
     let authorities = global.parsed("ca-file", certificates, remarks);
     let identity = global.text("key-file").and_then(|_| {
         let certificate = global.parsed("cert-file", certificates, remarks)?;
         let pair = |path: &str| {
             let pem = format!("{certificate}\n{}", read(path)?.trim_start_matches('\u{feff}'));
-            let valid = reqwest::Identity::from_pem(pem.as_bytes()).is_ok();
-            valid.then(|| Secret::from(&*pem)).ok_or_else(|| format!("{path} holds no unencrypted PEM key"))
+            Tls::identity(&pem).map(|_| Secret::from(&*pem)).map_err(|why| format!("{path} {why}"))
         };
         global.parsed("key-file", pair, remarks)
     });
+    for (key, other) in [("cert-file", "key-file"), ("key-file", "cert-file")] {
+        if global.text(key).is_some() && global.text(other).is_none() {
+            global.warn(key, format!("is not used, since {other} is missing"), remarks);
+        }
+    }
     // Any other spelling leaves verification on, as it does for the Go controller.
-    Tls { authorities, identity, insecure: global.text("tls-insecure") == Some("true") }
+    let insecure = global.text("tls-insecure");
+    if insecure.is_some_and(|value| value != "true" && !value.eq_ignore_ascii_case("false")) {
+        global.warn("tls-insecure", "is not exactly true, so certificates are checked", remarks);
+    }
+    Tls { authorities, identity, insecure: insecure == Some("true") }
 }

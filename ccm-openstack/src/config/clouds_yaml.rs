@@ -5,10 +5,17 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use ccm_core::text::yaml;
+use ccm_core::text::{self, yaml};
 use serde::Deserialize;
 
-use super::{Source, document::Section, read};
+use super::{
+    Source,
+    clouds_entry::{Entry, LOGIN, PLACE, Region},
+    document::{Section, boolean},
+    read,
+};
+
+const SECRETS: [&str; 3] = ["password", "token", "application-credential-secret"];
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -17,101 +24,48 @@ struct File {
     clouds: BTreeMap<String, Entry>,
 }
 
-/// Every field is a string, so that an ID made of digits keeps its spelling.
-#[derive(Deserialize)]
-struct Entry {
-    #[serde(rename = "<<")]
-    base: Option<Box<Self>>,
-    auth: Option<Auth>,
-    profile: Option<String>,
-    cloud: Option<String>,
-    region_name: Option<String>,
-    endpoint_type: Option<String>,
-    interface: Option<String>,
-    cacert: Option<String>,
-    cert: Option<String>,
-    key: Option<String>,
-}
-
-#[derive(Deserialize)]
-struct Auth {
-    #[serde(rename = "<<")]
-    base: Option<Box<Self>>,
-    auth_url: Option<String>,
-    username: Option<String>,
-    user_id: Option<String>,
-    password: Option<String>,
-    token: Option<String>,
-    project_id: Option<String>,
-    project_name: Option<String>,
-    domain_id: Option<String>,
-    domain_name: Option<String>,
-    user_domain_id: Option<String>,
-    user_domain_name: Option<String>,
-    project_domain_id: Option<String>,
-    project_domain_name: Option<String>,
-    application_credential_id: Option<String>,
-    application_credential_name: Option<String>,
-    application_credential_secret: Option<String>,
-}
-
-/// Values by their key in `[Global]`.
-type Keys = BTreeMap<&'static str, Option<String>>;
-
-fn overlay(keys: &mut Keys, over: impl IntoIterator<Item = (&'static str, Option<String>)>) {
-    for (key, value) in over {
-        let slot = keys.entry(key).or_default();
-        *slot = value.filter(|value| !value.is_empty()).or(slot.take());
-    }
-}
-
-#[derive(Default)]
-struct Values {
-    /// Who we are, and in which project.
-    login: Keys,
-    place: Keys,
-}
-
-impl Values {
-    fn add(&mut self, entry: Entry) {
-        entry.base.into_iter().for_each(|base| self.add(*base));
-        entry.auth.into_iter().for_each(|auth| self.add_auth(auth));
-        let place = [
-            ("region", entry.region_name),
-            ("os-endpoint-type", entry.endpoint_type.or(entry.interface)),
-            ("ca-file", entry.cacert),
-            ("cert-file", entry.cert),
-            ("key-file", entry.key),
+/// Fills the gaps of `global` from the chosen entry, and warns of each of its keys that matters and is not used.
+pub(super) fn merge(global: &mut Section, source: &Source, warnings: &mut Vec<String>) -> Result<(), String> {
+    let (place, mut entry) = choose(global, source)?;
+    let mut remarks: Vec<_> = entry.unread.iter().filter_map(|key| remark_on_unread(key)).collect();
+    choose_region(&mut entry, &mut remarks);
+    check_auth_type(&entry, global, &mut remarks).map_err(|why| format!("{place}: {why}"))?;
+    let is_insecure =
+        read_verify(&mut entry, global, &mut remarks).map_err(|why| format!("{place}: {why}"))?;
+    if entry.get("domain_id").or(entry.get("domain_name")).is_none() {
+        let defaults = [
+            ("default_domain", "domain_id"),
+            ("default_domain_id", "domain_id"),
+            ("default_domain_name", "domain_name"),
         ];
-        overlay(&mut self.place, place);
+        for (default, key) in defaults {
+            entry.get(default).map(String::from).into_iter().for_each(|value| entry.set(key, value));
+        }
     }
+    let region = global.text("region").or(entry.get("region_name"));
+    if let Some((url, region)) = entry.get("auth_url").zip(region) {
+        entry.set("auth_url", url.replace("{region_name}", region));
+    }
+    warnings.extend(remarks.into_iter().map(|remark| format!("{place}: {remark}")));
 
-    fn add_auth(&mut self, auth: Auth) {
-        auth.base.into_iter().for_each(|base| self.add_auth(*base));
-        overlay(&mut self.place, [("auth-url", auth.auth_url)]);
-        let login = [
-            ("username", auth.username),
-            ("user-id", auth.user_id),
-            ("password", auth.password),
-            ("token", auth.token),
-            ("tenant-id", auth.project_id),
-            ("tenant-name", auth.project_name),
-            ("domain-id", auth.domain_id),
-            ("domain-name", auth.domain_name),
-            ("user-domain-id", auth.user_domain_id),
-            ("user-domain-name", auth.user_domain_name),
-            ("tenant-domain-id", auth.project_domain_id),
-            ("tenant-domain-name", auth.project_domain_name),
-            ("application-credential-id", auth.application_credential_id),
-            ("application-credential-name", auth.application_credential_name),
-            ("application-credential-secret", auth.application_credential_secret),
-        ];
-        overlay(&mut self.login, login);
+    // With `cloud` set, the Go controller logs in as the entry alone, whatever else `[Global]` says.
+    if global.text("cloud").is_some() && SECRETS.iter().any(|key| entry.get(&key.replace('-', "_")).is_some())
+    {
+        LOGIN.iter().for_each(|(_, key)| global.replace(key, None));
     }
+    for (name, key) in LOGIN.iter().chain(PLACE) {
+        if let Some(value) = entry.get(name).filter(|_| global.text(key).is_none()) {
+            global.replace(key, Some(value.into()));
+        }
+    }
+    if is_insecure {
+        global.replace("tls-insecure", Some("true".into()));
+    }
+    Ok(())
 }
 
-/// Fills the gaps of `global` from the chosen entry.
-pub(super) fn merge(global: &mut Section, source: &Source) -> Result<(), String> {
+/// The entry, with its profile below it and `secure.yaml` above, and the words that name it.
+fn choose(global: &Section, source: &Source) -> Result<(String, Entry), String> {
     let named = global.text("clouds-file").map(PathBuf::from).or_else(|| source.clouds_file.clone());
     let path = named
         .or_else(|| find("clouds", &source.directories))
@@ -127,28 +81,101 @@ pub(super) fn merge(global: &mut Section, source: &Source) -> Result<(), String>
         format!("set cloud to one of the entries of {}, which are: {}", path.display(), names.join(", "))
     })?;
 
-    let mut values = Values::default();
-    if let Some(profile) = entry.profile.as_ref().or(entry.cloud.as_ref()) {
-        companion("clouds-public")?.clouds.remove(profile).into_iter().for_each(|entry| values.add(entry));
-    }
-    values.add(entry);
-    companion("secure")?.clouds.remove(&name).into_iter().for_each(|entry| values.add(entry));
-
-    // With `cloud` set, the Go controller logs in as the entry alone, whatever else `[Global]` says.
-    let secrets = ["password", "token", "application-credential-secret"];
-    let alone = global.text("cloud").is_some()
-        && secrets.iter().any(|key| values.login.get(key).is_some_and(Option::is_some));
-    let login = values.login.into_iter().map(|(key, value)| (key, value, alone));
-    for (key, value, wins) in login.chain(values.place.into_iter().map(|(key, value)| (key, value, false))) {
-        if wins || (value.is_some() && global.text(key).is_none()) {
-            global.replace(key, value);
+    let place = format!("{}, entry {name}", path.display());
+    let mut entry = companion("secure")?.clouds.remove(&name).unwrap_or_default().or(entry);
+    if let Some(profile) = entry.get("profile").or(entry.get("cloud")).map(String::from) {
+        match companion("clouds-public")?.clouds.remove(&profile) {
+            Some(defaults) => entry = entry.or(defaults),
+            None if entry.get("auth_url").or(global.text("auth-url")).is_none() => {
+                return Err(format!(
+                    "{place}: profile: no clouds-public.yaml has {profile}, so set auth_url"
+                ));
+            }
+            None => entry.unread.push("profile".into()),
         }
+    }
+    Ok((place, entry))
+}
+
+/// `None` for a key that has no bearing on us.
+fn remark_on_unread(key: &str) -> Option<String> {
+    let harmless = ["_api_version", "_microversion", "_format", "_timeout", "_retries", "_tasks", "_source"];
+    if harmless.iter().any(|end| key.ends_with(end)) || ["networks", "description"].contains(&key) {
+        return None;
+    }
+    let known = LOGIN.iter().chain(PLACE).map(|(known, _)| *known).chain(["auth", "verify", "regions"]);
+    let meant =
+        known.into_iter().find(|known| text::resembles(key, known) || *known == format!("{key}_name"));
+    // What does not look like a key may be the rest of a secret, so it is not quoted.
+    let looks_like_key =
+        key == "profile" || key.contains('_') && key.chars().all(|c| c.is_ascii_lowercase() || c == '_');
+    Some(match meant {
+        Some(meant) => format!("{key}: is ignored. The key for that is {meant}"),
+        None if looks_like_key => format!("{key}: is ignored"),
+        None => "a key that is not known is ignored".into(),
+    })
+}
+
+/// Of several regions none is taken, since a controller in the wrong one would find none of its servers.
+fn choose_region(entry: &mut Entry, remarks: &mut Vec<String>) {
+    if entry.regions.iter().any(|region| matches!(region, Region::WithValues { values: Some(_), .. })) {
+        remarks.push("regions: their values are ignored, so put them into the entry itself".into());
+    }
+    if let ([Region::Name(name) | Region::WithValues { name, .. }], None) =
+        (&entry.regions[..], entry.get("region_name"))
+    {
+        entry.set("region_name", name.clone());
+    }
+}
+
+/// As for the Go controller, the secret that is there decides how we log in.
+fn check_auth_type(entry: &Entry, global: &Section, remarks: &mut Vec<String>) -> Result<(), String> {
+    let Some(auth_type) = entry.get("auth_type") else { return Ok(()) };
+    let asked = match auth_type.to_ascii_lowercase().trim_start_matches("v3") {
+        "password" => "password",
+        "token" => "token",
+        "applicationcredential" => "application_credential_secret",
+        _ if SECRETS.iter().any(|key| global.text(key).is_some()) => return Ok(()),
+        _ => {
+            return Err(format!(
+                "auth_type: {auth_type} is not supported: use password, token or v3applicationcredential"
+            ));
+        }
+    };
+    let used = ["application_credential_secret", "token", "password"]
+        .into_iter()
+        .find(|key| entry.get(key).is_some());
+    if let Some(used) = used.filter(|used| *used != asked) {
+        remarks.push(format!("auth_type: is ignored, since {used} is set"));
     }
     Ok(())
 }
 
+/// Whether the entry turns the check of certificates off. With a CA file it does not: the Go controller ignores
+/// these keys, so the check has been passing.
+fn read_verify(entry: &mut Entry, global: &Section, remarks: &mut Vec<String>) -> Result<bool, String> {
+    if let Some(path) = entry.get("verify").filter(|value| value.contains('/')).map(String::from) {
+        entry.set("cacert", path);
+        entry.set("verify", "true".into());
+    }
+    let switch = |key| entry.get(key).map(boolean).transpose().map_err(|why| format!("{key}: {why}"));
+    let key = match (switch("verify")?, switch("insecure")?) {
+        (Some(false), _) => "verify",
+        (_, Some(true)) => "insecure",
+        _ => return Ok(false),
+    };
+    let overruled = ["ca-file", "tls-insecure"].into_iter().find(|key| global.text(key).is_some());
+    let overruled = overruled.or(entry.get("cacert").map(|_| "cacert"));
+    remarks.push(match overruled {
+        Some(other) => format!("{key}: is ignored, since {other} is set"),
+        None => format!("{key}: no certificate is checked, so anybody on the way can read the credential"),
+    });
+    Ok(overruled.is_none())
+}
+
 fn find(stem: &str, directories: &[PathBuf]) -> Option<PathBuf> {
-    let spellings = |directory: &PathBuf| ["yaml", "yml"].map(|end| directory.join(format!("{stem}.{end}")));
+    let spellings =
+        |directory: &PathBuf| ["yaml", "yml", "json"].map(|end| directory.join(format!("{stem}.{end}")));
     directories.iter().flat_map(spellings).find(|path| path.is_file())
 }
 

@@ -7,6 +7,7 @@ use ccm_core::text;
 use super::{
     Remarks,
     syntax::{Item, Text, scan},
+    unknown,
 };
 
 pub(super) const GLOBAL: &str = "global";
@@ -78,6 +79,12 @@ fn keys_of(section: &str) -> impl Iterator<Item = (&'static str, Kind)> {
     rows.flat_map(|(_, kind, keys)| keys.split_whitespace().map(|key| (key, *kind)))
 }
 
+/// The first section that has this key.
+fn section_of(key: &str) -> Option<&'static str> {
+    let (sections, ..) = KEYS.iter().find(|(.., keys)| keys.split_whitespace().any(|known| known == key))?;
+    sections.first().copied()
+}
+
 /// Not `Debug`: it may be a secret.
 #[derive(Clone)]
 enum Value {
@@ -143,7 +150,7 @@ impl Section {
 
     /// Notes what was read of a key, but probably not as it was meant.
     pub(super) fn warn(&self, key: &str, why: impl std::fmt::Display, remarks: &mut Remarks) {
-        if let Some((Some(line), _)) = self.values.get(key) {
+        if let Some((line, _)) = self.values.get(key) {
             remarks.warn(*line, format!("{key}: {why}"));
         }
     }
@@ -180,7 +187,7 @@ impl Section {
     }
 }
 
-fn boolean(text: &str) -> Result<bool, &'static str> {
+pub(super) fn boolean(text: &str) -> Result<bool, &'static str> {
     match text.trim().to_ascii_lowercase().as_str() {
         "true" | "yes" | "on" | "1" => Ok(true),
         "false" | "no" | "off" | "0" => Ok(false),
@@ -209,6 +216,9 @@ impl Document {
                         remarks
                             .error(Some(line), "needs a name, as in [NodeLoadBalancer \"rke-loadbalancer\"]");
                     }
+                    if let Some(warning) = unknown::section(&name, subsection.is_some()) {
+                        remarks.warn(Some(line), warning);
+                    }
                     let id = (name, subsection);
                     document.0.entry(id.clone()).or_default().line.get_or_insert(line);
                     current = Some(id);
@@ -233,16 +243,18 @@ impl Document {
         let Some((key, kind)) = keys_of(&id.0).find(|(known, _)| *known == key) else {
             // Other programs share the file and its sections. This one is ours alone, and a misspelt key in it
             // would move traffic.
+            let known: Vec<_> = keys_of(&id.0).map(|(key, _)| key).collect();
             if id.0 == NODE_BALANCER {
-                let known: Vec<_> = keys_of(NODE_BALANCER).map(|(key, _)| key).collect();
                 remarks.error(Some(line), format!("{key}: is not one of {}", known.join(", ")));
+            } else if let Some(warning) = unknown::key(key, &known, section_of(key)) {
+                remarks.warn(Some(line), warning);
             }
             return;
         };
         if value.as_ref().is_some_and(|value| value.cut_short) {
             let advice = "the value ends at a # or ;, which begins a comment. If that belongs to it, put the \
                           value in double quotes";
-            remarks.warn(line, format!("{key}: {advice}"));
+            remarks.warn(Some(line), format!("{key}: {advice}"));
         }
         let section = self.0.entry(id.clone()).or_default();
         if let Err(why) = section.set(key, kind, line, value.map(|value| value.text)) {

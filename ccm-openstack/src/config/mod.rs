@@ -1,6 +1,7 @@
 //! `cloud.conf`, as openstack-cloud-controller-manager reads it, and the files that it names.
 
 mod cloud;
+mod clouds_entry;
 mod clouds_yaml;
 mod document;
 mod flags;
@@ -13,6 +14,7 @@ mod subnet_choice;
 mod syntax;
 #[cfg(test)]
 pub(crate) mod tests;
+mod unknown;
 
 use std::{
     collections::BTreeMap,
@@ -98,7 +100,8 @@ impl Source {
             Some(cloud) if remarks.errors.is_empty() => {
                 Ok(Config { cloud, node_balancers, services, networking, router, warnings: remarks.warnings })
             }
-            _ => Err(remarks.errors),
+            // A key that was dropped is often why another is missing.
+            _ => Err([remarks.errors, remarks.warnings].concat()),
         }
     }
 }
@@ -123,8 +126,8 @@ impl Remarks {
         }
     }
 
-    fn warn(&mut self, line: usize, message: impl AsRef<str>) {
-        self.warnings.push(self.place(Some(line), message.as_ref()));
+    fn warn(&mut self, line: Option<usize>, message: impl AsRef<str>) {
+        self.warnings.push(self.place(line, message.as_ref()));
     }
 
     fn place(&self, line: Option<usize>, message: &str) -> String {

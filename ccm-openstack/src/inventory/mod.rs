@@ -81,10 +81,16 @@ impl Inventory {
         self.networks.get(recency, read).await
     }
 
-    /// The first external network that has an IPv4 subnet, or a subnet that the project may not see.
+    /// An external network that has an IPv4 subnet, or a subnet that the project may not see. Of several, it is the
+    /// first that a router of the project leads to, since a floating IP of any other cannot be attached.
     pub(crate) async fn external_network(&self, since: Option<Instant>) -> Result<Option<Id>, Error> {
         let search = async {
-            for network in self.client.external_networks().await? {
+            let mut networks = self.client.external_networks().await?;
+            if networks.len() > 1 {
+                let gateways = self.client.gateway_networks().await?;
+                networks.sort_by_key(|network| !gateways.contains(&network.id));
+            }
+            for network in networks {
                 let subnets = self.client.subnets_of(&network.id).await?;
                 if subnets.len() < network.subnets.len() || subnets.iter().any(|it| !it.is_ipv6()) {
                     return Ok(Some(network.id));

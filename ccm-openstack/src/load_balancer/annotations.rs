@@ -6,7 +6,11 @@ use std::{
     str::FromStr,
 };
 
-use ccm_core::{Annotation, Notice, Problem, Reference, service::SOURCE_RANGES, text};
+use ccm_core::{
+    Annotation, Notice, Problem, Reference,
+    service::SOURCE_RANGES,
+    text::{self, Misspelling},
+};
 use k8s_openapi::api::core::v1::Service;
 
 use crate::reason;
@@ -19,7 +23,7 @@ pub(super) const INTERNAL: &str = "service.beta.kubernetes.io/openstack-internal
 const AS_KEY: &str = "the key of that name";
 
 #[rustfmt::skip]
-pub(super) const OURS: [Annotation; 29] = [
+pub(super) const OURS: [Annotation; 32] = [
     Annotation::new("class", "a name", "", "Takes networks and subnets from that `[LoadBalancerClass]`"),
     Annotation::new("subnet-id", "ID", "the class, the key, or a Node's subnet", "Where the VIP is. Read at creation. The class beats it unless the Service is internal"),
     Annotation::new("network-id", "ID", "the class, or the key", "Likewise, by network"),
@@ -48,6 +52,9 @@ pub(super) const OURS: [Annotation; 29] = [
     Annotation::new("availability-zone", "a name", AS_KEY, "Read at creation"),
     Annotation::new("node-selector", "`key=value,key`", AS_KEY, "The Nodes that become members. Empty means all"),
     Annotation::new("hostname", "a DNS name", "", "Is published in place of the address"),
+    Annotation::new("load-balancer-tags", "tags, with commas or blanks", "", "Added to the load balancer. One that is dropped from the list stays"),
+    Annotation::new("listener-tags", "tags", "", "Likewise, for the Service's listeners"),
+    Annotation::new("pool-tags", "tags", "", "Likewise, for its pools"),
     Annotation::new("load-balancer-id", "ID", "", "The Service's load balancer, which the daemon writes back, as it does `load-balancer-address`. Set it to share another's"),
 ];
 
@@ -58,7 +65,9 @@ const KUBERNETES: [Annotation; 2] = [
 ];
 
 pub(crate) fn reference() -> Reference {
-    let ours = format!("These begin with `{PREFIX}`. A key is one of `[LoadBalancer]` in `cloud.conf`.");
+    let ours = format!(
+        "These begin with `{PREFIX}`. A key is one of `[LoadBalancer]` in `cloud.conf`. A bad value or a\nmisspelt name [leaves its setting as it is](../operations.md#mistakes-in-annotations)."
+    );
     Reference::default().annotations(&ours, &OURS).annotations("These are written in full.", &KUBERNETES)
 }
 
@@ -67,8 +76,10 @@ pub(super) struct Annotations<'a> {
     all: Option<&'a BTreeMap<String, String>>,
     /// What was not read as it was written.
     pub(super) notices: Vec<Notice>,
-    /// The names of those whose values were ignored.
-    pub(super) ignored: BTreeSet<String>,
+    /// What cannot be honoured, and has no safe default.
+    pub(super) mistakes: Vec<Problem>,
+    /// The names of the settings that stay as they are, since their values or their names have a mistake.
+    pub(super) held: BTreeSet<String>,
 }
 
 pub(super) fn full(name: &str) -> String {
@@ -77,7 +88,8 @@ pub(super) fn full(name: &str) -> String {
 
 impl<'a> Annotations<'a> {
     pub(super) fn of(service: &'a Service) -> Self {
-        Self { all: service.metadata.annotations.as_ref(), notices: Vec::new(), ignored: BTreeSet::new() }
+        let all = service.metadata.annotations.as_ref();
+        Self { all, notices: Vec::new(), mistakes: Vec::new(), held: BTreeSet::new() }
     }
 
     /// The value as written.
@@ -96,8 +108,13 @@ impl<'a> Annotations<'a> {
     }
 
     /// For a value that has no safe default.
-    pub(super) fn parsed<T: FromStr<Err = String>>(&self, name: &str) -> Result<Option<T>, Problem> {
-        self.text(name).map(str::parse).transpose().map_err(|why| Problem::Fix(self.invalid(name, why)))
+    pub(super) fn parsed<T: FromStr<Err = String>>(&mut self, name: &str) -> Option<T> {
+        self.text(name)?.parse().map_err(|why| self.refuse(name, why)).ok()
+    }
+
+    pub(super) fn refuse(&mut self, name: &str, why: impl std::fmt::Display) {
+        self.mistakes.push(Problem::Fix(self.invalid(name, why)));
+        self.held.insert(name.into());
     }
 
     /// Reads no more than the Go controller does: taking `True` for `true` would change a load balancer that
@@ -110,8 +127,11 @@ impl<'a> Annotations<'a> {
     ) -> Option<T> {
         let value = read(self.raw(name)?);
         if value.is_none() {
-            self.notices.push(self.invalid(name, format!("must be {allowed}, so it is ignored")));
-            self.ignored.insert(name.into());
+            self.notices.push(self.invalid(
+                name,
+                format!("must be {allowed}, so it is ignored, and the setting stays as it is"),
+            ));
+            self.held.insert(name.into());
         }
         value
     }
@@ -141,14 +161,30 @@ impl<'a> Annotations<'a> {
         Some(Notice::new(reason::INVALID_ANNOTATION, message))
     }
 
-    /// A misspelt name would otherwise do nothing, silently.
-    pub(super) fn note_unknown(&mut self) {
-        let keys = self.all.into_iter().flat_map(BTreeMap::keys).filter(|key| *key != ADDRESS);
-        for name in keys.filter_map(|key| key.strip_prefix(PREFIX)) {
-            if OURS.iter().all(|known| known.name != name) {
-                let message = format!("{PREFIX}{name} is not an annotation that we know, and has no effect");
-                self.notices.push(Notice::new(reason::UNKNOWN_ANNOTATION, message));
+    fn misspellings(&self) -> Vec<Misspelling<'a>> {
+        let written_back = ADDRESS.strip_prefix(PREFIX);
+        let names: Vec<_> = OURS.iter().map(|known| known.name).chain(written_back).collect();
+        text::misspellings(self.all.into_iter().flat_map(BTreeMap::keys), PREFIX, &names)
+    }
+
+    /// The value of `name`, or else of an annotation that was probably meant to be that one.
+    pub(super) fn raw_or_misspelt(&self, name: &str) -> Option<&'a str> {
+        let misspelt = || self.misspellings().into_iter().find(|it| it.was_meant && it.nearest == name);
+        self.raw(name).or_else(|| self.raw(misspelt()?.key))
+    }
+
+    /// A misspelt name would otherwise do nothing in silence or, if the Service `is_serving`, undo its setting.
+    pub(super) fn note_unknown(&mut self, is_serving: bool) {
+        for Misspelling { key, nearest, was_meant, .. } in self.misspellings() {
+            let mut message = format!("{key} is not an annotation that we know, and has no effect");
+            if was_meant {
+                message += &format!(": did you mean {PREFIX}{nearest}?");
             }
+            if was_meant && is_serving && self.raw(nearest).is_none() {
+                message += " That setting stays as it is";
+                self.held.insert(nearest.into());
+            }
+            self.notices.push(Notice::new(reason::UNKNOWN_ANNOTATION, message));
         }
     }
 }

@@ -7,7 +7,7 @@ use super::{
     step::{Change, GroupEdit},
 };
 use crate::{
-    client::{Client, Error, Id, SecurityGroup, Written},
+    client::{Client, Error, Id, Part, SecurityGroup, Written},
     reload::Setup,
 };
 
@@ -37,7 +37,7 @@ impl Balancers {
                 inventory.wrote(id, outcome.map(|()| Written::Unknown).map_err(Error::from))?;
             }
             Change::UntagLastGuest { id, tags, .. } => {
-                inventory.wrote(id, client.edit(id).set_tags(tags).await)?
+                inventory.wrote(id, client.edit(id).set_tags(&Part::Root, tags).await)?
             }
             Change::Group(name, edit) => {
                 write_group(&setup, name, edit)

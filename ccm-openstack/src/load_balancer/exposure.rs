@@ -49,6 +49,8 @@ pub(super) enum SourceRanges {
     Annotation(Vec<IpNet>),
     /// The Service states none, and these were in force.
     Kept(Vec<IpNet>),
+    /// They have a mistake, so only the members change.
+    Unreadable,
     Everybody,
 }
 
@@ -69,13 +71,14 @@ impl SourceRanges {
     pub(super) fn list(&self) -> &[IpNet] {
         match self {
             Self::Spec(ranges) | Self::Annotation(ranges) | Self::Kept(ranges) => ranges,
-            Self::Everybody => &[],
+            Self::Unreadable | Self::Everybody => &[],
         }
     }
 
     /// Those that stay in force if the annotation goes.
-    pub(super) fn annotated(&self) -> Vec<IpNet> {
+    pub(super) fn annotated(&self, id: &Identity) -> Vec<IpNet> {
         match self {
+            Self::Unreadable => id.latest_record().map(|it| it.annotated_ranges.clone()).unwrap_or_default(),
             Self::Annotation(ranges) | Self::Kept(ranges) if restricts(ranges) => ranges.clone(),
             _ => Vec::new(),
         }

@@ -88,6 +88,9 @@ pub(super) struct Managed {
     /// The source ranges that stay in force if their annotation goes.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub(super) annotated_ranges: Vec<IpNet>,
+    /// The `node-selector` that was last in force.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) node_selector: Option<String>,
     #[serde(skip_serializing_if = "Inherited::is_empty")]
     pub(super) inherited: Inherited,
 }
@@ -154,10 +157,10 @@ impl Identity {
             namespace,
             service: name,
             cluster: cluster.into(),
-            annotated: notes.parsed(annotations::ID).ok().flatten(),
+            annotated: Annotations::of(service).parsed(annotations::ID),
             ports: ports(service).map(|(socket, _)| socket).collect(),
             node_ports: ports(service).filter_map(|(_, port)| port_number(port.node_port)).collect(),
-            keeps_floating_ip: notes.raw("keep-floatingip").is_some_and(|value| value != "false"),
+            keeps_floating_ip: notes.raw_or_misspelt("keep-floatingip").is_some_and(|value| value != "false"),
             published: status.collect(),
             has_ingress: !service::published(service).is_empty(),
             was_served,

@@ -23,7 +23,7 @@ use std::{sync::Arc, time::Duration};
 pub(crate) use annotations::reference;
 pub(crate) use balancers::Balancers;
 use ccm_core::{
-    Plan, Problem, Read,
+    Plan, Problem, Read, Reason,
     service::{LoadBalancers, Report, Work},
 };
 use identify::Identity;
@@ -34,7 +34,7 @@ use step::Change;
 
 use crate::{
     inventory::balancers::{Balancer, Inventory},
-    metrics,
+    metrics, reason,
 };
 
 /// Whether the inventory has the load balancer of one of these Services by an ID or a UID, which unlike a name
@@ -55,6 +55,19 @@ impl LoadBalancers for Balancers {
     type Actual = Actual;
     type Step = Change;
 
+    const DEGRADING: &[Reason] = &[
+        reason::INVALID_ANNOTATION,
+        reason::LOAD_BALANCER_AVAILABILITY_ZONES_IGNORED,
+        reason::LOAD_BALANCER_IP_IGNORED,
+        reason::LOAD_BALANCER_LB_METHOD_UNKNOWN,
+        reason::LOAD_BALANCER_SINGLE_STACK,
+        reason::LOAD_BALANCER_UNMONITORED,
+        reason::NO_NODE_PORT,
+        reason::SETTING_NOT_APPLIED,
+        reason::UNKNOWN_ANNOTATION,
+        reason::UNSUPPORTED_BY_PROVIDER,
+    ];
+
     fn identify(&self, service: &Service) -> Identity {
         let mut id = Identity::of(service, &self.cluster_name, self.cluster.was_served(service));
         id.lost_record = self.records.lost(&id.uid, id.record.as_ref());
@@ -66,7 +79,13 @@ impl LoadBalancers for Balancers {
     }
 
     fn parse(&self, service: &Service) -> Result<Wanted, Problem> {
-        parse::parse(service, |selector| self.cluster.backends(selector), self.settings()?)
+        let id = self.identify(service);
+        Ok(parse::parse(
+            service,
+            id.latest_record(),
+            |selector| self.cluster.backends(selector),
+            self.settings()?,
+        ))
     }
 
     async fn refresh(&self) -> Result<(), Problem> {

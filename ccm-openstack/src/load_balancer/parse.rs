@@ -12,7 +12,8 @@ use k8s_openapi::api::core::v1::{Node, Service, ServiceSpec};
 use super::{
     annotations::{self, Annotations, INTERNAL, full},
     exposure::{Exposure, SourceRanges},
-    identify::{self, port_number},
+    identify::{self, Managed, port_number},
+    tags::UserTags,
 };
 use crate::{
     client::{Id, ListenerSettings, Method, Protocol, Socket, Stored, Timing},
@@ -61,9 +62,22 @@ pub(crate) struct Wanted {
     pub(super) hostname: Option<String>,
     pub(super) adopt: bool,
     pub(super) notices: Vec<Notice>,
-    /// The annotations whose values cannot be read.
-    pub(super) ignored: BTreeSet<String>,
+    /// The annotations whose settings stay as they are, since their values or their names have a mistake.
+    pub(super) held: BTreeSet<String>,
+    /// What cannot be honoured. With any, no load balancer is made or joined.
+    pub(super) mistakes: Vec<Problem>,
+    /// False if it is not known which floating IP the Service is to get.
+    pub(super) may_allocate: bool,
+    /// The `node-selector` in force: empty for all Nodes, and [`KEY_SELECTS`] without the annotation.
+    pub(super) node_selector: Option<String>,
+    /// Those of the annotations that count only at creation which are set, with their values.
+    pub(super) fixed: Vec<(&'static str, String)>,
+    pub(super) has_timing: bool,
+    pub(super) tags: UserTags,
 }
+
+/// On record for a Service whose Nodes `cloud.conf` selects. No selector is spelt so.
+const KEY_SELECTS: &str = "-";
 
 #[derive(Debug)]
 pub(super) struct WantedPort {
@@ -77,12 +91,19 @@ pub(super) struct WantedPort {
 #[derive(Debug)]
 pub(super) struct Target {
     pub(super) node: Arc<Node>,
+    /// Its first address of the Service's family.
     pub(super) address: IpAddr,
 }
 
 impl Target {
     pub(super) fn name(&self) -> &str {
         self.node.metadata.name.as_deref().unwrap_or_default()
+    }
+
+    /// The first address, and the Node's further InternalIPs of that family.
+    pub(super) fn addresses(&self) -> impl Iterator<Item = IpAddr> {
+        let is_further = |it: &IpAddr| *it != self.address && it.is_ipv6() == self.address.is_ipv6();
+        [self.address].into_iter().chain(node::internal_ips(&self.node).filter(is_further))
     }
 }
 
@@ -109,50 +130,64 @@ fn source_ranges(service: &Service, spec: &ServiceSpec) -> Result<SourceRanges, 
     })
 }
 
+/// `before` is the record of an earlier pass.
 pub(super) fn parse(
     service: &Service,
+    before: Option<&Managed>,
     backends: impl Fn(&LabelSelector) -> Vec<Arc<Node>>,
     settings: Arc<Services>,
-) -> Result<Wanted, Problem> {
+) -> Wanted {
     let (mut notes, no_spec) = (Annotations::of(service), ServiceSpec::default());
     let spec = service.spec.as_ref().unwrap_or(&no_spec);
-    notes.note_unknown();
-    notes.parsed::<Id>(annotations::ID)?;
+    notes.note_unknown(!service::published(service).is_empty());
+    notes.parsed::<Id>(annotations::ID);
     if notes.raw("keep-floatingip").is_some_and(|value| value.parse::<bool>().is_err()) {
         let why = "must be exactly true or false. Until then the floating IP is kept";
         notes.notices.push(notes.invalid("keep-floatingip", why));
     }
     let (exposure, mistake) = exposure(service, &settings);
     notes.notices.extend(mistake);
-    let source_ranges = source_ranges(service, spec)?;
+    let source_ranges = source_ranges(service, spec)
+        .map_err(|it| notes.mistakes.push(it))
+        .unwrap_or(SourceRanges::Unreadable);
+    notes.notices.extend(affinity_timeout(spec));
     let method = method(&mut notes);
     let spelling =
         notes.raw("lb-method").filter(|text| matches!(method, Some(Ok(it)) if it.to_string() != *text));
     let families = service::families(service);
     let ipv6 = families.first() == Some(&service::Family::IPv6);
-    let NodeSelector(selector) = match notes.raw("node-selector") {
-        Some(_) => notes.parsed("node-selector")?.unwrap_or_default(),
-        None => settings.node_selector.clone(),
-    };
+    let (node_selector, selector) = node_selector(&mut notes, before, &settings).unzip();
+    let nodes = selector.map(|NodeSelector(selector)| backends(&selector)).unwrap_or_default();
     let ports = identify::ports(service).map(|(socket, port)| WantedPort {
         socket,
         node_port: port_number(port.node_port),
         https: port.app_protocol.as_ref().is_some_and(|protocol| protocol.eq_ignore_ascii_case("https")),
     });
-    let (proxy, forwarded_for) = client_address(&mut notes)?;
-    let (certificate, stored_as) = certificate(&notes, &settings)?;
-    Ok(Wanted {
+    let (proxy, forwarded_for) = client_address(&mut notes);
+    let (certificate, stored_as) = certificate(&mut notes, &settings);
+    let mistakes_so_far = notes.mistakes.len();
+    let load_balancer_ip =
+        load_balancer_ip(service).map_err(|it| notes.mistakes.push(it)).unwrap_or_default();
+    let placement = placement(&mut notes, &settings, exposure);
+    let may_allocate = notes.mistakes.len() == mistakes_so_far;
+    let flavor = notes.parsed("flavor-id");
+    let fixed =
+        ["subnet-id", "network-id", "port-id", "floating-network-id", "flavor-id", "availability-zone"];
+    let timings = ["delay", "timeout", "max-retries", "max-retries-down"];
+    Wanted {
         ports: ports.collect(),
         ipv6,
         dual_stack: families.len() > 1,
-        nodes: backends(&selector).iter().filter_map(|node| target(node, ipv6)).collect(),
+        node_selector,
+        nodes: nodes.iter().filter_map(|node| target(node, ipv6)).collect(),
         exposure,
-        load_balancer_ip: load_balancer_ip(service)?,
+        load_balancer_ip,
+        may_allocate,
         source_ranges,
         restricts_sources: service::restricts_sources(service),
-        placement: placement(&notes, &settings, exposure)?,
-        vip_port: notes.parsed("port-id")?,
-        flavor: or_key(&notes, "flavor-id", notes.parsed("flavor-id")?, &settings.flavor),
+        placement,
+        vip_port: notes.parsed("port-id"),
+        flavor: or_key(&notes, "flavor-id", flavor, &settings.flavor),
         zone: or_key(
             &notes,
             "availability-zone",
@@ -170,11 +205,45 @@ pub(super) fn parse(
         timing: timing(&mut notes, &settings),
         health_port: service::local_check_port(service),
         sticky: spec.session_affinity.as_deref() == Some("ClientIP"),
-        hostname: hostname(&notes)?,
-        adopt: service::switch(service, service::ADOPT)?,
+        hostname: hostname(&mut notes, service),
+        adopt: service::switch(service, service::ADOPT).map_err(|it| notes.mistakes.push(it)) == Ok(true),
+        tags: UserTags::parse(&mut notes),
+        has_timing: timings
+            .map(|name| format!("health-monitor-{name}"))
+            .iter()
+            .any(|name| notes.text(name).is_some() && !notes.held.contains(name)),
+        fixed: (fixed.into_iter().filter(|name| !notes.held.contains(*name)))
+            .filter_map(|name| Some((name, notes.text(name)?.to_owned())))
+            .collect(),
         notices: notes.notices,
-        ignored: notes.ignored,
+        held: notes.held,
+        mistakes: notes.mistakes,
         settings,
+    }
+}
+
+/// The selector with its form on record. With a mistake it is the one on record, so that members go on following
+/// the Nodes.
+fn node_selector(
+    notes: &mut Annotations<'_>,
+    before: Option<&Managed>,
+    settings: &Services,
+) -> Option<(String, NodeSelector)> {
+    const NAME: &str = "node-selector";
+    notes.parsed::<NodeSelector>(NAME);
+    let recorded =
+        before.and_then(|before| before.node_selector.as_deref()).filter(|_| notes.held.contains(NAME));
+    match recorded.or(notes.raw(NAME).map(text::clean)) {
+        Some(KEY_SELECTS) | None => Some((KEY_SELECTS.into(), settings.node_selector.clone())),
+        Some(text) => Some((text.into(), text.parse().ok()?)),
+    }
+}
+
+fn affinity_timeout(spec: &ServiceSpec) -> Option<Notice> {
+    const FILLED_IN: i32 = 10_800;
+    let seconds = spec.session_affinity_config.as_ref()?.client_ip.as_ref()?.timeout_seconds?;
+    (seconds != FILLED_IN).then(|| {
+        service::ignored("spec.sessionAffinityConfig", "Octavia decides how long a client stays with a Node")
     })
 }
 
@@ -194,44 +263,47 @@ fn load_balancer_ip(service: &Service) -> Result<Option<IpAddr>, Problem> {
     service::load_balancer_ip(service).map(|it| it.parse().map_err(|_| invalid(it))).transpose()
 }
 
-fn placement(
-    notes: &Annotations<'_>,
-    settings: &Services,
-    exposure: Option<Exposure>,
-) -> Result<Placement, Problem> {
+fn placement(notes: &mut Annotations<'_>, settings: &Services, exposure: Option<Exposure>) -> Placement {
     let (keys, no_class) = (&settings.placement, Placement::default());
-    let class = match notes.text("class") {
-        None => &no_class,
-        Some(name) => settings.classes.get(name).ok_or_else(|| {
-            Problem::Fix(notes.invalid("class", format!("cloud.conf has no [LoadBalancerClass {name:?}]")))
-        })?,
-    };
+    let class = notes.text("class").and_then(|name| {
+        let class = settings.classes.get(name);
+        if class.is_none() {
+            notes.refuse("class", format!("cloud.conf has no [LoadBalancerClass {name:?}]"));
+        }
+        class
+    });
+    let class = class.unwrap_or(&no_class);
     let first = |choices: [&Option<Id>; 3]| choices.into_iter().find_map(Clone::clone);
-    let vip = |name, class, key| {
-        let annotated = notes.parsed(name)?;
+    let mut vip = |name, class, key| {
+        let annotated = notes.parsed(name);
         let internal = exposure == Some(Exposure::Internal);
-        Ok::<_, Problem>(first(if internal { [&annotated, class, key] } else { [class, &annotated, key] }))
+        first(if internal { [&annotated, class, key] } else { [class, &annotated, key] })
     };
+    let (subnet, network) =
+        (vip("subnet-id", &class.subnet, &keys.subnet), vip("network-id", &class.network, &keys.network));
     let floating_subnet = SubnetChoice {
-        id: notes.parsed("floating-subnet-id")?,
-        name: notes.parsed("floating-subnet")?,
-        tags: notes.parsed("floating-subnet-tags")?,
+        id: notes.parsed("floating-subnet-id"),
+        name: notes.parsed("floating-subnet"),
+        tags: notes.parsed("floating-subnet-tags"),
     };
     let floating_subnet =
         [&class.floating_subnet, &floating_subnet].into_iter().find(|choice| choice.is_set());
-    let member_subnet =
-        first([&notes.parsed("member-subnet-id")?, &class.member_subnet, &keys.member_subnet]);
-    let floating_network = notes.parsed("floating-network-id")?;
-    Ok(Placement {
-        subnet: vip("subnet-id", &class.subnet, &keys.subnet)?,
-        network: vip("network-id", &class.network, &keys.network)?,
-        member_subnet: member_subnet.or_else(|| keys.subnet.clone()),
+    let member_subnet = first([&notes.parsed("member-subnet-id"), &class.member_subnet, &keys.member_subnet]);
+    let holds_members = ["member-subnet-id", "class"].iter().any(|name| notes.held.contains(*name));
+    let floating_network = notes.parsed("floating-network-id");
+    Placement {
+        subnet,
+        network,
+        member_subnet: member_subnet.or_else(|| keys.subnet.clone()).filter(|_| !holds_members),
         floating_network: first([&class.floating_network, &floating_network, &keys.floating_network]),
         floating_subnet: floating_subnet.unwrap_or(&keys.floating_subnet).clone(),
-    })
+    }
 }
 
 fn method(notes: &mut Annotations<'_>) -> Option<Result<Method, ()>> {
+    if notes.held.contains("lb-method") {
+        return Some(Err(()));
+    }
     Some(notes.text("lb-method")?.parse().map_err(|why| {
         let notice = notes.invalid("lb-method", format!("{why}, so the method stays as it is"));
         notes.notices.push(Notice { reason: reason::LOAD_BALANCER_LB_METHOD_UNKNOWN, ..notice });
@@ -262,7 +334,7 @@ fn timing(notes: &mut Annotations<'_>, Services { tuning, .. }: &Services) -> Ti
 }
 
 /// How members learn the client's address: by the PROXY protocol, or from a header.
-fn client_address(notes: &mut Annotations<'_>) -> Result<(Option<Protocol>, bool), Problem> {
+fn client_address(notes: &mut Annotations<'_>) -> (Option<Protocol>, bool) {
     let proxy = notes.exactly("proxy-protocol", "exactly true, v1, v2 or false", |value| match value {
         "true" | "v1" => Some(Some(Protocol::Proxy)),
         "v2" => Some(Some(Protocol::ProxyV2)),
@@ -270,28 +342,35 @@ fn client_address(notes: &mut Annotations<'_>) -> Result<(Option<Protocol>, bool
         _ => None,
     });
     match (proxy.flatten(), notes.boolean("x-forwarded-for") == Some(true)) {
-        (Some(_), true) => Err(Problem::Fix(
-            notes.invalid("proxy-protocol", format!("cannot go with {}", full("x-forwarded-for"))),
-        )),
-        either => Ok(either),
+        (Some(_), true) => {
+            notes.refuse("proxy-protocol", format!("cannot go with {}", full("x-forwarded-for")));
+            notes.held.insert("x-forwarded-for".into());
+            (None, false)
+        }
+        either => either,
     }
 }
 
-fn certificate(
-    notes: &Annotations<'_>,
-    settings: &Services,
-) -> Result<(Option<String>, Option<Stored>), Problem> {
+fn certificate(notes: &mut Annotations<'_>, settings: &Services) -> (Option<String>, Option<Stored>) {
     let reference =
         or_key(notes, CERTIFICATE, notes.text(CERTIFICATE).map(String::from), &settings.certificate);
-    let stored = reference.as_deref().filter(|_| settings.barbican).map(|reference| {
+    let checked = reference.as_deref().filter(|_| settings.barbican);
+    let stored = checked.and_then(Stored::of);
+    if let Some(reference) = checked.filter(|_| stored.is_none()) {
         let message = format!("{CERTIFICATE} is {reference:?}: must end in containers/ID or secrets/ID");
-        Stored::of(reference).ok_or(Problem::fix(reason::INVALID_ANNOTATION, message))
-    });
-    let stored = stored.transpose()?;
-    Ok((reference, stored))
+        notes.mistakes.push(Problem::fix(reason::INVALID_ANNOTATION, message));
+        notes.held.insert(CERTIFICATE.into());
+    }
+    if notes.held.contains(CERTIFICATE) { (None, None) } else { (reference, stored) }
 }
 
-fn hostname(notes: &Annotations<'_>) -> Result<Option<String>, Problem> {
-    let Some(name) = notes.text("hostname") else { return Ok(None) };
-    text::host_name(name).map(Some).map_err(|why| Problem::Fix(notes.invalid("hostname", &why)))
+/// With a mistake it is the one that is published.
+fn hostname(notes: &mut Annotations<'_>, service: &Service) -> Option<String> {
+    let name = notes
+        .text("hostname")
+        .and_then(|it| text::host_name(it).map_err(|why| notes.refuse("hostname", why)).ok());
+    if notes.held.contains("hostname") {
+        return service::published(service).iter().find_map(|entry| entry.hostname.clone());
+    }
+    name
 }

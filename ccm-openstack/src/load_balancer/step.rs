@@ -154,7 +154,8 @@ impl ccm_core::Step for Change {
         match self {
             _ if self.follows_nodes() => false,
             Self::On { step, .. } => {
-                step.needs_fresh_read() || matches!(step, Step::Record { .. } | Step::Rename { .. })
+                step.needs_fresh_read()
+                    || matches!(step, Step::Record { .. } | Step::Rename { .. } | Step::Tag { .. })
             }
             Self::Group(_, edit) => matches!(edit, GroupEdit::Create { .. } | GroupEdit::Delete { .. }),
             Self::Create(_)

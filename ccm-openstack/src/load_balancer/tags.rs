@@ -2,7 +2,9 @@
 //!
 //! The Go controller reads only the tags that begin with `kube_service_`, and keeps all others.
 
-use super::identify::PREFIX;
+use ccm_core::text;
+
+use super::{annotations::Annotations, identify::PREFIX};
 
 /// On the load balancers that we create, and on the floating IPs that stay allocated on purpose.
 pub(super) const MARK: Key = Key("ccm.internal/cluster=");
@@ -14,6 +16,39 @@ pub(super) const GUEST_UID: Key = Key("ccm.internal/guest-uid=");
 pub(super) const INTERNAL: &str = "ccm.internal/internal";
 /// An owner with `keep-floatingip` leaves this for the last guest, which deletes the load balancer.
 pub(super) const KEEP_FLOATING_IP: &str = "ccm.internal/keep-floating-ip";
+
+/// The tags that a Service asks for. They are added, and never removed.
+#[derive(Debug)]
+pub(super) struct UserTags {
+    pub(super) load_balancer: Vec<String>,
+    pub(super) listener: Vec<String>,
+    pub(super) pool: Vec<String>,
+}
+
+impl UserTags {
+    pub(super) fn parse(notes: &mut Annotations<'_>) -> Self {
+        // These say whose an object is, so a Service must not set them.
+        let is_reserved =
+            |tag: &str| [PREFIX, "kube_cluster_id_", "ccm.internal/"].iter().any(|it| tag.starts_with(it));
+        let mut read = |name| {
+            let mut tags = Vec::new();
+            for tag in text::list(notes.raw(name).unwrap_or_default()).flat_map(str::split_whitespace) {
+                if is_reserved(tag) || tag.chars().count() > 255 {
+                    let why = format!("{tag:?} is left out, since it is reserved or has over 255 characters");
+                    notes.notices.push(notes.invalid(name, why));
+                } else {
+                    add(&mut tags, tag);
+                }
+            }
+            tags
+        };
+        Self {
+            load_balancer: read("load-balancer-tags"),
+            listener: read("listener-tags"),
+            pool: read("pool-tags"),
+        }
+    }
+}
 
 /// The beginning of a tag that has a value.
 #[derive(Clone, Copy)]

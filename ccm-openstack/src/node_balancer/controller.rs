@@ -233,7 +233,7 @@ impl Reconciler for Controller {
         let Some(section) = setup.config.node_balancers.get(&key.0).cloned() else {
             return Ok(Observed { key: key.clone(), client, situation: None });
         };
-        client.usable_octavia_version().await?;
+        let octavia_version = client.usable_octavia_version().await?;
         let (caller, last_seen) = (self.machines.caller()?, self.current.seen.of(&key.0));
         let (root, duplicates) =
             observe::find(&client, &setup.config, &section, &caller, last_seen.as_ref()).await?;
@@ -272,6 +272,7 @@ impl Reconciler for Controller {
             }
         };
         let mut situation = Situation {
+            octavia_version,
             section,
             caller,
             machines,

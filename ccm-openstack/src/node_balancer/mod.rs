@@ -52,6 +52,8 @@ type Report = Option<Summary>;
 
 /// The inputs of one plan.
 struct Situation {
+    /// The minor version of Octavia's API.
+    octavia_version: u32,
     section: Arc<NodeBalancer>,
     caller: Caller,
     machines: Vec<Machine>,

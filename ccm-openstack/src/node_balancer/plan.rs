@@ -11,7 +11,7 @@ use super::{
     record::{Record, never_served},
 };
 use crate::{
-    client::{Id, NewLoadBalancer, Socket, Status},
+    client::{Id, NewLoadBalancer, Socket, Status, since},
     reason,
     tree::{self, Edit, Step, Tree, stalled},
 };
@@ -170,7 +170,8 @@ fn converge(situation: &Situation, tree: &Tree, ownership: &Ownership, plan: &mu
         let by_name = || situation.machines.iter().find(|one| one.name == name);
         matching().find(|one| one.name == name).or_else(|| matching().next()).or_else(by_name)?.node.clone()
     };
-    let children = tree::plan(tree, &frontends, &unwanted, root.is_ovn(), &node_of);
+    let is_fragile = root.is_ovn() && situation.octavia_version < since::SOUND_OVN_MONITORS;
+    let children = tree::plan(tree, &frontends, &unwanted, is_fragile, &node_of);
     plan.steps
         .extend(children.steps.into_iter().filter(|step| !situation.caller.is_bootstrap() || !alters(step)));
     plan.notices.extend(children.notices);

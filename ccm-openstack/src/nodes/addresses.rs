@@ -68,3 +68,22 @@ pub(super) fn of(
     });
     addresses
 }
+
+/// Adds those of `asked` that the server has and that the rules have left out.
+pub(super) fn add_own(
+    addresses: &mut Vec<NodeAddress>,
+    asked: impl Iterator<Item = IpAddr>,
+    server: &Server,
+    ports: &[Port],
+    trunked: &[(String, IpAddr)],
+) {
+    let in_nova = server.addresses.values().flatten().map(|it| (it.addr, it.is_floating()));
+    let fixed = ports.iter().flat_map(Port::addresses).chain(trunked.iter().map(|(_, ip)| *ip));
+    let own: BTreeMap<_, _> = in_nova.chain(fixed.map(|ip| (ip, false))).collect();
+    for (ip, floats) in asked.filter_map(|ip| own.get_key_value(&ip)) {
+        if addresses.iter().all(|known| known.address.parse() != Ok(*ip)) {
+            let type_ = if *floats { EXTERNAL } else { INTERNAL };
+            addresses.push(NodeAddress { type_: type_.into(), address: ip.to_string() });
+        }
+    }
+}

@@ -17,6 +17,7 @@ use tokio::time::Instant;
 
 use crate::{
     client::{Id, Port, Server},
+    config::Networking,
     inventory::{
         Recency,
         servers::{Key, ServerList},
@@ -202,6 +203,27 @@ impl Search<'_> {
         let trunked = self.trunked(ports, server_list).await?;
         // The addresses of a new Node are only its kubelet's guess.
         let current = if node::is_uninitialized(self.node) { &[] } else { node::addresses(self.node) };
+        let rules = self.networking().await?;
+        let mut addresses = addresses::of(server, ports, &trunked, current, &rules);
+        let networks = || server.addresses.keys().chain(trunked.iter().map(|(name, _)| name));
+        let is_named = |name: &String| rules.internal_networks.contains(name);
+        let notice = (!rules.internal_networks.is_empty()
+            && !networks().any(is_named)
+            && networks().any(|name| !rules.public_networks.contains(name)))
+        .then(|| {
+            let message = format!(
+                "internal-network-name is none of the server's networks, which are {:?}, so the Node gains no InternalIP",
+                Vec::from_iter(networks())
+            );
+            Notice::new(reason::INVALID_CONFIGURATION, message)
+        });
+        // A network that was renamed must not cost a working Node the address that everything reaches it by.
+        if notice.is_some() && !current.is_empty() {
+            addresses::add_own(&mut addresses, node::internal_ips(self.node), server, ports, &trunked);
+            addresses
+                .sort_by_key(|entry| current.iter().position(|known| known == entry).unwrap_or(usize::MAX));
+        }
+        addresses::add_own(&mut addresses, node::provided_ips(self.node), server, ports, &trunked);
         let region = config.cloud.region.as_deref();
         let id = ProviderId {
             region: region.filter(|_| self.servers.regional).map(String::from),
@@ -210,13 +232,28 @@ impl Search<'_> {
         Ok(Lookup::Found(Instance {
             provider_id: id.to_string(),
             system_uuid: Some(server.id.to_string()),
-            addresses: addresses::of(server, ports, &trunked, current, &config.networking),
+            addresses,
+            notices: notice.into_iter().collect(),
             instance_type: self.instance_type(server).await?,
             region: region.map(label_value),
             zone: server.zone.as_deref().map(label_value),
             shut_down: server.is_shut_off(),
             ..Instance::default()
         }))
+    }
+
+    /// `[Networking]`, with the name of each network that it gives by its ID.
+    async fn networking(&self) -> Result<Networking, Problem> {
+        const UUID_LENGTH: usize = 36;
+        let mut rules = self.setup.config.networking.clone();
+        for entry in rules.internal_networks.iter_mut().chain(&mut rules.public_networks) {
+            if let Some(id) = entry.parse::<Id>().ok().filter(|_| entry.len() == UUID_LENGTH)
+                && let Some(name) = self.setup.inventory.network_names(self.recency).await?.get(&id)
+            {
+                entry.clone_from(name);
+            }
+        }
+        Ok(rules)
     }
 
     /// The addresses of the server's sub-ports, which Nova does not show, each with its network's name.

@@ -1,14 +1,15 @@
 //! Each step is one call.
 
 use super::{Edit, Step, step::Change};
-use crate::client::{Client, Error, Id, Written};
+use crate::client::{Client, Error, Id, Part, Written};
 
 impl Step {
     pub(crate) async fn apply(&self, client: &Client) -> Result<Written, Error> {
         let unknown = |()| Written::Unknown;
         match self {
             Self::Create(new) => Ok(Written::Created(Box::new(client.create_load_balancer(new).await?))),
-            Self::Record { id, tags } => client.edit(id).set_tags(tags).await,
+            Self::Record { id, tags } => client.edit(id).set_tags(&Part::Root, tags).await,
+            Self::Tag { id, part, tags } => client.edit(id).set_tags(part, tags).await,
             Self::Discard { id, .. } | Self::Delete { id } => client.edit(id).delete(true).await,
             Self::DeleteEmpty { id } => client.edit(id).delete(false).await,
             Self::DeleteIdlePool { id, pool } => client.edit(id).delete_pool(pool).await,

@@ -45,6 +45,12 @@ pub(crate) enum Step {
         name: String,
         tags: Option<Vec<String>>,
     },
+    /// Replaces the tags of a listener or a pool.
+    Tag {
+        id: Id,
+        part: Part,
+        tags: Vec<String>,
+    },
     Port {
         id: Id,
         port: Socket,
@@ -231,6 +237,7 @@ impl fmt::Display for Step {
             Self::DeleteEmpty { id } => write!(f, "delete load balancer {id}"),
             Self::DeleteIdlePool { pool, .. } => write!(f, "delete pool {pool}, which no listener leads to"),
             Self::Rename { part, name, .. } => write!(f, "rename {part} to {name}"),
+            Self::Tag { part, tags, .. } => write!(f, "tag {part} with {}", tags.join(" ")),
             Self::Port { port, edit, .. } => describe(*port, edit, f),
             Self::AllocateAddress { new, replaces } => {
                 match new.floating_ip_address {

@@ -95,8 +95,8 @@ impl<'a> Editor<'a> {
         self.write_child(update, |_| (*part == Part::Root).then_some(Child::None)).await
     }
 
-    pub(crate) async fn set_tags(&self, tags: &[String]) -> Result<Written, Error> {
-        self.update(&Part::Root, json!({ "tags": tags })).await
+    pub(crate) async fn set_tags(&self, part: &Part, tags: &[String]) -> Result<Written, Error> {
+        self.update(part, json!({ "tags": tags })).await
     }
 
     pub(crate) async fn rename(

@@ -160,6 +160,9 @@ pub(crate) struct LoadBalancer {
     pub(crate) vip_address: Option<IpAddr>,
     pub(crate) vip_port_id: Option<Id>,
     pub(crate) vip_subnet_id: Option<Id>,
+    pub(crate) vip_network_id: Option<Id>,
+    pub(crate) flavor_id: Option<Id>,
+    pub(crate) availability_zone: Option<String>,
     #[serde(default)]
     pub(crate) additional_vips: Vec<AdditionalVip>,
     #[serde(default)]
@@ -284,6 +287,8 @@ pub(crate) struct Pool {
     pub(crate) name: String,
     pub(crate) protocol: Protocol,
     pub(crate) lb_algorithm: Method,
+    #[serde(default)]
+    pub(crate) tags: Vec<String>,
     pub(crate) provisioning_status: Status,
     operating_status: Option<Health>,
     pub(crate) admin_state_up: bool,

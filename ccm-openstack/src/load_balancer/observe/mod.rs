@@ -56,6 +56,8 @@ pub(crate) struct Actual {
     pub(super) private_sharer: Option<String>,
     /// Where a new load balancer would go, if there is none.
     pub(super) site: Option<Result<Subnets, Problem>>,
+    /// The range of the members' subnet, if a Node has several addresses to choose from.
+    pub(super) member_range: Option<IpNet>,
     /// What keeps the certificate from being used, if no listener has it yet.
     pub(super) certificate_fault: Option<Problem>,
     /// The floating IPs that the Service asks for or has had, other than the attached one.
@@ -109,6 +111,7 @@ impl Actual {
             fronts_nodes: false,
             private_sharer: None,
             site: None,
+            member_range: None,
             certificate_fault: None,
             floating_ips: Vec::new(),
             source: None,
@@ -235,9 +238,12 @@ impl Observer<'_> {
             actual.open_node_port = self.open_node_port(want).await?;
         }
         let Some(claim) = current else {
-            actual.site = Some(self.site(want).await);
+            let site = self.site(want).await;
+            let subnet = site.as_ref().ok().and_then(|site| site.member_subnet.clone());
+            (actual.member_range, actual.site) = (self.member_range(want, subnet).await?, Some(site));
             return Ok(());
         };
+        actual.member_range = self.member_range(want, inherit::member_subnet(self.id, want, &claim)).await?;
         actual.fronts_nodes = self.fronts_nodes(&claim);
         if claim.root().provisioning_status != Status::Active {
             return Ok(());

@@ -3,6 +3,7 @@
 use std::{slice, sync::Arc};
 
 use ccm_core::Problem;
+use ipnet::IpNet;
 
 use super::{
     Groups, Observer,
@@ -12,6 +13,7 @@ use crate::{
     client::{Id, Port, SecurityGroup, Socket},
     inventory::Recency,
     load_balancer::{
+        annotations::full,
         identify::GROUP_PREFIX,
         inherit,
         ownership::Claim,
@@ -53,6 +55,9 @@ impl Observer<'_> {
         if want.vip_port.is_some() {
             return Ok(Subnets { subnet: None, ..site });
         }
+        if want.ipv6 && !want.dual_stack {
+            self.check_family(site.subnet.iter().chain(&site.member_subnet)).await?;
+        }
         // Given only a network, Octavia prefers a subnet of IPv4.
         if want.dual_stack || (want.ipv6 && site.subnet.is_none()) {
             let network = match &site.subnet {
@@ -69,14 +74,46 @@ impl Observer<'_> {
         Ok(site)
     }
 
-    /// Each selected Node, with the ports that may hold its address.
+    /// Installers write one `subnet-id` for a whole cluster, which is that of IPv4.
+    async fn check_family(&self, subnets: impl Iterator<Item = &Id>) -> Result<(), Problem> {
+        for subnet in subnets.collect::<Vec<_>>() {
+            if self.setup.inventory.range_of(subnet).await?.is_some_and(|range| range.addr().is_ipv4()) {
+                let message = format!(
+                    "no load balancer is made, since the Service has only IPv6 and subnet {subnet} is of IPv4: set {} \
+                     and {} to a subnet of IPv6",
+                    full("subnet-id"),
+                    full("member-subnet-id")
+                );
+                return Err(Problem::fix(reason::INVALID_SERVICE, message));
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) async fn member_range(
+        &self,
+        want: &Wanted,
+        subnet: Option<Id>,
+    ) -> Result<Option<IpNet>, Problem> {
+        match subnet.filter(|_| want.nodes.iter().any(|it| it.addresses().count() > 1)) {
+            Some(subnet) => Ok(self.setup.inventory.range_of(&subnet).await?),
+            None => Ok(None),
+        }
+    }
+
+    /// Each selected Node, with the ports that may hold one of its addresses.
     async fn node_ports<'a>(&self, want: &'a Wanted) -> Result<Vec<(&'a Target, Vec<Arc<Port>>)>, Problem> {
         let cluster = &self.balancers.cluster;
         let newest = want.nodes.iter().map(|it| cluster.arrival(&it.node)).max();
         let recency = Recency::since(newest.max(self.setup.balancers.listed()));
-        let addresses = want.nodes.iter().map(|it| it.address).collect();
+        let addresses = want.nodes.iter().flat_map(Target::addresses).collect();
         let ports = self.setup.inventory.ports.at(&addresses, cluster, recency).await?;
-        let own = |it: &Target| ports_of(&it.node, ports.get(&it.address).map_or(&[], Vec::as_slice));
+        let own = |it: &Target| {
+            it.addresses()
+                .filter_map(|address| ports.get(&address))
+                .flat_map(|at| ports_of(&it.node, at))
+                .collect()
+        };
         Ok(want.nodes.iter().map(|target| (target, own(target))).collect())
     }
 
@@ -198,7 +235,7 @@ impl Observer<'_> {
         let nodes = self.node_ports(want).await?;
         for (target, ports) in &nodes {
             let outside = ports.iter().filter(|port| {
-                subnets_at(slice::from_ref(port), target.address).contains(&subnet)
+                target.addresses().any(|address| subnets_at(slice::from_ref(port), address).contains(&subnet))
                     && port.port_security_enabled != Some(false)
                     && !port.security_groups.contains(&kept.id)
             });

@@ -12,7 +12,7 @@ use super::{
     on,
 };
 use crate::{
-    client::{FloatingIp, Id, NewFloatingIp},
+    client::{FloatingIp, Id, NewFloatingIp, Protocol},
     load_balancer::{
         Change,
         annotations::{ADDRESS, INTERNAL},
@@ -22,7 +22,7 @@ use crate::{
         ownership::{Claim, Role},
     },
     reason,
-    tree::Step,
+    tree::{Frontend, Step},
 };
 
 /// Whether the load balancer's address may be published.
@@ -42,8 +42,7 @@ impl Address {
 }
 
 impl Draft<'_> {
-    /// `proxied` is whether members are spoken to in the PROXY protocol.
-    pub(super) fn address(&mut self, claim: &Claim, proxied: bool) {
+    pub(super) fn address(&mut self, claim: &Claim, frontends: &[Frontend]) {
         let (root, attached) = (claim.root(), claim.balancer.floating_ip.as_ref());
         let port = root.vip_port_id.as_ref().filter(|_| root.vips().any(|vip| vip.is_ipv4()));
         let is_tolerated = claim.role == Role::Owner && self.record.inherited.exposed;
@@ -95,7 +94,7 @@ impl Draft<'_> {
         addresses.truncate(if self.want.dual_stack { 2 } else { 1 });
         self.note_ignored_address(&addresses);
         if claim.own_listeners(self.id).next().is_some() {
-            self.publish(&addresses, proxied);
+            self.publish(&addresses, frontends);
         }
     }
 
@@ -187,7 +186,7 @@ impl Draft<'_> {
 
     /// Beside an attached one, the new one starts unattached.
     fn allocate(&mut self, claim: &Claim, port: &Id, asked: Option<IpAddr>) {
-        match self.actual.source.clone() {
+        match self.actual.source.clone().filter(|_| self.want.may_allocate) {
             Some(Ok(Source::Network(floating_network_id, subnets))) => {
                 let is_first = claim.balancer.floating_ip.is_none();
                 let allocation =
@@ -271,15 +270,18 @@ impl Draft<'_> {
         }
     }
 
-    fn publish(&mut self, addresses: &[IpAddr], proxied: bool) {
+    fn publish(&mut self, addresses: &[IpAddr], frontends: &[Frontend]) {
+        let shapes = || frontends.iter().filter_map(|it| it.shape.as_ref());
+        let proxied = shapes().any(|it| it.pool.is_proxy());
+        let ends_tls = shapes().any(|it| it.listener == Protocol::TerminatedHttps);
         let by_name = |hostname| LoadBalancerIngress { hostname: Some(hostname), ..Default::default() };
-        // kube-proxy sends traffic for a published IP straight to the pods, where it would lack the PROXY header. A
-        // host name or `ipMode: Proxy` prevents that.
+        // kube-proxy sends traffic for a published IP straight to the pods, past the PROXY header and the end of TLS.
+        // A host name or `ipMode: Proxy` prevents that.
         let entry = |address: &IpAddr| match &self.want.settings.hostname_suffix {
             Some(suffix) if proxied && address.is_ipv4() => by_name(format!("{address}.{suffix}")),
             _ => LoadBalancerIngress {
                 ip: Some(address.to_string()),
-                ip_mode: Some(if proxied { "Proxy" } else { "VIP" }.into()),
+                ip_mode: Some(if proxied || ends_tls { "Proxy" } else { "VIP" }.into()),
                 ..Default::default()
             },
         };

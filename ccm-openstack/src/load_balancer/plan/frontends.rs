@@ -3,6 +3,7 @@
 use std::net::IpAddr;
 
 use ccm_core::{Problem, node};
+use ipnet::IpNet;
 
 use super::{Draft, protocols::Protocols};
 use crate::{
@@ -61,12 +62,13 @@ impl Draft<'_> {
         subnet: Option<Id>,
     ) -> Result<Vec<Frontend>, Problem> {
         let want = self.want;
-        let proxy_since = if want.proxy == Some(Protocol::ProxyV2) { since::PROXY_V2 } else { 0 };
+        let (proxy, forwarded_for, certificate) = self.proxy_header_and_certificate(claim);
+        let proxy_since = if proxy == Some(Protocol::ProxyV2) { since::PROXY_V2 } else { 0 };
         let common = Common {
             provider,
-            proxy: want.proxy.filter(|_| self.can(provider, proxy_since, "proxy-protocol")),
-            forwarded_for: want.forwarded_for && self.can(provider, 0, "x-forwarded-for"),
-            certificate: want.certificate.clone().filter(|_| self.can(provider, 0, CERTIFICATE)),
+            proxy: proxy.filter(|_| self.can(provider, proxy_since, "proxy-protocol")),
+            forwarded_for: forwarded_for && self.can(provider, 0, "x-forwarded-for"),
+            certificate: certificate.filter(|_| self.can(provider, 0, CERTIFICATE)),
             lacks_certificate: self.actual.certificate_fault.is_some() && !provider.ovn,
             settings: ListenerSettings {
                 allowed_cidrs: self.allowed(provider, families)?,
@@ -100,69 +102,13 @@ impl Draft<'_> {
         false
     }
 
-    fn note_ignored(&mut self, provider: Provider) {
-        let (want, limits) = (self.want, &self.want.limits);
-        let settings = [
-            (
-                want.zone.is_some(),
-                since::ZONES,
-                reason::LOAD_BALANCER_AVAILABILITY_ZONES_IGNORED,
-                "availability-zone",
-            ),
-            (want.flavor.is_some(), since::FLAVORS, reason::UNSUPPORTED_BY_PROVIDER, "flavor-id"),
-            (limits.connection_limit.is_some(), 0, reason::UNSUPPORTED_BY_PROVIDER, "connection-limit"),
-            (limits.timeout_client_data.is_some(), 0, reason::UNSUPPORTED_BY_PROVIDER, "timeout-client-data"),
-            (limits.timeout_member_data.is_some(), 0, reason::UNSUPPORTED_BY_PROVIDER, "timeout-member-data"),
-            (
-                limits.timeout_member_connect.is_some(),
-                0,
-                reason::UNSUPPORTED_BY_PROVIDER,
-                "timeout-member-connect",
-            ),
-            (limits.timeout_tcp_inspect.is_some(), 0, reason::UNSUPPORTED_BY_PROVIDER, "timeout-tcp-inspect"),
-        ];
-        for (is_set, version, reason, name) in settings {
-            if let Some(lack) = provider.lacks(version).filter(|_| is_set) {
-                self.notice(reason, format!("{} is ignored: {lack}", full(name)));
-            }
-        }
-        if let Some(method) = self.asked_method().filter(|method| !suits(provider, *method)) {
-            self.notice(
-                reason::LOAD_BALANCER_LB_METHOD_UNKNOWN,
-                format!("lb-method {method} is ignored: the ovn provider lacks it"),
-            );
-        }
-        if want.nodes.is_empty() {
-            self.notice(
-                reason::NO_NODE_SELECTED,
-                "no Node with an address is selected, so no member is removed",
-            );
-        }
-        for port in want.ports.iter().filter(|port| port.node_port.is_none()) {
-            self.notice(
-                reason::NO_NODE_PORT,
-                format!("port {} has no node port, so its pool has no members", port.socket),
-            );
-        }
-    }
-
-    fn note_monitors(&mut self, frontends: &[Frontend]) {
-        if self.want.health_port.is_some() && self.want.monitor == Some(false) && !frontends.is_empty() {
-            let message = format!(
-                "externalTrafficPolicy is Local and {} is false, so traffic to Nodes without a pod will be lost",
-                full("enable-health-monitor")
-            );
-            self.notice(reason::LOAD_BALANCER_UNMONITORED, message);
-        }
-    }
-
     fn limits(&self, provider: Provider) -> ListenerSettings {
         let set = &self.want.limits;
         if provider.ovn {
             return ListenerSettings::default();
         }
         // A value that cannot be read leaves its setting as it is.
-        let default = |name, value| (!self.want.ignored.contains(name)).then_some(value);
+        let default = |name, value| (!self.want.held.contains(name)).then_some(value);
         ListenerSettings {
             connection_limit: set.connection_limit.or(default("connection-limit", -1)),
             timeout_client_data: set.timeout_client_data.or(default("timeout-client-data", 50_000)),
@@ -178,7 +124,7 @@ impl Draft<'_> {
         let asked = self.want.timing;
         let Some(now) = branch.and_then(|it| it.monitor.as_ref()).map(|it| it.timing) else { return asked };
         let from =
-            |name| if self.want.ignored.contains(&format!("health-monitor-{name}")) { now } else { asked };
+            |name| if self.want.held.contains(&format!("health-monitor-{name}")) { now } else { asked };
         Timing {
             delay: from("delay").delay,
             timeout: from("timeout").timeout,
@@ -187,7 +133,7 @@ impl Draft<'_> {
         }
     }
 
-    fn asked_method(&self) -> Option<Method> {
+    pub(super) fn asked_method(&self) -> Option<Method> {
         self.want.method.map_or(self.want.settings.tuning.method, Result::ok)
     }
 
@@ -226,10 +172,15 @@ impl Draft<'_> {
             self.protocols(port, common, listener, branch)?;
         let probe = self.probe(port, common.provider, branch);
         let monitor_port = self.monitor_port(probe.as_ref(), branch);
+        let range = self.actual.member_range;
         let backends = port.node_port.into_iter().flat_map(|port| {
             want.nodes.iter().map(move |target| match want.settings.serial {
-                true => serial_backend(target, port, branch),
-                false => Backend { name: cut(target.name().into()), address: target.address, port },
+                true => serial_backend(target, port, range, branch),
+                false => Backend {
+                    name: cut(target.name().into()),
+                    address: member_address(target, range, branch),
+                    port,
+                },
             })
         });
         let inherited = branch.filter(|_| self.record.inherited.affinity.is_some());
@@ -247,7 +198,8 @@ impl Draft<'_> {
                 listener: protocol,
                 pool,
                 settings,
-                tags: vec![self.id.name.clone(), SERVICE_UID.tag(&self.id.uid)],
+                tags: [&[self.id.name.clone(), SERVICE_UID.tag(&self.id.uid)], &want.tags.listener[..]]
+                    .concat(),
                 sticky: inherited.map_or(want.sticky, |branch| branch.pool.is_sticky()),
                 monitor_port,
                 serial: want.settings.serial,
@@ -282,7 +234,8 @@ impl Draft<'_> {
         let (want, inherited) = (self.want, self.record.inherited.local_policy);
         let present = branch.and_then(|branch| branch.monitor.as_ref()).map(|monitor| monitor.probe.kind);
         let for_local = want.health_port.is_some() && (!inherited || present.is_some());
-        if !want.monitor.unwrap_or(want.settings.create_monitor || for_local) {
+        let held = branch.filter(|_| want.held.contains("enable-health-monitor")).map(|_| present.is_some());
+        if !want.monitor.or(held).unwrap_or(want.settings.create_monitor || for_local) {
             return None;
         }
         let http_since = if port.socket.1 == Transport::Udp { since::HTTP_MONITORS_ON_UDP } else { 0 };
@@ -300,19 +253,28 @@ impl Draft<'_> {
     }
 }
 
+/// Of a Node with several, the address that is a member already, or else the one in the `range` of the members' subnet.
+fn member_address(target: &Target, range: Option<IpNet>, branch: Option<&Branch>) -> IpAddr {
+    let Some(range) = range else { return target.address };
+    let is_member =
+        |address: IpAddr| branch.iter().flat_map(|it| &it.members).any(|it| it.address == address);
+    let mut choices = target.addresses().filter(|it| range.contains(it));
+    if is_member(target.address) { target.address } else { choices.next().unwrap_or(target.address) }
+}
+
 /// When the Go controller adds members one by one, it takes a Node's first InternalIP whatever its family. Such a
 /// member stays.
-fn serial_backend(target: &Target, port: u16, branch: Option<&Branch>) -> Backend {
+fn serial_backend(target: &Target, port: u16, range: Option<IpNet>, branch: Option<&Branch>) -> Backend {
     let is_member = |address: &IpAddr| {
         let mut members = branch.iter().flat_map(|branch| &branch.members);
         members.any(|it| (it.address, it.protocol_port) == (*address, port))
     };
     let first = node::internal_ips(&target.node).next().filter(|it| it.is_ipv6() != target.address.is_ipv6());
-    let address = first.filter(is_member).unwrap_or(target.address);
+    let address = first.filter(is_member).unwrap_or_else(|| member_address(target, range, branch));
     Backend { name: cut(format!("member_{}_{address}_{port}", target.name())), address, port }
 }
 
 /// Whether an older ovn has `SOURCE_IP` is for the cloud to say.
-fn suits(provider: Provider, method: Method) -> bool {
+pub(super) fn suits(provider: Provider, method: Method) -> bool {
     !provider.ovn || matches!(method, Method::SourceIp | Method::SourceIpPort)
 }

@@ -5,6 +5,7 @@ mod create;
 mod floating_ip;
 mod frontends;
 mod group;
+mod ignored;
 mod leave;
 mod protocols;
 mod sharing;
@@ -57,13 +58,20 @@ struct Draft<'a> {
 
 fn serve(id: &Identity, want: &Wanted, actual: &Actual) -> Result<Planned, Problem> {
     let current = ownership::choose(id, &actual.claims)?;
-    let plan = Plan { notices: want.notices.clone(), ..Plan::default() };
+    let mut plan = Plan { notices: want.notices.clone(), ..Plan::default() };
+    for mistake in want.mistakes.iter().cloned() {
+        if !id.has_ingress || !current.is_some_and(Claim::is_used) {
+            return Err(mistake);
+        }
+        plan.block(mistake.reworded(|it| it.message += ". Until that is fixed, the setting stays as it is"));
+    }
     let exposure = Exposure::of(id, want, current);
     let source_ranges = SourceRanges::of(id, want, current, &actual.rules);
     let record = Managed {
         internal: exposure.is_internal()
             || (exposure == Exposure::Unclear && id.latest_record().is_some_and(|it| it.internal)),
-        annotated_ranges: source_ranges.annotated(),
+        annotated_ranges: source_ranges.annotated(id),
+        node_selector: want.node_selector.clone(),
         ..record(id, want, actual, current)
     };
     let mut draft = Draft { id, want, actual, exposure, source_ranges, plan, record };
@@ -73,6 +81,10 @@ fn serve(id: &Identity, want: &Wanted, actual: &Actual) -> Result<Planned, Probl
         None => draft.create()?,
     }
     let Draft { mut plan, record, .. } = draft;
+    // Any other step could admit a client that the ranges are meant to keep out.
+    if want.source_ranges == SourceRanges::Unreadable {
+        plan.steps.retain(Change::follows_nodes);
+    }
     plan.report.record = Some(Record::new(&id.uid, &record));
     Ok(plan)
 }
@@ -201,13 +213,14 @@ impl Draft<'_> {
             );
         }
         self.groups(provider, &families);
-        self.address(
-            claim,
-            frontends.iter().any(|it| it.shape.as_ref().is_some_and(|it| it.pool.is_proxy())),
-        );
+        self.tag_children(claim);
+        self.address(claim, &frontends);
+        self.note_fixed_settings(claim, provider);
         self.clean_up_others(claim);
         // The Go controller takes a load balancer that it finds by this annotation for its own only by name or tag.
-        if root.name == id.name || claim.own_listeners(id).all(|it| it.tags.contains(&id.name)) {
+        let is_findable =
+            root.name == id.name || claim.own_listeners(id).all(|it| it.tags.contains(&id.name));
+        if is_findable && !self.want.held.contains(annotations::ID) {
             self.plan.report.annotations.extend(
                 (id.annotated.as_ref() != Some(&root.id))
                     .then(|| (annotations::ID, Some(root.id.to_string()))),

@@ -7,6 +7,7 @@ use crate::{
     client::{Listener, ListenerSettings, Protocol, Transport},
     load_balancer::{
         annotations::full,
+        ownership::Claim,
         parse::{CERTIFICATE, WantedPort},
     },
     reason,
@@ -22,6 +23,32 @@ pub(super) struct Protocols {
 }
 
 impl Draft<'_> {
+    /// `proxy-protocol`, `x-forwarded-for` and the certificate. One that has a mistake is as the Service's ports have it.
+    pub(super) fn proxy_header_and_certificate(
+        &self,
+        claim: Option<&Claim>,
+    ) -> (Option<Protocol>, bool, Option<String>) {
+        let (want, is_held) = (self.want, |name: &str| self.want.held.contains(name));
+        let Some(claim) = claim else { return (want.proxy, want.forwarded_for, want.certificate.clone()) };
+        let listeners = || claim.own_listeners(self.id);
+        let mut pools = listeners().filter_map(|it| Some(claim.tree().branch(it.socket())?.pool.protocol));
+        let has_header = |it: &Listener| {
+            it.settings
+                .insert_headers
+                .as_ref()
+                .and_then(|headers| headers.get(HEADER))
+                .is_some_and(|it| it == "true")
+        };
+        (
+            if is_held("proxy-protocol") { pools.find(|it| it.is_proxy()) } else { want.proxy },
+            if is_held("x-forwarded-for") { listeners().any(has_header) } else { want.forwarded_for },
+            match is_held(CERTIFICATE) {
+                true => listeners().find_map(|it| it.settings.default_tls_container_ref.clone()),
+                false => want.certificate.clone(),
+            },
+        )
+    }
+
     /// `None` if the port cannot be served yet, for want of its certificate.
     pub(super) fn protocols(
         &mut self,

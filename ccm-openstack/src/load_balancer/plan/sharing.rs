@@ -2,10 +2,11 @@
 
 use ccm_core::{Problem, service::ADOPT};
 
-use super::{Draft, proven};
+use super::{Draft, on, proven};
 use crate::{
     client::{Part, Socket},
     load_balancer::{
+        Change,
         annotations::{ID, INTERNAL},
         exposure::Exposure,
         identify::{Identity, cut},
@@ -122,7 +123,27 @@ impl Draft<'_> {
         } else if is_marked && !claim.balancer.has_uid_of(id) {
             tags.push(GUEST_UID.tag(&id.uid));
         }
+        self.want.tags.load_balancer.iter().for_each(|tag| tags::add(&mut tags, tag));
         tags
+    }
+
+    /// Adds the tags that the Service asks for to its listeners and pools, once nothing else is to be done to them.
+    pub(super) fn tag_children(&mut self, claim: &Claim) {
+        let is_busy = !self.plan.steps.iter().all(Change::follows_nodes);
+        for listener in claim.own_listeners(self.id).filter(|_| !is_busy) {
+            let pool = claim.tree().branch(listener.socket()).map(|branch| &branch.pool);
+            let pool = pool.map(|pool| (Part::Pool(pool.id.clone()), &pool.tags, &self.want.tags.pool));
+            let listener = (Part::Listener(listener.id.clone()), &listener.tags, &self.want.tags.listener);
+            for (part, present, wanted) in [listener].into_iter().chain(pool) {
+                let mut tags = present.clone();
+                wanted.iter().for_each(|tag| tags::add(&mut tags, tag));
+                if tags != *present {
+                    tags.retain(|tag| !tag.is_empty());
+                    let id = &claim.root().id;
+                    self.plan.steps.push(on(id, Step::Tag { id: id.clone(), part, tags }));
+                }
+            }
+        }
     }
 
     /// Puts the Service's name and UID, and the cluster mark, where they are missing or outdated.

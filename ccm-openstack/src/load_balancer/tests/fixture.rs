@@ -193,7 +193,8 @@ impl Case {
                 node.metadata.labels.iter().filter(|it| selector.matches(it)).map(|_| Arc::new(node.clone())),
             )
         };
-        parse(&typed(self.service.clone()), backends, services(&self.keys))
+        let want = parse(&typed(self.service.clone()), None, backends, services(&self.keys));
+        want.mistakes.first().cloned().map_or(Ok(want), Err)
     }
 
     fn observed(&self) -> (Identity, Actual) {

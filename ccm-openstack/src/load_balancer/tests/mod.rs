@@ -236,7 +236,7 @@ fn a_takeover_leaves_what_serves_as_it_is() {
     check(
         Case::served,
         [
-            (taken().local(), ""),
+            (taken().local(), "!LoadBalancerUnmonitored"),
             (taken().local().monitored().keys("create-monitor"), ""),
             (taken().spec(json!({"sessionAffinity": "ClientIP"})), ""),
             (

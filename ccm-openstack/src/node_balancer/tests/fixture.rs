@@ -102,6 +102,7 @@ pub(super) fn serving(tags: &str, api: &[u8], ingress: &[u8], lines: &str, nodes
     };
     let targets = api.iter().chain(ingress).map(target).collect();
     Situation {
+        octavia_version: 26,
         machines,
         section,
         caller: daemon(false),
