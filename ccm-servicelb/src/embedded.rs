@@ -1,9 +1,10 @@
 //! Warns of servers whose settings leave the embedded cloud controller working against us.
 
-use std::{convert::Infallible, sync::Arc};
+use std::{convert::Infallible, net::IpAddr, sync::Arc};
 
 use ccm_core::{
-    Cause, Notice, Plan, Problem, Read, Reason, Reconciler, Runtime, Schedule, Store, Subject, Trigger, text,
+    Cause, Notice, Plan, Problem, Read, Reason, Reconciler, Runtime, Schedule, Store, Subject, Trigger, node,
+    service, text,
 };
 use k8s_openapi::api::core::v1::Node;
 use kube::ResourceExt;
@@ -11,6 +12,7 @@ use kube::ResourceExt;
 use crate::{
     config::Config,
     names::{IPV4_FORWARDING, IPV6_FORWARDING, Program},
+    node_settings::NodeSettings,
     reason,
 };
 
@@ -19,10 +21,12 @@ const MANAGER_ARG: &str = "--kube-cloud-controller-manager-arg";
 pub(crate) fn register(runtime: &mut Runtime, config: &Arc<Config>) {
     let check = Check { config: config.clone(), nodes: runtime.cluster().nodes().clone() };
     let trigger = Trigger::default();
-    let (waker, key) = (trigger.clone(), config.program.node_key("node-args"));
+    let (waker, keys) =
+        (trigger.clone(), ["node-args", "node-env"].map(|name| config.program.node_key(name)));
     check.nodes.on_change(move |old, new| {
-        let [before, after] = [old, new].map(|node| node?.annotations().get(&key));
-        if let Some(node) = new.or(old).filter(|_| before != after) {
+        let [before, after] = [old, new].map(|node| keys.each_ref().map(|key| node?.annotations().get(key)));
+        let is_relabelled = old.map(|old| old.labels()) != new.map(|new| new.labels());
+        if let Some(node) = new.or(old).filter(|_| before != after || is_relabelled) {
             waker.wake(Subject::of(&**node), Cause::Edit);
         }
     });
@@ -57,7 +61,8 @@ impl Reconciler for Check {
     }
 
     fn plan(&self, node: &Self::Actual, _: Cause) -> Result<Plan<Infallible>, Problem> {
-        let notices = node.as_ref().map(|node| review(&self.config, node)).unwrap_or_default();
+        let mut notices = node.as_ref().map(|node| review(&self.config, node)).unwrap_or_default();
+        notices.extend(node.as_ref().and_then(|node| misspelt_opt_in(&self.config, node)));
         Ok(Plan { notices, ..Plan::default() })
     }
 
@@ -66,31 +71,26 @@ impl Reconciler for Check {
     }
 }
 
-/// A server's command line with its configuration file merged in, and `--flag=value` split in two.
-struct Args(Vec<String>);
-
-impl Args {
-    fn values<'a>(&'a self, flag: &'a str) -> impl Iterator<Item = &'a str> {
-        self.0.windows(2).filter(move |pair| pair[0] == flag).map(|pair| pair[1].as_str())
-    }
-
-    fn is_on(&self, flag: &str) -> bool {
-        let value = |at: usize| self.0.get(at + 1).and_then(|next| text::boolean(next).ok());
-        self.0.iter().rposition(|arg| arg == flag).is_some_and(|at| value(at).unwrap_or(true))
-    }
-
-    /// What a flag such as `--kubelet-arg` passes on as `setting`.
-    fn passes<'a>(&'a self, flag: &'a str, setting: &str) -> Option<&'a str> {
-        let passed = self.values(flag).filter_map(|value| value.trim_start_matches('-').split_once('='));
-        passed.filter(|(name, _)| *name == setting).map(|(_, value)| value).last()
-    }
+/// RKE2's manual has sent its users to k3s's, whose label does nothing there.
+fn misspelt_opt_in(config: &Config, node: &Node) -> Option<Notice> {
+    let (key, labels) = (config.program.key("enablelb"), node.labels());
+    let found = labels.keys().find(|found| text::resembles(found, &key))?;
+    (config.load_balancers && !labels.contains_key(&key)).then(|| {
+        service::ignored(format!("the label {found}"), format!("only {key} chooses the Nodes that run pods"))
+    })
 }
 
 fn review(config: &Config, node: &Node) -> Vec<Notice> {
     let (program, server) = (config.program, node.name_any());
     let key = program.node_key("node-args");
     let args = match node.annotations().get(&key).map(|args| serde_json::from_str(args)) {
-        Some(Ok(args)) => Args(args),
+        Some(Ok(args)) => {
+            let variables = node.annotations().get(&program.node_key("node-env"));
+            NodeSettings {
+                args,
+                variables: variables.and_then(|it| serde_json::from_str(it).ok()).unwrap_or_default(),
+            }
+        }
         Some(Err(_)) => {
             let message =
                 format!("{key} is no JSON list of words, so the settings of {server} are not checked");
@@ -102,33 +102,59 @@ fn review(config: &Config, node: &Node) -> Vec<Notice> {
         }
         None => return Vec::new(),
     };
-    if args.0.first().is_none_or(|command| command != "server") {
-        return Vec::new();
-    }
     let mut findings = Vec::new();
     if config.load_balancers {
-        findings.extend(load_balancer_findings(config, &args));
+        findings.extend(sysctl_finding(program, &args, node));
     }
-    if config.nodes && manages_nodes(program, &args) && runs_node_controller(&args) {
+    if config.load_balancers && args.is_server() {
+        findings.splice(..0, load_balancer_findings(config, &args));
+    }
+    if config.nodes && args.is_server() && manages_nodes(program, &args) && runs_node_controller(&args) {
         let advice = format!(
             "still runs the embedded node controller: give it {MANAGER_ARG}=controllers=-service,-route,\
              -cloud-node,-cloud-node-lifecycle, or give this daemon --controllers=service"
         );
         findings.push((reason::EMBEDDED_CONTROLLER_ACTIVE, advice));
     }
-    findings
-        .into_iter()
-        .map(|(reason, text)| Notice::new(reason, format!("server {server} {text}")))
-        .collect()
+    let role = if args.is_server() { "server" } else { "agent" };
+    let notice = |(reason, text)| Notice::new(reason, format!("{role} {server} {text}"));
+    findings.into_iter().map(notice).collect()
 }
 
-fn load_balancer_findings(config: &Config, args: &Args) -> Vec<(Reason, String)> {
-    let enabled = match config.program {
-        Program::K3s => !args.values("--disable").flat_map(text::list).any(|part| part == "servicelb"),
-        Program::Rke2 => args.is_on("--enable-servicelb"),
+fn runs_service_lb(program: Program, args: &NodeSettings) -> bool {
+    let by_variable =
+        || args.variables.get("RKE2_ENABLE_SERVICELB").is_some_and(|it| text::boolean(it) == Ok(true));
+    let is_asked = program == Program::K3s || args.switch("--enable-servicelb").unwrap_or_else(by_variable);
+    is_asked && !args.values("--disable").flat_map(text::list).any(|part| part == "servicelb")
+}
+
+/// The distribution allows klipper-lb's sysctls everywhere but on a server with ServiceLB off. A list of the user's
+/// replaces its own.
+fn sysctl_finding(program: Program, args: &NodeSettings, node: &Node) -> Option<(Reason, String)> {
+    let by_default = !args.is_server() || runs_service_lb(program, args);
+    let has = |is_of_family: fn(&IpAddr) -> bool| node::internal_ips(node).any(|ip| is_of_family(&ip));
+    let needed = [
+        (IPV4_FORWARDING, has(IpAddr::is_ipv4) || !has(IpAddr::is_ipv6)),
+        (IPV6_FORWARDING, has(IpAddr::is_ipv6)),
+    ];
+    let (missing, _) = needed
+        .into_iter()
+        .find(|(name, is_needed)| *is_needed && !args.allows_sysctl(name).unwrap_or(by_default))?;
+    let cause = match args.allows_sysctl(missing) {
+        Some(_) => format!("has allowed-unsafe-sysctls without {missing}"),
+        None => "has ServiceLB off".into(),
     };
+    let advice = format!(
+        "{cause}, so its kubelet refuses klipper-lb pods: give it \
+         --kubelet-arg=allowed-unsafe-sysctls={IPV4_FORWARDING},{IPV6_FORWARDING}"
+    );
+    Some((reason::SYSCTLS_NOT_ALLOWED, advice))
+}
+
+fn load_balancer_findings(config: &Config, args: &NodeSettings) -> Vec<(Reason, String)> {
+    let enabled = runs_service_lb(config.program, args);
     // The file is on the server, where we cannot read it. So we only check that there is one.
-    let redirected = args.passes(MANAGER_ARG, "cloud-config").is_some();
+    let redirected = args.passes(MANAGER_ARG, "cloud-config").next().is_some();
     let swept = args.values("--servicelb-namespace").last().unwrap_or("kube-system");
     let mut findings = Vec::new();
     if enabled && !redirected {
@@ -145,13 +171,6 @@ fn load_balancer_findings(config: &Config, args: &Args) -> Vec<(Reason, String)>
         );
         findings.push((reason::EMBEDDED_SWEEP_ACTIVE, advice));
     }
-    if !enabled && args.passes("--kubelet-arg", "allowed-unsafe-sysctls").is_none() {
-        let advice = format!(
-            "has ServiceLB off, so its kubelet refuses klipper-lb pods: give it \
-             --kubelet-arg=allowed-unsafe-sysctls={IPV4_FORWARDING},{IPV6_FORWARDING}"
-        );
-        findings.push((reason::SYSCTLS_NOT_ALLOWED, advice));
-    }
     if args.is_on("--rootless") && !config.rootless {
         findings
             .push((reason::SETTING_NOT_COPIED, "is rootless: set rootless to true in --cloud-config".into()));
@@ -166,17 +185,21 @@ fn load_balancer_findings(config: &Config, args: &Args) -> Vec<(Reason, String)>
     findings
 }
 
-fn manages_nodes(program: Program, args: &Args) -> bool {
-    let other_cloud =
-        program == Program::Rke2 && args.values("--cloud-provider-name").any(|name| name != "rke2");
+fn manages_nodes(program: Program, args: &NodeSettings) -> bool {
+    // RKE2 ships controllers for these two. With any other name its own goes on running.
+    let name = args.value("--cloud-provider-name", "RKE2_CLOUD_PROVIDER_NAME");
+    let other_cloud = program == Program::Rke2 && matches!(name, Some("rancher-vsphere" | "harvester"));
     !args.is_on("--disable-cloud-controller") && !other_cloud
 }
 
-fn runs_node_controller(args: &Args) -> bool {
-    let entries: Vec<_> = text::list(args.passes(MANAGER_ARG, "controllers").unwrap_or("*")).collect();
+fn runs_node_controller(args: &NodeSettings) -> bool {
+    let entries: Vec<_> = args.passes(MANAGER_ARG, "controllers").flat_map(text::list).collect();
     let names_it =
         |entry: &&&str| matches!(entry.trim_start_matches('-'), "cloud-node" | "cloud-node-controller");
-    entries.iter().find(names_it).map_or(entries.contains(&"*"), |entry| !entry.starts_with('-'))
+    entries
+        .iter()
+        .find(names_it)
+        .map_or(entries.is_empty() || entries.contains(&"*"), |entry| !entry.starts_with('-'))
 }
 
 #[cfg(test)]
@@ -228,7 +251,7 @@ mod tests {
                 &[sweep],
             ),
             (Program::Rke2, false, "server".into(), &[sweep, refused]),
-            (Program::Rke2, true, format!("server --cloud-provider-name aws {sysctls}"), &[]),
+            (Program::Rke2, true, format!("server --cloud-provider-name harvester {sysctls}"), &[]),
             (Program::Rke2, false, "server --enable-servicelb true".into(), &["EmbeddedControllerActive"]),
             (Program::Rke2, false, format!("server --enable-servicelb {file}"), &[]),
         ];

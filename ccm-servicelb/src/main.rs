@@ -4,6 +4,7 @@ mod config;
 mod embedded;
 mod load_balancer;
 mod names;
+mod node_settings;
 mod nodes;
 mod provider;
 mod reason;

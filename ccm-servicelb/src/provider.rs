@@ -38,7 +38,6 @@ impl Provider for ServiceLb {
         profile.lease = Self::NAME.into();
         profile.legacy_finalizers = vec![self.0.program.key("daemonset")];
         profile.has_project = false;
-        profile.conditions = &[load_balancer::DEGRADED];
         profile
     }
 

@@ -10,8 +10,8 @@ pub(crate) struct Flags {
     /// Whose labels and annotations to use
     #[arg(long, value_enum, default_value = "k3s", ignore_case = true)]
     pub(super) program: Program,
-    /// The klipper-lb image of every DaemonSet [default: rancher/klipper-lb:v0.4.17 for a new one; an
-    /// existing one keeps its own]
+    /// The klipper-lb image of every DaemonSet [default: an existing one keeps its own, and a new one gets
+    /// that of most others, or else rancher/klipper-lb:v0.4.17]
     #[arg(long, value_name = "IMAGE", value_parser = image)]
     pub(super) svclb_image: Option<String>,
     /// Where the DaemonSets live [default: kube-system]

@@ -12,9 +12,6 @@ use crate::{
     reason,
 };
 
-/// The Service condition that is True while pods are kept off some Nodes.
-pub(crate) const DEGRADED: &str = "LoadBalancerDegraded";
-
 /// What keeps pods out until somebody acts.
 pub(super) fn pod_problems(config: &Config, actual: &Actual) -> Vec<Notice> {
     let nodes = |state: State| {

@@ -8,6 +8,7 @@ mod diagnose;
 mod exposure;
 mod identify;
 mod inventory;
+mod misspelt;
 mod namespace;
 mod observe;
 mod orphans;
@@ -24,21 +25,21 @@ mod template;
 #[cfg(test)]
 mod tests;
 mod tolerations;
+mod windows;
 
 use std::sync::Arc;
 
 pub(crate) use annotations::reference;
 use balancers::Balancers;
 use ccm_core::{
-    Cause, Event, Plan, Problem, Read, Runtime,
+    Cause, Event, Plan, Problem, Read, Reason, Runtime,
     service::{LoadBalancers, Report},
 };
-pub(crate) use diagnose::DEGRADED;
 use identify::Identity;
 use k8s_openapi::api::core::v1::Service;
 
 use self::{observe::Actual, parse::Wanted, step::Change};
-use crate::config::Config;
+use crate::{config::Config, reason};
 
 pub(crate) async fn register(runtime: &mut Runtime, config: &Arc<Config>) -> Result<(), Problem> {
     let balancers = Balancers::start(runtime, config).await?;
@@ -53,6 +54,8 @@ impl LoadBalancers for Balancers {
     type Actual = Actual;
     type Step = Change;
 
+    const DEGRADING: &[Reason] = &[reason::NO_NODE_PORT, reason::POOL_NOT_IN_FORCE];
+
     fn identify(&self, service: &Service) -> Identity {
         Identity::of(service)
     }
@@ -63,7 +66,8 @@ impl LoadBalancers for Balancers {
         let daemon_set =
             inventory.daemon_sets.get(Some(&self.config.namespace), &Identity::of(service).daemon_set);
         let managed = self.records.of(service, daemon_set.as_deref());
-        let want = parse::parse(&self.config, service, managed, inventory.nodes_opt_in(), self.host_ips);
+        let mut want = parse::parse(&self.config, service, managed, inventory.nodes_opt_in(), self.host_ips);
+        misspelt::hold(self.config.program, service, daemon_set.as_deref(), &mut want);
         let pods = want.pods.and_then(|pods| inventory.check_opt_in_label().map(|()| pods));
         Ok(Wanted { pods, ..want })
     }

@@ -1,7 +1,7 @@
 //! What the inventory shows of one Service.
 
 use std::{
-    collections::{BTreeSet, HashMap},
+    collections::{BTreeMap, BTreeSet, HashMap},
     sync::Arc,
     time::Instant,
 };
@@ -17,6 +17,7 @@ use super::{
     identify::Identity,
     inventory::{Inventory, ready_nodes, trim_daemon_set},
     parse::Wanted,
+    plan::live_image,
     pods::State,
     rivals::Delayed,
     template::{self, host_ports},
@@ -34,6 +35,8 @@ pub(super) struct Actual {
     pub(super) endpoint_nodes: BTreeSet<String>,
     /// The host ports of other Services' pods that have no priority class, and so are easily evicted.
     pub(super) preemptible_ports: Vec<String>,
+    /// For a Service with no DaemonSet: the image that most others run.
+    pub(super) usual_image: Option<String>,
     /// Why the DaemonSet controller could not create a pod.
     pub(super) failed_create: Option<String>,
     pub(super) delayed_update: Option<Delayed>,
@@ -75,6 +78,9 @@ impl Inventory {
         let mut actual = Actual { daemon_set, ..Actual::default() };
         let Some(want) = want else { return Ok(actual) };
         actual.delayed_update = self.updates.lock().delayed(&id.daemon_set, Instant::now());
+        if actual.daemon_set.is_none() {
+            actual.usual_image = self.usual_image();
+        }
 
         let is_preemptible = |other: &DaemonSet| {
             let has_no_class =
@@ -109,6 +115,14 @@ impl Inventory {
                 read.inspect_err(|problem| tracing::info!("cannot read Events: {problem}")).ok().flatten();
         }
         Ok(actual)
+    }
+
+    fn usual_image(&self) -> Option<String> {
+        let (all, mut counts) = (self.daemon_sets.all(), BTreeMap::<_, usize>::new());
+        for image in all.iter().filter_map(|other| live_image(Some(other))) {
+            *counts.entry(image).or_default() += 1;
+        }
+        counts.into_iter().max_by_key(|(_, count)| *count).map(|(image, _)| image.to_owned())
     }
 
     async fn find_unwatched(&self, id: &Identity) -> Result<Option<Arc<DaemonSet>>, Problem> {

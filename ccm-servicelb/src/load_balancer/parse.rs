@@ -27,6 +27,7 @@ pub(super) struct Wanted {
     /// k3s published no address of some family, and a takeover must not add any.
     pub(super) joint_families: bool,
     pub(super) restricts_sources: bool,
+    pub(super) load_balancer_ip: Option<String>,
     /// A mistake here freezes the DaemonSet, while the status goes on following its pods.
     pub(super) pods: Result<Forwarder, Problem>,
     pub(super) managed: Option<Managed>,
@@ -117,6 +118,7 @@ pub(super) fn parse(
         local,
         joint_families,
         restricts_sources: service::restricts_sources(service),
+        load_balancer_ip: service::load_balancer_ip(service).map(String::from),
         pods,
         managed,
         notices,

@@ -4,21 +4,21 @@ use std::time::Duration;
 
 use ccm_core::{
     Notice, Plan, Problem,
-    service::{Record, Report},
+    service::{self, DEGRADED, Record, Report},
 };
 use k8s_openapi::api::{apps::v1::DaemonSet, core::v1::Container};
 use kube::ResourceExt;
 
 use super::{
     adoption::{self, TemplateMatch},
-    diagnose::{self, DEGRADED},
-    exposure,
+    diagnose, exposure,
     identify::{Identity, Managed},
     observe::Actual,
     parse::{Forwarder, Wanted},
     status,
     step::Change,
     template::{self, EXCEPTIONS, Image},
+    windows,
 };
 use crate::{
     config::{Config, DEFAULT_IMAGE},
@@ -66,6 +66,17 @@ pub(super) fn plan(
                 .unwrap_or_else(|| diagnose::no_address_reason(config, want, actual)),
         ));
     }
+    if want
+        .load_balancer_ip
+        .as_ref()
+        .is_some_and(|asked| ingress.iter().any(|it| it.ip.as_ref() != Some(asked)))
+    {
+        let why = format!(
+            "the ports are open on every address of each Node that runs a pod. The label {} chooses those Nodes",
+            config.program.key("lbpool")
+        );
+        plan.notices.push(service::ignored("spec.loadBalancerIP", why));
+    }
     plan.report.ingress = Some(ingress);
     plan.report.conditions.extend(pod_problems.first().map(|notice| (DEGRADED, notice.clone())));
     plan.notices.extend(pod_problems);
@@ -99,12 +110,16 @@ fn converge(
     asked: &Forwarder,
     actual: &Actual,
 ) -> ServicePlan {
-    let live = actual.daemon_set.as_deref();
+    let plain = actual.daemon_set.as_deref().map(windows::without_rule);
+    let live = plain.as_ref();
     let mut managed = Managed::current(want.managed.as_ref(), config.program, asked, live);
     let mut forwarder = managed.in_force(asked);
     let unchanged = live.filter(|live| managed.is_unchanged_since_takeover(&forwarder, live));
     let mut plan = ServicePlan::default();
-    let mut name = config.image(managed.image().or(live_image(live))).to_owned();
+    // A cluster with no way to a registry has only the image that it runs already.
+    let suits = |name: &&str| live.is_none() && (!want.restricts_sources || Image(name).filters_sources());
+    let usual = actual.usual_image.as_deref().filter(suits);
+    let mut name = config.image(usual.or(managed.image()).or(live_image(live))).to_owned();
     if want.restricts_sources
         && !Image(&name).filters_sources()
         && let Some(filtering) = live_image(live).filter(|image| Image(image).filters_sources())
@@ -149,6 +164,7 @@ fn converge(
     plan.report.record = Some(Record::new(&id.uid, &managed));
     template::set_exceptions(&mut wanted, managed.exceptions());
     let Some(live) = live else {
+        windows::add_rule(&mut wanted);
         plan.steps.push(Change::Create(Box::new(wanted)));
         return plan;
     };
@@ -158,7 +174,13 @@ fn converge(
     let exposes = narrowed != wanted;
     let is_unfiltered = want.restricts_sources && !image.filters_sources();
     let first = is_unfiltered.then(|| update(live, narrowed, false)).flatten();
-    match (first.or_else(|| update(live, wanted, exposes)), &actual.delayed_update) {
+    let mut step = first.or_else(|| update(live, wanted, exposes));
+    if let Some(Change::Update { wanted, restarts_for, .. }) = &mut step
+        && (!restarts_for.is_empty() || actual.daemon_set.as_deref() != Some(live))
+    {
+        windows::add_rule(wanted);
+    }
+    match (step, &actual.delayed_update) {
         (Some(Change::Update { wanted, .. }), Some(delayed)) if delayed.is_of(&wanted) => {
             plan.block(Problem::Fix(delayed.notice.clone()));
             plan.requeue(delayed.remaining);
@@ -194,7 +216,7 @@ fn would_evict(forwarder: &Forwarder, actual: &Actual) -> bool {
 }
 
 /// Containers that disagree have been edited by hand, so none of their images is worth keeping.
-fn live_image(live: Option<&DaemonSet>) -> Option<&str> {
+pub(super) fn live_image(live: Option<&DaemonSet>) -> Option<&str> {
     let spec = template::pod_spec_of(live?)?;
     let mut images =
         spec.containers.iter().filter(|one| one.name.starts_with("lb-")).map(|one| one.image.as_deref());

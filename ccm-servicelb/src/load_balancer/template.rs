@@ -114,21 +114,33 @@ pub(super) fn pod_spec(program: Program, forwarder: &Forwarder, image: Image) ->
         name: if *family == Family::IPv4 { IPV4_FORWARDING } else { IPV6_FORWARDING }.into(),
         value: "1".into(),
     });
-    let built_in = [
-        tolerate("node-role.kubernetes.io/control-plane", Some("NoSchedule")),
-        tolerate("CriticalAddonsOnly", None),
-    ];
     PodSpec {
         service_account_name: Some(ACCOUNT.into()),
         automount_service_account_token: Some(false),
         priority_class_name: forwarder.priority_class.clone(),
         security_context: Some(PodSecurityContext { sysctls: Some(sysctls.collect()), ..Default::default() }),
-        tolerations: Some([&built_in[..], &forwarder.tolerations].concat()),
+        tolerations: Some([&built_in_tolerations()[..], &forwarder.tolerations].concat()),
         node_selector: forwarder.opt_in.then(|| [(program.key("enablelb"), "true".into())].into()),
         affinity: forwarder.pool.as_deref().map(|pool| pool_affinity(program, pool)),
         containers: forwarder.ports.iter().map(|port| container(forwarder, port, image)).collect(),
         ..PodSpec::default()
     }
+}
+
+fn built_in_tolerations() -> [Toleration; 2] {
+    [
+        tolerate("node-role.kubernetes.io/control-plane", Some("NoSchedule")),
+        tolerate("CriticalAddonsOnly", None),
+    ]
+}
+
+/// What older releases of k3s have before those.
+pub(super) fn master_toleration() -> Toleration {
+    tolerate("node-role.kubernetes.io/master", Some("NoSchedule"))
+}
+
+pub(super) fn is_built_in(toleration: &Toleration) -> bool {
+    built_in_tolerations().contains(toleration) || *toleration == master_toleration()
 }
 
 pub(super) fn tolerate(key: &str, effect: Option<&str>) -> Toleration {
@@ -221,10 +233,11 @@ pub(super) fn set_exceptions(daemon_set: &mut DaemonSet, exceptions: Option<Stri
     }
 }
 
-/// Our fields of a pod spec, and no others.
+/// Our fields of a pod spec, as far as they tell one template from another.
 pub(super) fn managed_fields(spec: &PodSpec) -> PodSpec {
     let mut ours = PodSpec::default();
     copy_managed_fields(&mut ours, spec);
+    super::windows::remove_rule(&mut ours);
     ours
 }
 

@@ -250,7 +250,8 @@ fn the_live_image_and_what_others_added_stay_unless_an_image_is_named() {
         "update DaemonSet kube-system/svclb-web-0123abcd, which restarts its pods: image"
     );
     assert_eq!(step.effect(), Effect::InterruptsTraffic);
-    let expected = edited(live.clone(), |spec| spec.containers[0].image = Some(CURRENT.0.into()));
+    let mut expected = edited(live.clone(), |spec| spec.containers[0].image = Some(CURRENT.0.into()));
+    super::windows::add_rule(&mut expected);
     assert_eq!(template::with_managed_fields(&live, wanted), expected);
 }
 
