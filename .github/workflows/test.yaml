@@ -19,7 +19,7 @@ jobs:
       - uses: ./.github/actions/setup
         with:
           programs: kubernetes-server=${{ matrix.kubernetes }} etcd
-      - run: sudo apt-get update -qq && sudo apt-get install -qq --no-install-recommends ovn-central
+      - run: sudo apt-get update -qq && sudo apt-get install -qq --no-install-recommends nftables ovn-central
       - run: curl --fail --location --output "$RUNNER_TEMP/hcloud.json" https://docs.hetzner.cloud/cloud.spec.json
       # The lint workflow runs deploy::, and openstack::real needs a cloud.
       - run: "cargo xtask test -- --skip deploy:: --skip openstack::real"

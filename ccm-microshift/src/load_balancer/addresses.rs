@@ -59,7 +59,10 @@ pub(super) fn unenforced_ranges(role: Role) -> Notice {
     };
     Notice::new(
         reason::SOURCE_RANGES_NOT_ENFORCED,
-        format!("OVN-Kubernetes does not enforce source ranges{advice}"),
+        format!(
+            "OVN-Kubernetes does not enforce source ranges{advice}. firewalld's zones do not apply to this traffic, but \
+             the manual has an nftables rule that does"
+        ),
     )
 }
 

@@ -15,7 +15,7 @@ use std::convert::Infallible;
 
 pub(crate) use balancers::Balancers;
 use ccm_core::{
-    Event, Notice, Plan, Problem, Read,
+    Event, Notice, Plan, Problem, Read, Reason,
     service::{LoadBalancers, Report},
 };
 use identify::{Identity, Role};
@@ -32,6 +32,8 @@ impl LoadBalancers for Balancers {
     /// `None` for a Service that is leaving, of which nothing is left to remove.
     type Actual = Option<Actual>;
     type Step = Infallible;
+
+    const DEGRADING: &[Reason] = &[crate::reason::ADDRESS_CHOICE_IGNORED, crate::reason::ADDRESS_MISSING];
 
     fn identify(&self, service: &Service) -> Identity {
         Identity { name: Name::of(service), role: Role::of(service, self.mode) }

@@ -196,7 +196,10 @@ impl Change {
     }
 }
 
-fn put_listener(lb: &mut LoadBalancer, listener: Listener, project: &Project) -> Outcome<()> {
+fn put_listener(lb: &mut LoadBalancer, mut listener: Listener, project: &Project) -> Outcome<()> {
+    if let Some(http) = listener.http.as_mut().filter(|_| project.sorts_certificates) {
+        http.certificates.sort_unstable();
+    }
     let mut taken: BTreeSet<u16> = lb.listeners.values().flat_map(Listener::occupied_ports).collect();
     let free = listener.occupied_ports().all(|port| taken.insert(port));
     Refusal::new(412, "source_port_already_used", "the source port is already in use").unless(free)?;

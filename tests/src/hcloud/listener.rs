@@ -157,6 +157,10 @@ impl Listener {
             let plain = !http.redirect_http && http.certificates.is_empty();
             Refusal::invalid("http", "redirects and certificates need https")
                 .unless(plain || self.protocol == Protocol::Https)?;
+            // The description says that TLS is then passed through. Issues 347 and 1051 of Hetzner's Terraform
+            // provider show the refusal.
+            Refusal::invalid("http.certificates", "is required for https")
+                .unless(self.protocol != Protocol::Https || !http.certificates.is_empty())?;
         }
         Ok(())
     }

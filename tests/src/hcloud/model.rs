@@ -29,6 +29,8 @@ pub struct Project {
     pub unlisted: BTreeSet<Id>,
     /// An outage: no read finds a server or a load balancer, though writes still reach them.
     pub shows_nothing: bool,
+    /// Whether a listener's certificates are stored by ascending ID. No source says if the live API keeps their order.
+    pub sorts_certificates: bool,
     /// The most load balancers that the account may have.
     pub load_balancer_quota: Option<usize>,
     /// The number of the object made last; it determines ID and addresses.

@@ -65,6 +65,36 @@ impl Namespace {
         Ok(())
     }
 
+    /// Makes another host or a pod, which the NIC `name` of this one leads to. Its own end is `eth0`.
+    pub async fn add_neighbour(&self, name: &str) -> Result<Self> {
+        let mut command = self.command(system_program("unshare", "util-linux")?)?;
+        let holder = self.sandbox.spawn(command.arg("--net").arg(programs::built(HELPER)?).arg("idle"))?;
+        holder.wait_log(doors::READY).await?;
+        self.ip(&format!("link add name {name} up type veth peer name eth0 netns {}", holder.id())).await?;
+        let neighbour = Self { sandbox: self.sandbox.clone(), holder };
+        neighbour.ip("link set eth0 up").await?;
+        Ok(neighbour)
+    }
+
+    /// Makes it a router, and loads these rules of nftables.
+    pub async fn forward_with(&self, rules: &str) -> Result<()> {
+        let (file, nft) = (self.sandbox.write("rules.nft", rules)?, system_program("nft", "nftables")?);
+        let script = r#"echo 1 >/proc/sys/net/ipv4/ip_forward && exec "$0" -f "$1""#;
+        let mut command = self.command("/bin/sh")?;
+        self.sandbox
+            .spawn(command.args(["-c", script]).arg(nft).arg(file))?
+            .exit()
+            .await?
+            .with_code(0)
+            .map(drop)
+    }
+
+    /// Whether a TCP connection from this address of its own succeeds.
+    pub async fn connects(&self, from: &str, to: &str) -> Result<bool> {
+        let mut command = self.command(programs::built(HELPER)?)?;
+        Ok(self.sandbox.spawn(command.args(["connect", from, to]))?.exit().await?.code == Some(0))
+    }
+
     /// Starts a process that listens inside; `protocol` is `tcp` or `udp`.
     pub async fn listen(&self, protocol: &str, address: &str) -> Result<Process> {
         self.helper(&[protocol, address]).await

@@ -10,6 +10,7 @@ mod openstack;
 mod runtime;
 mod secrets;
 mod servicelb;
+mod tls;
 
 fn main() -> std::process::ExitCode {
     ccm_tests::harness::run_suites([
@@ -19,6 +20,7 @@ fn main() -> std::process::ExitCode {
         deploy::suite(),
         limits::suite(),
         secrets::suite(),
+        tls::suite(),
         hcloud::suite(),
         microshift::suite(),
         openstack::suite(),

@@ -108,6 +108,17 @@ impl Admin {
         condition(&service).context(what)
     }
 
+    /// Waits until the Service has `LoadBalancerDegraded` with each of these texts. With none, until it has no such condition.
+    pub async fn wait_degraded(&self, name: &str, texts: &[&str]) -> Result<Service> {
+        self.wait_service(name, &format!("degraded by {texts:?}"), |service| {
+            let mut conditions = service.status.iter().flat_map(|status| &status.conditions).flatten();
+            conditions.find(|it| it.type_ == "LoadBalancerDegraded").map_or(texts.is_empty(), |it| {
+                !texts.is_empty() && texts.iter().all(|text| it.message.contains(text))
+            })
+        })
+        .await
+    }
+
     /// Waits until the Service no longer exists.
     pub async fn wait_service_gone(&self, name: &str) -> Result<()> {
         let (namespace, name) = split_name(name);

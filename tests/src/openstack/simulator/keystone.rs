@@ -96,7 +96,12 @@ impl State {
         let catalog = listed.map(|(kind, path)| {
             let url = format!("{}/{path}", self.url);
             let endpoint = |interface| json!({"interface": interface, "region_id": "RegionOne", "url": url});
-            json!({"type": kind, "endpoints": [endpoint("internal"), endpoint("public")]})
+            let elsewhere =
+                json!({"interface": "public", "region_id": "RegionTwo", "url": format!("{}/two", self.url)});
+            let elsewhere = self.knobs.second_region.then_some(elsewhere);
+            let endpoints: Vec<_> =
+                [endpoint("internal"), endpoint("public")].into_iter().chain(elsewhere).collect();
+            json!({"type": kind, "endpoints": endpoints})
         });
         let now = Timestamp::now();
         let body = json!({"token": {

@@ -55,6 +55,11 @@ pub struct Knobs {
     pub octavia_forbidden: bool,
     /// Whether the catalog lists Octavia.
     pub octavia_in_catalog: bool,
+    /// Whether the catalog also has each service in `RegionTwo`, where nothing answers.
+    pub second_region: bool,
+    /// The minor version of Octavia's API. 27 came with release 2023.2, whose `ovn` provider (5.0.0) has the fixes
+    /// for all the ways in which Zed's gets stuck.
+    pub octavia_version: u32,
     /// Whether Neutron has the extension `security-group`.
     pub security_groups: bool,
     /// Whether Nova's lists have any server. They lack those of a cell that is down, which can be read by ID.
@@ -182,7 +187,9 @@ impl State {
         match request.path {
             ["identity", "v3", path @ ..] => self.keystone(request, path),
             ["load-balancer"] => {
-                let versions: Vec<_> = (0..=26).map(|minor| json!({"id": format!("v2.{minor}")})).collect();
+                let versions: Vec<_> = (0..=self.knobs.octavia_version)
+                    .map(|minor| json!({"id": format!("v2.{minor}")}))
+                    .collect();
                 Ok(Reply::new(200, json!({ "versions": versions })))
             }
             ["load-balancer", "v2" | "v2.0", "lbaas", path @ ..] => {

@@ -223,7 +223,7 @@ impl State {
             below.iter().for_each(|key| drop(fields.as_object_mut().and_then(|it| it.remove(*key))));
             let mut new = checked(collection, &fields, true)?;
             new[link] = parent["id"].clone();
-            if collection == MONITORS && root["provider"] == "ovn" {
+            if collection == MONITORS && self.gets_stuck(root) {
                 new[STATUS] = "PENDING_CREATE".into();
             }
             self.add_child(collection, new, root, parent, project)
@@ -271,7 +271,7 @@ impl State {
         let root = self.mutable_root(&parent, project)?;
         let child = self.add_child(collection, new, &root, &parent, project)?;
         self.begin(&root, "PENDING_UPDATE");
-        if root["provider"] == "ovn"
+        if self.gets_stuck(&root)
             && collection == LISTENERS
             && !self.having(MONITORS, PARENT, &root["id"]).is_empty()
         {
@@ -322,7 +322,7 @@ impl State {
         [MEMBERS, MONITORS].iter().for_each(|below| self.remove(below, "pool_id", id));
         self.update(POOLS, "listener_id", id, &json!({"listener_id": null}));
         self.update(LISTENERS, "default_pool_id", id, &json!({"default_pool_id": null}));
-        if root["provider"] == "ovn"
+        if self.gets_stuck(&root)
             && collection == MONITORS
             && self.having(POOLS, PARENT, &root["id"]).len() > 1
         {

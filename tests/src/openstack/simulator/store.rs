@@ -40,6 +40,8 @@ impl State {
             octavia_admin: false,
             octavia_forbidden: false,
             octavia_in_catalog: true,
+            second_region: false,
+            octavia_version: 26,
             security_groups: true,
             lists_servers: true,
         };
@@ -63,6 +65,10 @@ impl State {
     pub(super) fn blank(knobs: Knobs) -> Self {
         let (url, tokens, work, objects) = Default::default();
         Self { url, knobs, tokens, work, shows_nothing: false, objects, addresses_used: 0 }
+    }
+
+    pub(super) fn gets_stuck(&self, root: &Value) -> bool {
+        root["provider"] == "ovn" && self.knobs.octavia_version < 27
     }
 
     pub(super) fn add_port(&mut self, subnet: &Value, device: &Value, address: &str) -> Value {

@@ -92,8 +92,10 @@ async fn annotations_choose_the_addresses_in_the_status(sandbox: Sandbox) -> Res
     for (name, annotations, shown, mode) in cases {
         let all = addresses(&world.serve(located_service(name, annotations)).await?);
         let service = world.cluster.service(name).await?;
-        let expected =
-            Vec::from_iter(shown.iter().map(|index| world.cluster.stored_ingress(&all[*index], mode)));
+        let mode = |index: usize| if index == 2 { "Proxy" } else { mode };
+        let expected = Vec::from_iter(
+            shown.iter().map(|index| world.cluster.stored_ingress(&all[*index], mode(*index))),
+        );
         assert_eq!(json!(service.status)["loadBalancer"]["ingress"], json!(expected), "{name}");
     }
 
@@ -215,29 +217,29 @@ async fn a_bad_annotation_is_named_and_harms_nothing(sandbox: Sandbox) -> Result
         ("health-check-interval", "2s", "60"),
         ("health-check-timeout", "0s", "60"),
         ("health-check-retries", "9", "5"),
-        ("use-private-ip", "true", "HCLOUD_NETWORK"),
+        ("disable-public-network", "true", "use-private-ip"),
     ];
     let world = World::new(&sandbox).await?;
     world.add_workers(1).await?;
-    let daemon = world.ccm().start()?;
+    let daemon = world.ccm_with_network().start()?;
     let names: Vec<_> = (0..cases.len()).map(|index| format!("bad-{index}")).collect();
     try_join_all(names.iter().map(|name| world.serve(located_service(name, &[])))).await?;
     world.cloud.forget_requests();
 
     for (name, (key, value, _)) in names.iter().zip(cases) {
-        world.annotate(name, &[("name", name), (key, value)]).await?;
+        world.annotate(name, &[(key, value)]).await?;
     }
     for (name, (key, value, allowed)) in names.iter().zip(cases) {
         let texts = [&annotation(key), value, allowed];
         assert_mentions(&world.cluster.wait_not_ready(name, "InvalidAnnotation").await?.message, &texts);
         assert_warns(&world.cluster.wait_service_event(name, "SyncLoadBalancerFailed").await?, &texts);
-        assert_eq!(world.cluster.service(name).await?.ingress().len(), 2, "{name} keeps its addresses");
+        assert_eq!(world.cluster.service(name).await?.ingress().len(), 3, "{name} keeps its addresses");
     }
     world.assert_stays_unwritten(&daemon).await?;
 
     let good = world.serve(located_service("good", &[])).await?;
     world.annotate(&names[0], &[("algorithm-type", "round_robin")]).await?;
-    assert_eq!(world.served(&names[0]).await?.name, names[0]);
+    world.served(&names[0]).await?;
     try_join_all(names.iter().map(|name| world.remove(name))).await?;
     assert_eq!(world.cloud.load_balancers(), [good]);
     Ok(())
@@ -255,6 +257,7 @@ async fn what_cannot_be_created_is_explained(sandbox: Sandbox) -> Result<()> {
             located_service("withdrawn", &[("type", catalog::WITHDRAWN.name)]),
             catalog::WITHDRAWN.name,
         ),
+        ("private", located_service("private", &[("use-private-ip", "true")]), "HCLOUD_NETWORK"),
         ("wide", located_service("wide", &[]).ports(1..=6), "lb11"),
     ];
     for (name, service, cause) in cases {

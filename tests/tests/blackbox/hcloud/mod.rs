@@ -13,7 +13,9 @@ mod exposure;
 mod format_1;
 mod leftovers;
 mod lost_record;
+mod mistakes;
 mod near_misses;
+mod node_addresses;
 mod nodes;
 mod nodes_first;
 mod openapi;
@@ -26,6 +28,7 @@ mod retries;
 mod robot;
 mod robot_names;
 mod routes;
+mod settings;
 mod slow_actions;
 mod support;
 mod takeover;
@@ -48,7 +51,9 @@ pub(crate) fn suite() -> Suite {
         lost_record::suite(),
         other_clusters::suite(),
         robot_names::suite(),
+        mistakes::suite(),
         near_misses::suite(),
+        node_addresses::suite(),
         nodes::suite(),
         nodes_first::suite(),
         outages::suite(),
@@ -59,6 +64,7 @@ pub(crate) fn suite() -> Suite {
         retries::suite(),
         robot::suite(),
         routes::suite(),
+        settings::suite(),
         slow_actions::suite(),
         takeover::suite(),
     ]

@@ -1,8 +1,8 @@
 //! OVN-Kubernetes enforces no source range, so a Service that has one is not published.
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use ccm_tests::harness::{Sandbox, ServiceFacts, ServiceFixture, Suite, assert_mentions, service};
-use ccm_tests::microshift::{BuiltIn, CLASS, NODE_IP, NODE_IPV6, ROUTER, World, router};
+use ccm_tests::microshift::{BuiltIn, CLASS, NODE_IP, NODE_IPV6, Namespace, ROUTER, World, router};
 use serde_json::json;
 
 use super::{RESYNC, held};
@@ -11,6 +11,7 @@ pub(super) fn suite() -> Suite {
     ccm_tests::suite![
         a_new_restricted_service_gets_no_address_and_holds_no_port,
         a_serving_service_goes_on_not_ready_and_gains_no_address,
+        the_manuals_rule_filters_what_passes_the_hosts_input_rules_by,
         beside_the_built_in_controller_only_our_class_can_be_kept_unpublished,
     ]
 }
@@ -59,7 +60,7 @@ async fn a_serving_service_goes_on_not_ready_and_gains_no_address(sandbox: Sandb
     cluster.patch_service("web", json!({"spec": spec})).await?;
     world.ensure_quiet(&daemon).await?;
     assert_eq!(cluster.service("web").await?.ingress(), [NODE_IP]);
-    cluster.wait_not_ready("web", UNENFORCED).await?;
+    assert_mentions(&cluster.wait_not_ready("web", UNENFORCED).await?.message, &["nftables", "firewalld"]);
     cluster.add_service(service("next").ports([8080])).await?;
     world.wait_refused("next", &held(8080, "default/web")).await?;
 
@@ -82,5 +83,41 @@ async fn beside_the_built_in_controller_only_our_class_can_be_kept_unpublished(
     let message = cluster.wait_not_ready("classless", UNENFORCED).await?.message;
     assert_mentions(&message, &["MicroShift's own controller", "--load-balancer-class"]);
     assert_eq!(built_in.writes(), 1);
+    Ok(())
+}
+
+/// OVN-Kubernetes translates a Service's address in `prerouting` and forwards the packet, which the first table imitates.
+async fn the_manuals_rule_filters_what_passes_the_hosts_input_rules_by(sandbox: Sandbox) -> Result<()> {
+    const HOST: &str = "
+        table ip ovn {
+            chain prerouting { type nat hook prerouting priority dstnat; ip daddr 192.0.2.10 tcp dport { 8080, 8081 } dnat to 10.42.0.5:80; }
+        }
+        table inet firewall {
+            chain input { type filter hook input priority filter; policy drop; }
+        }
+    ";
+    let host = Namespace::new(&sandbox).await?;
+    let (client, pod) = (host.add_neighbour("br-ex").await?, host.add_neighbour("pods").await?);
+    for (namespace, words) in [
+        (&host, "address add 192.0.2.10/24 dev br-ex"),
+        (&host, "address add 10.42.0.1/24 dev pods"),
+        (&host, "route add default dev br-ex"),
+        (&client, "address add 192.0.2.77/24 dev eth0"),
+        (&client, "address add 198.51.100.7/32 dev eth0"),
+        (&pod, "address add 10.42.0.5/24 dev eth0"),
+        (&pod, "route add default via 10.42.0.1"),
+    ] {
+        namespace.ip(words).await?;
+    }
+    pod.listen("tcp", "10.42.0.5:80").await?;
+    host.forward_with(HOST).await?;
+    assert!(client.connects("192.0.2.77", "192.0.2.10:8080").await?, "the input rules keep it out");
+
+    let manual = std::fs::read_to_string(ccm_tests::harness::workspace().join("docs/microshift.md"))?;
+    let rules = manual.split("```nft").nth(1).and_then(|rest| rest.split("```").next());
+    host.forward_with(rules.context("the manual has no rules")?).await?;
+    assert!(!client.connects("192.0.2.77", "192.0.2.10:8080").await?);
+    assert!(client.connects("198.51.100.7", "192.0.2.10:8080").await?);
+    assert!(client.connects("192.0.2.77", "192.0.2.10:8081").await?, "another port is closed too");
     Ok(())
 }

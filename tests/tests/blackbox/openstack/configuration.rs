@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use ccm_tests::harness::{Sandbox, Suite, node};
-use ccm_tests::openstack::{CONTROLLER, World, edge, master};
+use ccm_tests::openstack::{CONTROLLER, Simulator, Site, World, edge, master};
 use ccm_tests::suite;
 use rcgen::{CertifiedKey, KeyPair, generate_simple_self_signed};
 use rustls::server::WebPkiClientVerifier;
@@ -23,6 +23,7 @@ pub(super) fn suite() -> Suite {
         pausing_or_removing_a_section_keeps_its_load_balancer,
         edge_and_api_can_have_an_address_each,
         a_private_authority_and_a_client_certificate_are_used,
+        a_newer_ovn_provider_takes_a_new_port,
     ]
 }
 
@@ -162,6 +163,15 @@ async fn edge_and_api_can_have_an_address_each(sandbox: Sandbox) -> Result<()> {
     Ok(())
 }
 
+async fn a_newer_ovn_provider_takes_a_new_port(sandbox: Sandbox) -> Result<()> {
+    let cloud = Simulator::start().await?;
+    cloud.turn(|knobs| knobs.octavia_version = 27);
+    let world = World::new(&sandbox, Site::simulated(&cloud), "ovn").await?;
+    let _served = world.serve().await?;
+    world.configure("ingress-ports = 80,443,8080")?;
+    world.wait_balancer("the new port", |it| it.members(8080) == [11]).await.map(drop)
+}
+
 async fn a_private_authority_and_a_client_certificate_are_used(sandbox: Sandbox) -> Result<()> {
     let (world, _cloud) = World::simulated(&sandbox).await?;
     world.cluster.add_node(master("master-1", 11)).await?;
@@ -172,10 +182,16 @@ async fn a_private_authority_and_a_client_certificate_are_used(sandbox: Sandbox)
         |key: &str, pem: String| anyhow::Ok(format!("{key} = {}\n", sandbox.write(key, pem)?.display()));
     let authority = file("ca-file", server.cert.pem())?;
     let pair = file("cert-file", client.cert.pem())? + &file("key-file", client.signing_key.serialize_pem())?;
+    let unverified = sandbox.write("clouds.yaml", "clouds: {only: {verify: false}}")?;
+    let unverified = format!("use-clouds = true\nclouds-file = {}\n", unverified.display());
+    let another = file("other", generate_simple_self_signed(["127.0.0.1".into()])?.cert.pem())?
+        .replace("other =", "ca-file =");
     for (lines, code, words) in [
+        (format!("{pair}{unverified}"), 2, "create load balancer"),
+        (format!("{pair}{unverified}{another}"), 1, "its certificate is not"),
         (format!("{authority}{pair}"), 2, "create load balancer"),
         (format!("{pair}tls-insecure = true"), 2, "create load balancer"),
-        (format!("{pair}tls-insecure = True"), 1, "invalid peer certificate"),
+        (format!("{pair}tls-insecure = True"), 1, "its certificate is not trusted"),
         (authority, 1, "cannot reach Keystone"),
     ] {
         world.configure(&format!("[Global]\nauth-url = {url}\n{lines}"))?;

@@ -1,9 +1,11 @@
 //! `ccm-openstack`. The scenarios run on the simulator and on the real services; the rest need the simulator.
 
 mod bad_day;
+mod clouds_yaml;
 mod configuration;
 mod faults;
 mod format_1;
+mod networks;
 mod nodes;
 mod not_found;
 mod ownership;
@@ -34,9 +36,11 @@ pub(crate) fn suite() -> Suite {
     [
         scenarios::suite(),
         bad_day::suite(),
+        clouds_yaml::suite(),
         configuration::suite(),
         faults::suite(),
         format_1::suite(),
+        networks::suite(),
         nodes::suite(),
         not_found::suite(),
         ownership::suite(),

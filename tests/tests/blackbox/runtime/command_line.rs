@@ -45,7 +45,9 @@ async fn arguments_in_occms_style_and_every_pflag_spelling_work(sandbox: Sandbox
     let address = sandbox.port()?;
     let words = format!(
         "/bin/hcloud-cloud-controller-manager --v=1 --cluster-name=prod --cloud-provider hcloud \
-         --use-service-account-credentials=false --bind-address=127.0.0.1 --secure-port 0 \
+         --use-service-account-credentials=true --bind-address=127.0.0.1 --secure-port 0 \
+         --tls-curve-preferences=29 --webhook-tls-min-version VersionTLS13 --disabled-metrics=a --emulated-version=1.35 \
+         --log-json-split-stream --webhook-tls-sni-cert-key=a,b --webhook-tls-sni-cert-key=c,d \
          --controllers=cloud-node,cloud-node-lifecycle --controllers route,service \
          -v=2 -v 2 -v2 --profiling --metrics_bind_address {address} \
          --leader-elect=F --leader-elect --leader-elect-resource-name first --leader_elect_resource_name=last \

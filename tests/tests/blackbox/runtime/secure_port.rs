@@ -20,6 +20,7 @@ pub(super) fn suite() -> Suite {
         metrics_need_a_token_that_kubernetes_authorizes,
         without_the_right_to_review_tokens_nobody_is_let_in,
         the_given_certificate_is_served_and_renewed,
+        only_the_given_curves_are_accepted,
         idle_clients_of_either_port_are_closed_and_keep_no_probe_out,
     ]
 }
@@ -95,6 +96,20 @@ async fn the_given_certificate_is_served_and_renewed(sandbox: Sandbox) -> Result
     assert_eq!(get(&issue()?.build()?, address, "/healthz", None).await?.0, 200);
     let too_old = issue()?.tls_version_max(Version::TLS_1_2).build()?;
     assert!(get(&too_old, address, "/healthz", None).await.is_err());
+    Ok(())
+}
+
+async fn only_the_given_curves_are_accepted(sandbox: Sandbox) -> Result<()> {
+    let (world, address, client) = (World::new(&sandbox).await?, sandbox.port()?, trusting_any()?);
+    let daemon = on_port(world.ccm(), address).arg("--tls-curve-preferences=23,4589").start()?;
+    eventually("the port", async || get(&client, address, "/healthz", None).await).await?;
+    daemon.terminate().await?;
+
+    // This client does not offer P-521.
+    on_port(world.ccm(), address).arg("--tls-curve-preferences=25").start()?;
+    eventually("the port", async || Ok(TcpStream::connect(address).await?)).await?;
+    let refusal = get(&client, address, "/healthz", None).await.err();
+    ensure!(format!("{refusal:?}").contains("HandshakeFailure"), "{refusal:?}");
     Ok(())
 }
 

@@ -40,6 +40,8 @@ async fn a_new_daemon_set_is_the_one_that_k3s_would_make(sandbox: Sandbox) -> Re
         let created = world.cluster.add_service(fixture).await?;
         let mut ours = world.daemon_set(name).await?;
         ours["metadata"]["annotations"].as_object_mut().map(|all| all.remove("ccm.internal/template"));
+        let affinity = ours["spec"]["template"]["spec"].as_object_mut().and_then(|it| it.remove("affinity"));
+        assert_says(affinity, &["kubernetes.io/os", "NotIn", "windows"]);
         // The API server fills in the same defaults on both.
         let mut k3s: DaemonSet = from_value(world.k3s_daemon_set(&created))?;
         k3s.metadata.name = Some("as-k3s-makes-it".into());

@@ -9,6 +9,7 @@ mod nodes;
 mod obstacles;
 mod replaced;
 mod rivals;
+mod setups;
 mod status;
 mod way_back;
 
@@ -31,6 +32,7 @@ pub(crate) fn suite() -> Suite {
         obstacles::suite(),
         replaced::suite(),
         rivals::suite(),
+        setups::suite(),
         status::suite(),
         way_back::suite(),
     ]

@@ -7,9 +7,11 @@ mod faults;
 mod features;
 mod format_1;
 mod left_behind;
+mod mistakes;
 mod ownership;
 mod replaced;
 mod scenarios;
+mod settings;
 mod sharing;
 mod takeover;
 mod unapplied;
@@ -28,6 +30,8 @@ pub(super) fn suite() -> Suite {
     [
         scenarios::suite(),
         features::suite(),
+        mistakes::suite(),
+        settings::suite(),
         takeover::suite(),
         ownership::suite(),
         cluster_mark::suite(),
