@@ -4,24 +4,23 @@
 use k8s_openapi::api::core::v1::Node;
 use kube::ResourceExt;
 
-use crate::{Notice, Store, node};
+use crate::{Notice, Store};
 
 /// Each one's name as its annotations and provider IDs have it, with what switches its ServiceLB off.
 const DISTRIBUTIONS: [(&str, &str); 2] =
     [("k3s", "add servicelb to disable"), ("rke2", "remove enable-servicelb")];
 
-/// Completes the Warning for a Node that is not the provider's.
-pub(crate) fn explain_provider_id(node: &Node, foreign: &Notice) -> Notice {
-    let scheme = node::provider_id(node).and_then(|id| id.split_once("://")).map(|(scheme, _)| scheme);
-    let mut notice = foreign.clone();
+/// Completes the Warning for a provider ID that is not the provider's, if k3s or RKE2 gave it.
+pub fn explain_provider_id(id: &str, mut foreign: Notice) -> Notice {
+    let scheme = id.split_once("://").map(|(scheme, _)| scheme);
     if let Some((name, _)) = DISTRIBUTIONS.iter().find(|(name, _)| Some(*name) == scheme) {
-        notice.message += &format!(
+        foreign.message += &format!(
             ". The cloud controller that is built into {name} gave it that ID. Set disable-cloud-controller: true on \
              every server, and kubelet-arg: cloud-provider=external on every Node. Then delete this Node, and restart \
              {name} on it"
         );
     }
-    notice
+    foreign
 }
 
 /// Completes the Warning for a Service whose status another controller keeps writing.

@@ -6,10 +6,23 @@ use tokio::{sync::watch, time::Instant};
 
 use crate::{Problem, reason};
 
+tokio::task_local! {
+    /// Whether the cluster has changed under the step that this task applies.
+    static IS_OUTDATED: Box<dyn Fn() -> bool + Send + Sync>;
+}
+
+/// Runs a step, whose writes get no permit once it `is_outdated`.
+pub(crate) async fn unless<T>(
+    is_outdated: impl Fn() -> bool + Send + Sync + 'static,
+    step: impl Future<Output = T>,
+) -> T {
+    IS_OUTDATED.scope(Box::new(is_outdated), step).await
+}
+
 /// Decides whether this replica may write.
 ///
 /// The runtime holds a permit around every step. A client that may wait or retry within a step, and so outlast the
-/// Lease, asks again as it sends each write.
+/// Lease or the plan, asks again as it sends each write.
 #[derive(Clone, Debug)]
 pub struct Fence(Arc<watch::Sender<State>>);
 
@@ -39,8 +52,16 @@ impl Fence {
         Self(Arc::new(watch::Sender::new(State { gate: Gate::NotYet, suspended: false, in_flight: 0 })))
     }
 
-    /// A permit for one write, unless this process may not write now.
+    /// A permit for one write, unless this process may not write now, or the object changed while its step waited.
     pub fn permit(&self) -> Result<WritePermit, Problem> {
+        if IS_OUTDATED.try_with(|is_outdated| is_outdated()) == Ok(true) {
+            return Err(Problem::wait("the cluster changed while a write waited, so it is planned again"));
+        }
+        self.leaders_permit()
+    }
+
+    /// A permit that depends on the Lease alone.
+    pub(crate) fn leaders_permit(&self) -> Result<WritePermit, Problem> {
         let granted = self.0.send_if_modified(|state| {
             let open = state.is_open();
             state.in_flight += usize::from(open);

@@ -37,7 +37,7 @@ impl ProviderId {
         } else {
             let message =
                 format!("provider ID {text:?} is not Hetzner's, so the Node is left alone and is no target");
-            return Err(Notice::new(reason::UNKNOWN_PROVIDER_ID, message));
+            return Err(node::explain_provider_id(text, Notice::new(reason::UNKNOWN_PROVIDER_ID, message)));
         };
         match digits.parse::<i64>() {
             Ok(id @ 1..) => {

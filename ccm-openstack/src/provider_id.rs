@@ -32,7 +32,7 @@ impl FromStr for ProviderId {
         parsed.ok_or_else(|| {
             let message =
                 format!("provider ID {text:?} is not openstack:///<server ID>, so the Node is left alone");
-            Notice::new(reason::UNKNOWN_PROVIDER_ID, message)
+            ccm_core::node::explain_provider_id(text, Notice::new(reason::UNKNOWN_PROVIDER_ID, message))
         })
     }
 }

@@ -72,7 +72,8 @@ impl Link {
         let Connection { pool, host, .. } = self.connection().await;
         let method = request.method().clone();
         let fence = fence.filter(|_| method != Method::GET);
-        let _permit = fence.map(|fence| fence.permit()).transpose().map_err(|refusal| refusal.to_string())?;
+        let _permit =
+            fence.map(|fence| fence.leaders_permit()).transpose().map_err(|refusal| refusal.to_string())?;
 
         let timer = metrics::API_DURATION.with_label_values(&[method.as_str(), &host]).start_timer();
         let response = pool.send(request).await;

@@ -136,8 +136,8 @@ fn every_mistake_is_named_and_no_unknown_flags_value() {
         "--key",
         "\"nodes\"",
         "--cluster-cidr",
-        "--leader-elect-lease-duration",
         "--tls-curve-preferences",
+        "--leader-elect-lease-duration",
         "--client-ca-file",
     ];
     assert_eq!(mistakes.len(), expected.len(), "{mistakes:#?}");

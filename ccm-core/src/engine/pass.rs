@@ -8,7 +8,7 @@ use tokio::time::{Instant, sleep};
 use super::{
     Cause, Effect, Outcome, Plan, Read, Reconciler, Step, Trigger, backoffs::Backoffs, rollout::Rollout,
 };
-use crate::{Event, Fence, Notice, Priority, Problem, reason};
+use crate::{Event, Fence, Notice, Priority, Problem, fence, reason};
 
 /// Far more than any plan needs; only a cluster that never stops changing gets here.
 const ROUNDS: usize = 32;
@@ -16,6 +16,8 @@ const ROUNDS: usize = 32;
 const OUTAGE: usize = 3;
 /// How long after it has answered [`Problem::Wait`] a step is tried again.
 const STEP_WAIT: Duration = Duration::from_secs(1);
+/// A step that takes longer, as under a rate limit, sends no more writes if its plan has become outdated.
+const PROMPT_STEP: Duration = Duration::from_secs(1);
 /// How long a plan goes on with harmless steps after something that it rests on has changed. Planning again can
 /// cost a read, and Nodes often change many times in a row.
 const OUTDATED_PLAN_LIFE: Duration = Duration::from_secs(5);
@@ -308,7 +310,11 @@ impl<'a, R: Reconciler> Pass<'a, R> {
         }
         let in_context = |notice: &mut Notice| notice.message = format!("cannot {step}: {}", notice.message);
         let _permit = self.fence.permit()?;
-        step.priority().scope(self.reconciler.apply(actual, step)).await.map_err(|problem| match problem {
+        let (trigger, key, began) = (self.trigger.clone(), self.key.clone(), Instant::now());
+        let outdated_by = if step.effect().is_disruptive() { Cause::Related } else { Cause::Edit };
+        let is_outdated = move || began.elapsed() > PROMPT_STEP && trigger.peek(&key) >= Some(outdated_by);
+        let applying = step.priority().scope(self.reconciler.apply(actual, step));
+        fence::unless(is_outdated, applying).await.map_err(|problem| match problem {
             Problem::Wait(_) => problem,
             _ => problem.reworded(in_context),
         })

@@ -24,7 +24,7 @@ use super::{
 };
 use crate::{
     Cause, Effect, Event, Notice, Outcome, Plan, Priority, Problem, Read, Reason, Reconciler, Step, Subject,
-    Trigger, distribution, metrics, reason,
+    Trigger, metrics, reason,
     rivals::{Field, Write},
 };
 
@@ -164,10 +164,7 @@ impl<P: Instances> Reconciler for Controller<P> {
                 });
                 Ok(plan)
             }
-            Some((node, Err(foreign))) => Ok(Plan {
-                notices: vec![distribution::explain_provider_id(node, foreign)],
-                ..Plan::default()
-            }),
+            Some((_, Err(foreign))) => Ok(Plan { notices: vec![foreign.clone()], ..Plan::default() }),
             Some((node, Ok(Lookup::Gone { why, .. } | Lookup::Unmatched { tried: why, .. })))
                 if is_uninitialized(node) =>
             {

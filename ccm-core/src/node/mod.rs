@@ -13,6 +13,7 @@ mod lifecycle;
 
 use std::collections::BTreeMap;
 
+pub use crate::distribution::explain_provider_id;
 pub(crate) use access::Access;
 pub use arrange::provided_ips;
 pub(crate) use controller::Controller;

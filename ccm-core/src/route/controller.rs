@@ -129,17 +129,23 @@ impl<P: Routes> Reconciler for Controller<P> {
         Ok(plan::plan(hosts, table, &self.cluster, self.provider.capacity()))
     }
 
-    async fn apply(&self, _: &mut Self::Actual, step: &RouteStep) -> Result<(), Problem> {
+    async fn apply(&self, (hosts, _): &mut Self::Actual, step: &RouteStep) -> Result<(), Problem> {
+        let about = |node: &Subject, problem: Problem| {
+            problem.reworded(|notice| {
+                *notice =
+                    Notice::new(reason::FAILED_TO_CREATE_ROUTE, notice.message.clone()).about(node.clone())
+            })
+        };
         match step {
             RouteStep::Add(route, node) | RouteStep::Complete(route, node) => {
-                self.provider.add(route).await.map_err(|problem| {
-                    problem.reworded(|notice| {
-                        *notice = Notice::new(reason::FAILED_TO_CREATE_ROUTE, notice.message.clone())
-                            .about(node.clone())
-                    })
-                })
+                self.provider.add(route).await.map_err(|problem| about(node, problem))
             }
-            RouteStep::Delete(route) => self.provider.delete(route).await,
+            RouteStep::Delete(route) => self.provider.delete(route).await.map_err(|problem| {
+                match hosts.iter().find(|host| host.is_blocked_by(route)) {
+                    Some(host) => about(&host.node, problem),
+                    None => problem,
+                }
+            }),
             RouteStep::MarkUnavailable(node) => self.mark(node, true).await,
             RouteStep::MarkAvailable(node) => self.mark(node, false).await,
         }

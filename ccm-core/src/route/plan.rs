@@ -16,6 +16,13 @@ pub(crate) struct RoutedNode {
     pub(super) unavailable: Option<bool>,
 }
 
+impl RoutedNode {
+    /// Whether a `stale` route has to go before this Node can have its own.
+    pub(super) fn is_blocked_by(&self, stale: &Route) -> bool {
+        self.ranges.iter().any(|(range, _)| overlap(range, &stale.destination))
+    }
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum RouteStep {
     Add(Route, Subject),
@@ -86,7 +93,8 @@ pub(super) fn plan(
             if !table.routes.contains(&route) {
                 missing = true;
                 // Routes cannot overlap, so a stale one that is in the way goes first. So does one that makes room.
-                let mut in_the_way: Vec<_> = stale.extract_if(.., |other| overlap(other, &route)).collect();
+                let mut in_the_way: Vec<_> =
+                    stale.extract_if(.., |other| overlap(&other.destination, range)).collect();
                 if let Some(capacity) =
                     capacity.filter(|capacity| count >= *capacity && in_the_way.is_empty())
                 {
@@ -121,8 +129,8 @@ pub(super) fn plan(
     plan
 }
 
-fn overlap(one: &Route, other: &Route) -> bool {
-    one.destination.contains(&other.destination) || other.destination.contains(&one.destination)
+fn overlap(one: &IpNet, other: &IpNet) -> bool {
+    one.contains(other) || other.contains(one)
 }
 
 impl Step for RouteStep {
@@ -148,7 +156,7 @@ impl Step for RouteStep {
                 Self::MarkAvailable(node),
                 Self::Add(_, other) | Self::Complete(_, other) | Self::MarkUnavailable(other),
             ) => node == other,
-            (Self::Add(route, _), Self::Delete(other)) => overlap(route, other),
+            (Self::Add(route, _), Self::Delete(other)) => overlap(&route.destination, &other.destination),
             _ => false,
         }
     }

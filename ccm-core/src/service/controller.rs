@@ -1,6 +1,12 @@
 //! Wraps a provider's [`LoadBalancers`] in a [`Reconciler`].
 
-use std::{collections::HashSet, sync::Arc};
+use std::{
+    collections::HashSet,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+};
 
 use k8s_openapi::api::core::v1::Service;
 use kube::Client;
@@ -35,6 +41,8 @@ pub(crate) struct Controller<P> {
     /// The leaving Services whose load balancers we have just removed. That may have left the project empty, and so
     /// unconfirmed, but their absence needs no confirmation.
     removed: Mutex<HashSet<Key>>,
+    /// Until then the cloud is not asked for load balancers, which it may not offer at all.
+    has_seen_a_service: AtomicBool,
 }
 
 /// A tracked Service and its load balancer.
@@ -95,7 +103,19 @@ impl<P: LoadBalancers> Controller<P> {
         );
         cluster.follow_nodes();
         let trigger = cluster.trigger.clone();
-        (Self { provider, component, purpose, recorder, cluster, client, removed: Mutex::default() }, trigger)
+        (
+            Self {
+                provider,
+                component,
+                purpose,
+                recorder,
+                cluster,
+                client,
+                removed: Mutex::default(),
+                has_seen_a_service: AtomicBool::new(false),
+            },
+            trigger,
+        )
     }
 
     pub(super) fn live(&self, key: &Key) -> Option<Arc<Service>> {
@@ -253,7 +273,9 @@ impl<P: LoadBalancers> Reconciler for Controller<P> {
     }
 
     async fn refresh(&self) -> Result<(), Problem> {
-        if self.keys().is_empty() { Ok(()) } else { self.provider.refresh().await }
+        // The last Service may have left something behind, which the provider reports from its lists.
+        let is_in_use = self.has_seen_a_service.load(Ordering::Relaxed) || !self.keys().is_empty();
+        if is_in_use { self.provider.refresh().await } else { Ok(()) }
     }
 
     async fn observe(&self, key: &Key, read: Read) -> Result<Self::Actual, Problem> {
@@ -264,6 +286,7 @@ impl<P: LoadBalancers> Reconciler for Controller<P> {
             }
         }
         let Some(service) = self.tracked(key) else { return Ok(None) };
+        self.has_seen_a_service.store(true, Ordering::Relaxed);
         let deleted = self.live(key).is_none();
         let leaving = deleted || self.cluster.is_leaving(&service);
         let serve = !leaving && !self.purpose.is_uninstall();

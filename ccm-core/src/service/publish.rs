@@ -154,6 +154,13 @@ impl Planned {
             .as_ref()
             .filter(|wanted| !status::publishes(&self.service, wanted))?;
         let (old, new) = (addresses(published(&self.service)), addresses(wanted));
+        if old == new {
+            let entries = wanted.iter().zip(new).map(|(entry, address)| match &entry.ip_mode {
+                Some(mode) => format!("{address} (ipMode {mode})"),
+                None => address.to_owned(),
+            });
+            return Some((format!("publish {}", Vec::from_iter(entries).join(", ")), Effect::Change));
+        }
         let lost: Vec<_> = old.into_iter().filter(|address| !new.contains(address)).collect();
         Some(match (new.is_empty(), lost.is_empty()) {
             (_, true) => (format!("publish {}", new.join(", ")), Effect::Change),

@@ -11,7 +11,7 @@ pub struct Misspelling<'a> {
     pub nearest: &'static str,
     /// Whether it is so near that it was probably meant. That setting must then stay as it is.
     pub was_meant: bool,
-    /// What follows a dot in the name, such as a port.
+    /// What follows the name, such as a port.
     pub suffix: Option<&'a str>,
 }
 
@@ -22,12 +22,16 @@ pub fn misspellings<'a>(
     names: &[&'static str],
 ) -> Vec<Misspelling<'a>> {
     let misspelling = |key: &'a String| {
-        let (domain, rest) = key.split_once('/')?;
-        let (name, suffix) = rest.split_once('.').map_or((rest, None), |(name, suffix)| (name, Some(suffix)));
-        let is_known = key.starts_with(prefix) && names.contains(&name);
+        // A dot in the place of the slash leaves the prefix as long as it was.
+        let (domain, rest) = key.split_once('/').or_else(|| key.split_at_checked(prefix.len()))?;
+        let (whole, suffix) =
+            rest.split_once('.').map_or((rest, None), |(name, suffix)| (name, Some(suffix)));
+        let is_known = key.starts_with(prefix) && names.contains(&whole);
         if is_known || osa_distance(&letters(domain), &letters(prefix)) > 3 {
             return None;
         }
+        let name = whole.trim_end_matches(|c: char| c.is_ascii_digit());
+        let suffix = suffix.or(whole.get(name.len()..).filter(|digits| !digits.is_empty()));
         let given = letters(name);
         // A long part of a name, such as `proxy-protocol` of `uses-proxyprotocol`, counts as one typing error.
         let distance = |known: &str| match letters(known) {
@@ -59,6 +63,8 @@ mod tests {
             ("lb.example.org/Uses_ProxyProtocol", Some(("uses-proxyprotocol", true))),
             ("lb.example.org/proxy-protocol", Some(("uses-proxyprotocol", true))),
             ("l-b.example.com/protocol", Some(("protocol", true))),
+            ("lb.example.org.protocol", Some(("protocol", true))),
+            ("lb.example.org/protocol-443", Some(("protocol", true))),
             ("lb.example.org/tpye", Some(("type", true))),
             ("lb.example.org/tier", Some(("type", false))),
         ];

@@ -39,7 +39,8 @@ pub(crate) fn explain(mut error: &(dyn StdError + 'static)) -> Option<String> {
 fn of_certificate(fault: &Certificate) -> String {
     match fault {
         Certificate::UnknownIssuer => {
-            "is not trusted: put it, or its authority's certificate, into the CA file".into()
+            "is not trusted: the CA file must hold it, or its issuer as an authority that has not expired"
+                .into()
         }
         Certificate::Expired | Certificate::ExpiredContext { .. } => {
             "has expired: renew it, or correct this host's clock".into()
@@ -64,6 +65,8 @@ fn of_certificate(fault: &Certificate) -> String {
         | Certificate::UnsupportedSignatureAlgorithmForPublicKeyContext { .. } => {
             "is signed in a way that we refuse, such as with SHA-1: issue one with SHA-256".into()
         }
-        other => format!("cannot be used, as with one of version 1: issue a new one ({other})"),
+        other => {
+            format!("cannot be used: issue one of version 3, with no unusual critical extension ({other})")
+        }
     }
 }

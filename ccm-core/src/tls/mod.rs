@@ -41,7 +41,8 @@ pub(crate) fn provider() -> CryptoProvider {
 /// The certificates in a PEM file, which must have at least one.
 pub fn certificates(pem: &[u8]) -> Result<Vec<CertificateDer<'static>>, String> {
     let found: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(without_byte_order_mark(pem)).collect();
-    found.ok().filter(|found| !found.is_empty()).ok_or_else(|| "holds no PEM certificate".into())
+    let found = found.map_err(|_| "has a broken PEM block")?;
+    if found.is_empty() { Err("holds no PEM certificate".into()) } else { Ok(found) }
 }
 
 fn without_byte_order_mark(pem: &[u8]) -> &[u8] {

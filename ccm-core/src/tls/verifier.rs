@@ -13,7 +13,7 @@ use rustls::{
     pki_types::{CertificateDer, ServerName, UnixTime},
     server::ParsedCertificate,
 };
-use x509_parser::{certificate::X509Certificate, parse_x509_certificate};
+use x509_parser::{certificate::X509Certificate, parse_x509_certificate, x509::X509Version};
 
 use super::Trust;
 use crate::limits;
@@ -56,7 +56,14 @@ impl Verifier {
     }
 }
 
-/// What the web's rules check of a server's own certificate, but for its name and that it is no authority.
+/// The web's rules take any listed certificate for an authority, and Go does not. Version 1 has no way to be marked.
+fn may_issue(issuer: &CertificateDer<'_>, now: UnixTime) -> bool {
+    parse_x509_certificate(issuer).is_ok_and(|(_, issuer)| {
+        (issuer.is_ca() || issuer.version() == X509Version::V1)
+            && check_dates_and_purpose(&issuer, now).is_ok()
+    })
+}
+
 fn check_dates_and_purpose(own: &X509Certificate<'_>, now: UnixTime) -> Result<(), CertificateError> {
     let (now, validity) = (i64::try_from(now.as_secs()).unwrap_or(i64::MAX), own.validity());
     let purposes = own.extended_key_usage().map_err(|_| CertificateError::BadEncoding)?;
@@ -80,10 +87,12 @@ impl ServerCertVerifier for Verifier {
         _ocsp_response: &[u8],
         now: UnixTime,
     ) -> Result<ServerCertVerified, Error> {
-        let Some(trusted) = self.trusted()? else { return Ok(ServerCertVerified::assertion()) };
+        let Some(mut trusted) = self.trusted()? else { return Ok(ServerCertVerified::assertion()) };
         let parsed = ParsedCertificate::try_from(der)?;
         let (_, own) = parse_x509_certificate(der).map_err(|_| CertificateError::BadEncoding)?;
-        if trusted.iter().any(|trusted| trusted == der) {
+        let is_listed = trusted.iter().any(|trusted| trusted == der);
+        trusted.retain(|issuer| may_issue(issuer, now));
+        if is_listed {
             check_dates_and_purpose(&own, now)?;
         } else if own.is_ca() {
             check_dates_and_purpose(&own, now)?;

@@ -35,6 +35,13 @@ pub(super) fn is_managed(read: &mut Annotations, notices: &mut Vec<Notice>) -> O
     if names_uploaded
         && read.raw(TYPE).is_some_and(|value| value != "managed" && !is_uploaded(text::clean(value)))
     {
+        if read.raw(DOMAINS).is_some_and(|list| text::list(list).next().is_some()) {
+            read.refuse(
+                TYPE,
+                "must be exactly uploaded or managed, since both kinds of certificate are given",
+            );
+            return None;
+        }
         notices.push(ignored(TYPE, "beside http-certificates, only exactly managed replaces those"));
         return Some(false);
     }
@@ -56,7 +63,7 @@ pub(super) fn parse(
     let has_https = listeners.values().any(|spec| spec.protocol == Protocol::Https);
     read.unused_because = match is_managed {
         Some(false) => Some("it needs certificate-type managed"),
-        Some(true) if !has_https => Some("it needs protocol https"),
+        Some(true) if !listeners.values().any(ListenerSpec::may_be_https) => Some("it needs protocol https"),
         _ => None,
     };
     let domain = |domain: &str| match domain.strip_prefix("*.") {

@@ -29,6 +29,8 @@ pub(super) struct ListenerSpec {
     /// Names and IDs.
     pub(super) certificates: Option<Vec<String>>,
     check: HealthCheckSpec,
+    /// What a listener that is not there gets, if misspelt names hold settings of one that is.
+    pub(super) if_new: Option<Box<Self>>,
 }
 
 impl ListenerSpec {
@@ -81,7 +83,17 @@ impl ListenerSpec {
             certificates: certificates.filter(|certificates| !certificates.is_empty()),
             check: HealthCheckSpec::parse(read, (!holds_protocol).then_some(protocol), defaults),
             has_mistake: read.has_mistake_for_port(),
+            if_new: None,
         }
+    }
+
+    pub(super) fn may_be_https(&self) -> bool {
+        self.protocol == Protocol::Https || self.holds_protocol
+    }
+
+    pub(super) fn drop_redirect(&mut self) {
+        self.redirect = Some(false);
+        self.if_new.iter_mut().for_each(|spec| spec.drop_redirect());
     }
 
     /// The whole listener. `certificates` are for an HTTPS one; `None` keeps those that it has.
@@ -92,6 +104,9 @@ impl ListenerSpec {
         certificates: Option<Vec<u64>>,
         local: Option<LocalCheck>,
     ) -> Listener {
+        if let Some(spec) = self.if_new.as_ref().filter(|_| found.is_none()) {
+            return spec.resolve(port, found, certificates, local);
+        }
         let http = found.and_then(|found| found.http.clone()).unwrap_or_default();
         let mut listener = Listener {
             protocol: found.filter(|_| self.holds_protocol).map_or(self.protocol, |found| found.protocol),

@@ -18,6 +18,7 @@ mod plan;
 #[cfg(test)]
 mod properties;
 mod reader;
+mod selection;
 mod step;
 #[cfg(test)]
 mod tests;
@@ -48,6 +49,7 @@ impl LoadBalancers for Balancers {
         reason::ANNOTATION_IGNORED,
         reason::CERTIFICATE_DOMAINS_DIFFER,
         reason::LOCATION_MISMATCH,
+        reason::NO_NODE_SELECTED,
         reason::SOURCE_RANGES_IGNORED,
         reason::UNKNOWN_ANNOTATION,
         reason::UNSUPPORTED_PROTOCOL_CONFIGURED,

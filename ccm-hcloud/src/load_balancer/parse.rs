@@ -7,7 +7,7 @@ use std::{
 };
 
 use ccm_core::{
-    Notice, Problem, Subject, node,
+    Notice, Problem,
     service::{self, Family},
     text::{self, LabelSelector},
 };
@@ -22,11 +22,11 @@ use super::{
     labels::OUR_PREFIX,
     listeners::ListenerSpec,
     reader::Annotations,
+    selection,
 };
 use crate::{
-    client::{Algorithm, Labels, Protocol},
+    client::{Algorithm, Labels},
     config::{Config, Defaults, values},
-    nodes,
     project::SERVICE_UID,
     provider_id::ProviderId,
     reason,
@@ -55,6 +55,8 @@ pub(crate) struct Wanted {
     pub(super) private_targets: Option<bool>,
     pub(super) load_balancer_ip: Option<String>,
     pub(super) listeners: BTreeMap<u16, ListenerSpec>,
+    /// Whether a port is not among them for want of a node port.
+    pub(super) lacks_node_port: bool,
     /// `healthCheckNodePort`, under `externalTrafficPolicy: Local`.
     pub(super) local_port: Option<u16>,
     pub(super) certificate: Option<ManagedCertificate>,
@@ -108,9 +110,7 @@ pub(super) fn parse(
     });
     let (algorithm, protected) =
         (read.get("algorithm-type", values::algorithm), read.get("delete-protection", text::boolean));
-    let node_selector = node_selector(read, before);
-    let backends =
-        node_selector.as_ref().map(|it| select(backends, it, config, &mut notices)).unwrap_or_default();
+    let (node_selector, backends) = selection::select(read, before, backends, config, &mut notices);
     let (public, private_targets) = interfaces(read, service, config, !backends.is_empty());
     read.unused_because = config.network.is_none().then_some("the controller has no HCLOUD_NETWORK");
     let private_ipv4 = read.text("private-ipv4", values::ipv4);
@@ -120,6 +120,7 @@ pub(super) fn parse(
     let is_managed = certificate::is_managed(read, &mut notices);
     let mut listeners =
         listeners(read, spec, is_managed == Some(true), defaults, &mut notices, &mut mistakes);
+    let lacks_node_port = !mistakes.is_empty();
     let certificate = certificate::parse(read, is_managed, service, &mut listeners);
     let (labels, type_) = (read.get("labels", labels), cancellable(read, "type", &defaults.type_));
     let mut wanted = Wanted {
@@ -147,15 +148,14 @@ pub(super) fn parse(
         certificate,
         status: status_options(read, service, defaults),
         backends,
-        node_selector: node_selector.map(|(text, _)| text),
+        node_selector,
         listeners,
+        lacks_node_port,
         settings: std::mem::take(&mut read.set),
         mistakes,
         notices,
     };
-    let tcp_ports = spec.iter().flat_map(|spec| spec.ports.iter().flatten());
-    let tcp_ports = tcp_ports.filter(|port| port.protocol.as_deref().is_none_or(|it| it == "TCP"));
-    wanted.notices.extend(read.warnings(&tcp_ports.filter_map(|port| port.port.try_into().ok()).collect()));
+    wanted.notices.extend(read.warnings());
     wanted.mistakes.splice(..0, read.mistakes());
     wanted
 }
@@ -199,17 +199,6 @@ fn interfaces(
         );
     }
     (if read.is_refused(DISABLE_PUBLIC) { PublicSetting::Held } else { public }, private)
-}
-
-/// With a mistake it is the selector on record, so that the targets go on following the Nodes.
-fn node_selector(read: &mut Annotations, before: &Managed) -> Option<(String, LabelSelector)> {
-    let parse = |text: &str| Ok((text.to_owned(), text.parse()?));
-    let annotated = read.get("node-selector", parse);
-    match &before.node_selector {
-        Some(recorded) if read.is_held("node-selector") => parse(recorded).ok(),
-        _ if read.is_refused("node-selector") => None,
-        _ => Some(annotated.unwrap_or_default()),
-    }
 }
 
 /// With a mistake, an option is as the status shows it.
@@ -270,8 +259,10 @@ fn listeners(
             continue;
         };
         read.port = Some(number);
-        let spec = ListenerSpec::parse(read, node_port, is_managed, defaults);
-        if spec.redirect == Some(true) && spec.protocol == Protocol::Https {
+        let mut spec = ListenerSpec::parse(read, node_port, is_managed, defaults);
+        spec.if_new =
+            read.without_holds(|read| Box::new(ListenerSpec::parse(read, node_port, is_managed, defaults)));
+        if spec.redirect == Some(true) && spec.may_be_https() {
             redirecting.push((
                 !read.is_for_this_port("http-redirect-http"),
                 number != 443,
@@ -288,47 +279,10 @@ fn listeners(
         listeners
             .iter_mut()
             .filter(|(port, spec)| **port != chosen && spec.redirect == Some(true))
-            .for_each(|(_, spec)| spec.redirect = Some(false));
+            .for_each(|(_, spec)| spec.drop_redirect());
         listeners.retain(|port, _| *port != 80 || chosen == 80);
     }
     listeners
-}
-
-fn select(
-    backends: impl Fn(&LabelSelector) -> Vec<Arc<Node>>,
-    (text, selector): &(String, LabelSelector),
-    config: &Config,
-    notices: &mut Vec<Notice>,
-) -> Vec<(ProviderId, Arc<Node>)> {
-    let selected = backends(selector);
-    let mut usable = Vec::new();
-    for node in &selected {
-        match ProviderId::of(node) {
-            Ok(Some(ProviderId::Robot(..))) if config.robot.is_none() => {
-                notices.push(nodes::robot_disabled(node))
-            }
-            Ok(Some(id)) => usable.push((id, Arc::clone(node))),
-            Ok(None) if node::is_uninitialized(node) => {}
-            Ok(None) => {
-                let message = "the Node has no provider ID, so it is no target: start its kubelet with --cloud-provider=external";
-                notices.push(Notice::new(reason::UNKNOWN_PROVIDER_ID, message).about(Subject::of(&**node)));
-            }
-            Err(notice) => notices.push(notice),
-        }
-    }
-    if selected.is_empty() && !backends(&LabelSelector::default()).is_empty() {
-        let message = format!(
-            "{PREFIX}node-selector {text:?} matches no eligible Node, so the targets stay as they are. Check the Nodes' Warnings and any node-selector"
-        );
-        notices.push(Notice::new(reason::NO_NODE_SELECTED, message));
-    } else if usable.is_empty() {
-        notices.push(Notice::new(
-            reason::UNAVAILABLE_LOAD_BALANCER,
-            "no Node can be a target, so the targets stay as they are",
-        ));
-    }
-    usable.sort_by_key(|(id, _)| matches!(id, ProviderId::Robot(..)));
-    usable
 }
 
 pub(super) fn one_line(name: &str) -> Result<String, String> {

@@ -15,6 +15,8 @@ use crate::reason;
 pub(super) struct Annotations<'a> {
     values: BTreeMap<&'a str, &'a str>,
     misspellings: Vec<Misspelling<'a>>,
+    /// The Service's TCP ports, as a key spells them.
+    ports: Vec<String>,
     /// Whether the Service has an address. Until then, a misspelt annotation has no setting to leave as it is.
     is_serving: bool,
     /// The settings that were annotated at an earlier pass.
@@ -35,8 +37,11 @@ impl<'a> Annotations<'a> {
     pub(super) fn new(service: &'a Service, before: &'a BTreeSet<String>) -> Self {
         let all = service.metadata.annotations.iter().flatten();
         let ours = all.clone().filter_map(|(key, value)| Some((key.strip_prefix(PREFIX)?, value.as_str())));
+        let ports = service.spec.iter().flat_map(|spec| spec.ports.iter().flatten());
+        let ports = ports.filter(|port| port.protocol.as_deref().is_none_or(|it| it == "TCP"));
         Self {
             values: ours.collect(),
+            ports: ports.map(|port| port.port.to_string()).collect(),
             misspellings: text::misspellings(all.map(|(key, _)| key), PREFIX, &annotations::names()),
             is_serving: !service::published(service).is_empty(),
             before,
@@ -92,16 +97,38 @@ impl<'a> Annotations<'a> {
 
     /// Whether a setting that has been read must stay as it is, since its value or its name has a mistake.
     pub(super) fn is_held(&self, name: &str) -> bool {
-        let was_meant = |misspelling: &Misspelling| {
-            let is_missing = match misspelling.suffix.filter(|_| is_per_port(name)) {
-                Some(port) => {
-                    self.port.is_some_and(|it| it.to_string() == port) && !self.is_for_this_port(name)
-                }
-                None => self.key(name).is_none(),
-            };
-            misspelling.was_meant && misspelling.nearest == name && is_missing
+        let is_missing = |suffix: Option<&str>| match suffix.filter(|_| is_per_port(name)) {
+            // A suffix that is none of the Service's ports may be meant for any.
+            Some(port) => {
+                let is_anothers =
+                    self.ports.iter().any(|it| it == port) && self.for_port(name) != format!("{name}.{port}");
+                !is_anothers && !self.is_for_this_port(name)
+            }
+            None => self.key(name).is_none(),
         };
-        self.is_refused(name) || (self.is_serving && self.misspellings.iter().any(was_meant))
+        let misspelt = self.misspellings.iter().filter(|it| it.was_meant).map(|it| (it.nearest, it.suffix));
+        let mut meant = misspelt.chain(self.misplaced().map(|(name, suffix)| (name, Some(suffix))));
+        self.is_refused(name)
+            || (self.is_serving && meant.any(|(meant, suffix)| meant == name && is_missing(suffix)))
+    }
+
+    /// Reads again as if no misspelt name held a setting; `None` if none does.
+    pub(super) fn without_holds<T>(&mut self, read: impl FnOnce(&mut Self) -> T) -> Option<T> {
+        if !self.is_serving || (self.misspellings.is_empty() && self.misplaced().next().is_none()) {
+            return None;
+        }
+        self.is_serving = false;
+        let result = read(self);
+        self.is_serving = true;
+        Some(result)
+    }
+
+    /// Each known name that has a suffix which it cannot have, with that suffix.
+    fn misplaced(&self) -> impl Iterator<Item = (&'a str, &'a str)> {
+        let suffixed = self.values.keys().filter_map(|key| key.split_once('.'));
+        suffixed.filter(|(name, port)| {
+            is_whole(name) || (is_per_port(name) && self.ports.iter().all(|it| it != port))
+        })
     }
 
     /// Whether an annotation for the port that has been read was refused.
@@ -135,21 +162,22 @@ impl<'a> Annotations<'a> {
     }
 
     /// A Warning for each annotation that has no effect, once all have been read.
-    pub(super) fn warnings(&self, ports: &BTreeSet<u16>) -> Vec<Notice> {
+    pub(super) fn warnings(&self) -> Vec<Notice> {
         let misspelt = self.misspellings.iter().map(|Misspelling { key, nearest, was_meant, .. }| {
             let held = if *was_meant && self.is_serving { " That setting stays as it is" } else { "" };
             let message = format!("{key} is ignored: did you mean {PREFIX}{nearest}?{held}");
             Notice::new(reason::UNKNOWN_ANNOTATION, message)
         });
-        let misplaced = self.values.keys().filter_map(|key| {
-            let why = match key.split_once('.')? {
-                (name, _) if is_whole(name) => format!("{name} cannot be set for one port"),
-                (name, port) if is_per_port(name) && ports.iter().all(|known| known.to_string() != port) => {
-                    format!("the Service has no TCP port {port}")
-                }
-                _ => return None,
+        let misplaced = self.misplaced().map(|(name, suffix)| {
+            let why = match is_whole(name) {
+                true => format!("{name} cannot be set for one port"),
+                false => format!("the Service has no TCP port {suffix}"),
             };
-            Some(Notice::new(reason::UNKNOWN_ANNOTATION, format!("{PREFIX}{key} is ignored: {why}")))
+            let held = if self.is_serving { ". That setting stays as it is" } else { "" };
+            Notice::new(
+                reason::UNKNOWN_ANNOTATION,
+                format!("{PREFIX}{name}.{suffix} is ignored: {why}{held}"),
+            )
         });
         let unused = self.unused.iter().filter_map(|(key, why)| Some(ignored(key, (*why)?)));
         misspelt.chain(misplaced).chain(unused).collect()

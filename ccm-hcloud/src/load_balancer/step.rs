@@ -71,7 +71,7 @@ pub(crate) enum Edit {
     },
     DeleteListener(u16),
     AddTarget(Backend),
-    /// `replaced`: no wanted target is in place yet, so this must not go if adding one is refused.
+    /// `replaced`: it goes only to come back, or no wanted target is in place yet. So it stays if adding one is refused.
     RemoveTarget {
         target: Target,
         replaced: bool,

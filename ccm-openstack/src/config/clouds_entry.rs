@@ -53,7 +53,8 @@ const OTHERS: &[&str] = &[
 ];
 
 /// Not `Debug`: it holds secrets. Keys count the same inside `auth` and beside it, and with `-` for `_`.
-#[derive(Default)]
+#[derive(Default, Deserialize)]
+#[serde(from = "Mapping")]
 pub(super) struct Entry {
     /// Each is read as text, so that an ID made of digits keeps its spelling.
     values: BTreeMap<String, String>,
@@ -86,57 +87,76 @@ impl Entry {
     }
 }
 
-impl<'de> Deserialize<'de> for Entry {
-    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
-        input.deserialize_map(Mapping)
+/// A mapping as YAML has it: a key of its own replaces a merged one whole, also if it is null or is `auth`.
+#[derive(Default)]
+struct Mapping {
+    values: BTreeMap<String, Option<String>>,
+    auth: Option<Box<Self>>,
+    regions: Option<Vec<Region>>,
+    unread: Vec<String>,
+}
+
+impl Mapping {
+    fn over(mut self, mut merged: Self) -> Self {
+        merged.values.append(&mut self.values);
+        merged.unread.append(&mut self.unread);
+        Self { auth: self.auth.or(merged.auth), regions: self.regions.or(merged.regions), ..merged }
     }
 }
 
-/// What `<<` holds: one mapping, or a list in which the earlier ones win.
-struct Merged(Entry);
-
-impl<'de> Deserialize<'de> for Merged {
-    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
-        input.deserialize_any(Mapping).map(Self)
+impl From<Mapping> for Entry {
+    fn from(Mapping { values, auth, regions, unread }: Mapping) -> Self {
+        let values =
+            values.into_iter().filter_map(|(key, value)| Some((key, value.filter(|it| !it.is_empty())?)));
+        let beside = Self { values: values.collect(), regions: regions.unwrap_or_default(), unread };
+        auth.map(|auth| Self::from(*auth)).unwrap_or_default().or(beside)
     }
 }
 
-struct Mapping;
+impl<'de> Deserialize<'de> for Mapping {
+    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+        input.deserialize_any(MappingVisitor)
+    }
+}
 
-impl<'de> Visitor<'de> for Mapping {
-    type Value = Entry;
+struct MappingVisitor;
+
+impl<'de> Visitor<'de> for MappingVisitor {
+    type Value = Mapping;
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("a mapping")
     }
 
-    fn visit_seq<A: SeqAccess<'de>>(self, mut list: A) -> Result<Entry, A::Error> {
-        let mut merged = Entry::default();
+    fn visit_unit<E>(self) -> Result<Mapping, E> {
+        Ok(Mapping::default())
+    }
+
+    /// `<<` may hold a list, in which the earlier ones win.
+    fn visit_seq<A: SeqAccess<'de>>(self, mut list: A) -> Result<Mapping, A::Error> {
+        let mut merged = Mapping::default();
         while let Some(next) = list.next_element()? {
-            merged = merged.or(next);
+            merged = merged.over(next);
         }
         Ok(merged)
     }
 
-    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Entry, A::Error> {
-        let (mut own, mut auth, mut base) = <(Entry, Entry, Entry)>::default();
+    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Mapping, A::Error> {
+        let (mut own, mut merged) = <(Mapping, Mapping)>::default();
         while let Some(key) = map.next_key::<String>()? {
             let key = key.replace('-', "_");
             let is_read = LOGIN.iter().chain(PLACE).map(|(key, _)| key).chain(OTHERS).any(|it| *it == key);
             match key.as_str() {
-                "<<" => base = base.or(map.next_value::<Merged>()?.0),
-                "auth" => auth = map.next_value::<Option<Entry>>()?.unwrap_or_default().or(auth),
-                "regions" => own.regions = map.next_value::<Option<_>>()?.unwrap_or_default(),
-                _ if is_read => {
-                    let value = map.next_value::<Option<String>>()?.filter(|value| !value.is_empty());
-                    own.values.extend(value.map(|value| (key, value)));
-                }
+                "<<" => merged = merged.over(map.next_value()?),
+                "auth" => own.auth = Some(map.next_value()?),
+                "regions" => own.regions = Some(map.next_value::<Option<_>>()?.unwrap_or_default()),
+                _ if is_read => drop(own.values.insert(key, map.next_value()?)),
                 _ => {
                     map.next_value::<IgnoredAny>()?;
                     own.unread.push(key);
                 }
             }
         }
-        Ok(auth.or(own).or(base))
+        Ok(own.over(merged))
     }
 }

@@ -107,8 +107,9 @@ fn remark_on_unread(key: &str) -> Option<String> {
     let meant =
         known.into_iter().find(|known| text::resembles(key, known) || *known == format!("{key}_name"));
     // What does not look like a key may be the rest of a secret, so it is not quoted.
-    let looks_like_key =
-        key == "profile" || key.contains('_') && key.chars().all(|c| c.is_ascii_lowercase() || c == '_');
+    let ends =
+        ["_override", "_endpoint", "_interface", "_url", "_id", "_name", "_type", "_scope", "_provider"];
+    let looks_like_key = key == "profile" || ends.iter().any(|end| key.ends_with(end));
     Some(match meant {
         Some(meant) => format!("{key}: is ignored. The key for that is {meant}"),
         None if looks_like_key => format!("{key}: is ignored"),

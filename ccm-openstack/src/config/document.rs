@@ -145,7 +145,9 @@ impl Section {
     /// Notes what is wrong with a key.
     pub(super) fn refuse(&self, key: &str, why: impl std::fmt::Display, remarks: &mut Remarks) {
         let line = self.values.get(key).map_or(self.line, |(line, _)| *line);
-        remarks.error(line, format!("{key}: {why}"));
+        let origin =
+            if line.is_none() && self.values.contains_key(key) { ", which clouds.yaml sets" } else { "" };
+        remarks.error(line, format!("{key}{origin}: {why}"));
     }
 
     /// Notes what was read of a key, but probably not as it was meant.

@@ -63,6 +63,7 @@ impl LoadBalancers for Balancers {
         reason::LOAD_BALANCER_SINGLE_STACK,
         reason::LOAD_BALANCER_UNMONITORED,
         reason::NO_NODE_PORT,
+        reason::NO_NODE_SELECTED,
         reason::SETTING_NOT_APPLIED,
         reason::UNKNOWN_ANNOTATION,
         reason::UNSUPPORTED_BY_PROVIDER,

@@ -156,8 +156,7 @@ pub(super) fn parse(
         notes.raw("lb-method").filter(|text| matches!(method, Some(Ok(it)) if it.to_string() != *text));
     let families = service::families(service);
     let ipv6 = families.first() == Some(&service::Family::IPv6);
-    let (node_selector, selector) = node_selector(&mut notes, before, &settings).unzip();
-    let nodes = selector.map(|NodeSelector(selector)| backends(&selector)).unwrap_or_default();
+    let (node_selector, nodes) = select(&mut notes, before, &settings, backends);
     let ports = identify::ports(service).map(|(socket, port)| WantedPort {
         socket,
         node_port: port_number(port.node_port),
@@ -222,21 +221,36 @@ pub(super) fn parse(
     }
 }
 
-/// The selector with its form on record. With a mistake it is the one on record, so that members go on following
-/// the Nodes.
-fn node_selector(
+/// The selector in the form of the record, and its Nodes. With a mistake, or if it matches no Node, it is the one on
+/// record, so that members go on following the Nodes.
+fn select(
     notes: &mut Annotations<'_>,
     before: Option<&Managed>,
     settings: &Services,
-) -> Option<(String, NodeSelector)> {
+    backends: impl Fn(&LabelSelector) -> Vec<Arc<Node>>,
+) -> (Option<String>, Vec<Arc<Node>>) {
     const NAME: &str = "node-selector";
     notes.parsed::<NodeSelector>(NAME);
-    let recorded =
-        before.and_then(|before| before.node_selector.as_deref()).filter(|_| notes.held.contains(NAME));
-    match recorded.or(notes.raw(NAME).map(text::clean)) {
-        Some(KEY_SELECTS) | None => Some((KEY_SELECTS.into(), settings.node_selector.clone())),
-        Some(text) => Some((text.into(), text.parse().ok()?)),
-    }
+    let nodes_of = |text: &str| {
+        let selector =
+            if text == KEY_SELECTS { settings.node_selector.clone() } else { text.parse().ok()? };
+        Some((text.to_owned(), backends(&selector.0)))
+    };
+    let asked = nodes_of(notes.raw(NAME).map_or(KEY_SELECTS, text::clean));
+    let recorded = || before.and_then(|before| nodes_of(before.node_selector.as_deref()?));
+    let chosen = match asked {
+        asked if notes.held.contains(NAME) => recorded().or(asked),
+        Some((text, nodes)) if nodes.is_empty() => match recorded().filter(|(_, nodes)| !nodes.is_empty()) {
+            Some(recorded) => {
+                let message = format!("{} matches no Node, so the earlier choice stays in force", full(NAME));
+                notes.notices.push(Notice::new(reason::NO_NODE_SELECTED, message));
+                Some(recorded)
+            }
+            None => Some((text, nodes)),
+        },
+        asked => asked,
+    };
+    chosen.map(|(text, nodes)| (Some(text), nodes)).unwrap_or_default()
 }
 
 fn affinity_timeout(spec: &ServiceSpec) -> Option<Notice> {

@@ -116,7 +116,7 @@ pub(super) fn compare(
     }
     let mut wanted = template::pod_spec(program, &forwarder, image);
 
-    let master = template::master_toleration();
+    let master = template::tolerate("node-role.kubernetes.io/master", Some("NoSchedule"));
     if let Some(tolerations) = live.tolerations.as_mut().filter(|list| list.first() == Some(&master)) {
         tolerations.remove(0);
     }

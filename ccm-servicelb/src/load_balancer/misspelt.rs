@@ -27,9 +27,8 @@ pub(super) fn hold(program: Program, service: &Service, live: Option<&DaemonSet>
             continue;
         };
         if misspelling.nearest == TOLERATIONS {
-            let own = live.tolerations.iter().flatten().filter(|it| !template::is_built_in(it));
-            forwarder.tolerations = own.cloned().collect();
-        } else if live.priority_class_name.is_some() && live.priority_class_name != forwarder.priority_class {
+            forwarder.tolerations = template::own_tolerations(live).to_vec();
+        } else if live.priority_class_name != forwarder.priority_class {
             (forwarder.priority_class, forwarder.default_priority) =
                 (live.priority_class_name.clone(), false);
         }

@@ -134,13 +134,10 @@ fn built_in_tolerations() -> [Toleration; 2] {
     ]
 }
 
-/// What older releases of k3s have before those.
-pub(super) fn master_toleration() -> Toleration {
-    tolerate("node-role.kubernetes.io/master", Some("NoSchedule"))
-}
-
-pub(super) fn is_built_in(toleration: &Toleration) -> bool {
-    built_in_tolerations().contains(toleration) || *toleration == master_toleration()
+/// Those of the Service's annotation, which follow the built-in ones.
+pub(super) fn own_tolerations(spec: &PodSpec) -> &[Toleration] {
+    let ([_, last], all) = (built_in_tolerations(), spec.tolerations.as_deref().unwrap_or_default());
+    all.iter().position(|it| *it == last).map_or(all, |at| &all[at + 1..])
 }
 
 pub(super) fn tolerate(key: &str, effect: Option<&str>) -> Toleration {

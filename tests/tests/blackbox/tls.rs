@@ -142,6 +142,15 @@ async fn what_go_refuses_is_refused_in_plain_words(sandbox: Sandbox) -> Result<(
     it.sandbox.write("expired.crt", expired.self_signed(&key)?.pem())?;
     it.sandbox.write("expired.key", key.serialize_pem())?;
 
+    it.issue("leaf", &format!("{P256} {LEAF}")).await?;
+    for issuer in ["leaf", "expired", "client-only"] {
+        let by = format!("{P256} {HERE} -CA {issuer}.crt -CAkey {issuer}.key");
+        for (server, kind) in [("marked", ""), ("plain", LEAF)] {
+            it.issue(server, &format!("{by} {kind}")).await?;
+            it.expect(server, "", issuer, None, &["is not trusted"]).await?;
+        }
+    }
+
     let cases: [(_, _, _, &[&str]); 9] = [
         ("twin", "", "own", &["is not trusted", "CA file"]),
         ("elsewhere", "", "elsewhere", &["is not for 127.0.0.1", "keystone.example"]),

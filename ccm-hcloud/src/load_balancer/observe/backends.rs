@@ -1,7 +1,7 @@
 //! Which target each selected Node is.
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
+    collections::{BTreeMap, BTreeSet, btree_map::Entry},
     net::IpAddr,
 };
 
@@ -23,6 +23,8 @@ pub(crate) struct Backends {
     pub(crate) wanted: Vec<Backend>,
     /// Those of them that the cloud is expected to refuse, and why.
     pub(crate) expected_refusals: BTreeMap<Target, &'static str>,
+    /// Those that it has refused, for no reason that we can see.
+    pub(crate) refused: Vec<Target>,
     /// The other address of a Robot Node that has two, with the one that is wanted.
     pub(crate) other_addresses: BTreeMap<Target, Target>,
     /// Whether an IP target that is not among them is known to belong to no wanted Node.
@@ -117,7 +119,10 @@ impl Balancers {
             };
             refused.retain(|entry| is_wanted(entry) && !in_place.contains(&entry.0));
             for (target, _) in refused.iter() {
-                backends.expected_refusals.entry(*target).or_insert("the cloud has refused it");
+                if let Entry::Vacant(unexpected) = backends.expected_refusals.entry(*target) {
+                    unexpected.insert("the cloud has refused it");
+                    backends.refused.push(*target);
+                }
             }
         }
         Ok(backends)

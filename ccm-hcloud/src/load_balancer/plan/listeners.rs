@@ -30,6 +30,14 @@ impl Planner<'_> {
         // Until their successors can be made, the old listeners are all there is.
         if wanted.len() < self.want.listeners.len() {
             leaving.clear();
+        } else if self.want.lacks_node_port {
+            leaving.retain(|port| self.id.ports.contains(port));
+        }
+        if self.id.ports.contains(&80)
+            && !self.want.lacks_node_port
+            && !wanted.values().any(Listener::redirects)
+        {
+            leaving.retain(|port| *port != 80);
         }
         // A redirect that is kept as it is found goes on occupying port 80.
         if !found.listeners.contains_key(&80)

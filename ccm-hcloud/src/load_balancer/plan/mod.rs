@@ -49,7 +49,7 @@ pub(super) fn plan(
     let ours = actual.labelled.as_ref().map(|ours| &*ours.item);
     planner.plan_exposure(ours)?;
     want.mistakes.iter().try_for_each(|mistake| planner.hold(mistake.clone()))?;
-    if want.listeners.is_empty() {
+    if want.listeners.is_empty() && !want.lacks_node_port {
         let message = "the Service has no TCP port, so no load balancer is made or changed for it";
         planner.plan.block(Problem::fix(reason::INVALID_SERVICE, message));
         return Ok((planner.plan, None));

@@ -50,6 +50,15 @@ impl Planner<'_> {
                 }
             }
         }
+        // One that went and was refused on its way back says what would happen to the rest.
+        if let Some(refused) = backends.refused.first().filter(|_| !switching.is_empty()) {
+            let message = format!(
+                "{PREFIX}use-private-ip is not applied to {} targets, since the cloud has refused {refused} with it",
+                switching.len()
+            );
+            notices.push(Notice::new(reason::TARGET_REFUSED, message));
+            switching.clear();
+        }
         let has_successor = in_place || !new.is_empty() || !switching.is_empty();
         let is_superseded = |wanted: &Target| self.record.one_ip_per_node && present.contains_key(wanted);
         let may_go = |target: &&Target| {
@@ -83,11 +92,9 @@ impl Planner<'_> {
             edits.push(Edit::AddTarget(backend.clone()));
         };
         new.into_iter().for_each(|backend| add(backend, &mut leaving, &mut edits));
-        edits.extend(
-            switching
-                .into_iter()
-                .flat_map(|backend| [remove(backend.target), Edit::AddTarget(backend.clone())]),
-        );
+        edits.extend(switching.into_iter().flat_map(|backend| {
+            [Edit::RemoveTarget { target: backend.target, replaced: true }, Edit::AddTarget(backend.clone())]
+        }));
         edits.extend(leaving.drain(..).map(remove));
         // A refused addition holds up the removals after it, so those that the cloud will probably refuse come last.
         unlikely.into_iter().for_each(|backend| add(backend, &mut leaving, &mut edits));

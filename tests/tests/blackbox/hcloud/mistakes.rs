@@ -13,6 +13,8 @@ pub(super) fn suite() -> Suite {
     suite![
         a_bad_value_or_name_changes_nothing_and_targets_follow_nodes,
         beside_a_mistake_other_edits_apply_and_no_port_is_opened,
+        no_port_closes_for_a_successor_that_cannot_open,
+        a_mistake_swaps_no_certificate_and_moves_no_redirect,
         a_guides_annotation_that_never_existed_holds_up_nothing,
     ]
 }
@@ -51,7 +53,10 @@ async fn a_bad_value_or_name_changes_nothing_and_targets_follow_nodes(sandbox: S
         bad("private-ipv4", "192.0.2.1"),
         ("uses-proxyprotocol", annotation("use-proxyprotocol"), "true"),
         ("uses-proxyprotocol", "loadbalancer.hetzner.cloud/uses-proxyprotocol".into(), "true"),
+        ("uses-proxyprotocol", "load-balancer.hetzner.cloud.uses-proxyprotocol".into(), "true"),
+        ("uses-proxyprotocol", annotation("uses-proxyprotocol.433"), "true"),
         ("protocol", annotation("Protocol"), "https"),
+        ("protocol", annotation("protocol-443"), "https"),
         ("use-private-ip", annotation("use_private_ip"), "true"),
         ("node-selector", annotation("nodeselector"), "pool=edge"),
     ];
@@ -88,7 +93,7 @@ async fn a_bad_value_or_name_changes_nothing_and_targets_follow_nodes(sandbox: S
     // The selector that was in force is known to the next process too.
     daemon.terminate().await?;
     world.cluster.label_node("worker-2", "pool", Some("edge")).await?;
-    world.cluster.delete_node("worker-1").await?;
+    world.cluster.label_node("worker-1", "pool", None).await?;
     world.ccm_with_network().start()?;
     for (name, before) in names.iter().zip(before) {
         let expected = LoadBalancer { targets: private(&servers[1..2]), ..before };
@@ -124,16 +129,69 @@ async fn beside_a_mistake_other_edits_apply_and_no_port_is_opened(sandbox: Sandb
     world.wait_balancer("web", "both ports, with no PROXY", is_plain).await.map(drop)
 }
 
+async fn no_port_closes_for_a_successor_that_cannot_open(sandbox: Sandbox) -> Result<()> {
+    let world = World::new(&sandbox).await?;
+    let mut servers = world.add_workers(1).await?;
+    world.ccm().start()?;
+    world.serve(located_service("redirected", &[("protocol", "http")]).ports([80, 443])).await?;
+    world.serve(located_service("moved", &[])).await?;
+    world.serve(located_service("selected", &[])).await?;
+    let to_https = [("protocol", "https"), ("http-redirect-http", "true"), ("http-certificates", "shpo")];
+    world.annotate("redirected", &to_https).await?;
+    let spec = json!({"allocateLoadBalancerNodePorts": false, "ports": [{"name": "other", "port": 8080}]});
+    world.cluster.patch_service("moved", json!({"spec": spec})).await?;
+    world.annotate("selected", &[("node-selector", "pool=egde")]).await?;
+    world.cluster.wait_not_ready("redirected", "InvalidAnnotation").await?;
+    world.cluster.wait_not_ready("moved", "InvalidService").await?;
+    world.cluster.wait_degraded("selected", &["pool=egde"]).await?;
+
+    servers.push(world.add_worker("late").await?);
+    for (name, ports) in [("redirected", &[80, 443][..]), ("moved", &[80]), ("selected", &[80])] {
+        assert_eq!(world.wait_targets(name, public(&servers)).await?.ports(), ports, "{name}");
+    }
+    Ok(())
+}
+
+async fn a_mistake_swaps_no_certificate_and_moves_no_redirect(sandbox: Sandbox) -> Result<()> {
+    let world = World::new(&sandbox).await?;
+    world.add_workers(1).await?;
+    world.cloud.edit(|project| _ = project.add_certificate("shop", &["shop.example.com"]));
+    let daemon = world.ccm().start()?;
+    let more = [("http-certificates", "shop"), ("http-redirect-http", "true")];
+    let cases = [("type", ("certificate-type", "manged")), ("protocol", ("protocol", "htps"))];
+    for (name, _) in cases {
+        world.serve(with_managed_certificate(name, "shop.example.com", &more).ports([443, 8443])).await?;
+    }
+    world.cloud.forget_requests();
+    for (name, mistake) in cases {
+        world.annotate(name, &[mistake]).await?;
+        assert_mentions(
+            &world.cluster.wait_not_ready(name, "InvalidAnnotation").await?.message,
+            &[mistake.1],
+        );
+    }
+    world.assert_stays_unwritten(&daemon).await
+}
+
 /// Installation guides have spread `http-redirect-https`, which hccm ignores.
 async fn a_guides_annotation_that_never_existed_holds_up_nothing(sandbox: Sandbox) -> Result<()> {
     let world = World::new(&sandbox).await?;
     world.add_workers(1).await?;
     world.ccm().start()?;
-    world.serve(located_service("web", &[("http-redirect-https", "false")])).await?;
+    let of_a_former_port = [("uses-proxyprotocol", "true"), ("uses-proxyprotocol.22", "false")];
+    world
+        .serve(located_service(
+            "web",
+            &[("http-redirect-https", "false"), of_a_former_port[0], of_a_former_port[1]],
+        ))
+        .await?;
     world.set_ports("web", &[80, 443]).await?;
-    world.wait_balancer("web", "the new port", |it| it.ports() == [80, 443]).await?;
+    assert!(
+        world.wait_balancer("web", "the new port", |it| it.ports() == [80, 443]).await?.listeners[&443]
+            .proxyprotocol
+    );
     world.cluster.wait_ready("web").await?;
     world.cluster.wait_degraded("web", &["http-redirect-https"]).await?;
-    world.remove_annotations("web", &["http-redirect-https"]).await?;
+    world.remove_annotations("web", &["http-redirect-https", "uses-proxyprotocol.22"]).await?;
     world.cluster.wait_degraded("web", &[]).await.map(drop)
 }

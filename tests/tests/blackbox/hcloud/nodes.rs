@@ -136,7 +136,9 @@ async fn the_kubelets_node_ip_comes_first_and_a_wrong_one_keeps_the_taint(sandbo
     world.ccm_with_network().env("HCLOUD_INSTANCES_ADDRESS_FAMILY", "dualstack").start()?;
 
     let right = cluster.wait_initialized("right").await?;
-    assert_eq!(right.addresses(), [("InternalIP", &*private), ("ExternalIP", &ipv6), ("Hostname", "right")]);
+    let ipv4 = server.ipv4.context("no IPv4")?.to_string();
+    let first = [("InternalIP", &*private), ("ExternalIP", &ipv6), ("Hostname", "right")];
+    assert_eq!(right.addresses(), [&first[..], &[("ExternalIP", &ipv4)]].concat());
     for (name, value) in wrong {
         let message = cluster.wait_node_event(name, "InvalidNodeIP").await?.message.unwrap_or_default();
         assert!(message.contains(value), "{message}");

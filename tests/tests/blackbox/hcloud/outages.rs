@@ -77,7 +77,8 @@ async fn work_resumes_as_the_rate_limit_refills(sandbox: Sandbox) -> Result<()> 
     let world = World::new(&sandbox).await?;
     let World { cluster, cloud, .. } = &world;
     world.add_workers(10).await?;
-    world.ccm().start()?;
+    // The bucket refills in real time, so the Nodes, which go first, are checked at the default period.
+    world.ccm().arg("--node-monitor-period=5s").start()?;
     world.serve(located_service("web", &[])).await?;
 
     // Another client has emptied the bucket, and it would take an hour to be full again.

@@ -241,7 +241,10 @@ async fn taking_over_changes_nothing_until_a_setting_is_edited(sandbox: Sandbox)
     assert_eq!(world.served("web").await?, expected);
     world.assert_stays_unwritten(&daemon).await?;
     let after = world.cluster.service("web").await?;
-    assert_eq!(after.status.and_then(|it| it.load_balancer), before.status.and_then(|it| it.load_balancer));
+    // A pod that bypassed the listener would send no PROXY header.
+    let proxied: Vec<_> =
+        before.ingress().iter().map(|ip| world.cluster.stored_ingress(ip, "Proxy")).collect();
+    assert_eq!(after.status.and_then(|it| it.load_balancer?.ingress), Some(proxied));
 
     world.annotate("web", &[("health-check-retries", "5")]).await?;
     expected.listeners.values_mut().for_each(|listener| listener.health_check.retries = 5);

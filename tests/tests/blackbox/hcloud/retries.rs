@@ -19,6 +19,7 @@ pub(super) fn suite() -> Suite {
         a_service_with_a_lasting_problem_has_its_drift_repaired_as_any_other,
         what_the_type_cannot_hold_is_not_tried,
         a_detach_that_shows_late_is_waited_for,
+        a_switch_of_targets_stops_at_the_first_that_does_not_come_back,
     ]
 }
 
@@ -208,5 +209,29 @@ async fn a_detach_that_shows_late_is_waited_for(sandbox: Sandbox) -> Result<()> 
     let events = world.cluster.service_events("web").await?;
     assert_eq!(times_sent(&events, "SyncLoadBalancerFailed"), 0, "{events:#?}");
     assert_eq!(world.cloud.requests_matching(&Pattern::operation("detach_from_network")).len(), 1);
+    Ok(())
+}
+
+async fn a_switch_of_targets_stops_at_the_first_that_does_not_come_back(sandbox: Sandbox) -> Result<()> {
+    let world = World::new(&sandbox).await?;
+    let servers = world.add_workers(4).await?;
+    let daemon = world.ccm_with_network().start()?;
+    world.serve(located_service("web", &[])).await?;
+    let rounds = [
+        ("true", 1, Fault::Error(500, "server_error"), private(&servers)),
+        ("false", 0, Fault::Error(422, "invalid_input"), public(&servers)),
+    ];
+    for (value, accepted, error, switched) in rounds {
+        world.cloud.forget_requests();
+        let fault = world.cloud.inject_at(accepted..usize::MAX, Pattern::operation("add_target"), error);
+        world.annotate("web", &[("use-private-ip", value)]).await?;
+        fault.hit(1).await?;
+        daemon.wait_resyncs("service", 4).await?;
+        assert_eq!(world.cloud.requests_matching(&Pattern::operation("remove_target")).len(), accepted + 1);
+
+        fault.clear();
+        world.annotate("web", &[("health-check-retries", &(4 + accepted).to_string())]).await?;
+        world.wait_balancer("web", "all targets to switch", |it| it.targets == switched).await?;
+    }
     Ok(())
 }

@@ -23,6 +23,7 @@ pub(super) fn suite() -> Suite {
         dual_stack_nodes_get_their_ipv4_route,
         dedicated_and_foreign_nodes_get_no_route_and_hold_up_none,
         a_refused_route_is_reported_and_holds_up_no_other,
+        a_node_hears_of_a_stale_route_that_stays_in_its_way,
         no_route_is_deleted_while_the_servers_cannot_be_read,
         without_a_cluster_range_the_network_is_used_and_routes_are_left_alone,
         the_start_checks_the_network_and_that_this_host_is_attached,
@@ -211,6 +212,19 @@ async fn a_refused_route_is_reported_and_holds_up_no_other(sandbox: Sandbox) -> 
     fault.clear();
     wait_routed(&world, "a-refused").await?;
     wait_routes(&world, [refused, other]).await
+}
+
+async fn a_node_hears_of_a_stale_route_that_stays_in_its_way(sandbox: Sandbox) -> Result<()> {
+    let world = World::new(&sandbox).await?;
+    add_by_hand(&world, "10.244.1.0/24")?;
+    let wanted = join(&world, "new", &["10.244.1.0/24"]).await?;
+    let fault = world.cloud.inject(Pattern::operation("delete_route"), Fault::FailAction("action_failed"));
+    routing(&world).start()?;
+
+    let event = world.cluster.wait_node_event("new", "FailedToCreateRoute").await?;
+    assert_warns(&event, &["cannot delete route 10.244.1.0/24"]);
+    fault.clear();
+    wait_routes(&world, [wanted]).await
 }
 
 async fn no_route_is_deleted_while_the_servers_cannot_be_read(sandbox: Sandbox) -> Result<()> {

@@ -158,7 +158,7 @@ async fn a_varied_cluster_is_taken_over_without_a_write(sandbox: Sandbox) -> Res
             services.map(|service| service.status.and_then(|it| it.load_balancer)).collect();
         anyhow::Ok((cloud.project(), cluster.nodes().list(&ListParams::default()).await?.items, addresses))
     };
-    let before = snapshot().await?;
+    let mut before = snapshot().await?;
     let launch = with_robot(routing(&world)).args([
         "--cloud-provider=hcloud",
         "--allow-untagged-cloud",
@@ -167,7 +167,28 @@ async fn a_varied_cluster_is_taken_over_without_a_write(sandbox: Sandbox) -> Res
     ]);
 
     let plan = launch.run(&["plan"]).await?;
-    assert_eq!(plan.code, Some(0), "{}{}", plan.stdout, plan.stderr);
+    // hccm lets pods bypass a listener that ends TLS.
+    let ending_tls = ["managed", "uploaded"];
+    let steps: Vec<_> = plan.stdout.lines().filter(|line| line.starts_with("  ")).collect();
+    let is_new_mode = |step: &&str| step.starts_with("  - publish ") && step.ends_with("(ipMode Proxy)");
+    assert!(
+        steps.len() == ending_tls.len() && steps.iter().all(is_new_mode),
+        "{}{}",
+        plan.stdout,
+        plan.stderr
+    );
+    for name in ending_tls {
+        let service = cluster.service(name).await?;
+        let proxied = service.ingress().iter().map(|ip| cluster.stored_ingress(ip, "Proxy")).collect();
+        let status = service.status.and_then(|it| it.load_balancer);
+        before
+            .2
+            .iter_mut()
+            .find(|it| **it == status)
+            .and_then(Option::as_mut)
+            .context("no status")?
+            .ingress = Some(proxied);
+    }
 
     let daemon = launch.start()?;
     for name in names {

@@ -26,8 +26,15 @@ async fn format_1_is_taken_over_with_no_write_and_removed_cleanly(sandbox: Sandb
     }
     let daemon = world.start(&["--mode=replace", RESYNC])?;
     daemon.wait_resyncs("service", 4).await?;
-    let writes = world.account.writes()?;
-    assert!(writes.iter().all(|write| write.resource == "events"), "{writes:#?}");
+    // Release 1 said this in a Warning alone.
+    cluster.wait_degraded("inherited", &["ipFamilies"]).await?;
+    let mut writes = world.account.writes()?;
+    writes.retain(|write| write.resource != "events");
+    assert_eq!(
+        Vec::from_iter(writes.iter().map(|it| (&*it.resource, &*it.name))),
+        [("services/status", "inherited")]
+    );
+    assert_eq!(cluster.service("inherited").await?.ingress(), [NODE_IP]);
 
     cluster.delete_service("dual").await?;
     cluster.wait_service_gone("dual").await?;

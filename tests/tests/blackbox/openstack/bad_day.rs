@@ -21,6 +21,7 @@ pub(super) fn suite() -> Suite {
         servers_that_the_list_lacks_are_not_read_at_every_pass,
         services_wait_out_a_rate_limit_without_a_warning,
         a_request_is_sent_again_no_sooner_than_it_was_told,
+        a_write_that_waits_is_dropped_when_its_service_changes,
         a_node_that_joins_repeats_no_create_that_was_over_the_quota,
     ]
 }
@@ -177,6 +178,25 @@ async fn a_request_is_sent_again_no_sooner_than_it_was_told(sandbox: Sandbox) ->
         it.tap.arrivals().into_iter().filter(|(_, it)| it.contains("/loadbalancers {")).collect();
     ensure!(creates.len() == 2 && creates[1].0 - creates[0].0 >= Duration::from_secs(2), "{creates:?}");
     assert_eq!((it.tap.struck(), it.warnings_of("web").await?), (3, vec![]));
+    Ok(())
+}
+
+async fn a_write_that_waits_is_dropped_when_its_service_changes(sandbox: Sandbox) -> Result<()> {
+    let (it, _cloud) = Tenant::simulated(&sandbox, "amphora").await?;
+    let daemon = it.daemon().start()?;
+    it.cluster.add_service(service("web").ports([80, 443])).await?;
+    let (web, _) = it.served("web").await?;
+    let ports = web.spec.and_then(|spec| spec.ports).unwrap_or_default();
+    it.wait_rest(&daemon).await?;
+
+    it.tap.forget();
+    it.tap.inject("DELETE", "", Fault::RetryAfter(429, 6), 1);
+    it.cluster.patch_service("web", json!({"spec": {"ports": ports[..1]}})).await?;
+    it.tap.wait_struck(1).await?;
+    it.cluster.patch_service("web", json!({"spec": {"ports": ports}})).await?;
+    it.served("web").await?;
+    it.wait_rest(&daemon).await?;
+    assert_eq!(it.tap.writes().len(), 1, "only the refused one: {:?}", it.tap.writes());
     Ok(())
 }
 

@@ -39,7 +39,9 @@ async fn merges_and_a_default_domain_are_read(sandbox: Sandbox) -> Result<()> {
     world.cluster.add_node(initialised(&world, "node-1").await?).await?;
     let flat =
         "<<: [*place, *user]\nuser-domain-name: Default\nproject_domain_id: default\nidentity_api_version: 3";
-    for lines in [AUTH, flat] {
+    let replaced =
+        format!("<<: {{auth: {{application_credential_id: a, application_credential_secret: b}}}}\n{AUTH}");
+    for lines in [AUTH, flat, &replaced] {
         let output = plan(&sandbox, &world, lines).await?.with_code(0)?.output();
         ensure!(!output.contains("ignored"), "{output}");
     }
@@ -51,14 +53,14 @@ async fn what_is_not_used_is_named_and_no_secret_is(sandbox: Sandbox) -> Result<
     let cases = [
         ("network_endpoint_override: http://127.0.0.1:1", 0, "network_endpoint_override: is ignored"),
         ("region: RegionTwo", 0, "The key for that is region_name"),
-        ("S3cretRest:", 0, "a key that is not known"),
+        ("s3cret_rest:", 0, "a key that is not known"),
         ("verify: perhaps", 1, "verify: must be true or false"),
         ("auth_type: v3oidcpassword", 1, "auth_type: v3oidcpassword is not supported"),
     ];
     for (line, code, words) in cases {
         let output = plan(&sandbox, &world, &format!("{AUTH}\n{line}")).await?.with_code(code)?.output();
         says(&output, &[words])?;
-        ensure!(!output.contains("S3cret") && !output.contains(world.password()), "{output}");
+        ensure!(!output.contains("s3cret") && !output.contains(world.password()), "{output}");
     }
 
     world.configure_occm(

@@ -91,14 +91,15 @@ async fn a_misspelt_annotation_leaves_the_pods_alone_and_what_is_ignored_is_name
     sandbox: Sandbox,
 ) -> Result<()> {
     let world = World::new(&sandbox, 1).await?;
-    let tolerations = r#"[{"key": "edge", "operator": "Exists"}]"#;
+    let tolerations =
+        r#"[{"key": "node-role.kubernetes.io/master", "operator": "Exists", "effect": "NoSchedule"}]"#;
     let web = service("web").annotation(&key("tolerations"), tolerations);
-    world.cluster.add_service(web.annotation(&key("priorityclassname"), "system-cluster-critical")).await?;
+    world.cluster.add_service(web.annotation(&key("priorityclassname"), "")).await?;
     world.ccm().start()?;
     world.wait_addresses("web", &["10.0.0.1"]).await?;
     let retyped = json!({
         key("tolerations"): null, key("toleration"): tolerations,
-        key("priorityclassname"): null, key("priorityClassName"): "system-cluster-critical",
+        key("priorityclassname"): null, key("priorityClassName"): "",
     });
     let edit = json!({"metadata": {"annotations": retyped}, "spec": {"loadBalancerIP": "192.0.2.7"}});
     world.cluster.patch_service("web", edit).await?;

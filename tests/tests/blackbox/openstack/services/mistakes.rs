@@ -34,6 +34,7 @@ async fn a_bad_value_or_name_changes_nothing_and_members_follow_nodes(sandbox: S
         (json!({"x-forwarded-for": "true"}), "cannot go with"),
         (json!({"hostname": "web example", "class": "missing"}), "class"),
         (json!({"node-selector": "pool in (edge)"}), "node-selector"),
+        (json!({"node-selector": "pool=egde"}), "matches no Node"),
         (json!({RANGES: null, RANGES.trim_end_matches('s'): "198.51.100.0/24"}), "is no annotation"),
     ];
     let (it, _cloud) = Tenant::simulated(&sandbox, "amphora").await?;

@@ -140,7 +140,7 @@ async fn a_service_changes_its_settings_and_protocols_in_place(world: World) -> 
     );
     assert_eq!([&changed["session_persistence"], &changed["members"][0]["monitor_port"]], [&Value::Null; 2]);
 
-    let notes = json!({"proxy-protocol": null, "x-forwarded-for": "true", "enable-health-monitor": null});
+    let notes = json!({"proxy-protocol": null, "x-forwarded-for": "true", "enable-health-monitor": null, "health-monitor-delay": null});
     let spec = json!({"loadBalancerSourceRanges": null, "ports": [
         {"name": "tcp-80", "port": 80}, {"name": "tls", "port": 443, "appProtocol": "https"},
     ]});

@@ -178,7 +178,12 @@ async fn nothing_is_written_and_later_all_of_it_is_deleted(sandbox: Sandbox) -> 
 
     let _daemon = it.daemon().start()?;
     for service in &services {
-        assert_eq!(it.warnings_of(&service.name_any()).await?, [""; 0]);
+        let mut warnings = it.warnings_of(&service.name_any()).await?;
+        if service.name_any() == "ingress-nginx-controller" {
+            it.cluster.wait_degraded(&service.name_any(), &["no monitor of port 80, 443"]).await?;
+            warnings.retain(|warning| !warning.starts_with("LoadBalancerUnmonitored"));
+        }
+        assert_eq!(warnings, [""; 0]);
         it.delete(&service.name_any()).await?;
     }
     assert_eq!((it.holdings().await?, &it.port_of("node-1").await?["tags"]), (before, &json!([])));
