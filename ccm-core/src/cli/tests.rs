@@ -135,8 +135,8 @@ fn every_mistake_is_named_and_no_unknown_flags_value() {
         "--yes",
         "--key",
         "\"nodes\"",
-        "--cluster-cidr",
         "--tls-curve-preferences",
+        "--cluster-cidr",
         "--leader-elect-lease-duration",
         "--client-ca-file",
     ];

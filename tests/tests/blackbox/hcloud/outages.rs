@@ -83,7 +83,7 @@ async fn work_resumes_as_the_rate_limit_refills(sandbox: Sandbox) -> Result<()> 
 
     // Another client has emptied the bucket, and it would take an hour to be full again.
     cloud.forget_requests();
-    cloud.set_rate_limit(3600, 0);
+    cloud.set_rate_limit(10_800, 0);
     let names = ["a", "b", "c", "d"];
     for number in 1..=10 {
         cluster.set_node_ready(&format!("worker-{number}"), false).await?;
