@@ -56,6 +56,9 @@ tests:
       - {series: 'ccm_hcloud_healthy_targets{job="ccm-a", namespace="shop", service="web", port="443"}', values: 0x12}
       - {series: 'ccm_openstack_port_down{job="ccm-a", namespace="shop", service="db", port="80"}', values: 1 1 0x10}
       - {series: 'ccm_openstack_port_down{job="ccm-a", namespace="shop", service="db", port="443"}', values: 1x12}
+      - {series: 'ccm_service_healthy{job="ccm-a", namespace="shop", service="web"}', values: 0x12}
+      - {series: 'ccm_service_healthy{job="ccm-a", namespace="shop", service="on-k3s"}', values: 0x12}
+      - {series: 'ccm_service_healthy{job="ccm-a", namespace="shop", service="restarted"}', values: 0 0 1x10}
       - {series: 'ccm_node_load_balancer_port_down{job="ccm-a", name="front", port="80"}', values: 0x12}
       - {series: 'ccm_node_load_balancer_port_down{job="ccm-a", name="front", port="6443"}', values: 1x12}
     promql_expr_test:
@@ -64,7 +67,26 @@ tests:
         exp_samples:
           - {labels: '{alertname="CcmNoHealthyTarget", job="ccm-a", namespace="shop", service="web", port="443"}', value: 1}
           - {labels: '{alertname="CcmNoHealthyTarget", job="ccm-a", namespace="shop", service="db", port="443"}', value: 1}
+          - {labels: '{alertname="CcmNoHealthyTarget", job="ccm-a", namespace="shop", service="on-k3s"}', value: 1}
           - {labels: '{alertname="CcmNodeLoadBalancerDown", job="ccm-a", name="front", port="6443"}', value: 1}
+
+  - name: a degraded Service and a missed deletion alert after an hour, and what was kept on purpose never does
+    interval: 1m
+    input_series:
+      - *up
+      - *leader
+      - {series: 'ccm_service_degraded{job="ccm-a", namespace="shop", service="full"}', values: 1x90}
+      - {series: 'ccm_service_degraded{job="ccm-a", namespace="shop", service="web"}', values: 1x10 0x80}
+      - {series: 'ccm_leftovers{job="ccm-a", kept="true"}', values: 3x90}
+      - {series: 'ccm_leftovers{job="ccm-a", kept="false"}', values: 1x70 0x20}
+    promql_expr_test:
+      - {eval_time: 59m, expr: *firing}
+      - eval_time: 61m
+        expr: *firing
+        exp_samples:
+          - &full {labels: '{alertname="CcmServiceDegraded", job="ccm-a", namespace="shop", service="full"}', value: 1}
+          - {labels: '{alertname="CcmLeftovers", job="ccm-a"}', value: 1}
+      - {eval_time: 80m, expr: *firing, exp_samples: [*full]}
 
   - name: Nodes that join one after another are not one that is stuck
     interval: 1m

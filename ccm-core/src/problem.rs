@@ -28,6 +28,11 @@ impl Subject {
             uid: meta.uid.clone().unwrap_or_default(),
         }
     }
+
+    /// The object's name.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
 }
 
 impl fmt::Display for Subject {

@@ -14,6 +14,8 @@ pub trait Provider: Sized {
     const CONTROLLERS: &'static [&'static str] = &[];
     /// The common flags that mean nothing to it, without their dashes. They are accepted, hidden and logged.
     const IGNORED_FLAGS: &'static [&'static str] = &[];
+    /// The variables that it reads, each with its meaning, for `--help`.
+    const VARIABLES: &'static [(&'static str, &'static str)] = &[];
 
     /// Its own flags, or [`NoFlags`]. Each needs a default or must be optional.
     type Flags: clap::Args;

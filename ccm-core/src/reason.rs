@@ -74,7 +74,7 @@ crate::reasons! {
              message says why"
             => "Delete it by hand if nothing needs it";
         NOT_SERVED = "NotServed":
-            "`plan --service` names a Service that is missing or not ours"
+            "`--service` names a Service that is missing or not ours"
             => "Check its name, type and class";
         NOT_CONVERGING = "NotConverging":
             "A step was accepted and had no effect"
@@ -82,6 +82,27 @@ crate::reasons! {
         INTERNAL_ERROR = "InternalError":
             "A panic"
             => "Report a bug";
+    }
+
+    "Of `LoadBalancerHealthy`", "" {
+        NO_HEALTHY_BACKEND = "NoHealthyBackend":
+            "No backend of some port passes the health check, so **its clients are not served**"
+            => "Act on the [likely cause](operations.md#is-the-site-up) in the message";
+        NO_READY_ENDPOINT = "NoReadyEndpoint":
+            "The Service has no ready pod. This is a Warning only once it has been healthy"
+            => "Check the pods, and the Service's selector and target ports";
+        NO_LOCAL_ENDPOINTS = "NoLocalEndpoints":
+            "Policy Local, and no Node behind the load balancer has a ready pod. Likewise"
+            => "Run the application on such a Node";
+        CHECKS_PENDING = "ChecksPending":
+            "The health checks have no result yet"
+            => "Wait";
+        NOT_CHECKED = "NotChecked":
+            "Nothing checks the backends, or the results cannot be read"
+            => "On OpenStack, set `enable-health-monitor`. Otherwise see the message";
+        HEALTHY = "Healthy":
+            "Every port has a healthy backend"
+            => "None. The message names any Node that fails";
     }
 
     "On a Node", "" {

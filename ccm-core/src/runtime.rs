@@ -12,13 +12,13 @@ use tokio::{sync::watch::Receiver, task::JoinSet};
 
 use crate::{
     Fence, Profile, Project, Reconciler, Schedule, Settings, Store, Trigger, Watched,
-    api::Permission,
+    api::{Clients, Permission},
     config::{Purpose, controllers},
     engine::{Controller, Driver},
     events::Recorder,
     node::{self, Instances},
     route::{self, Routes},
-    service::{self, Cluster, LoadBalancers},
+    service::{self, Cluster, Inspector, LoadBalancers, Survey},
     watch::{Progress, Watch},
 };
 
@@ -27,7 +27,7 @@ pub struct Runtime {
     settings: Arc<Settings>,
     purpose: Purpose,
     component: &'static str,
-    client: Client,
+    clients: Clients,
     fence: Fence,
     cluster: Cluster,
     watches: Vec<Watch>,
@@ -37,6 +37,8 @@ pub struct Runtime {
     pub(crate) recorder: Recorder,
     pub(crate) permissions: BTreeSet<Permission>,
     pub(crate) controllers: Vec<Arc<dyn Controller>>,
+    /// `None` without the service controller.
+    pub(crate) survey: Option<Box<dyn Survey + Send + Sync>>,
 }
 
 impl Runtime {
@@ -44,9 +46,10 @@ impl Runtime {
         settings: Arc<Settings>,
         profile: &Profile,
         purpose: Purpose,
-        client: Client,
+        clients: Clients,
         fence: Fence,
     ) -> Self {
+        let client = &clients.fenced;
         let (recorder, writer) = Recorder::new(client.clone());
         let (services, service_watch) = Store::new(Api::all(client.clone()), None, service::trim);
         let (nodes, node_watch) = Store::new(Api::all(client.clone()), None, node::trim);
@@ -57,7 +60,7 @@ impl Runtime {
             settings,
             purpose,
             component: profile.component,
-            client,
+            clients,
             fence,
             watches: vec![service_watch, node_watch],
             tasks: vec![writer.boxed(), follow_cluster_id.boxed()],
@@ -66,6 +69,7 @@ impl Runtime {
             recorder,
             permissions: BTreeSet::new(),
             controllers: Vec::new(),
+            survey: None,
         };
         runtime.needs::<Service>(&["list", "watch"], None);
         runtime.needs::<Node>(&["list", "watch"], None);
@@ -90,7 +94,7 @@ impl Runtime {
 
     /// A Kubernetes client whose writes are fenced.
     pub fn client(&self) -> Client {
-        self.client.clone()
+        self.clients.fenced.clone()
     }
 
     /// For a cloud client that checks the fence again as it sends each write.
@@ -121,7 +125,7 @@ impl Runtime {
 
     /// Declares permissions on a kind, for `plan` to check.
     pub fn needs<K: k8s_openapi::Resource>(&mut self, verbs: &[&'static str], namespace: Option<&str>) {
-        self.permissions.extend(verbs.iter().map(|verb| permission::<K>(verb, namespace, None)));
+        self.permissions.extend(verbs.iter().map(|verb| Permission::to::<K>(verb, namespace, None)));
     }
 
     /// Runs `task` beside the watches, for `plan` too, so it must not write. If it ends, the process does.
@@ -151,14 +155,17 @@ impl Runtime {
         if !self.settings.runs(controllers::SERVICE) {
             return;
         }
-        self.permissions.insert(permission::<Service>("patch", None, Some("status")));
+        self.permissions.insert(Permission::to::<Service>("patch", None, Some("status")));
+        let (provider, cluster, clients) = (Arc::new(provider), self.cluster(), self.clients.clone());
+        let inspector =
+            || Inspector { provider: provider.clone(), cluster: cluster.clone(), clients: clients.clone() };
+        self.survey = Some(Box::new(inspector()));
         let (reconciler, trigger) = service::Controller::new(
-            provider,
-            self.cluster(),
-            self.client(),
+            inspector(),
             self.recorder.clone(),
             self.component,
             self.purpose,
+            self.settings.resync_period.is_some(),
         );
         let schedule =
             Schedule { concurrency: self.settings.service_concurrency, resync: self.settings.resync_period };
@@ -172,7 +179,7 @@ impl Runtime {
             return;
         }
         self.needs::<Node>(&["patch"], None);
-        self.permissions.insert(permission::<Node>("patch", None, Some("status")));
+        self.permissions.insert(Permission::to::<Node>("patch", None, Some("status")));
         let (reconciler, trigger) = node::Controller::new(provider, self.node_access());
         let schedule =
             Schedule { concurrency: self.settings.node_concurrency, resync: self.settings.node_refresh };
@@ -202,7 +209,7 @@ impl Runtime {
                 "routes are left alone, since there is no --cluster-cidr: pass it, or --configure-cloud-routes=false"
             );
         }
-        self.permissions.insert(permission::<Node>("patch", None, Some("status")));
+        self.permissions.insert(Permission::to::<Node>("patch", None, Some("status")));
         let (reconciler, trigger) =
             route::Controller::new(provider, self.node_access(), self.settings.cluster_cidrs.clone());
         let schedule = Schedule { concurrency: 1, resync: self.settings.resync_period };
@@ -314,19 +321,5 @@ impl Runtime {
         let woken = Arc::downgrade(&controller);
         self.cluster.wakers.add(move || woken.upgrade().iter().for_each(|controller| controller.wake_all()));
         self.controllers.push(controller);
-    }
-}
-
-fn permission<K: k8s_openapi::Resource>(
-    verb: &'static str,
-    namespace: Option<&str>,
-    subresource: Option<&'static str>,
-) -> Permission {
-    Permission {
-        group: K::GROUP,
-        resource: K::URL_PATH_SEGMENT,
-        subresource,
-        namespace: namespace.map(String::from),
-        verb,
     }
 }

@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use crate::{
-    client::{Certificate, Client, LoadBalancer, LoadBalancerType, Location, Network, Server},
+    client::{Certificate, Client, Firewall, LoadBalancer, LoadBalancerType, Location, Network, Server},
     config::Config,
     inventory::Inventory,
     network_lock::NetworkLock,
@@ -24,6 +24,7 @@ pub(crate) struct Cloud {
     pub(crate) networks: Inventory<Network>,
     pub(crate) certificates: Inventory<Certificate>,
     pub(crate) types: Inventory<LoadBalancerType>,
+    pub(crate) firewalls: Inventory<Firewall>,
     pub(crate) network_lock: NetworkLock,
     /// Kept once found, so that renaming the network changes nothing.
     network_id: Mutex<Option<u64>>,
@@ -45,12 +46,13 @@ impl Cloud {
             other => other,
         })?;
         Ok(Self {
-            // Together these make a quarter of the rate limit. Types are never read in the background.
+            // Together these make a quarter of the rate limit. Types and firewalls are never read in the background.
             servers: Inventory::new(&client, 12),
             load_balancers: Inventory::new(&client, 12),
             networks: Inventory::new(&client, 24),
             certificates: Inventory::new(&client, 24),
             types: Inventory::new(&client, 3600),
+            firewalls: Inventory::new(&client, 12),
             client,
             config,
             cluster,
@@ -101,6 +103,7 @@ impl Cloud {
         self.load_balancers.clear().await;
         self.networks.clear().await;
         self.certificates.clear().await;
+        self.firewalls.clear().await;
         *self.network_id.lock() = None;
     }
 }

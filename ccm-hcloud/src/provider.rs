@@ -2,13 +2,17 @@
 
 use std::sync::Arc;
 
-use ccm_core::{Mistakes, NoFlags, Priority, Problem, Profile, Provider, Reference, Runtime, Settings, text};
+use ccm_core::{
+    Fence, Mistakes, NoFlags, Priority, Problem, Profile, Provider, Reference, Runtime, Settings, Standalone,
+    sweep::Sweep, text,
+};
+use clap::{ArgMatches, Args, Command, FromArgMatches};
 
 use crate::{
     client::Client,
     cloud::Cloud,
-    config::Config,
-    load_balancer::Balancers,
+    config::{self, Config},
+    load_balancer::{Balancers, sweep},
     metadata, metrics,
     nodes::Servers,
     reload,
@@ -21,15 +25,8 @@ pub(crate) struct Hetzner {
     http: reqwest::Client,
 }
 
-impl Provider for Hetzner {
-    const NAME: &str = env!("CARGO_PKG_NAME");
-    const VERSION: &str = env!("CARGO_PKG_VERSION");
-    const ABOUT: &str = "Load balancers, Nodes and routes on Hetzner Cloud and Robot. It reads the HCLOUD_* and \
-                         ROBOT_* variables of hcloud-cloud-controller-manager; HCLOUD_TOKEN is required";
-    const IGNORED_FLAGS: &[&str] = &["cloud-config", "cluster-name"];
-    type Flags = NoFlags;
-
-    fn configure(_: NoFlags, _: &Settings, mistakes: &mut Mistakes) -> Option<Self> {
+impl Hetzner {
+    fn from_variables(mistakes: &mut Mistakes) -> Option<Self> {
         let variable = |name: &str| std::env::var_os(name).map(|value| value.to_string_lossy().into_owned());
         let mut config = Config::read(&variable, mistakes);
         if let Some(config) = &mut config {
@@ -40,6 +37,25 @@ impl Provider for Hetzner {
         let http =
             http.map_err(|error| mistakes.add(format!("cannot set up HTTPS: {}", text::root_cause(&error))));
         Some(Self { config: Arc::new(config?), http: http.ok()? })
+    }
+
+    fn client(&self, fence: Fence) -> Client {
+        let config = &self.config;
+        Client::new(self.http.clone(), &config.endpoint, config.debug, config.token.value(), fence)
+    }
+}
+
+impl Provider for Hetzner {
+    const NAME: &str = env!("CARGO_PKG_NAME");
+    const VERSION: &str = env!("CARGO_PKG_VERSION");
+    const ABOUT: &str = "Load balancers, Nodes and routes on Hetzner Cloud and Robot. It reads the HCLOUD_* and \
+                         ROBOT_* variables of hcloud-cloud-controller-manager; HCLOUD_TOKEN is required";
+    const IGNORED_FLAGS: &[&str] = &["cloud-config", "cluster-name"];
+    const VARIABLES: &[(&str, &str)] = config::VARIABLES;
+    type Flags = NoFlags;
+
+    fn configure(_: NoFlags, _: &Settings, mistakes: &mut Mistakes) -> Option<Self> {
+        Self::from_variables(mistakes)
     }
 
     fn profile(&self) -> Profile {
@@ -53,21 +69,28 @@ impl Provider for Hetzner {
         crate::load_balancer::reference().metrics(&metrics::all()).reasons(crate::reason::TABLES)
     }
 
+    fn commands() -> Vec<Command> {
+        vec![Sweep::augment_args(Command::new("sweep")).about(Sweep::ABOUT)]
+    }
+
+    async fn run_command(_: &str, flags: &ArgMatches, standalone: &Standalone) -> Result<(), String> {
+        let connect = async {
+            let mut mistakes = Mistakes::default();
+            let hetzner = Self::from_variables(&mut mistakes).filter(|_| mistakes.is_empty());
+            Ok(sweep::Project(hetzner.ok_or_else(|| mistakes.to_string())?.client(standalone.fence())))
+        };
+        Sweep::from_arg_matches(flags).map_err(|error| error.to_string())?.run(connect, standalone).await
+    }
+
     async fn start(&self, runtime: &mut Runtime) -> Result<(), Problem> {
         let config = &self.config;
         metrics::register_all();
-        let client = Client::new(
-            self.http.clone(),
-            &config.endpoint,
-            config.debug,
-            config.token.value(),
-            runtime.fence(),
-        );
+        let client = self.client(runtime.fence());
         // No Node is served until these reads have been made.
         let connect = Cloud::connect(Arc::new(client), config.clone(), runtime.cluster());
         let cloud = Arc::new(Priority::Node.scope(connect).await?);
         let network = Priority::Node.scope(cloud.network()).await?;
-        // `plan` and `uninstall` may run on the operator's own machine.
+        // The commands may run on the operator's own machine.
         if let Some(network) = network.filter(|_| config.check_attached && runtime.is_daemon()) {
             metadata::check_attached(&config.metadata_endpoint, &network).await?;
         }

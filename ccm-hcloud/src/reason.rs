@@ -12,6 +12,9 @@ ccm_core::reasons! {
         NO_NODE_SELECTED = "NoNodeSelected":
             "`node-selector` matches no Node. The targets stay"
             => "Correct it, or label the Nodes";
+        MAX_TARGETS_REACHED = "MaxTargetsReached":
+            "The load balancer is full, so Nodes are left out. Ready ones come first"
+            => "Choose a larger `type`, or fewer Nodes with `node-selector`";
         NAME_IN_USE = "NameInUse":
             "The load balancer's or certificate's name is somebody else's"
             => "Choose another `name` or `http-managed-certificate-name`";
@@ -55,6 +58,9 @@ ccm_core::reasons! {
         CERTIFICATE_FAILED = "CertificateFailed":
             "Hetzner did not issue it. It is tried again every 30 minutes"
             => "Fix what the message quotes, and delete the certificate to try at once";
+        CERTIFICATE_RENEWAL_FAILED = "CertificateRenewalFailed":
+            "Hetzner cannot renew a certificate that serves, so **it will expire**"
+            => "Fix what the message quotes, and run `hcloud certificate retry`";
         CERTIFICATE_KEPT = "CertificateKept":
             "A managed certificate [outlives its Service](hcloud.md#managed-certificates). This Event is no Warning"
             => "Delete it by hand if nothing needs it";
@@ -70,9 +76,6 @@ ccm_core::reasons! {
         TARGET_REFUSED = "TargetRefused":
             "Hetzner does not take it as a target. The other Nodes are not held up"
             => "Act on the message: a private target must be in `HCLOUD_NETWORK`";
-        MAX_TARGETS_REACHED = "MaxTargetsReached":
-            "The load balancer is full"
-            => "Choose a larger `type`, or fewer Nodes with `node-selector`";
         SERVER_NOT_FOUND = "ServerNotFound":
             "Its server is not in the project, or Robot does not give its address"
             => "Check the credentials, or delete the Node";

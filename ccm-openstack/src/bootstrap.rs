@@ -1,8 +1,12 @@
 //! `bootstrap`: the load balancers before there is a cluster, and their removal after it.
 
-use std::{io::Write, net::IpAddr, path::PathBuf, sync::Arc, time::Duration};
+use std::{net::IpAddr, path::PathBuf, sync::Arc, time::Duration};
 
-use ccm_core::{Cause, Problem, Read, Reconciler, Standalone, text};
+use ccm_core::{
+    Cause, Problem, Read, Reconciler, Standalone,
+    output::{self, Output},
+    text,
+};
 use futures::future::join_all;
 use serde_json::json;
 
@@ -32,7 +36,7 @@ pub(crate) struct Bootstrap {
     delete: Option<String>,
     /// The cluster mark: the daemon's --cluster-id, or else the UID of Service default/kubernetes. It proves that a
     /// load balancer is this cluster's, and is put on a new one
-    #[arg(long, value_name = "ID", value_parser = cluster_id)]
+    #[arg(long, value_name = "ID", value_parser = text::cluster_id)]
     cluster_id: Option<String>,
     /// Let --delete act; without it the steps are only printed
     #[arg(long)]
@@ -43,19 +47,6 @@ pub(crate) struct Bootstrap {
     /// How long to wait for the cloud
     #[arg(long, value_name = "DURATION", default_value = "30m", value_parser = text::duration)]
     timeout: Duration,
-}
-
-#[derive(Clone, Copy, clap::ValueEnum)]
-enum Output {
-    Text,
-    Json,
-}
-
-fn cluster_id(value: &str) -> Result<String, &'static str> {
-    let id = text::clean(value);
-    (!id.is_empty() && text::is_label_value(id))
-        .then(|| id.to_owned())
-        .ok_or("must be 1 to 63 letters, digits, '-', '_' and '.', and begin and end with a letter or digit")
 }
 
 impl Bootstrap {
@@ -75,7 +66,7 @@ impl Bootstrap {
         };
         let late = |_| format!("not done within --timeout ({:?}); run it again to go on", self.timeout);
         let result = tokio::time::timeout(self.timeout, work).await.map_err(late)??;
-        writeln!(std::io::stdout(), "{result}").map_err(|error| format!("cannot print the result: {error}"))
+        output::print(&String::from_iter(result.lines().map(|line| text::printable(line) + "\n")))
     }
 
     async fn create(&self, current: Arc<Current>, standalone: &Standalone) -> Result<String, String> {

@@ -35,11 +35,6 @@ ccm_core::metrics! {
         "Whether every member behind a Service's port fails its health monitor.",
         &["namespace", "service", "port"],
     );
-    LEFT_BEHIND: IntGaugeVec = gauges(
-        "ccm_openstack_left_behind",
-        "How many load balancers and floating IPs have this cluster's mark and no Service.",
-        &["kind"],
-    );
     ACCEPTED: IntGauge = gauge("ccm_config_accepted", "Whether the files on disk are the ones in force.");
 
     DURATION: HistogramVec = histograms(

@@ -11,7 +11,7 @@ use clap::{CommandFactory, FromArgMatches};
 use crate::{
     bootstrap::Bootstrap,
     config::{Flags, Source, regional},
-    load_balancer::{self, Balancers},
+    load_balancer::{self, Balancers, sweep},
     metrics,
     node_balancer::{self, Controller, Key, Machines},
     nodes::Servers,
@@ -42,6 +42,14 @@ impl Provider for OpenStack {
     const ABOUT: &str = "Load balancers, Nodes and routes on OpenStack, and Octavia pools that follow the edge and \
                          master nodes. It reads the cloud.conf of openstack-cloud-controller-manager";
     const CONTROLLERS: &[&str] = &[node_balancer::NAME];
+    const VARIABLES: &[(&str, &str)] = &[
+        (
+            "OS_CLOUD, OS_CLIENT_CONFIG_FILE",
+            "With use-clouds, the entry and the clouds.yaml that cloud.conf leaves open",
+        ),
+        ("OS_CCM_REGIONAL", "If true, new provider IDs name the region"),
+        ("HTTPS_PROXY, HTTP_PROXY, NO_PROXY", "The proxy to the cloud"),
+    ];
     type Flags = Flags;
 
     fn configure(flags: Flags, settings: &Settings, mistakes: &mut Mistakes) -> Option<Self> {
@@ -139,11 +147,23 @@ impl Provider for OpenStack {
     }
 
     fn commands() -> Vec<clap::Command> {
-        vec![Bootstrap::command()]
+        vec![Bootstrap::command(), sweep::Command::command()]
     }
 
-    async fn run_command(_: &str, flags: &clap::ArgMatches, standalone: &Standalone) -> Result<(), String> {
-        Bootstrap::from_arg_matches(flags).map_err(|error| error.to_string())?.run(standalone).await
+    async fn run_command(
+        name: &str,
+        flags: &clap::ArgMatches,
+        standalone: &Standalone,
+    ) -> Result<(), String> {
+        match name {
+            "sweep" => {
+                sweep::Command::from_arg_matches(flags)
+                    .map_err(|error| error.to_string())?
+                    .run(standalone)
+                    .await
+            }
+            _ => Bootstrap::from_arg_matches(flags).map_err(|error| error.to_string())?.run(standalone).await,
+        }
     }
 }
 

@@ -31,9 +31,6 @@ ccm_core::reasons! {
         NO_NODE_SELECTED = "NoNodeSelected":
             "No Node may run the pods"
             => "Check `S/enablelb`, `S/lbpool` and the Nodes' taints";
-        NO_LOCAL_ENDPOINTS = "NoLocalEndpoints":
-            "Policy Local, and no Node has both a klipper-lb pod and a ready endpoint"
-            => "Run the application on such a Node";
         NO_NODE_ADDRESS = "NoNodeAddress":
             "No serving Node has an address of the Service's IP families"
             => "Correct `ipFamilies`, or the Nodes' addresses";

@@ -96,6 +96,8 @@ monitoring:
 
 rbac:
   create: true
+  # Lets hcloud and openstack read EndpointSlices, to tell whether failing health checks are for want of pods.
+  endpointSlices: false
 serviceAccount:
   annotations: {}
 

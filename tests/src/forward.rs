@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use tokio::io::{AsyncReadExt, AsyncWriteExt, copy_bidirectional};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinSet;
@@ -15,6 +15,20 @@ const CHECK_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// The backends of each address and port on which a cloud listens.
 pub type Table = BTreeMap<SocketAddr, Vec<Backend>>;
+
+/// The checks that fail, by the address and port that they go to.
+pub type FailedChecks = BTreeMap<SocketAddr, Failure>;
+
+/// How a check fails.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Failure {
+    /// The connection is refused, or breaks.
+    Refused,
+    /// There is no answer.
+    TimedOut,
+    /// The answer has this HTTP status.
+    Status(u16),
+}
 
 /// Where a connection may be sent.
 #[derive(Clone, Debug, PartialEq)]
@@ -69,7 +83,7 @@ async fn accept(listener: TcpListener, backends: impl Fn() -> Vec<Backend>) {
 /// A backend that passes its check gets the connection, and no other is tried if it then fails.
 async fn pass_on(mut client: TcpStream, backends: Vec<Backend>) -> Result<()> {
     for backend in backends {
-        if let Ok(Ok(())) = tokio::time::timeout(CHECK_TIMEOUT, backend.probe()).await {
+        if backend.probe().await.is_ok() {
             copy_bidirectional(&mut client, &mut TcpStream::connect(backend.address).await?).await?;
             break;
         }
@@ -78,17 +92,34 @@ async fn pass_on(mut client: TcpStream, backends: Vec<Backend>) -> Result<()> {
 }
 
 impl Backend {
-    async fn probe(&self) -> Result<()> {
-        let Some(check) = &self.check else { return Ok(()) };
-        let mut stream = TcpStream::connect((self.address.ip(), check.port)).await?;
-        if let Some(path) = &check.http_path {
-            stream.write_all(format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes()).await?;
-            let mut start = [0; "HTTP/1.0 2".len()];
-            stream.read_exact(&mut start).await?;
-            ensure!(start.ends_with(b"2"), "the status is not 2xx");
-        }
-        Ok(())
+    /// Where it is checked, if it is.
+    pub fn checked_at(&self) -> Option<SocketAddr> {
+        Some((self.address.ip(), self.check.as_ref()?.port).into())
     }
+
+    async fn probe(&self) -> Result<(), Failure> {
+        let Some((check, address)) = self.check.as_ref().zip(self.checked_at()) else { return Ok(()) };
+        let ask = async {
+            let mut stream = TcpStream::connect(address).await?;
+            let Some(path) = &check.http_path else { return anyhow::Ok(None) };
+            stream.write_all(format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes()).await?;
+            let mut start = [0; "HTTP/1.0 200".len()];
+            stream.read_exact(&mut start).await?;
+            Ok(Some(str::from_utf8(&start["HTTP/1.0 ".len()..])?.parse()?))
+        };
+        match tokio::time::timeout(CHECK_TIMEOUT, ask).await {
+            Ok(Ok(None | Some(200..300))) => Ok(()),
+            Ok(Ok(Some(status))) => Err(Failure::Status(status)),
+            Ok(Err(_)) => Err(Failure::Refused),
+            Err(_) => Err(Failure::TimedOut),
+        }
+    }
+}
+
+/// Checks every backend once.
+pub async fn failed_checks(table: &Table) -> FailedChecks {
+    let probes = table.values().flatten().map(async |it| it.checked_at().zip(it.probe().await.err()));
+    futures::future::join_all(probes).await.into_iter().flatten().collect()
 }
 
 #[cfg(test)]

@@ -20,6 +20,15 @@ pub(crate) struct Permission {
 }
 
 impl Permission {
+    pub(crate) fn to<K: k8s_openapi::Resource>(
+        verb: &'static str,
+        namespace: Option<&str>,
+        subresource: Option<&'static str>,
+    ) -> Self {
+        let namespace = namespace.map(String::from);
+        Self { group: K::GROUP, resource: K::URL_PATH_SEGMENT, subresource, namespace, verb }
+    }
+
     /// A review is answered, not stored.
     pub(crate) async fn is_granted(&self, client: &Client) -> Result<bool, Problem> {
         let attributes = ResourceAttributes {

@@ -28,7 +28,7 @@ pub(crate) fn parse<P: Provider>(
     mistakes: &mut Mistakes,
 ) -> Result<Invocation<P::Flags>, clap::Error> {
     let command = legacy::hide(with_common(P::Flags::augment_args(Command::new(P::NAME))), P::IGNORED_FLAGS);
-    let command = command.about(P::ABOUT).long_about(None).version(P::VERSION);
+    let command = command.about(P::ABOUT).long_about(None).version(P::VERSION).after_help(variables::<P>());
     // Only for `--help`: these are read by `own_command`.
     let listed = own_commands::<P>().map(|own| {
         Command::new(own.get_name().to_owned()).about(own.get_about().cloned().unwrap_or_default())
@@ -47,6 +47,19 @@ pub(crate) fn parse<P: Provider>(
     settings.ignored = legacy::check(&matches, mistakes);
     settings.ignored.extend(legacy::given(&matches, P::IGNORED_FLAGS));
     Ok(Invocation { action, settings, provider_flags: P::Flags::from_arg_matches(&matches)? })
+}
+
+fn variables<P: Provider>() -> String {
+    let common = [
+        ("KUBECONFIG", "For status and plan only, as for kubectl"),
+        ("RUST_LOG", "What is logged, in place of --v"),
+        ("NO_COLOR", "Turns colour off on a terminal"),
+    ];
+    let entries = P::VARIABLES
+        .iter()
+        .chain(&common)
+        .map(|(names, meaning)| format!("\n  {names}\n          {meaning}"));
+    format!("Variables:{}", String::from_iter(entries))
 }
 
 /// The commands that take none of the daemon's flags.

@@ -2,6 +2,7 @@
 
 mod action;
 pub(crate) mod completions;
+pub(crate) mod inherited;
 mod legacy;
 mod line;
 pub(crate) mod reference;
@@ -9,5 +10,5 @@ mod syntax;
 #[cfg(test)]
 mod tests;
 
-pub(crate) use action::{Action, Output};
+pub(crate) use action::{Action, Query};
 pub(crate) use line::{own_command, parse};

@@ -8,10 +8,10 @@ use crate::{
     project::OVERRIDE,
     reason,
     reference::{Annotation, Reference},
-    service::{ADOPT, IGNORE_SOURCE_RANGES, PAUSED, RECORD},
+    service::{ADOPT, IGNORE_SOURCE_RANGES, LOAD_BALANCER_ID, PAUSED, RECORD},
 };
 
-const COMMON: [Annotation; 4] = [
+const COMMON: [Annotation; 5] = [
     Annotation::new(
         PAUSED,
         "boolean",
@@ -29,6 +29,12 @@ const COMMON: [Annotation; 4] = [
         "boolean",
         "false",
         "Accepts that every client can connect, where the Service's source ranges cannot be enforced",
+    ),
+    Annotation::new(
+        LOAD_BALANCER_ID,
+        "an ID",
+        "",
+        "The daemon puts the cloud's ID here. Setting it has no effect",
     ),
     Annotation::new(RECORD, "JSON", "", "The daemon's record of what it manages. Do not edit it"),
 ];

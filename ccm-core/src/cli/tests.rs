@@ -2,8 +2,8 @@ use std::time::Duration;
 
 use clap::Command;
 
-use super::{Action, Output, line::Invocation, own_command, parse};
-use crate::{Mistakes, NoFlags, Problem, Profile, Provider, Runtime, Settings};
+use super::{Action, Query, line::Invocation, own_command, parse};
+use crate::{Mistakes, NoFlags, Problem, Profile, Provider, Runtime, Settings, output::Output};
 
 struct Cloud;
 
@@ -95,7 +95,8 @@ fn go_syntax_is_understood() {
     let (invocation, mistakes) =
         read("--cluster-name=a --leader-elect plan --output json --cluster-name plan");
     assert!(
-        mistakes.is_empty() && matches!(invocation.action, Some(Action::Plan { output: Output::Json, .. }))
+        mistakes.is_empty()
+            && matches!(invocation.action, Some(Action::Plan(Query { output: Output::Json, .. })))
     );
     assert_eq!(invocation.settings.cluster_name, "plan");
 }

@@ -18,12 +18,6 @@ impl<P> Daemon<P> {
     }
 
     pub(super) fn runtime(&self, clients: &Clients, purpose: Purpose) -> Runtime {
-        Runtime::new(
-            self.settings.clone(),
-            &self.profile,
-            purpose,
-            clients.fenced.clone(),
-            self.fence.clone(),
-        )
+        Runtime::new(self.settings.clone(), &self.profile, purpose, clients.clone(), self.fence.clone())
     }
 }

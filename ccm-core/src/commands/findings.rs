@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, fmt};
 
 use serde::Serialize;
 
-use crate::{Effect, Notice, Problem, Reason, Subject, engine::Preview};
+use crate::{Effect, Notice, Problem, Reason, Subject, engine::Preview, text::printable};
 
 /// What `--output json` prints.
 #[derive(Default, Serialize)]
@@ -87,23 +87,24 @@ impl Finding {
 
 impl fmt::Display for Findings {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut line = |text: String| writeln!(f, "{}", printable(&text));
         for State { object, state } in &self.states {
-            writeln!(f, "{object}: {state}")?;
+            line(format!("{object}: {state}"))?;
         }
         for changes in self.changes.chunk_by(|one, next| one.object == next.object) {
-            writeln!(f, "{}", changes[0].object)?;
+            line(changes[0].object.clone())?;
             for Change { step, effect, .. } in changes {
-                match effect {
-                    Effect::InterruptsTraffic => writeln!(f, "  ! {step} [interrupts traffic]")?,
-                    Effect::ChangesAddress => writeln!(f, "  ! {step} [changes an address]")?,
-                    Effect::Change | Effect::Creates | Effect::Bookkeeping => writeln!(f, "  - {step}")?,
-                }
+                line(match effect {
+                    Effect::InterruptsTraffic => format!("  ! {step} [interrupts traffic]"),
+                    Effect::ChangesAddress => format!("  ! {step} [changes an address]"),
+                    Effect::Change | Effect::Creates | Effect::Bookkeeping => format!("  - {step}"),
+                })?;
             }
         }
         for (findings, what) in [(&self.warnings, "warning"), (&self.errors, "error")] {
             for Finding { object, reason, message } in findings {
                 let separator = if object.is_empty() { "" } else { ": " };
-                writeln!(f, "{what}: {object}{separator}{message} ({reason})")?;
+                line(format!("{what}: {object}{separator}{message} ({reason})"))?;
             }
         }
         Ok(())

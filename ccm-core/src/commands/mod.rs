@@ -3,10 +3,12 @@
 mod daemon;
 mod findings;
 mod plan;
+mod query;
 mod run;
+mod status;
 mod uninstall;
 
-use std::{io::Write, process::ExitCode, sync::Arc};
+use std::{process::ExitCode, sync::Arc};
 
 use daemon::Daemon;
 
@@ -15,10 +17,10 @@ use crate::{
     api::{Clients, FIELD_MANAGER},
     cli::{self, Action, completions, reference},
     config::Uninstall,
-    logging,
+    logging, output,
 };
 
-/// A daemon's whole `main`: reads the command line, and runs the controllers, `plan` or `uninstall`.
+/// A daemon's whole `main`: reads the command line, and runs the controllers or a command.
 pub fn main<P: Provider>() -> ExitCode {
     // kube and reqwest both take the process's provider, and panic without one.
     let _ = crate::tls::provider().install_default();
@@ -42,15 +44,14 @@ pub fn main<P: Provider>() -> ExitCode {
 }
 
 fn print(text: &str) -> Result<ExitCode, String> {
-    let printed = std::io::stdout().write_all(text.as_bytes());
-    printed.map(|()| ExitCode::SUCCESS).map_err(|error| format!("cannot print: {error}"))
+    output::print(text).map(|()| ExitCode::SUCCESS)
 }
 
 fn help_or_error(error: &clap::Error) -> Result<ExitCode, String> {
     if error.use_stderr() {
         return Err(error.to_string());
     }
-    error.print().map(|()| ExitCode::SUCCESS).map_err(|error| error.to_string())
+    output::printed(error.print()).map(|()| ExitCode::SUCCESS)
 }
 
 async fn dispatch<P: Provider>(log: &mut logging::FlushGuard) -> Result<ExitCode, String> {
@@ -66,14 +67,19 @@ async fn dispatch<P: Provider>(log: &mut logging::FlushGuard) -> Result<ExitCode
         Some(Ok(flags)) if words[0] == completions::NAME => return print(&completions::script::<P>(&flags)),
         Some(Ok(flags)) => {
             logging::start_blocking(logging::Format::Text, logging::filter_for(0, false));
-            return P::run_command(&words[0], &flags, &Standalone::new()).await.map(|()| ExitCode::SUCCESS);
+            let standalone = Standalone::new();
+            return P::run_command(&words[0], &flags, &standalone).await.map(|()| standalone.exit_code());
         }
     }
+    let inherited = words.first().is_some_and(|word| ["status", "plan"].contains(&word.as_str()));
+    let inherited = inherited.then(cli::inherited::flags_of_daemon).flatten();
+    // The command's own flags come last, and so override the daemon's.
+    let words = inherited.iter().flatten().cloned().chain(words);
     let invocation = match cli::parse::<P>(words, std::env::var("RUST_LOG").ok().as_deref(), &mut mistakes) {
         Ok(invocation) => invocation,
         Err(error) => return help_or_error(&error),
     };
-    let settings = invocation.settings;
+    let mut settings = invocation.settings;
     match invocation.action {
         None => *log = logging::start_queued(settings.log_format, settings.log_filter.clone())?,
         Some(_) => logging::start_blocking(settings.log_format, settings.log_filter.clone()),
@@ -81,10 +87,17 @@ async fn dispatch<P: Provider>(log: &mut logging::FlushGuard) -> Result<ExitCode
 
     let provider = P::configure(invocation.provider_flags, &settings, &mut mistakes);
     let profile = provider.as_ref().map(P::profile);
+    if let Some(query) = invocation.action.as_ref().and_then(Action::query) {
+        settings.source.context.clone_from(&query.context);
+        let host_default = profile.as_ref().and_then(|profile| profile.kubeconfig.as_deref());
+        if inherited.is_none() {
+            settings.source.fall_back_to_kubectls(host_default).unwrap_or_else(|error| mistakes.add(error));
+        }
+    }
     // A host service may start before its kubeconfig exists; for the others, that is a mistake.
     let source = settings.source(profile.as_ref());
     let can_tell =
-        profile.as_ref().map_or(source.kubeconfig.is_some(), |profile| profile.kubeconfig.is_none());
+        profile.as_ref().map_or(!source.kubeconfigs.is_empty(), |profile| profile.kubeconfig.is_none());
     if can_tell && let Err(error) = Clients::new(source, None, Fence::new()).await {
         mistakes.add(error);
     }
@@ -98,7 +111,8 @@ async fn dispatch<P: Provider>(log: &mut logging::FlushGuard) -> Result<ExitCode
     let daemon = Daemon { provider, profile, settings: Arc::new(settings), fence: Fence::new() };
     match invocation.action {
         None => run::run(&daemon).await.map(|()| ExitCode::SUCCESS),
-        Some(Action::Plan { service, output }) => Ok(plan::plan(&daemon, service, output).await),
+        Some(Action::Status(query)) => status::status(&daemon, &query).await,
+        Some(Action::Plan(query)) => plan::plan(&daemon, &query).await,
         Some(Action::Uninstall { delete_load_balancers, remove_finalizers, yes }) => {
             let mode = match (delete_load_balancers, remove_finalizers) {
                 (true, _) => Uninstall::DeleteLoadBalancers,

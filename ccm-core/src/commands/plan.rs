@@ -1,6 +1,6 @@
-//! `plan`: what a run would change. The fence is never opened, so nothing can be written.
+//! `plan`: what a run would change.
 
-use std::{io::Write, process::ExitCode};
+use std::process::ExitCode;
 
 use futures::future::try_join_all;
 use k8s_openapi::api::coordination::v1::Lease;
@@ -9,46 +9,39 @@ use tokio::task::JoinSet;
 use super::{
     daemon::Daemon,
     findings::{Finding, Findings},
+    query,
 };
 use crate::{
     Effect, Notice, Problem, Provider, Subject,
-    cli::Output,
-    config::{Purpose, controllers},
+    cli::Query,
+    config::controllers,
+    output::{self, Output},
     reason,
 };
 
-pub(super) async fn plan<P: Provider>(
-    daemon: &Daemon<P>,
-    service: Option<(String, String)>,
-    output: Output,
-) -> ExitCode {
+pub(super) async fn plan<P: Provider>(daemon: &Daemon<P>, query: &Query) -> Result<ExitCode, String> {
     let mut findings = Findings::default();
-    if let Err(problem) = examine(daemon, service, &mut findings).await {
+    if let Err(problem) = examine(daemon, query.service.as_ref(), &mut findings).await {
         findings.errors.insert(Finding::new("", problem.notice()));
     }
     findings.changes.retain(|change| change.effect != Effect::Bookkeeping);
-    let text = match output {
-        Output::Json => serde_json::to_string_pretty(&findings).expect("findings are plain data") + "\n",
+    output::print(&match query.output {
+        Output::Json => output::json(&findings),
         Output::Text => format!("{findings}{}\n", findings.summary()),
-    };
-    let printed = std::io::stdout().write_all(text.as_bytes());
-    match (printed.is_ok() && findings.errors.is_empty(), findings.changes.is_empty()) {
+    })?;
+    Ok(match (findings.errors.is_empty(), findings.changes.is_empty()) {
         (false, _) => ExitCode::FAILURE,
         (true, false) => ExitCode::from(2),
         (true, true) => ExitCode::SUCCESS,
-    }
+    })
 }
 
 async fn examine<P: Provider>(
     daemon: &Daemon<P>,
-    service: Option<(String, String)>,
+    service: Option<&(String, String)>,
     findings: &mut Findings,
 ) -> Result<(), Problem> {
-    let unreachable = |error| Problem::retry(reason::KUBERNETES_UNAVAILABLE, error);
-    let clients = daemon.connect().await.map_err(unreachable)?;
-    let mut runtime = daemon.runtime(&clients, Purpose::Plan);
-    daemon.provider.start(&mut runtime).await?;
-
+    let (clients, mut runtime) = query::start(daemon).await?;
     if daemon.settings.elects(&daemon.profile) {
         let namespace = daemon.settings.lease(&daemon.profile).namespace;
         runtime.needs::<Lease>(&["get", "create", "update"], Some(&namespace));
@@ -62,20 +55,12 @@ async fn examine<P: Provider>(
     }
 
     let mut tasks = JoinSet::new();
-    runtime.sync(&mut tasks, false).await.map_err(unreachable)?;
-    if let Some((namespace, name)) = &service {
-        let cluster = runtime.cluster();
-        let why = match cluster.services().get(Some(namespace), name) {
-            None => Some("does not exist"),
-            Some(service) if cluster.serves(&service) || cluster.was_served(&service) => None,
-            Some(_) => Some("is not of type LoadBalancer, or not of a class that we serve"),
-        };
-        if let Some(why) = why {
-            return Err(Problem::fix(reason::NOT_SERVED, format!("Service {namespace}/{name} {why}")));
-        }
+    runtime.sync(&mut tasks, false).await.map_err(query::unreachable)?;
+    if let Some(name) = service {
+        query::chosen(&runtime.cluster(), name)?;
     }
     let chosen = |subject: &Subject| {
-        service.as_ref().is_none_or(|(namespace, name)| {
+        service.is_none_or(|(namespace, name)| {
             subject.namespace.as_ref() == Some(namespace) && subject.name == *name
         })
     };

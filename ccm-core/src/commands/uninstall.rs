@@ -12,7 +12,7 @@ use crate::{
     config::{Purpose, Uninstall, controllers},
     election::Candidate,
     engine::Controller,
-    reason,
+    output, reason,
     service::{LoadBalancers, Report},
 };
 
@@ -47,27 +47,25 @@ pub(super) async fn uninstall<P: Provider>(
     for controller in &runtime.controllers {
         findings.add(controller.name(), controller.preview(&|_| true).await);
     }
-    print!("{findings}");
+    output::print(&findings.to_string())?;
     for service in runtime.cluster().of_other_classes() {
-        println!(
+        say(&format!(
             "{} keeps the finalizer of its class: pass that class as --load-balancer-class to remove it.",
             Subject::of(&*service)
-        );
+        ))?;
     }
     if mode == Uninstall::HandOver && daemon.profile.finalizer {
-        println!(
+        say(
             "Services with no class keep their finalizer, so that the next controller deletes each load balancer with \
-             its Service. If no controller will follow, add --remove-finalizers or --delete-load-balancers."
-        );
+             its Service. If no controller will follow, add --remove-finalizers or --delete-load-balancers.",
+        )?;
     }
     if findings.changes.is_empty() && findings.errors.is_empty() && !yes {
-        println!("Nothing to remove.");
+        say("Nothing to remove.")?;
         return Ok(());
     }
     if !yes {
-        println!(
-            "Nothing was changed. Stop the daemon if it runs without a Lease, and add --yes to go ahead."
-        );
+        say("Nothing was changed. Stop the daemon if it runs without a Lease, and add --yes to go ahead.")?;
         return if findings.errors.is_empty() {
             Ok(())
         } else {
@@ -83,11 +81,9 @@ pub(super) async fn uninstall<P: Provider>(
         result
     };
     if !daemon.settings.elects(&daemon.profile) {
-        println!(
-            "With no election, nothing shows whether a daemon still runs. One that does will undo this."
-        );
+        say("With no election, nothing shows whether a daemon still runs. One that does will undo this.")?;
         daemon.fence.open();
-        return work.await.inspect(|()| println!("Done."));
+        return work.await.and_then(|()| say("Done."));
     }
     // The Lease is held throughout, or a replica that starts now would make the load balancers again.
     match candidate.try_acquire(&daemon.fence).await {
@@ -105,7 +101,11 @@ pub(super) async fn uninstall<P: Provider>(
     if let Err(problem) = candidate.release().await {
         tracing::warn!("the Lease is left to expire: {problem}");
     }
-    result.inspect(|()| println!("Done."))
+    result.and_then(|()| say("Done."))
+}
+
+fn say(line: &str) -> Result<(), String> {
+    output::print(&format!("{line}\n"))
 }
 
 /// A synced runtime. The provider is started only if a load balancer may have to be deleted.

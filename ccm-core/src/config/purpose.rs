@@ -1,10 +1,11 @@
-//! Serving, planning or uninstalling.
+//! Serving, reading or uninstalling.
 
 /// What the process was started for.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Purpose {
     Serve,
-    Plan,
+    /// `plan` or `status`.
+    Query,
     Uninstall(Uninstall),
 }
 

@@ -68,7 +68,7 @@ impl SecureFlags {
     ) -> Option<SecurePort> {
         let port = self.secure_port.or(default).filter(|port| *port != 0)?;
         let source = |path: &Option<String>| match path.as_deref().filter(|path| !path.is_empty()) {
-            Some(path) => Source { kubeconfig: Some(path.into()), master: None },
+            Some(path) => Source { kubeconfigs: vec![path.into()], ..Source::default() },
             None => cluster.clone(),
         };
         let token_life = self.authentication_token_webhook_cache_ttl;

@@ -52,7 +52,7 @@ pub struct Settings {
     /// The flags that were given and have no meaning here.
     pub(crate) ignored: Vec<&'static str>,
     disabled: Vec<&'static str>,
-    source: Source,
+    pub(crate) source: Source,
     leader_elect: Option<bool>,
     lease_name: Option<String>,
     lease_config: LeaseConfig,
@@ -112,7 +112,11 @@ impl Settings {
             cluster_cidrs: cluster_cidrs(flags.cluster_cidr.as_deref().unwrap_or_default(), mistakes),
             lease_config: lease_config(&flags, mistakes),
             pace: pace(&flags, mistakes),
-            source: Source { kubeconfig: given(&flags.kubeconfig).map(PathBuf::from), master },
+            source: Source {
+                kubeconfigs: Vec::from_iter(given(&flags.kubeconfig).map(PathBuf::from)),
+                context: None,
+                master,
+            },
             cloud_config: flags.cloud_config.filter(|path| !path.as_os_str().is_empty()),
             cluster_name: flags.cluster_name,
             cluster_id,
@@ -148,9 +152,11 @@ impl Settings {
     }
 
     pub(crate) fn source(&self, profile: Option<&Profile>) -> Source {
-        let default =
-            profile.and_then(|profile| profile.kubeconfig.clone()).filter(|_| self.source.master.is_none());
-        Source { kubeconfig: self.source.kubeconfig.clone().or(default), master: self.source.master.clone() }
+        let mut source = self.source.clone();
+        if source.kubeconfigs.is_empty() && source.master.is_none() {
+            source.kubeconfigs.extend(profile.and_then(|profile| profile.kubeconfig.clone()));
+        }
+        source
     }
 
     pub(crate) fn elects(&self, profile: &Profile) -> bool {

@@ -15,11 +15,7 @@ use futures::{
     future::{BoxFuture, OptionFuture},
     stream,
 };
-use tokio::{
-    sync::Semaphore,
-    task::JoinSet,
-    time::{Instant, sleep},
-};
+use tokio::{sync::Semaphore, task::JoinSet, time::Instant};
 use tracing::Instrument;
 
 use super::{
@@ -224,7 +220,7 @@ impl<R: Reconciler> Driver<R> {
         let Some(period) = self.schedule.resync else { return };
         let mut has_failed = false;
         loop {
-            sleep(period).await;
+            self.trigger.next_resync(Instant::now() + period).await;
             match catch_panic(Priority::Background.scope(self.reconciler.refresh())).await {
                 Ok(()) if std::mem::take(&mut has_failed) => recovered.store(true, Relaxed),
                 Ok(()) => {}
@@ -238,6 +234,7 @@ impl<R: Reconciler> Driver<R> {
                     metrics::count_failure(&problem);
                 }
             }
+            self.trigger.resynced();
             self.reconciler.keys().into_iter().for_each(|key| self.trigger.wake(key, Cause::Drift));
             metrics::RESYNCS.with_label_values(&[self.name]).inc();
         }

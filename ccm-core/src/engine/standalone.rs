@@ -1,6 +1,10 @@
 //! Passes without a cluster, for a provider's own commands.
 
-use std::time::Duration;
+use std::{
+    process::ExitCode,
+    sync::atomic::{AtomicU8, Ordering::Relaxed},
+    time::Duration,
+};
 
 use tokio::time::{Instant, sleep_until};
 use tracing::Instrument;
@@ -21,13 +25,23 @@ const REMINDER: Duration = Duration::from_secs(10);
 #[derive(Debug)]
 pub struct Standalone {
     fence: Fence,
+    exit_code: AtomicU8,
 }
 
 impl Standalone {
     pub(crate) fn new() -> Self {
         let fence = Fence::new();
         fence.open();
-        Self { fence }
+        Self { fence, exit_code: 0.into() }
+    }
+
+    /// For a command that has said why it did not do its work, and so returns no error.
+    pub(crate) fn set_exit_code(&self, code: u8) {
+        self.exit_code.store(code, Relaxed);
+    }
+
+    pub(crate) fn exit_code(&self) -> ExitCode {
+        self.exit_code.load(Relaxed).into()
     }
 
     /// A fence that is open.

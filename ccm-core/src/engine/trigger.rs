@@ -5,7 +5,10 @@ use std::{collections::HashMap, hash::Hash, sync::Arc, time::Duration};
 use futures::channel::mpsc::{UnboundedReceiver, UnboundedSender, unbounded};
 use kube_runtime::scheduler::ScheduleRequest;
 use parking_lot::Mutex;
-use tokio::time::Instant;
+use tokio::{
+    sync::watch,
+    time::{Instant, timeout_at},
+};
 
 use super::Cause;
 
@@ -16,6 +19,8 @@ struct Shared<K> {
     woken: Mutex<HashMap<K, Wake>>,
     /// The cause for which all keys were woken, until a wake is taken.
     all_woken: Mutex<Option<Cause>>,
+    /// When a resync is wanted ahead of its time.
+    early_resync: watch::Sender<Option<Instant>>,
     requests: UnboundedSender<ScheduleRequest<K>>,
     receiver: Mutex<Option<UnboundedReceiver<ScheduleRequest<K>>>>,
 }
@@ -36,8 +41,14 @@ impl<K> Clone for Trigger<K> {
 impl<K> Default for Trigger<K> {
     fn default() -> Self {
         let (requests, receiver) = unbounded();
-        let (woken, all_woken) = Default::default();
-        Self(Arc::new(Shared { woken, all_woken, requests, receiver: Mutex::new(Some(receiver)) }))
+        let (woken, all_woken, early_resync) = Default::default();
+        Self(Arc::new(Shared {
+            woken,
+            all_woken,
+            early_resync,
+            requests,
+            receiver: Mutex::new(Some(receiver)),
+        }))
     }
 }
 
@@ -78,6 +89,27 @@ impl<K: Clone + Eq + Hash> Trigger<K> {
     pub(crate) fn schedule(&self, key: K, run_at: Instant) {
         // The receiver goes only with the controller.
         let _ = self.0.requests.unbounded_send(ScheduleRequest { message: key, run_at });
+    }
+
+    /// Brings the next resync forward to `due`, if resyncs are on.
+    pub(crate) fn resync_by(&self, due: Instant) {
+        self.0.early_resync.send_modify(|early| *early = Some(early.map_or(due, |early| early.min(due))));
+    }
+
+    /// Waits until `regular`, or until a resync that was brought forward.
+    pub(super) async fn next_resync(&self, regular: Instant) {
+        let mut early = self.0.early_resync.subscribe();
+        loop {
+            let due = early.borrow_and_update().map_or(regular, |early| early.min(regular));
+            if timeout_at(due, early.changed()).await.is_err() {
+                return;
+            }
+        }
+    }
+
+    /// The passes after a resync ask again if they need another.
+    pub(super) fn resynced(&self) {
+        self.0.early_resync.send_replace(None);
     }
 
     pub(super) fn take(&self, key: &K) -> Option<Wake> {

@@ -11,6 +11,8 @@ use queue::Queue;
 use tracing::Level;
 use tracing_subscriber::{Layer, filter::Targets, fmt, layer::SubscriberExt, util::SubscriberInitExt};
 
+use crate::text::printable;
+
 /// How long a reader who has stalled can delay the exit.
 const FLUSH_LIMIT: Duration = Duration::from_secs(3);
 
@@ -74,7 +76,8 @@ struct Entries(Option<Queue>);
 impl Write for Entries {
     /// The subscriber hands over one whole entry at a time.
     fn write(&mut self, entry: &[u8]) -> io::Result<usize> {
-        let text = String::from_utf8_lossy(entry).trim_end().replace(['\n', '\r'], "\n  ") + "\n";
+        let lines = String::from_utf8_lossy(entry);
+        let text = Vec::from_iter(lines.trim_end().split(['\n', '\r']).map(printable)).join("\n  ") + "\n";
         match &self.0 {
             Some(queue) => queue.push(text),
             None => stderr().write_all(text.as_bytes())?,

@@ -67,6 +67,18 @@ crate::metrics! {
     ));
     SERVICE_READY: IntGaugeVec =
         gauges("ccm_service_ready", "Whether LoadBalancerReady is True.", &["namespace", "service"]);
+    SERVICE_DEGRADED: IntGaugeVec =
+        gauges("ccm_service_degraded", "Whether LoadBalancerDegraded is True.", &["namespace", "service"]);
+    SERVICE_HEALTHY: IntGaugeVec = gauges(
+        "ccm_service_healthy",
+        "Whether every port has a healthy backend. Absent while LoadBalancerHealthy is Unknown.",
+        &["namespace", "service"],
+    );
+    LEFTOVERS: IntGaugeVec = gauges(
+        "ccm_leftovers",
+        "Cloud objects with this cluster's mark and no Service, by whether they were kept on purpose.",
+        &["kept"],
+    );
     SERVICE_PAUSED: IntGaugeVec =
         gauges("ccm_service_paused", "Present while the Service is paused.", &["namespace", "service"]);
     NODE_UNINITIALIZED: IntGaugeVec =

@@ -217,8 +217,11 @@ impl Cluster {
         let cluster = self.clone();
         self.nodes.on_change(move |old, new| match (old, new) {
             (Some(old), Some(new)) if backend_inputs(old) == backend_inputs(new) => {
-                // The autoscaler's taint starts no pass, so that connections can drain.
-                if node::is_draining(old) != node::is_draining(new) {
+                // The autoscaler's taint starts no pass, so that connections can drain. Readiness matters only to
+                // a full load balancer, which can wait for the resync.
+                if node::is_draining(old) != node::is_draining(new)
+                    || node::is_ready(old) != node::is_ready(new)
+                {
                     cluster
                         .tracker
                         .keys()

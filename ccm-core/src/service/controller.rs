@@ -13,9 +13,11 @@ use kube::Client;
 use parking_lot::Mutex;
 
 use super::{
-    COMPONENT, Cluster, LoadBalancers, Report,
+    COMPONENT, Cluster, DEGRADED, HEALTHY, Inspector, LOAD_BALANCER_ID, LoadBalancers, Report,
     absence::Presence,
     fields::{PAUSED, is_load_balancer, published, switch},
+    health::Monitor,
+    leftover::Leftovers,
     planning::ServicePlan,
     restore,
     status::{self, READY, Update},
@@ -31,7 +33,8 @@ use crate::{
 };
 
 pub(crate) struct Controller<P> {
-    pub(super) provider: P,
+    pub(super) provider: Arc<P>,
+    pub(super) health: Monitor<P>,
     /// The source of the provider's own Events.
     pub(super) component: &'static str,
     pub(super) purpose: Purpose,
@@ -41,8 +44,11 @@ pub(crate) struct Controller<P> {
     /// The leaving Services whose load balancers we have just removed. That may have left the project empty, and so
     /// unconfirmed, but their absence needs no confirmation.
     removed: Mutex<HashSet<Key>>,
-    /// Until then the cloud is not asked for load balancers, which it may not offer at all.
-    has_seen_a_service: AtomicBool,
+    /// Whether there has been a Service or a leftover. Until then the cloud, which may offer no load balancers at all,
+    /// is asked for them only once.
+    is_in_use: AtomicBool,
+    has_looked_for_leftovers: AtomicBool,
+    leftovers: Leftovers,
 }
 
 /// A tracked Service and its load balancer.
@@ -87,13 +93,13 @@ impl<P: LoadBalancers> Observed<P> {
 
 impl<P: LoadBalancers> Controller<P> {
     pub(crate) fn new(
-        provider: P,
-        cluster: Cluster,
-        client: Client,
+        inspector: Inspector<P>,
         recorder: Recorder,
         component: &'static str,
         purpose: Purpose,
+        has_resync: bool,
     ) -> (Self, Trigger<Key>) {
+        let cluster = inspector.cluster.clone();
         tracker::follow(
             cluster.services(),
             cluster.scope.clone(),
@@ -105,14 +111,17 @@ impl<P: LoadBalancers> Controller<P> {
         let trigger = cluster.trigger.clone();
         (
             Self {
-                provider,
+                provider: inspector.provider.clone(),
+                client: inspector.clients.fenced.clone(),
+                health: Monitor::new(inspector, recorder.clone(), has_resync),
                 component,
                 purpose,
                 recorder,
                 cluster,
-                client,
                 removed: Mutex::default(),
-                has_seen_a_service: AtomicBool::new(false),
+                is_in_use: AtomicBool::new(false),
+                has_looked_for_leftovers: AtomicBool::new(false),
+                leftovers: Leftovers::default(),
             },
             trigger,
         )
@@ -199,6 +208,19 @@ impl<P: LoadBalancers> Controller<P> {
         }
     }
 
+    async fn read_lists(&self) -> Result<(), Problem> {
+        let refreshed = self.provider.refresh().await;
+        self.health.note_resync(refreshed.is_ok());
+        refreshed?;
+        // Without the mark nothing is known to be ours, and each Service's pass says why.
+        if self.cluster.mark().is_ok() {
+            let leftovers = self.provider.leftovers().await?;
+            self.is_in_use.fetch_or(!leftovers.is_empty(), Ordering::Relaxed);
+            self.leftovers.report(&leftovers);
+        }
+        Ok(())
+    }
+
     async fn apply_cloud(&self, observed: &mut Observed<P>, step: &P::Step) -> Result<(), Problem> {
         let key = Key::of(&*observed.service);
         if !observed.serve && !std::mem::replace(&mut observed.announced, true) {
@@ -224,9 +246,10 @@ impl<P: LoadBalancers> Controller<P> {
         // class's controller.
         if self.cluster.serves(service) || !is_load_balancer(service) || published(service).is_empty() {
             update.record(None);
+            update.annotate(LOAD_BALANCER_ID, None);
             release.annotations.iter().for_each(|(key, value)| update.annotate(key, value.as_ref()));
             let conditions =
-                self.cluster.scope.conditions.iter().chain([&READY, &super::DEGRADED, &UNCONFIRMED]);
+                self.cluster.scope.conditions.iter().chain([&READY, &DEGRADED, &HEALTHY, &UNCONFIRMED]);
             conditions.for_each(|type_| update.condition(type_, None));
         }
         if release.withdraw_address {
@@ -273,9 +296,15 @@ impl<P: LoadBalancers> Reconciler for Controller<P> {
     }
 
     async fn refresh(&self) -> Result<(), Problem> {
-        // The last Service may have left something behind, which the provider reports from its lists.
-        let is_in_use = self.has_seen_a_service.load(Ordering::Relaxed) || !self.keys().is_empty();
-        if is_in_use { self.provider.refresh().await } else { Ok(()) }
+        if self.is_in_use.load(Ordering::Relaxed) || !self.keys().is_empty() {
+            return self.read_lists().await;
+        }
+        if !self.has_looked_for_leftovers.swap(true, Ordering::Relaxed)
+            && let Err(problem) = self.read_lists().await
+        {
+            tracing::info!("leftovers are not counted until there is a Service: {problem}");
+        }
+        Ok(())
     }
 
     async fn observe(&self, key: &Key, read: Read) -> Result<Self::Actual, Problem> {
@@ -286,7 +315,7 @@ impl<P: LoadBalancers> Reconciler for Controller<P> {
             }
         }
         let Some(service) = self.tracked(key) else { return Ok(None) };
-        self.has_seen_a_service.store(true, Ordering::Relaxed);
+        self.is_in_use.store(true, Ordering::Relaxed);
         let deleted = self.live(key).is_none();
         let leaving = deleted || self.cluster.is_leaving(&service);
         let serve = !leaving && !self.purpose.is_uninstall();

@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, net::IpAddr};
 
 use ipnet::IpNet;
-use k8s_openapi::api::core::v1::{LoadBalancerIngress, Service};
+use k8s_openapi::api::core::v1::{LoadBalancerIngress, Service, ServicePort};
 use kube::ResourceExt;
 use serde::{Deserialize, Serialize};
 
@@ -11,6 +11,8 @@ use crate::{Problem, reason, text};
 
 /// Asks to adopt a load balancer that belongs to another cluster or tool.
 pub const ADOPT: &str = "ccm.internal/adopt";
+/// The cloud's ID for the Service's load balancer, for `kubectl describe`. We write it, and never read it.
+pub const LOAD_BALANCER_ID: &str = "ccm.internal/load-balancer-id";
 /// Stops every write for a Service.
 pub const PAUSED: &str = "ccm.internal/paused";
 /// Who may connect, unless the spec has `loadBalancerSourceRanges`.
@@ -41,6 +43,14 @@ pub fn is_load_balancer(service: &Service) -> bool {
 pub fn families(service: &Service) -> Vec<Family> {
     let names = service.spec.iter().flat_map(|spec| &spec.ip_families).flatten();
     names.map(|name| if name == "IPv6" { Family::IPv6 } else { Family::IPv4 }).collect()
+}
+
+/// A port as messages name it: `443`, or `53/UDP`.
+pub fn port_name(port: &ServicePort) -> String {
+    match port.protocol.as_deref() {
+        None | Some("TCP") => port.port.to_string(),
+        Some(protocol) => format!("{}/{protocol}", port.port),
+    }
 }
 
 /// `healthCheckNodePort`, under `externalTrafficPolicy: Local`.

@@ -1,7 +1,7 @@
 //! Services of type LoadBalancer.
 //!
 //! A provider implements [`LoadBalancers`]. The runtime decides which Services are ours, and adds the finalizer,
-//! pausing, the status, the `LoadBalancerReady` condition and the Events.
+//! pausing, the status, the conditions and the Events.
 
 mod absence;
 mod cluster;
@@ -9,6 +9,9 @@ mod controller;
 mod degraded;
 mod exposure;
 mod fields;
+mod health;
+mod inspection;
+mod leftover;
 mod ownership;
 mod planning;
 mod publish;
@@ -27,15 +30,19 @@ pub(crate) use controller::Controller;
 pub use degraded::{DEGRADED, ignored};
 pub use exposure::{IGNORE_SOURCE_RANGES, SourceFilter, restricts_sources};
 pub use fields::{
-    ADOPT, Family, PAUSED, SOURCE_RANGES, default_name, families, is_load_balancer, load_balancer_ip,
-    local_check_port, published, published_ips, source_ranges, switch,
+    ADOPT, Family, LOAD_BALANCER_ID, PAUSED, SOURCE_RANGES, default_name, families, is_load_balancer,
+    load_balancer_ip, local_check_port, port_name, published, published_ips, source_ranges, switch,
 };
+pub use health::HEALTHY;
+pub(crate) use health::{Assessment, BackendState, Health, Inspector, PortHealth, Survey, Verdict};
+pub use inspection::{Backend, Check, Failure, Inspection, Port, Price};
 use k8s_openapi::api::core::v1::{LoadBalancerIngress, Service};
+pub use leftover::Leftover;
 pub use ownership::{TargetState, serves_another_cluster, undecided_deletion};
 pub(crate) use record::ANNOTATION as RECORD;
 pub use record::Record;
 pub(crate) use scope::Scope;
-pub(crate) use status::condition;
+pub(crate) use status::{READY, condition};
 
 use crate::{Event, Notice, Plan, Problem, Read, Reason, Step};
 
@@ -57,7 +64,7 @@ pub trait LoadBalancers: Send + Sync + 'static {
     type Step: Step;
 
     /// The reasons of the Warnings which mean that a Service is served with less than it asks for. They make
-    /// [`DEGRADED`] True, as [`ignored`] does.
+    /// [`DEGRADED`] True, as [`ignored`] does. One that is about a Node means that the Node is left out.
     const DEGRADING: &[Reason] = &[];
 
     /// Reads only what cannot fail to parse, so that a broken Service can still be deleted.
@@ -112,6 +119,31 @@ pub trait LoadBalancers: Send + Sync + 'static {
 
     /// Makes one write, and returns once the next `observe` would see it.
     fn apply(&self, step: &Self::Step) -> impl Future<Output = Result<(), Problem>> + Send;
+
+    /// What the caches show of the Service's load balancer, with no I/O. [`HEALTHY`] and `status` come from this.
+    fn inspect(&self, _id: &Self::Identity, _service: &Service) -> Option<Inspection> {
+        None
+    }
+
+    /// What in the cloud may keep the Service's backends from passing their checks, each with what to change. It is
+    /// asked when the failing checks change, and for `status --service`, and may read what the lists lack.
+    fn diagnose(
+        &self,
+        _id: &Self::Identity,
+        _service: &Service,
+    ) -> impl Future<Output = Result<Vec<String>, Problem>> + Send {
+        async { Ok(Vec::new()) }
+    }
+
+    /// What has this cluster's mark and no Service. It is asked after each `refresh`.
+    fn leftovers(&self) -> impl Future<Output = Result<Vec<Leftover>, Problem>> + Send {
+        async { Ok(Vec::new()) }
+    }
+
+    /// Fills the caches for `status`, which makes no pass.
+    fn survey(&self) -> impl Future<Output = Result<(), Problem>> + Send {
+        self.refresh()
+    }
 
     /// What to record once the status has been written with other addresses than it had.
     fn address_event(&self, _old: &[&str], _new: &[&str]) -> Option<Event> {

@@ -1,9 +1,10 @@
 //! Telling how a Service's pass ended: its status and conditions in one write, an Event, and metrics.
 
-use k8s_openapi::api::core::v1::LoadBalancerIngress;
+use k8s_openapi::api::core::v1::{LoadBalancerIngress, Service};
+use prometheus::IntGaugeVec;
 
 use super::{
-    Controller, DEGRADED, LoadBalancers, Work,
+    Controller, DEGRADED, Health, LOAD_BALANCER_ID, LoadBalancers, Verdict, Work,
     absence::Presence,
     controller::Planned,
     fields::published,
@@ -12,7 +13,8 @@ use super::{
     tracker::Key,
 };
 use crate::{
-    Cause, Effect, Event, Notice, Outcome, Problem, Reconciler, Step, distribution, metrics,
+    Cause, Effect, Event, Notice, Outcome, Problem, Reconciler, Step, distribution,
+    metrics::{self, SERVICE_DEGRADED, SERVICE_HEALTHY, SERVICE_PAUSED, SERVICE_READY},
     project::{self, UNCONFIRMED},
     reason,
 };
@@ -46,21 +48,18 @@ impl<P: LoadBalancers> Controller<P> {
     }
 
     async fn write_status(&self, key: &Key, outcome: &ServiceOutcome<P>) -> Result<(), Problem> {
-        let labels = [key.namespace.as_deref().unwrap_or_default(), &key.name];
         let Some(live) = self.live(key).filter(|_| self.knows(key)) else {
             // A Service that was made again under this name has the series now.
             let successor = self.cluster.services().get(key.namespace.as_deref(), &key.name);
             if !successor.is_some_and(|successor| self.knows(&Key::of(&*successor))) {
-                let _ = metrics::SERVICE_READY.remove_label_values(&labels);
-                let _ = metrics::SERVICE_PAUSED.remove_label_values(&labels);
+                for gauge in [&SERVICE_READY, &SERVICE_DEGRADED, &SERVICE_HEALTHY, &SERVICE_PAUSED] {
+                    show(gauge, key, None);
+                }
             }
+            self.health.forget(key);
             return Ok(());
         };
-        if super::switch(&live, super::PAUSED) != Ok(false) {
-            metrics::SERVICE_PAUSED.with_label_values(&labels).set(1);
-        } else {
-            let _ = metrics::SERVICE_PAUSED.remove_label_values(&labels);
-        }
+        show(&SERVICE_PAUSED, key, (super::switch(&live, super::PAUSED) != Ok(false)).then_some(true));
 
         let planned = outcome.report.as_ref().and_then(Option::as_ref);
         let report = planned.and_then(|planned| planned.report.as_ref());
@@ -73,7 +72,7 @@ impl<P: LoadBalancers> Controller<P> {
             update.withhold_contested(&self.cluster).pop().map(|(_, notice)| self.explain_rival(notice));
 
         let unready = rival.as_ref().or(outcome.problem.as_ref().map(Problem::notice));
-        metrics::SERVICE_READY.with_label_values(&labels).set(unready.is_none().into());
+        show(&SERVICE_READY, key, Some(unready.is_none()));
         let ready = Notice::new(reason::READY, "the load balancer matches the Service");
         update.condition(READY, Some((unready.is_none(), unready.unwrap_or(&ready))));
         if let Some(report) = report {
@@ -89,9 +88,13 @@ impl<P: LoadBalancers> Controller<P> {
         {
             update.condition(UNCONFIRMED, None);
         }
+        let has_address = !ingress.map_or(published(service), Vec::as_slice).is_empty();
+        let verdict = self.add_health(key, service, has_address, outcome, &mut update).await;
         update.withhold_contested(&self.cluster);
 
         let written = update.send(&self.client, &self.cluster).await?;
+        verdict.inspect(|verdict| self.health.shown(key, service, verdict.as_ref()));
+        show(&SERVICE_DEGRADED, key, Some(status::condition(&written, DEGRADED).is_some()));
         let (old, new) = (addresses(published(service)), addresses(published(&written)));
         if let Some(event) = (old != new).then(|| self.provider.address_event(&old, &new)).flatten() {
             self.recorder.record(self.component, Some(key), event);
@@ -102,9 +105,48 @@ impl<P: LoadBalancers> Controller<P> {
         Ok(())
     }
 
+    /// Adds the load balancer's ID and its health to `update`. Returns the verdict that the Service will then show,
+    /// or `None` if the condition is left as it is.
+    async fn add_health(
+        &self,
+        key: &Key,
+        service: &Service,
+        has_address: bool,
+        outcome: &ServiceOutcome<P>,
+        update: &mut Update<'_>,
+    ) -> Option<Option<Verdict>> {
+        if self.cluster.is_leaving(service) || self.purpose.is_uninstall() {
+            show(&SERVICE_HEALTHY, key, None);
+            return None;
+        }
+        let verdict = match self.health.assess(key, service).await {
+            Some((id, verdict)) => {
+                update.annotate(LOAD_BALANCER_ID, id.as_ref());
+                Some(verdict)
+            }
+            None if !has_address => {
+                update.annotate(LOAD_BALANCER_ID, None);
+                None
+            }
+            None if self.cluster.has_project() => {
+                Some(Verdict::unknown("no health check is known for its address"))
+            }
+            None => Some(Verdict::unchecked()),
+        };
+        let health = verdict.as_ref().map(|it| it.health).filter(|health| *health != Health::Unknown);
+        show(&SERVICE_HEALTHY, key, health.map(|health| health == Health::True));
+        self.health.recheck(key, has_changed_cloud::<P>(outcome), is_rolling_out(outcome.problem.as_ref()));
+        // It costs nothing to send with a write that is made anyway.
+        let is_admitted = |verdict| !update.is_empty() || self.health.admits(key, service, verdict);
+        verdict.as_ref().is_none_or(is_admitted).then(|| {
+            update.health(verdict.as_ref());
+            verdict
+        })
+    }
+
     /// A pass that changed nothing sends no Event.
     fn announce(&self, key: &Key, outcome: &ServiceOutcome<P>) {
-        let changed = outcome.applied.iter().any(|step| matches!(step, ServiceStep::Cloud(_)));
+        let changed = has_changed_cloud::<P>(outcome);
         let failed = matches!(outcome.problem, Some(Problem::Retry(_) | Problem::Fix(_)));
         if outcome.cause == Cause::Related && failed {
             metrics::HOST_UPDATE_ERRORS.inc();
@@ -119,9 +161,8 @@ impl<P: LoadBalancers> Controller<P> {
             self.provider.record_pass(work, outcome.elapsed, failed);
         }
         // The load balancer may be complete while the Service waits for something else, such as its pods.
-        let is_complete = outcome.problem.as_ref().is_none_or(
-            |problem| matches!(problem, Problem::Wait(notice) if notice.reason != reason::RECONCILING),
-        );
+        let problem = outcome.problem.as_ref();
+        let is_complete = problem.is_none_or(|it| matches!(it, Problem::Wait(_))) && !is_rolling_out(problem);
         if !changed || !is_complete {
             return;
         }
@@ -141,6 +182,23 @@ impl<P: LoadBalancers> Controller<P> {
             (_, Cause::Drift) => return,
         };
         self.record(key, Event::Normal(Notice::new(reason, message)));
+    }
+}
+
+fn has_changed_cloud<P: LoadBalancers>(outcome: &ServiceOutcome<P>) -> bool {
+    outcome.applied.iter().any(|step| matches!(step, ServiceStep::Cloud(_)))
+}
+
+fn is_rolling_out(problem: Option<&Problem>) -> bool {
+    matches!(problem, Some(Problem::Wait(notice)) if notice.reason == reason::RECONCILING)
+}
+
+/// Sets the Service's series of a gauge, or removes it.
+fn show(gauge: &IntGaugeVec, key: &Key, value: Option<bool>) {
+    let labels = [key.namespace.as_deref().unwrap_or_default(), &key.name];
+    match value {
+        Some(value) => gauge.with_label_values(&labels).set(value.into()),
+        None => drop(gauge.remove_label_values(&labels)),
     }
 }
 

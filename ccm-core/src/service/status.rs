@@ -14,14 +14,14 @@ use kube::{
 };
 use serde_json::{Map, Value, json};
 
-use super::{Cluster, Record, fields::published, record};
+use super::{Cluster, HEALTHY, Record, Verdict, fields::published, record};
 use crate::{
     Notice, Problem, Subject,
     rivals::{Field, Write},
     text,
 };
 
-pub(super) const READY: &str = "LoadBalancerReady";
+pub(crate) const READY: &str = "LoadBalancerReady";
 
 pub(super) fn conditions(service: &Service) -> &[Condition] {
     service.status.as_ref().and_then(|status| status.conditions.as_deref()).unwrap_or_default()
@@ -90,11 +90,30 @@ impl<'a> Update<'a> {
 
     /// Sets a condition to whether it is True and why, or removes it.
     pub(super) fn condition(&mut self, type_: &str, state: Option<(bool, &Notice)>) {
+        match state {
+            Some((is_true, notice)) => {
+                self.set_condition(type_, if is_true { "True" } else { "False" }, notice)
+            }
+            None => {
+                let old = condition(self.service, type_);
+                self.conditions.extend(old.map(|_| json!({ "type": type_, "$patch": "delete" })));
+            }
+        }
+    }
+
+    pub(super) fn health(&mut self, verdict: Option<&Verdict>) {
+        match verdict {
+            Some(Verdict { health, notice }) => self.set_condition(HEALTHY, health.as_str(), notice),
+            None => self.condition(HEALTHY, None),
+        }
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.writes().is_empty()
+    }
+
+    fn set_condition(&mut self, type_: &str, status: &str, notice: &Notice) {
         let old = condition(self.service, type_);
-        let Some((is_true, notice)) = state else {
-            return self.conditions.extend(old.map(|_| json!({ "type": type_, "$patch": "delete" })));
-        };
-        let status = if is_true { "True" } else { "False" };
         let since = old.filter(|old| old.status == status).map(|old| old.last_transition_time.clone());
         let new = Condition {
             type_: type_.into(),

@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 
 use super::{
     Record, Scope,
-    fields::{is_load_balancer, published},
+    fields::{LOAD_BALANCER_ID, is_load_balancer, published},
     record, scope, status,
 };
 use crate::{Cause, Store, Subject, Trigger, rivals::Rivals, watch::Sighting};
@@ -16,6 +16,8 @@ use crate::{Cause, Store, Subject, Trigger, rivals::Rivals, watch::Sighting};
 /// The key includes the UID, so a Service that is deleted and created again is two objects: the old one is cleaned
 /// up, and the new one served.
 pub(crate) type Key = Subject;
+
+const OUR_ANNOTATIONS: [&str; 2] = [record::ANNOTATION, LOAD_BALANCER_ID];
 
 /// Lets whoever has undone our write finish its own before we write again.
 const RESTORE_DELAY: Duration = Duration::from_millis(500);
@@ -130,11 +132,11 @@ fn concerns_us(scope: &Scope, service: &Service) -> bool {
 /// What the user wrote.
 fn inputs(service: &Service) -> impl PartialEq {
     let annotations: Vec<_> =
-        service.annotations().iter().filter(|(key, _)| *key != record::ANNOTATION).collect();
+        service.annotations().iter().filter(|(key, _)| !OUR_ANNOTATIONS.contains(&key.as_str())).collect();
     (&service.spec, service.labels(), annotations, service.metadata.deletion_timestamp.is_some())
 }
 
 /// What we wrote.
 fn outputs(service: &Service) -> impl PartialEq {
-    (&service.status, service.finalizers(), service.annotations().get(record::ANNOTATION))
+    (&service.status, service.finalizers(), OUR_ANNOTATIONS.map(|key| service.annotations().get(key)))
 }

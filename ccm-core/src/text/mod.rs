@@ -9,7 +9,7 @@ mod properties;
 mod selector;
 pub mod yaml;
 
-use std::{error::Error, time::Duration};
+use std::{error::Error, fmt::Display, time::Duration};
 
 pub use misspelling::{Misspelling, misspellings};
 pub use names::{is_dns_name, is_label_key, is_label_value, resembles};
@@ -60,11 +60,33 @@ pub fn host_name(value: &str) -> Result<String, String> {
     valid.then_some(name).ok_or_else(|| "must be a DNS name such as lb.example.com".into())
 }
 
+/// A cluster mark.
+pub fn cluster_id(value: &str) -> Result<String, &'static str> {
+    let id = clean(value);
+    (!id.is_empty() && is_label_value(id))
+        .then(|| id.to_owned())
+        .ok_or("must be 1 to 63 letters, digits, '-', '_' and '.', and begin and end with a letter or digit")
+}
+
 /// The innermost cause of an error, which is the part that says what happened.
 pub fn root_cause(error: &dyn Error) -> String {
     let innermost = std::iter::successors(error.source(), |cause| (*cause).source()).last();
     innermost
         .map_or_else(|| error.to_string(), |it| crate::tls::explain(it).unwrap_or_else(|| it.to_string()))
+}
+
+/// The first few items, since what follows them in a message must survive its cut.
+pub fn some_of(items: impl IntoIterator<Item: Display, IntoIter: ExactSizeIterator>) -> String {
+    const SHOWN: usize = 3;
+    let items = items.into_iter();
+    let more = (items.len() > SHOWN).then(|| format!(" and {} more", items.len() - SHOWN));
+    Vec::from_iter(items.take(SHOWN).map(|item| item.to_string())).join(", ") + &more.unwrap_or_default()
+}
+
+/// One line that cannot act on a terminal. Control characters, and those that reorder text, are escaped as in JSON.
+pub fn printable(line: &str) -> String {
+    let acts = |c: char| c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    line.chars().map(|c| if acts(c) { format!("\\u{:04x}", u32::from(c)) } else { c.into() }).collect()
 }
 
 /// Cuts a message to a length that Events and conditions take.

@@ -4,9 +4,12 @@ mod actions;
 mod bucket;
 mod durations;
 mod error;
+mod firewall;
 mod limit;
 mod listener;
+mod pricing;
 mod resources;
+mod target;
 mod transport;
 
 use std::sync::Arc;
@@ -14,15 +17,18 @@ use std::sync::Arc;
 use actions::{Action, Actions};
 use ccm_core::{Fence, Secret, limits};
 pub(crate) use error::Error;
+pub(crate) use firewall::Firewall;
 use limit::RateLimit;
 pub(crate) use listener::{HealthCheck, HttpCheck, HttpSettings, Listener, Protocol};
+pub(crate) use pricing::Pricing;
 use reqwest::Method;
 pub(crate) use resources::{
     Algorithm, Attachment, Certificate, Issuance, Labels, Listed, LoadBalancer, LoadBalancerType, Location,
-    Network, Route, Server, Target, TargetEntry,
+    Network, Route, Server,
 };
 use serde::Deserialize;
 use serde_json::Value;
+pub(crate) use target::{Target, TargetEntry};
 use transport::Transport;
 pub(crate) use transport::{body, http};
 
@@ -84,7 +90,7 @@ impl Client {
                 alias = "load_balancer_type",
                 alias = "network"
             )]
-            #[serde(alias = "certificate", alias = "location")]
+            #[serde(alias = "certificate", alias = "location", alias = "firewall")]
             item: T,
         }
         match self.transport.read::<One<T>>(&format!("{}/{id}", T::PATH), &[]).await {
@@ -104,7 +110,7 @@ impl Client {
                 alias = "load_balancer_types",
                 alias = "networks"
             )]
-            #[serde(alias = "certificates", alias = "locations")]
+            #[serde(alias = "certificates", alias = "locations", alias = "firewalls")]
             items: Vec<T>,
             meta: Meta,
         }

@@ -3,7 +3,6 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    fmt,
     net::{IpAddr, Ipv4Addr, Ipv6Addr},
 };
 
@@ -11,7 +10,7 @@ use ipnet::{IpNet, Ipv4Net, Ipv6Net};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use serde::{Deserialize, Deserializer, Serialize, de::DeserializeOwned};
 
-use super::Listener;
+use super::{Firewall, Listener, Target, TargetEntry};
 
 pub(crate) type Labels = BTreeMap<String, String>;
 
@@ -37,7 +36,7 @@ macro_rules! listed {
 }
 
 listed!(Server: "/servers", LoadBalancer: "/load_balancers", LoadBalancerType: "/load_balancer_types",
-    Network: "/networks", Certificate: "/certificates", Location: "/locations");
+    Network: "/networks", Certificate: "/certificates", Location: "/locations", Firewall: "/firewalls");
 
 #[derive(Clone, Debug, Deserialize)]
 pub(crate) struct Location {
@@ -169,6 +168,7 @@ pub(crate) struct LoadBalancer {
     pub(crate) id: u64,
     pub(crate) name: String,
     pub(crate) labels: Labels,
+    pub(crate) created: Option<Time>,
     pub(crate) location: Location,
     pub(crate) load_balancer_type: LoadBalancerType,
     pub(crate) algorithm: AlgorithmSetting,
@@ -210,91 +210,10 @@ pub(crate) struct PublicAddress {
     pub(crate) dns_ptr: Option<String>,
 }
 
-/// A target that we can manage. Label selectors are always somebody else's.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(untagged)]
-pub(crate) enum Target {
-    Server(u64),
-    Ip(IpAddr),
-}
-
-#[derive(Clone, Debug, Deserialize)]
-pub(crate) struct TargetEntry {
-    #[serde(rename = "type")]
-    kind: TargetKind,
-    server: Option<Reference>,
-    ip: Option<Address<IpAddr>>,
-    #[serde(default)]
-    pub(crate) use_private_ip: bool,
-    health_status: Option<Vec<Health>>,
-    /// The servers that a label selector matches.
-    targets: Option<Vec<TargetEntry>>,
-}
-
-#[derive(Clone, Copy, Debug, Deserialize)]
-#[serde(rename_all = "snake_case")]
-enum TargetKind {
-    Server,
-    Ip,
-    #[serde(other)]
-    Other,
-}
-
-#[derive(Clone, Debug, Deserialize)]
-struct Health {
-    listen_port: u16,
-    status: HealthStatus,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
-#[serde(rename_all = "snake_case")]
-enum HealthStatus {
-    Healthy,
-    Unhealthy,
-    #[serde(other)]
-    Other,
-}
-
-impl Target {
-    /// The ID of the cloud server, if it is one.
-    pub(crate) fn server(self) -> Option<u64> {
-        if let Self::Server(id) = self { Some(id) } else { None }
-    }
-}
-
-impl TargetEntry {
-    pub(crate) fn target(&self) -> Option<Target> {
-        match self.kind {
-            TargetKind::Server => self.server.as_ref().map(|server| Target::Server(server.id)),
-            TargetKind::Ip => self.ip.as_ref().map(|address| Target::Ip(address.ip)),
-            TargetKind::Other => None,
-        }
-    }
-
-    pub(crate) fn is_healthy(&self, port: u16) -> bool {
-        self.has_status(port, HealthStatus::Healthy)
-    }
-
-    /// A target that has not been checked yet is neither healthy nor unhealthy.
-    pub(crate) fn is_unhealthy(&self, port: u16) -> bool {
-        self.has_status(port, HealthStatus::Unhealthy)
-    }
-
-    fn has_status(&self, port: u16, status: HealthStatus) -> bool {
-        self.health_status
-            .iter()
-            .flatten()
-            .any(|health| health.listen_port == port && health.status == status)
-    }
-}
-
 impl LoadBalancer {
     /// The machines that get traffic, with each label selector replaced by its matches.
     pub(crate) fn machines(&self) -> impl Iterator<Item = &TargetEntry> {
-        self.targets.iter().flat_map(|entry| match entry.kind {
-            TargetKind::Other => entry.targets.as_deref().unwrap_or_default(),
-            _ => std::slice::from_ref(entry),
-        })
+        self.targets.iter().flat_map(TargetEntry::machines)
     }
 
     /// How many of the type's places for targets are taken. A server counts once, however it is named.
@@ -302,21 +221,9 @@ impl LoadBalancer {
         self.machines().filter_map(TargetEntry::target).collect::<BTreeSet<_>>().len()
     }
 
-    /// The target has not been checked yet.
     pub(crate) fn add_target(&mut self, target: Target, use_private_ip: bool) {
         self.remove_target(target);
-        let (kind, server, ip) = match target {
-            Target::Server(id) => (TargetKind::Server, Some(Reference { id }), None),
-            Target::Ip(ip) => (TargetKind::Ip, None, Some(Address { ip })),
-        };
-        self.targets.push(TargetEntry {
-            kind,
-            server,
-            ip,
-            use_private_ip,
-            health_status: None,
-            targets: None,
-        });
+        self.targets.push(TargetEntry::unchecked(target, use_private_ip));
     }
 
     pub(crate) fn remove_target(&mut self, target: Target) {
@@ -325,15 +232,6 @@ impl LoadBalancer {
 
     pub(crate) fn is_being_created(&self) -> bool {
         self.public_net.enabled && self.public_net.ipv4.ip.is_none()
-    }
-}
-
-impl fmt::Display for Target {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Server(id) => write!(f, "server {id}"),
-            Self::Ip(ip) => ip.fmt(f),
-        }
     }
 }
 
@@ -352,6 +250,7 @@ pub(crate) struct Certificate {
 #[derive(Clone, Debug, Deserialize)]
 pub(crate) struct CertificateStatus {
     pub(crate) issuance: Option<Issuance>,
+    renewal: Option<Issuance>,
     pub(crate) error: Option<IssuanceError>,
 }
 
@@ -375,5 +274,18 @@ impl Certificate {
     /// `None` for an uploaded one.
     pub(crate) fn issuance(&self) -> Option<Issuance> {
         self.status.as_ref()?.issuance
+    }
+
+    pub(crate) fn renewal_has_failed(&self) -> bool {
+        self.status.as_ref().is_some_and(|status| status.renewal == Some(Issuance::Failed))
+    }
+
+    /// Why its issuance or its renewal has failed.
+    pub(crate) fn error(&self) -> String {
+        let error = self.status.as_ref().and_then(|status| status.error.as_ref());
+        error.map_or_else(
+            || "no reason was given".into(),
+            |error| format!("{} ({})", error.message, error.code),
+        )
     }
 }

@@ -4,6 +4,7 @@ mod env;
 #[cfg(test)]
 mod tests;
 pub(crate) mod values;
+mod variables;
 
 use std::time::Duration;
 
@@ -11,6 +12,7 @@ use ccm_core::{ListenAddress, Mistakes, text};
 pub(crate) use env::Credential;
 use env::Env;
 use ipnet::Ipv4Net;
+pub(crate) use variables::VARIABLES;
 
 use crate::{client::Algorithm, provider_id::RobotFormat};
 

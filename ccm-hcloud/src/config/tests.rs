@@ -56,3 +56,16 @@ fn an_empty_token_wins_over_its_file() {
     let (config, mistakes) = read(&[("HCLOUD_TOKEN", ""), ("HCLOUD_TOKEN_FILE", "/missing")]);
     assert!(config.is_none() && mistakes.to_string().starts_with("HCLOUD_TOKEN is missing or empty"));
 }
+
+#[test]
+fn help_lists_every_variable_that_is_read() {
+    let listed =
+        VARIABLES.iter().flat_map(|(names, meaning)| names.split(", ").chain(meaning.split([' ', ','])));
+    let listed: Vec<_> = listed.collect();
+    let variable = |name: &str| {
+        let suffix = name.trim_start_matches("HCLOUD_LOAD_BALANCERS_");
+        assert!(listed.contains(&name) || listed.contains(&suffix), "{name}");
+        ["ROBOT_ENABLED", "HCLOUD_NETWORK"].contains(&name).then(|| "1".to_owned())
+    };
+    Config::read(&variable, &mut Mistakes::default());
+}

@@ -2,7 +2,7 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap},
-    sync::Arc,
+    sync::{Arc, OnceLock, atomic::AtomicBool},
 };
 
 use ccm_core::{metrics::PortSeries, service::Record};
@@ -11,7 +11,11 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use super::identify::Managed;
-use crate::{client::Target, cloud::Cloud, robot::Robot};
+use crate::{
+    client::{Pricing, Target},
+    cloud::Cloud,
+    robot::Robot,
+};
 
 /// A load balancer to which a step adds targets.
 #[derive(PartialEq, Eq, Hash)]
@@ -36,6 +40,10 @@ pub(crate) struct Balancers {
     pub(super) sent_certificates: Mutex<HashMap<u64, BTreeMap<u16, Vec<u64>>>>,
     /// The record that was last planned for each Service, by UID.
     pub(super) last_records: Mutex<HashMap<String, Managed>>,
+    /// Read only for `status`.
+    pub(super) pricing: OnceLock<Pricing>,
+    /// Whether those with the cluster mark have been looked for, as leftovers.
+    pub(super) has_searched_certificates: AtomicBool,
 }
 
 impl Balancers {
@@ -50,6 +58,8 @@ impl Balancers {
             failed_certificates: Mutex::default(),
             sent_certificates: Mutex::default(),
             last_records: Mutex::default(),
+            pricing: OnceLock::new(),
+            has_searched_certificates: AtomicBool::new(false),
         }
     }
 

@@ -57,6 +57,11 @@ pub(super) fn released(labels: &Labels, mark: &str) -> Labels {
     labels
 }
 
+/// The namespace and name of the Service that we made it for, unless it has been [`released`].
+pub(super) fn service(labels: &Labels) -> Option<String> {
+    Some(format!("{}/{}", labels.get(NAMESPACE)?, labels.get(SERVICE)?))
+}
+
 pub(super) fn is_cluster_apis(labels: &Labels) -> bool {
     let prefixes = ["caph-cluster-", "sigs.k8s.io/cluster-api", "cluster.x-k8s.io/"];
     labels.keys().any(|key| prefixes.iter().any(|prefix| key.starts_with(prefix)))

@@ -10,6 +10,7 @@ mod health_check;
 mod identify;
 mod interface;
 mod labels;
+mod leftovers;
 mod listeners;
 mod observe;
 mod ownership;
@@ -20,6 +21,7 @@ mod properties;
 mod reader;
 mod selection;
 mod step;
+pub(crate) mod sweep;
 #[cfg(test)]
 mod tests;
 
@@ -29,7 +31,7 @@ pub(crate) use annotations::reference;
 pub(crate) use balancers::Balancers;
 use ccm_core::{
     Plan, Problem, Read, Reason,
-    service::{LoadBalancers, Report},
+    service::{Inspection, Leftover, LoadBalancers, Report},
 };
 use identify::Identity;
 use k8s_openapi::api::core::v1::Service;
@@ -48,10 +50,16 @@ impl LoadBalancers for Balancers {
     const DEGRADING: &[Reason] = &[
         reason::ANNOTATION_IGNORED,
         reason::CERTIFICATE_DOMAINS_DIFFER,
+        reason::CERTIFICATE_RENEWAL_FAILED,
+        reason::INVALID_PROVIDER_ID,
         reason::LOCATION_MISMATCH,
+        reason::MAX_TARGETS_REACHED,
         reason::NO_NODE_SELECTED,
+        reason::ROBOT_DISABLED,
+        reason::SERVER_NOT_FOUND,
         reason::SOURCE_RANGES_IGNORED,
         reason::UNKNOWN_ANNOTATION,
+        reason::UNKNOWN_PROVIDER_ID,
         reason::UNSUPPORTED_PROTOCOL_CONFIGURED,
     ];
 
@@ -106,6 +114,27 @@ impl LoadBalancers for Balancers {
 
     async fn apply(&self, change: &Change) -> Result<(), Problem> {
         self.write(change).await
+    }
+
+    fn inspect(&self, id: &Identity, service: &Service) -> Option<Inspection> {
+        self.inspection(id, service)
+    }
+
+    async fn diagnose(&self, id: &Identity, service: &Service) -> Result<Vec<String>, Problem> {
+        self.likely_causes(id, service).await
+    }
+
+    async fn leftovers(&self) -> Result<Vec<Leftover>, Problem> {
+        self.find_leftovers().await
+    }
+
+    async fn survey(&self) -> Result<(), Problem> {
+        self.cloud.load_balancers.load().await?;
+        match self.cloud.client.pricing().await {
+            Ok(pricing) => drop(self.pricing.set(pricing)),
+            Err(error) => tracing::warn!("prices are left out: {}", Problem::from(error)),
+        }
+        Ok(())
     }
 
     fn forget(&self, id: &Identity) {

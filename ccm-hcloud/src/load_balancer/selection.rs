@@ -42,7 +42,7 @@ pub(super) fn select(
     chosen.map(|(text, nodes)| (Some(text), usable(&nodes, config, notices))).unwrap_or_default()
 }
 
-/// Cloud servers first, since they come first at the limit of targets.
+/// In the order in which they get a place on a full load balancer: Ready ones first, and then cloud servers.
 fn usable(selected: &[Arc<Node>], config: &Config, notices: &mut Vec<Notice>) -> Backends {
     let mut usable = Vec::new();
     for node in selected {
@@ -65,6 +65,6 @@ fn usable(selected: &[Arc<Node>], config: &Config, notices: &mut Vec<Notice>) ->
             "no Node can be a target, so the targets stay as they are",
         ));
     }
-    usable.sort_by_key(|(id, _)| matches!(id, ProviderId::Robot(..)));
+    usable.sort_by_key(|(id, node)| (!node::is_ready(node), matches!(id, ProviderId::Robot(..))));
     usable
 }

@@ -28,14 +28,14 @@ pub(crate) use neutron::{FloatingIp, Network, NewFloatingIp, Subnet};
 pub(crate) use nova::Server;
 use octavia::Watches;
 pub(crate) use octavia::{
-    Listener, ListenerSettings, LoadBalancer, Member, Method, Monitor, MonitorKind, NewListener,
+    Health, Listener, ListenerSettings, LoadBalancer, Member, Method, Monitor, MonitorKind, NewListener,
     NewLoadBalancer, NewMonitor, NewPool, Part, Persistence, Pool, Probe, Progress, Protocol, Reference,
     Socket, Status, Timing, Transport, poll_interval, since,
 };
 pub(crate) use port::{AddressPair, Port};
 use reqwest::{Method as Verb, RequestBuilder, header::HeaderMap, redirect};
 pub(crate) use router::{ExtraRoute, Router};
-pub(crate) use security_group::{Rule, SecurityGroup};
+pub(crate) use security_group::{GroupOrigin, Rule, SecurityGroup};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::Value;
 use throttle::Throttle;

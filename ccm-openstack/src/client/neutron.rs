@@ -21,6 +21,7 @@ pub(crate) struct FloatingIp {
     pub(crate) floating_network_id: Id,
     pub(crate) port_id: Option<Id>,
     pub(crate) description: Option<String>,
+    pub(crate) created_at: Option<String>,
     #[serde(default)]
     pub(crate) tags: Vec<String>,
 }
@@ -161,6 +162,21 @@ impl Client {
         self.send(&update.body(json!({ "tags": tags }))).await.map(drop)
     }
 
+    pub(crate) async fn add_floating_ip_tag(&self, id: &Id, tag: &str) -> Result<(), Error> {
+        self.add_tag("floating_ip_update", &format!("floatingips/{id}"), tag).await
+    }
+
+    pub(super) async fn add_tag(&self, label: &'static str, object: &str, tag: &str) -> Result<(), Error> {
+        let mut tags: Vec<String> =
+            self.one(call(label, Verb::GET, format!("{object}/tags")), "tags").await?;
+        if !tags.iter().any(|it| it == tag) {
+            tags.push(tag.into());
+            self.send(&call(label, Verb::PUT, format!("{object}/tags")).body(json!({ "tags": tags })))
+                .await?;
+        }
+        Ok(())
+    }
+
     pub(crate) async fn delete_floating_ip(&self, id: &Id) -> Result<(), Error> {
         self.send(&call("floating_ip_delete", Verb::DELETE, format!("floatingips/{id}"))).await.map(drop)
     }
@@ -172,6 +188,11 @@ impl Client {
 
     pub(crate) async fn subnet(&self, id: &Id) -> Result<Option<Subnet>, Error> {
         self.find(call("subnet_get", Verb::GET, format!("subnets/{id}")), "subnet").await
+    }
+
+    /// Every subnet that the project may use.
+    pub(crate) async fn subnets(&self) -> Result<Vec<Subnet>, Error> {
+        self.neutron_list(call("subnet_list", Verb::GET, "subnets"), "subnets").await
     }
 
     pub(crate) async fn subnets_of(&self, network: &Id) -> Result<Vec<Subnet>, Error> {

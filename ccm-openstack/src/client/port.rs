@@ -63,6 +63,11 @@ impl Port {
         self.device_id.parse().ok().filter(|_| is_servers)
     }
 
+    /// Whether a server has it, directly or through a trunk.
+    pub(crate) fn is_a_servers(&self) -> bool {
+        self.server().is_some() || self.device_owner == "trunk:subport"
+    }
+
     /// Whether a write that is computed from it fails if the port has changed since.
     pub(crate) fn has_revision(&self) -> bool {
         self.revision_number.is_some()

@@ -19,6 +19,17 @@ pub(crate) struct SecurityGroup {
     pub(crate) rules: Vec<StoredRule>,
 }
 
+/// What says whose a group is.
+#[derive(Debug, Deserialize)]
+pub(crate) struct GroupOrigin {
+    pub(crate) id: Id,
+    pub(crate) name: String,
+    pub(crate) description: Option<String>,
+    pub(crate) created_at: Option<String>,
+    #[serde(default)]
+    pub(crate) tags: Vec<String>,
+}
+
 #[derive(Clone, Debug, Deserialize)]
 pub(crate) struct StoredRule {
     pub(crate) id: Id,
@@ -107,14 +118,24 @@ impl Client {
         self.security_groups(call("security_group_list", Verb::GET, "security-groups"), "id", &ids).await
     }
 
-    /// A Neutron without the extension has none.
+    /// All of the project's groups.
+    pub(crate) async fn security_group_origins(&self) -> Result<Vec<GroupOrigin>, Error> {
+        let list = self.project_list("security_group_list", "security-groups").await?;
+        self.unless_unsupported(self.neutron_list(list, "security_groups").await).await
+    }
+
     async fn security_groups(
         &self,
         list: Call,
         filter: &'static str,
         values: &[String],
     ) -> Result<Vec<SecurityGroup>, Error> {
-        match self.list_any_of(list, "security_groups", filter, values).await {
+        self.unless_unsupported(self.list_any_of(list, "security_groups", filter, values).await).await
+    }
+
+    /// A Neutron without the extension has no groups.
+    async fn unless_unsupported<T>(&self, groups: Result<Vec<T>, Error>) -> Result<Vec<T>, Error> {
+        match groups {
             Err(error) if error.is_not_found() && !self.has_extension("security-group").await? => {
                 Ok(Vec::new())
             }
@@ -140,6 +161,10 @@ impl Client {
         let group = json!({ "security_group": { "name": name, "description": description } });
         self.one(call("security_group_create", Verb::POST, "security-groups").body(group), "security_group")
             .await
+    }
+
+    pub(crate) async fn add_security_group_tag(&self, id: &Id, tag: &str) -> Result<(), Error> {
+        self.add_tag("security_group_update", &format!("security-groups/{id}"), tag).await
     }
 
     pub(crate) async fn delete_security_group(&self, id: &Id) -> Result<(), Error> {

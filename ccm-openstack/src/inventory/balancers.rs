@@ -3,7 +3,7 @@
 //! Members have no list of their own. A pool shows their IDs, so its members are read when that set has changed,
 //! and otherwise in a slow rotation.
 
-use std::{collections::HashMap, net::IpAddr, sync::Arc, time::Duration};
+use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use ccm_core::Priority;
 use parking_lot::Mutex;
@@ -135,9 +135,21 @@ impl Inventory {
         state.entries.iter().filter(|(_, entry)| test(&entry.balancer)).map(|(id, _)| id.clone()).collect()
     }
 
-    /// The addresses of the listed floating IPs that are on no port and pass `test`.
-    pub(crate) fn detached_addresses(&self, test: impl Fn(&FloatingIp) -> bool) -> Vec<IpAddr> {
-        self.state.lock().detached.iter().filter(|it| test(it)).map(|it| it.address).collect()
+    /// The known load balancers that pass `test`, with whatever has been read of their children.
+    pub(crate) fn peek(&self, test: impl Fn(&Balancer) -> bool) -> Vec<Arc<Balancer>> {
+        self.state
+            .lock()
+            .entries
+            .values()
+            .map(|entry| &entry.balancer)
+            .filter(|it| test(it))
+            .cloned()
+            .collect()
+    }
+
+    /// The listed floating IPs that are on no port and pass `test`.
+    pub(crate) fn detached(&self, test: impl Fn(&FloatingIp) -> bool) -> Vec<FloatingIp> {
+        self.state.lock().detached.iter().filter(|it| test(it)).cloned().collect()
     }
 
     /// `None` only if Octavia has just said that the project has no such load balancer.

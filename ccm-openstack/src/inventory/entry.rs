@@ -60,7 +60,7 @@ impl Entry {
     }
 
     /// For pools that were read without their members. Takes over those that an older entry knew, of each pool that
-    /// still has the same ones.
+    /// still has the same ones. When a pool becomes degraded, its members are read to see which of them fail.
     pub(super) fn succeeding(
         old: Option<&Self>,
         mut balancer: Balancer,
@@ -73,7 +73,8 @@ impl Entry {
             let known = old.and_then(|old| {
                 let branch = old.branch(&pool.id)?;
                 let ids: HashSet<_> = branch.members.iter().filter_map(|member| member.id.as_ref()).collect();
-                let same = ids == pool.members.iter().map(|member| &member.id).collect();
+                let same = ids == pool.members.iter().map(|member| &member.id).collect()
+                    && (branch.pool.is_degraded() || !pool.is_degraded());
                 Some((&branch.members, *old.members_at.get(&pool.id)?)).filter(|_| same)
             });
             if let Some((known, read)) = known {

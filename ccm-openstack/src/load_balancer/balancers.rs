@@ -7,7 +7,6 @@ use k8s_openapi::{api::core::v1::Service, jiff::Timestamp};
 
 use super::{
     identify::Identity,
-    left_behind::Logged,
     memory::{Histories, OurMembers, Proofs, Records, Rounds},
 };
 use crate::{config::Services, reason, reload::Current};
@@ -21,7 +20,6 @@ pub(crate) struct Balancers {
     pub(super) proofs: Proofs,
     pub(super) records: Records,
     pub(super) members: OurMembers,
-    pub(super) logged: Logged,
     pub(super) health: PortSeries,
     pub(super) rounds: Rounds,
     pub(super) started: Timestamp,
@@ -38,7 +36,6 @@ impl Balancers {
             proofs: Proofs::default(),
             records: Records::default(),
             members: OurMembers::default(),
-            logged: Logged::default(),
             health: PortSeries::default(),
             rounds: Rounds::default(),
             started: Timestamp::now(),

@@ -1,9 +1,31 @@
-//! Which ports are down as a metric, from the lists that are fetched anyway.
+//! What a load balancer's monitors say, from the lists that are fetched anyway, and why they may fail.
 
-use ccm_core::metrics::PortSeries;
+use std::{
+    collections::{BTreeSet, HashMap},
+    net::IpAddr,
+    sync::Arc,
+    time::Duration,
+};
 
-use super::{identify::Identity, ownership::Claim};
-use crate::metrics::SERVICE_PORT_DOWN;
+use ccm_core::{
+    Problem,
+    metrics::PortSeries,
+    node,
+    service::{self, Backend, Check, Failure, Inspection, Port},
+    text,
+};
+use k8s_openapi::api::core::v1::Service;
+
+use super::{Balancers, identify::Identity, observe::ports_of, ownership::Claim};
+use crate::{
+    client::{Health, Member, MonitorKind, Rule, Socket, Transport},
+    inventory::{Freshness, Recency, balancers::Balancer},
+    metrics::SERVICE_PORT_DOWN,
+    tree::{Branch, Tree},
+};
+
+/// Services that fail together share one read of ports and groups.
+const READ_AGE: Duration = Duration::from_secs(10);
 
 pub(super) fn show(series: &PortSeries, id: &Identity, claim: Option<&Claim>) {
     let ports = claim.into_iter().flat_map(|claim| {
@@ -11,4 +33,127 @@ pub(super) fn show(series: &PortSeries, id: &Identity, claim: Option<&Claim>) {
         sockets.map(move |socket| (socket.to_string(), claim.tree().is_down(socket).into()))
     });
     series.show(&SERVICE_PORT_DOWN, &id.uid, (&id.namespace, &id.service), ports);
+}
+
+impl Balancers {
+    /// The load balancer that the Service's clients use. Showing it needs no proof that it is ours to change.
+    pub(super) fn cached(&self, id: &Identity) -> Option<Arc<Balancer>> {
+        let recorded = id.latest_record().and_then(|record| record.load_balancer.as_ref());
+        let found = self.current.get().balancers.peek(|it| {
+            let root = &it.tree.root;
+            let has_name =
+                [&id.name, &id.legacy_name()].contains(&&root.name) || root.tags.contains(&id.name);
+            !root.provisioning_status.is_going()
+                && (recorded == Some(&root.id) || it.has_uid_of(id) || (has_name && it.is_published_by(id)))
+        });
+        found.into_iter().max_by_key(|it| (it.is_published_by(id), recorded == Some(&it.tree.root.id)))
+    }
+
+    pub(super) fn inspection(&self, id: &Identity, service: &Service) -> Option<Inspection> {
+        let (found, nodes) = (self.cached(id)?, self.cluster.nodes().all());
+        let names: HashMap<_, _> =
+            nodes.iter().flat_map(|it| node::ips(it).map(|ip| (ip, node::name(it)))).collect();
+        let (tree, local_port) = (&found.tree, service::local_check_port(service));
+        let port = |socket: &Socket| {
+            let Some(branch) = tree.branch(*socket) else {
+                return Port { name: socket.to_string(), has_local_check: false, backends: Vec::new() };
+            };
+            let named = branch.members.iter().map(|member| Backend {
+                name: names
+                    .get(&member.address)
+                    .map_or_else(|| member.address.to_string(), ToString::to_string),
+                check: check(tree, branch, Some(member)),
+            });
+            // `status` does not read the members of a pool whose own status says all.
+            let unread = branch.pool.members.iter().filter(|_| branch.members.is_empty());
+            let unread = unread
+                .map(|it| Backend { name: format!("member {}", it.id), check: check(tree, branch, None) });
+            let has_local_check =
+                local_port.is_some() && branch.members.iter().all(|it| it.monitor_port == local_port);
+            Port { name: socket.to_string(), has_local_check, backends: named.chain(unread).collect() }
+        };
+        // While it is being built, a port with no pool yet is no failure.
+        let is_built = |socket: &&Socket| {
+            !tree.members(**socket).is_empty() || (id.has_ingress && tree.branch(**socket).is_some())
+        };
+        Some(Inspection {
+            id: Some(tree.root.id.to_string()),
+            name: tree.root.name.clone(),
+            type_: tree.root.provider.clone(),
+            monthly_price: None,
+            ports: id.ports.iter().filter(is_built).map(port).collect(),
+        })
+    }
+
+    /// Reads the members, and looks for Nodes whose security groups have no rule for a failing check.
+    pub(super) async fn likely_causes(&self, id: &Identity) -> Result<Vec<String>, Problem> {
+        let (setup, Some(known)) = (self.current.get(), self.cached(id)) else { return Ok(Vec::new()) };
+        let found = setup.balancers.get(&setup.client, &known.tree.root.id, Freshness::Cached).await?;
+        let Some(tree) = found.as_ref().map(|found| &found.item.tree) else { return Ok(Vec::new()) };
+        let mut failing: Vec<(IpAddr, Socket)> = Vec::new();
+        for (socket, branch) in id.ports.iter().filter_map(|socket| Some((socket, tree.branch(*socket)?))) {
+            let transport = match branch.monitor.as_ref().map(|monitor| monitor.probe.kind) {
+                Some(MonitorKind::UdpConnect | MonitorKind::Sctp) => socket.1,
+                _ => Transport::Tcp,
+            };
+            let fails =
+                |member: &&Member| check(tree, branch, Some(member)) == Check::Failing(Failure::Unspecified);
+            let checked =
+                |it: &Member| (it.address, Socket(it.monitor_port.unwrap_or(it.protocol_port), transport));
+            failing.extend(branch.members.iter().filter(fails).map(checked));
+        }
+        let Some(vip) = tree.root.vip_address.filter(|_| !failing.is_empty()) else { return Ok(Vec::new()) };
+
+        let since = tokio::time::Instant::now().checked_sub(READ_AGE);
+        let addresses = failing.iter().map(|(address, _)| *address).collect();
+        let ports = setup.inventory.ports.at(&addresses, &self.cluster, Recency::since(since)).await?;
+        let group_ids = ports.values().flatten().flat_map(|port| &port.security_groups).cloned().collect();
+        let groups = setup.inventory.groups.among(&group_ids, since, |_| true).await?;
+        let (mut names, mut closed) = (BTreeSet::new(), BTreeSet::new());
+        for (address, socket) in failing {
+            let nodes = self.cluster.nodes().filter(|it| node::ips(it).any(|ip| ip == address));
+            let at_address = ports.get(&address).map(Vec::as_slice).unwrap_or_default();
+            for port in nodes.iter().flat_map(|node| ports_of(node, at_address)) {
+                let applied = || groups.iter().filter(|group| port.security_groups.contains(&group.id));
+                // The checks come from an address of the VIP's subnet or of the members', which we do not know.
+                let admits = |rule: &Rule| {
+                    rule.source_for(socket)
+                        .is_some_and(|range| range.contains(&vip) || range.contains(&address))
+                };
+                if port.port_security_enabled == Some(true)
+                    && !applied().flat_map(|group| &group.rules).any(|it| admits(&it.rule))
+                {
+                    names.extend(applied().map(|group| format!("{:?}", group.name)));
+                    closed.insert(socket);
+                }
+            }
+        }
+        let cause = format!(
+            "no security group of the Nodes ({}) admits the load balancer: add an ingress rule for port {} from the \
+             Nodes' subnet, or set manage-security-groups",
+            if names.is_empty() { "they have none".into() } else { text::some_of(names) },
+            Vec::from_iter(closed.iter().map(Socket::to_string)).join(", ")
+        );
+        Ok(Vec::from_iter((!closed.is_empty()).then_some(cause)))
+    }
+}
+
+/// The pool's status is listed at each resync, so it outranks that of a member, which is read less often.
+fn check(tree: &Tree, branch: &Branch, member: Option<&Member>) -> Check {
+    let pool = &branch.pool;
+    if !tree.root.admin_state_up || !pool.admin_state_up {
+        return Check::Failing(Failure::Other("disabled in Octavia"));
+    }
+    if !branch.monitor.as_ref().is_some_and(|monitor| monitor.admin_state_up) {
+        return Check::Absent;
+    }
+    match if pool.is_degraded() {
+        member.and_then(|member| member.operating_status)
+    } else {
+        pool.operating_status
+    } {
+        Some(Health::Online) => Check::Passing,
+        Some(Health::Error) => Check::Failing(Failure::Unspecified),
+        _ => Check::Pending,
+    }
 }

@@ -115,6 +115,16 @@ pub(super) fn purpose(floating_ip: &FloatingIp) -> Option<String> {
     Some(text.split_once(FROM).and_then(unmarked).unwrap_or_else(|| text.into()))
 }
 
+/// The Service and the `--cluster-name` in a load balancer's description.
+pub(super) fn described_in(purpose: &str) -> Option<(&str, &str)> {
+    purpose.strip_prefix(PURPOSE)?.split_once(FROM)
+}
+
+/// Likewise in a security group's.
+pub(super) fn described_in_group(description: &str) -> Option<(&str, &str)> {
+    description.strip_prefix("Security Group for ")?.split_once(" Service LoadBalancer in cluster ")
+}
+
 /// Whether the in-tree provider would call some Service's load balancer so.
 pub(super) fn is_legacy_name(name: &str) -> bool {
     name.len() == 32 && name.starts_with('a') && name.chars().all(|c| c.is_ascii_hexdigit())

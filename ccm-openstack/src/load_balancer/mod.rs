@@ -7,13 +7,14 @@ mod exposure;
 mod health;
 mod identify;
 mod inherit;
-mod left_behind;
+mod leftovers;
 mod memory;
 mod observe;
 mod ownership;
 mod parse;
 mod plan;
 mod step;
+pub(crate) mod sweep;
 mod tags;
 #[cfg(test)]
 mod tests;
@@ -24,7 +25,7 @@ pub(crate) use annotations::reference;
 pub(crate) use balancers::Balancers;
 use ccm_core::{
     Plan, Problem, Read, Reason,
-    service::{LoadBalancers, Report, Work},
+    service::{Inspection, Leftover, LoadBalancers, Report, Work},
 };
 use identify::Identity;
 use k8s_openapi::api::core::v1::Service;
@@ -33,7 +34,10 @@ use parse::Wanted;
 use step::Change;
 
 use crate::{
-    inventory::balancers::{Balancer, Inventory},
+    inventory::{
+        Freshness,
+        balancers::{Balancer, Inventory},
+    },
     metrics, reason,
 };
 
@@ -98,10 +102,6 @@ impl LoadBalancers for Balancers {
             );
             balancers?;
             self.members.retain(&setup.balancers.matching(|_| true).into_iter().collect());
-            // Without the mark nothing is known to be ours, and each Service's pass says why.
-            if let Ok(mark) = self.cluster.mark() {
-                self.report_left_behind(&setup.balancers, &mark);
-            }
             groups?;
         }
         Ok(())
@@ -128,6 +128,30 @@ impl LoadBalancers for Balancers {
 
     async fn apply(&self, change: &Change) -> Result<(), Problem> {
         self.write(change).await
+    }
+
+    fn inspect(&self, id: &Identity, service: &Service) -> Option<Inspection> {
+        self.inspection(id, service)
+    }
+
+    async fn diagnose(&self, id: &Identity, _: &Service) -> Result<Vec<String>, Problem> {
+        self.likely_causes(id).await
+    }
+
+    async fn leftovers(&self) -> Result<Vec<Leftover>, Problem> {
+        self.find_leftovers()
+    }
+
+    /// Lists the children of all load balancers, however many are not ours. Members have no list.
+    async fn survey(&self) -> Result<(), Problem> {
+        let setup = self.current.get();
+        setup.balancers.refresh(&setup.client, usize::MAX).await?;
+        for found in self.services().iter().filter_map(|service| self.cached(&self.identify(service))) {
+            if found.tree.branches.iter().any(|branch| branch.pool.is_degraded()) {
+                setup.balancers.get(&setup.client, &found.tree.root.id, Freshness::Cached).await?;
+            }
+        }
+        Ok(())
     }
 
     fn record_pass(&self, work: Work, elapsed: Duration, failed: bool) {

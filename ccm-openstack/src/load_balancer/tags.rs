@@ -14,8 +14,10 @@ pub(super) const SERVICE_UID: Key = Key("ccm.internal/service-uid=");
 pub(super) const GUEST_UID: Key = Key("ccm.internal/guest-uid=");
 /// On a load balancer that we created, while its Service is internal.
 pub(super) const INTERNAL: &str = "ccm.internal/internal";
-/// An owner with `keep-floatingip` leaves this for the last guest, which deletes the load balancer.
+/// The owner has `keep-floatingip`. This tells whoever deletes the load balancer in its place: the last guest, or `sweep`.
 pub(super) const KEEP_FLOATING_IP: &str = "ccm.internal/keep-floating-ip";
+/// On a floating IP or a security group that `sweep` is about to delete, with the cluster mark.
+pub(super) const SWEPT: Key = Key("ccm.internal/swept-cluster=");
 
 /// The tags that a Service asks for. They are added, and never removed.
 #[derive(Debug)]

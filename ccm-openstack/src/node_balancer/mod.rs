@@ -19,7 +19,7 @@ use std::{fmt, net::IpAddr, sync::Arc, time::Duration};
 use ccm_core::Problem;
 pub(crate) use controller::{Controller, Machines};
 pub(crate) use machine::Machine;
-pub(crate) use record::is_tagged;
+pub(crate) use record::{is_allocated_for, is_tagged, ports_if_created};
 pub(crate) use removal::Removal;
 pub(crate) use report::Summary;
 

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, net::IpAddr};
 
-use crate::client::LoadBalancer;
+use crate::client::{FloatingIp, LoadBalancer};
 
 const PREFIX: &str = "ccm.internal/";
 
@@ -61,6 +61,17 @@ impl Record {
 /// Whether its tags say that it serves a section.
 pub(crate) fn is_tagged(load_balancer: &LoadBalancer) -> bool {
     Record::of(load_balancer).section.is_some()
+}
+
+/// The ports that we manage on one that we made. `None` if it was adopted.
+pub(crate) fn ports_if_created(load_balancer: &LoadBalancer) -> Option<BTreeSet<u16>> {
+    Some(Record::of(load_balancer)).filter(|record| record.created).map(|record| record.ports)
+}
+
+/// Whether we allocated it for the section that this load balancer serves.
+pub(crate) fn is_allocated_for(floating_ip: &FloatingIp, load_balancer: &LoadBalancer) -> bool {
+    let expected = Record::of(load_balancer).section.map(|section| super::address::description(&section));
+    expected.is_some() && floating_ip.description == expected
 }
 
 /// Whether we made it and got no further, so that nobody can be using it.

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use ccm_core::Notice;
+use ccm_core::{Notice, text::some_of};
 use kube::ResourceExt;
 
 use super::{observe::Actual, parse::Wanted, pods::State, status, template};
@@ -43,23 +43,22 @@ pub(super) fn pod_problems(config: &Config, actual: &Actual) -> Vec<Notice> {
     pod_problems.into_iter().flatten().collect()
 }
 
-/// Why there is no address although nothing is in the pods' way.
-pub(super) fn no_address_reason(config: &Config, want: &Wanted, actual: &Actual) -> Notice {
+/// Why there is no address although nothing is in the pods' way. `None` if only the Service's own pods are missing,
+/// which is a matter of its health.
+pub(super) fn no_address_reason(config: &Config, want: &Wanted, actual: &Actual) -> Option<Notice> {
     let selects_none = actual.daemon_set.as_ref().is_some_and(|daemon_set| {
         daemon_set.status.as_ref().is_some_and(|status| {
             status.desired_number_scheduled == 0
                 && status.observed_generation == daemon_set.metadata.generation
         })
     });
-    if !status::serving(want, actual).is_empty() {
+    Some(if !status::serving(want, actual).is_empty() {
         Notice::new(
             reason::NO_NODE_ADDRESS,
             "no Node with a ready pod has an address of the Service's IP families",
         )
     } else if actual.pods.iter().any(|pod| pod.state == State::Ready) {
-        let message =
-            "externalTrafficPolicy is Local, and no Node with a klipper-lb pod has a ready endpoint";
-        Notice::new(reason::NO_LOCAL_ENDPOINTS, message)
+        return None;
     } else if selects_none {
         let [opt_in, pool, tolerations] =
             ["enablelb", "lbpool", "tolerations"].map(|name| config.program.key(name));
@@ -69,7 +68,7 @@ pub(super) fn no_address_reason(config: &Config, want: &Wanted, actual: &Actual)
         Notice::new(reason::NO_NODE_SELECTED, message)
     } else {
         Notice::new(reason::PODS_NOT_READY, "no klipper-lb pod is ready yet")
-    }
+    })
 }
 
 fn failed_create(namespace: &str, message: &str) -> Notice {
@@ -102,11 +101,4 @@ fn port_taken(config: &Config, actual: &Actual, nodes: &str) -> Notice {
         "a host port is taken on {nodes}: {which}. Use another port, or other Nodes with the label {pool}"
     );
     Notice::new(reason::HOST_PORT_TAKEN, message)
-}
-
-/// The first few, since the advice that follows must survive the cut to an Event's length.
-fn some_of(items: BTreeSet<String>) -> String {
-    const SHOWN: usize = 3;
-    let more = (items.len() > SHOWN).then(|| format!(" and {} more", items.len() - SHOWN));
-    items.into_iter().take(SHOWN).collect::<Vec<_>>().join(", ") + &more.unwrap_or_default()
 }

@@ -10,7 +10,7 @@ use ccm_core::{Cause, Problem, Runtime, Store, service::Cluster};
 use k8s_openapi::{
     api::{
         apps::v1::DaemonSet,
-        discovery::v1::{Endpoint, EndpointSlice},
+        discovery::v1::{Endpoint, EndpointPort, EndpointSlice},
     },
     apimachinery::pkg::apis::meta::v1::ObjectMeta,
 };
@@ -45,15 +45,19 @@ pub(super) fn trim_daemon_set(daemon_set: &mut DaemonSet) {
     }
 }
 
-/// Leaves the Service's name, and one endpoint whose "addresses" are the Nodes that have a ready endpoint.
+/// Leaves the names of the Service and the ports, and one endpoint whose "addresses" are the Nodes that have a ready
+/// endpoint. The empty name stands for endpoints that are on no Node.
 pub(super) fn trim_slice(slice: &mut EndpointSlice) {
     let ready =
         |endpoint: &Endpoint| endpoint.conditions.as_ref().and_then(|state| state.ready) != Some(false);
     let endpoints = std::mem::take(&mut slice.endpoints).into_iter().filter(ready);
-    let nodes: BTreeSet<_> = endpoints.filter_map(|endpoint| endpoint.node_name).collect();
+    let nodes: BTreeSet<_> = endpoints.map(|endpoint| endpoint.node_name.unwrap_or_default()).collect();
     slice.endpoints = vec![Endpoint { addresses: nodes.into_iter().collect(), ..Endpoint::default() }];
     slice.labels_mut().retain(|key, _| key == SERVICE_NAME);
-    (slice.ports, slice.metadata.annotations, slice.metadata.owner_references) = (None, None, None);
+    for port in slice.ports.iter_mut().flatten() {
+        *port = EndpointPort { name: port.name.take(), ..EndpointPort::default() };
+    }
+    (slice.metadata.annotations, slice.metadata.owner_references) = (None, None);
 }
 
 pub(super) fn ready_nodes(trimmed: &EndpointSlice) -> &[String] {
@@ -133,7 +137,7 @@ impl Inventory {
         if let Some((new, (service, _))) = new.zip(after.as_ref()) {
             slices.entry(service.clone()).or_default().insert(new.name_any(), new.clone());
         }
-        if before != after {
+        if before != after || old.map(|slice| &slice.ports) != new.map(|slice| &slice.ports) {
             for ((namespace, name), _) in before.iter().chain(&after) {
                 self.cluster.wake(namespace, name, Cause::Drift);
             }
@@ -158,12 +162,12 @@ mod tests {
         ]);
         let slice = json!({
             "metadata": { "labels": { SERVICE_NAME: "web", "app": "web" }, "annotations": { "a": "b" } },
-            "addressType": "IPv4", "ports": [{ "port": 80 }], "endpoints": endpoints,
+            "addressType": "IPv4", "ports": [{ "name": "http", "port": 80 }], "endpoints": endpoints,
         });
         let mut slice: EndpointSlice = serde_json::from_value(slice).unwrap();
         trim_slice(&mut slice);
-        assert_eq!(ready_nodes(&slice), ["a", "b"]);
+        assert_eq!(ready_nodes(&slice), ["", "a", "b"]);
         assert_eq!(json!(slice.metadata), json!({ "labels": { SERVICE_NAME: "web" } }));
-        assert_eq!((slice.endpoints.len(), slice.ports), (1, None));
+        assert_eq!((slice.endpoints.len(), json!(slice.ports)), (1, json!([{ "name": "http" }])));
     }
 }

@@ -6,6 +6,7 @@ mod apply;
 mod balancers;
 mod diagnose;
 mod exposure;
+mod health;
 mod identify;
 mod inventory;
 mod misspelt;
@@ -33,7 +34,7 @@ pub(crate) use annotations::reference;
 use balancers::Balancers;
 use ccm_core::{
     Cause, Event, Plan, Problem, Read, Reason, Runtime,
-    service::{LoadBalancers, Report},
+    service::{Inspection, LoadBalancers, Report},
 };
 use identify::Identity;
 use k8s_openapi::api::core::v1::Service;
@@ -95,6 +96,10 @@ impl LoadBalancers for Balancers {
 
     fn exists(&self, _: &Identity, _: Option<&Wanted>, actual: &Actual) -> bool {
         actual.daemon_set.is_some()
+    }
+
+    fn inspect(&self, id: &Identity, service: &Service) -> Option<Inspection> {
+        self.inventory.inspect(id, service)
     }
 
     fn address_event(&self, old: &[&str], new: &[&str]) -> Option<Event> {

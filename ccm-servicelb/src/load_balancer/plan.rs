@@ -59,12 +59,8 @@ pub(super) fn plan(
     let ingress = status::ingress(config, want, actual);
     let pod_problems = diagnose::pod_problems(config, actual);
     if ingress.is_empty() {
-        plan.block(Problem::Wait(
-            pod_problems
-                .first()
-                .cloned()
-                .unwrap_or_else(|| diagnose::no_address_reason(config, want, actual)),
-        ));
+        let why = pod_problems.first().cloned().or_else(|| diagnose::no_address_reason(config, want, actual));
+        why.into_iter().for_each(|why| plan.block(Problem::Wait(why)));
     }
     if want
         .load_balancer_ip

@@ -30,15 +30,35 @@ groups:
           summary: "{{ $labels.namespace }}/{{ $labels.service }} is still paused, so its targets do not follow the Nodes."
           description: Remove its annotation `ccm.internal/paused`.
 
+      - alert: CcmServiceDegraded
+        expr: max by (job, namespace, service) (ccm_service_degraded{job=~".*ccm-.*"}) == 1
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.namespace }}/{{ $labels.service }} is served with less than it asks for."
+          description: "`status --service {{ $labels.namespace }}/{{ $labels.service }}` says what is missing."
+
       - alert: CcmNoHealthyTarget
+        # One for each port where the daemon has a metric for that, and otherwise one for the Service.
         expr: |
-          max by (job, namespace, service, port) (ccm_hcloud_healthy_targets{job=~".*ccm-.*"}) == 0
-          or max by (job, namespace, service, port) (ccm_openstack_port_down{job=~".*ccm-.*"}) == 1
+          (
+            max by (job, namespace, service, port) (ccm_hcloud_healthy_targets{job=~".*ccm-.*"}) == 0
+            or max by (job, namespace, service, port) (ccm_openstack_port_down{job=~".*ccm-.*"}) == 1
+          )
+          or on (job, namespace, service) max by (job, namespace, service) (ccm_service_healthy{job=~".*ccm-.*"}) == 0
         for: 5m
         labels: {severity: critical}
         annotations:
-          summary: No target passes the health check of {{ $labels.namespace }}/{{ $labels.service }}, port {{ $labels.port }}.
-          description: Check that the Service has ready pods, and that no firewall blocks its node ports.
+          summary: No target passes the health check of {{ $labels.namespace }}/{{ $labels.service }}{{ with $labels.port }}, port {{ . }}{{ end }}.
+          description: "`status --service {{ $labels.namespace }}/{{ $labels.service }}` gives the likely cause."
+
+      - alert: CcmLeftovers
+        expr: max by (job) (ccm_leftovers{job=~".*ccm-.*", kept="false"}) > 0
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: The cloud holds objects of {{ $labels.job }} whose Services are gone, and may bill them.
+          description: "`status` lists them. Delete them by hand if nothing needs them."
 
       - alert: CcmNodeUninitialized
         expr: max by (job, node) (ccm_node_uninitialized{job=~".*ccm-.*"}) == 1

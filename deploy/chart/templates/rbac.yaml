@@ -94,6 +94,11 @@ rules:
     resources: [nodes/status]
     verbs: [patch]
   {{- end }}
+  {{- if and $runs.service .Values.rbac.endpointSlices (has .Values.provider (list "hcloud" "openstack")) }}
+  - apiGroups: [discovery.k8s.io]
+    resources: [endpointslices]
+    verbs: [list]
+  {{- end }}
   {{- if $svclb }}
   - apiGroups: [discovery.k8s.io]
     resources: [endpointslices]

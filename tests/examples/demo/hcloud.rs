@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, ensure};
+use ccm_tests::forward::Failure;
 use ccm_tests::harness::{Daemon, NodeFacts, ServiceFacts, UNINITIALIZED_TAINT, eventually, node};
 use ccm_tests::hcloud::{LoadBalancer, Pattern, Target, World, annotation, located_service, uid};
 use kube::ResourceExt;
@@ -24,6 +25,8 @@ pub(crate) async fn play(mut stage: Stage) -> Result<()> {
     keep_foreign_nodes(&mut stage, &world).await?;
     go_private(&mut stage, &world, &ingress).await?;
     repair_drift(&mut stage, &world, &ingress).await?;
+
+    explain_outage(&mut stage, &world).await?;
 
     stage.step("What it cost");
     ensure!(world.cloud.load_balancers().contains(&api_balancer), "Cluster API's load balancer was changed");
@@ -121,6 +124,21 @@ async fn repair_drift(stage: &mut Stage, world: &World, ingress: &str) -> Result
     stage.say("The next resync notices: every 10 s here, every 60 s by default.");
     stage.until("The listener is back", wait_balancer(world, ingress, |it| it.ports() == [80, 443])).await?;
     stage.event(&world.cluster.wait_service_event(INGRESS, "DriftRepaired").await?);
+    Ok(())
+}
+
+async fn explain_outage(stage: &mut Stage, world: &World) -> Result<()> {
+    stage.step("The pods stop, and the operator runs `ccm-hcloud status`");
+    let service = world.cluster.service(INGRESS).await?;
+    let ports: Vec<_> = [80, 443].into_iter().filter_map(|port| service.node_port(port)).collect();
+    world.cloud.edit(|project| {
+        let addresses = project.servers.values().flat_map(|server| server.private_ips.values());
+        let checks =
+            addresses.flat_map(|ip| ports.iter().map(|port| ((*ip, *port).into(), Failure::Refused)));
+        project.failed_checks = checks.collect();
+    });
+    stage.say(world.ccm_with_network().run(&["status"]).await?.with_code(2)?.stdout);
+    world.cloud.edit(|project| project.failed_checks.clear());
     Ok(())
 }
 

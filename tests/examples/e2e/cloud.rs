@@ -1,9 +1,11 @@
 //! A simulator of the black-box suite, with the kind nodes as its servers and with a data path.
 
 use std::net::{Ipv4Addr, SocketAddr};
+use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
-use ccm_tests::forward::{Backend, Table, forward};
+use ccm_tests::forward::{Backend, FailedChecks, Table, failed_checks, forward};
 use ccm_tests::{hcloud, openstack};
 use serde::{Deserialize, Serialize};
 
@@ -43,8 +45,16 @@ pub(crate) async fn serve(Args { provider, url, servers }: Args) -> Result<()> {
                     project.add_server(name).private_ips.insert(network, *ip);
                 }
             });
-            open(cloud.address(), cloud.token().into(), move || cloud.edit(|project| project.forwarding()))
-                .await
+            let cloud = Arc::new(cloud);
+            let checked = cloud.clone();
+            let report = move |failed| checked.edit(|project| project.failed_checks = failed);
+            open(
+                cloud.address(),
+                cloud.token().into(),
+                move || cloud.edit(|project| project.forwarding()),
+                report,
+            )
+            .await
         }
         Provider::Openstack => {
             let cloud = openstack::Simulator::start().await?;
@@ -53,23 +63,34 @@ pub(crate) async fn serve(Args { provider, url, servers }: Args) -> Result<()> {
             }
             let mut password = String::new();
             cloud.turn(|knobs| password.clone_from(&knobs.password));
-            open(cloud.advertise(&url)?, password, move || cloud.forwarding()).await
+            let checked = cloud.clone();
+            let report = move |failed| checked.report_checks(&failed);
+            open(cloud.advertise(&url)?, password, move || cloud.forwarding(), report).await
         }
         Provider::Servicelb | Provider::Microshift => bail!("{} has no cloud", provider.daemon()),
     }
 }
 
-/// Serves the API at `api`, which is on loopback, to the nodes too.
+/// Serves the API at `api`, which is on loopback, to the nodes too. `report` gets the results of real health checks.
 async fn open(
     api: SocketAddr,
     secret: String,
     table: impl Fn() -> Table + Send + Sync + 'static,
+    report: impl Fn(FailedChecks),
 ) -> Result<()> {
     println!("{}", serde_json::to_string(&Credential(secret))?);
-    forward(move || {
+    let table = Arc::new(table);
+    let checked = table.clone();
+    let check = async {
+        loop {
+            report(failed_checks(&checked()).await);
+            tokio::time::sleep(Duration::from_secs(1)).await;
+        }
+    };
+    let serve = forward(move || {
         let mut table = table();
         table.insert((Ipv4Addr::UNSPECIFIED, PORT).into(), vec![Backend { address: api, check: None }]);
         table
-    })
-    .await
+    });
+    tokio::select! { failed = serve => failed, never = check => never }
 }

@@ -68,6 +68,13 @@ impl<'a> Release<'a> {
         Ok(())
     }
 
+    /// Runs a command in the daemon's pod, as the manual says to.
+    pub(crate) async fn exec(&self, command: &str) -> Result<String> {
+        self.shell
+            .run(&format!("kubectl exec -n kube-system deploy/{} -- ccm {command}", self.provider.daemon()))
+            .await
+    }
+
     /// Returns once its pods are gone.
     pub(crate) async fn uninstall(&self) -> Result<()> {
         self.ensure_no_restart().await?;

@@ -10,6 +10,7 @@ mod bucket;
 pub mod catalog;
 mod change;
 mod faults;
+mod firewall;
 mod id;
 mod labels;
 mod listener;
@@ -35,6 +36,7 @@ mod world;
 mod writes;
 
 pub use faults::{Fault, Injection};
+pub use firewall::Firewall;
 pub use id::Id;
 pub use listener::{HealthCheck, Http, HttpCheck, Listener, Protocol};
 pub use log::{Api, Pattern, Request, Requests};

@@ -8,8 +8,10 @@ use k8s_openapi::jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::catalog::{self, LoadBalancerType, Location};
+use super::firewall::Firewall;
 use super::id::Id;
 use super::listener::Listener;
+use crate::forward::FailedChecks;
 
 /// The labels of any object in the cloud.
 pub type Labels = BTreeMap<String, String>;
@@ -25,6 +27,12 @@ pub struct Project {
     pub load_balancers: BTreeMap<Id, LoadBalancer>,
     /// Certificates by ID.
     pub certificates: BTreeMap<Id, Certificate>,
+    /// Firewalls by ID.
+    pub firewalls: BTreeMap<Id, Firewall>,
+    /// The health checks that the machines fail.
+    pub failed_checks: FailedChecks,
+    /// Whether no health check has a result yet.
+    pub checks_pending: bool,
     /// Objects that lists leave out, as when pages shift. Reads by ID, name or label still find them.
     pub unlisted: BTreeSet<Id>,
     /// An outage: no read finds a server or a load balancer, though writes still reach them.
@@ -167,6 +175,8 @@ pub enum Issuance {
     Pending,
     /// It can serve.
     Completed,
+    /// It serves, and the authority refuses to renew it, with this error code.
+    NotRenewed(String),
     /// The authority refused, with this error code.
     Failed(String),
 }

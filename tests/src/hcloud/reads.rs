@@ -4,6 +4,7 @@ use serde_json::{Value, json};
 
 use super::actions::Actions;
 use super::catalog::{LOCATIONS, TYPES};
+use super::firewall::Firewall;
 use super::id::Id;
 use super::labels::Selector;
 use super::log::Request;
@@ -39,8 +40,12 @@ pub(super) fn answer(request: &Request, project: &Project, actions: &Actions, ed
         "load_balancers" => read.among(
             project.load_balancers.values(),
             |it| (it.id, &it.name, &it.labels),
-            |it| wire::load_balancer(it, project),
+            |it| wire::load_balancer(it, project, edition),
         ),
+        "firewalls" => {
+            read.among(project.firewalls.values(), |it| (it.id, &it.name, NO_LABELS), Firewall::show)
+        }
+        "pricing" => Ok(Reply::ok(wire::pricing())),
         "certificates" => read.among(
             project.certificates.values(),
             |it| (it.id, &it.name, &it.labels),

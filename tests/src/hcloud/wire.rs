@@ -4,11 +4,13 @@ use std::net::IpAddr;
 
 use serde_json::{Value, json};
 
-use super::catalog::{LoadBalancerType, Location, Offer};
+use super::catalog::{LOCATIONS, LoadBalancerType, Location, Offer, TYPES};
 use super::id::Id;
 use super::labels::Selector;
+use super::listener::Listener;
 use super::model::{Certificate, Issuance, LoadBalancer, Network, Project, Server, Target};
 use super::settings::Edition;
+use crate::forward::Failure;
 
 pub(super) const TIMESTAMP: &str = "2026-01-01T00:00:00Z";
 const FAR_FUTURE: &str = "2099-01-01T00:00:00Z";
@@ -34,6 +36,27 @@ pub(super) fn load_balancer_type(kind: &LoadBalancerType) -> Value {
         "deprecated": end.map(|_| TIMESTAMP),
         "deprecation": end.map(|end| json!({"announced": TIMESTAMP, "unavailable_after": end})),
     })
+}
+
+/// The amounts are invented: 0.25 a month for each target that a type allows, and 1 more outside Europe.
+pub(super) fn pricing() -> Value {
+    let amount = |net: f64| json!({"net": format!("{net:.10}"), "gross": format!("{:.10}", net * 1.19)});
+    let types = TYPES.iter().map(|kind| {
+        let prices = LOCATIONS.iter().map(|location| {
+            let monthly = kind.max_targets as f64 * 0.25 + if location.zone == "eu-central" { 0.0 } else { 1.0 };
+            json!({
+                "location": location.name, "price_monthly": amount(monthly), "price_hourly": amount(monthly / 624.0),
+                "included_traffic": 0, "price_per_tb_traffic": amount(1.0),
+            })
+        });
+        json!({"id": kind.id, "name": kind.name, "prices": prices.collect::<Value>()})
+    });
+    json!({"pricing": {
+        "currency": "EUR", "vat_rate": "19.00", "load_balancer_types": types.collect::<Value>(),
+        "primary_ips": [], "floating_ips": [], "server_types": [], "server_backup": {"percentage": "20.00"},
+        "image": {"price_per_gb_month": amount(0.01)}, "volume": {"price_per_gb_month": amount(0.05)},
+        "floating_ip": {"price_monthly": amount(3.0)},
+    }})
 }
 
 pub(super) fn server(server: &Server) -> Value {
@@ -79,7 +102,7 @@ pub(super) fn network(network: &Network, project: &Project) -> Value {
     })
 }
 
-pub(super) fn load_balancer(lb: &LoadBalancer, project: &Project) -> Value {
+pub(super) fn load_balancer(lb: &LoadBalancer, project: &Project, edition: Edition) -> Value {
     let address = |ip: IpAddr| json!({"ip": lb.provisioned.then_some(ip), "dns_ptr": lb.dns_ptr.get(&ip)});
     let private_net = lb.private.iter().filter(|_| lb.provisioned);
     json!({
@@ -91,20 +114,50 @@ pub(super) fn load_balancer(lb: &LoadBalancer, project: &Project) -> Value {
         "protection": {"delete": lb.protected},
         "algorithm": {"type": lb.algorithm},
         "services": lb.listeners.values().collect::<Vec<_>>(),
-        "targets": lb.targets.iter().map(|it| target(it, lb, project)).collect::<Value>(),
+        "targets": lb.targets.iter().map(|it| target(it, lb, project, edition)).collect::<Value>(),
         "outgoing_traffic": null, "ingoing_traffic": null, "included_traffic": 0,
     })
 }
 
-fn target(target: &Target, lb: &LoadBalancer, project: &Project) -> Value {
-    let status = if lb.healthy { "healthy" } else { "unhealthy" };
-    let health: Value =
-        lb.listeners.keys().map(|port| json!({"listen_port": port, "status": status})).collect();
+/// `server` is the one behind a public target. `detail` is in Hetzner's changelog, and not in its description.
+fn health(
+    lb: &LoadBalancer,
+    ip: Option<IpAddr>,
+    server: Option<Id>,
+    project: &Project,
+    edition: Edition,
+) -> Value {
+    let status = |listener: &Listener| {
+        let port = listener.health_check.port;
+        let failure = match server.is_some_and(|server| project.drops(server, lb.ipv4.into(), port)) {
+            true => Some(Failure::TimedOut),
+            false => ip.and_then(|ip| project.failed_checks.get(&(ip, port).into()).copied()),
+        };
+        let mut status = match failure {
+            _ if project.checks_pending => json!({"status": "unknown"}),
+            None if lb.healthy => json!({"status": "healthy"}),
+            _ if edition != Edition::Live => json!({"status": "unhealthy"}),
+            None => json!({"status": "unhealthy", "detail": "unspecified"}),
+            Some(Failure::Refused) => json!({"status": "unhealthy", "detail": "layer4_no_connection"}),
+            Some(Failure::TimedOut) => json!({"status": "unhealthy", "detail": "layer4_timeout"}),
+            Some(Failure::Status(code)) => {
+                json!({"status": "unhealthy", "detail": "unexpected_http_status", "http_status_code": code})
+            }
+        };
+        status["listen_port"] = listener.listen_port.into();
+        status
+    };
+    lb.listeners.values().map(status).collect()
+}
+
+fn target(target: &Target, lb: &LoadBalancer, project: &Project, edition: Edition) -> Value {
     let server = |id: Id| {
         let ip = project.servers.get(&id).and_then(|server| match lb.private {
             Some((network, _)) if target.is_private() => server.private_ips.get(&network).copied(),
             _ => server.ipv4,
         });
+        let health =
+            health(lb, ip.map(IpAddr::V4), Some(id).filter(|_| !target.is_private()), project, edition);
         json!({
             "type": "server", "server": {"id": id, "ip": ip.map(|ip| ip.to_string()).unwrap_or_default()},
             "use_private_ip": target.is_private(), "health_status": health,
@@ -112,7 +165,9 @@ fn target(target: &Target, lb: &LoadBalancer, project: &Project) -> Value {
     };
     match target {
         Target::Public(id) | Target::Private(id) => server(*id),
-        Target::Ip(ip) => json!({"type": "ip", "ip": {"ip": ip}, "health_status": health}),
+        Target::Ip(ip) => {
+            json!({"type": "ip", "ip": {"ip": ip}, "health_status": health(lb, Some(*ip), None, project, edition)})
+        }
         Target::Selector { selector, private } => {
             let parsed = Selector::parse(selector).ok();
             let matches = project
@@ -131,12 +186,15 @@ pub(super) fn certificate(certificate: &Certificate, project: &Project) -> Value
     let status = certificate.issuance.as_ref().map(|issuance| match issuance {
         Issuance::Pending => json!({"issuance": "pending", "renewal": "unavailable", "error": null}),
         Issuance::Completed => json!({"issuance": "completed", "renewal": "scheduled", "error": null}),
+        Issuance::NotRenewed(code) => json!({
+            "issuance": "completed", "renewal": "failed", "error": {"code": code, "message": code.replace('_', " ")},
+        }),
         Issuance::Failed(code) => json!({
             "issuance": "failed", "renewal": "unavailable",
             "error": {"code": code, "message": code.replace('_', " ")},
         }),
     });
-    let issued = matches!(certificate.issuance, None | Some(Issuance::Completed));
+    let issued = matches!(certificate.issuance, None | Some(Issuance::Completed | Issuance::NotRenewed(_)));
     let users =
         project.users_of(certificate.id).into_iter().map(|id| json!({"id": id, "type": "load_balancer"}));
     json!({

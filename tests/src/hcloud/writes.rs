@@ -126,7 +126,7 @@ impl Write<'_> {
 
         let effect = Effect::Provision { balancer: lb.id, network: new.network };
         let action = self.actions.start("create_load_balancer", effect, self.fate)?;
-        let shown = wire::load_balancer(&lb, self.project);
+        let shown = wire::load_balancer(&lb, self.project, self.edition);
         self.project.load_balancers.insert(lb.id, lb);
         Ok(Reply::created(json!({"load_balancer": shown, "action": action})))
     }
@@ -137,7 +137,7 @@ impl Write<'_> {
         let (name, labels) = (update.name.unwrap_or(old.name), update.labels.unwrap_or(old.labels));
         let lb = LoadBalancer { name, labels, ..old };
         self.check_load_balancer(&lb)?;
-        let shown = wire::load_balancer(&lb, self.project);
+        let shown = wire::load_balancer(&lb, self.project, self.edition);
         self.project.load_balancers.insert(id, lb);
         Ok(Reply::ok(json!({"load_balancer": shown})))
     }

@@ -31,6 +31,7 @@ pub fn edge(name: &str, number: u8) -> NodeFixture {
 }
 
 /// A cloud that is laid out as a [`Simulator`] is.
+#[derive(Clone)]
 pub struct Site {
     /// Its `clouds.yaml`.
     pub clouds: Value,
@@ -177,8 +178,13 @@ impl World {
 
     /// Runs `bootstrap`, which is given no way to the cluster.
     pub async fn bootstrap(&self, args: &[&str]) -> Result<Exit> {
-        let process = self.program.clone().args(args.iter().copied()).spawn(&["bootstrap"])?;
-        self.wait_until("bootstrap to end", || !process.is_running()).await?;
+        self.command("bootstrap", args).await
+    }
+
+    /// Runs a command that needs no cluster.
+    pub async fn command(&self, name: &str, args: &[&str]) -> Result<Exit> {
+        let process = self.program.clone().args(args.iter().copied()).spawn(&[name])?;
+        self.wait_until(&format!("{name} to end"), || !process.is_running()).await?;
         process.exit().await
     }
 

@@ -21,6 +21,8 @@ pub(crate) struct Backends {
     /// Whether they are reached through the private network.
     pub(crate) private: bool,
     pub(crate) wanted: Vec<Backend>,
+    /// Those of them whose Nodes are not Ready.
+    pub(crate) not_ready: BTreeSet<Target>,
     /// Those of them that the cloud is expected to refuse, and why.
     pub(crate) expected_refusals: BTreeMap<Target, &'static str>,
     /// Those that it has refused, for no reason that we can see.
@@ -98,6 +100,9 @@ impl Balancers {
                     self.robot_address(node, number, private, &mut backends).await.map(Target::Ip)
                 }
             };
+            // Two Nodes can name one server, and the Ready one comes first.
+            let is_new = |target: &&Target| backends.wanted.iter().all(|backend| backend.target != **target);
+            backends.not_ready.extend(target.iter().filter(|_| !node::is_ready(node)).filter(is_new));
             let node = Subject::of(&**node);
             match target {
                 Ok(target) if backends.wanted.iter().any(|backend| backend.target == target) => {}

@@ -36,6 +36,8 @@ pub(crate) struct Certificates {
     pub(crate) same_name: Option<WithOwner<Certificate>>,
     /// Those of ours that failed long enough ago to try again.
     pub(crate) retry_due: BTreeSet<u64>,
+    /// Those of the Service, ordered or named, whose renewal has failed.
+    pub(crate) unrenewed: Vec<Arc<Certificate>>,
     /// When the Service is deleted: the load balancers that use any of ours.
     pub(crate) users: Vec<Arc<LoadBalancer>>,
 }
@@ -57,6 +59,11 @@ impl Balancers {
             inherited.retain(|it| certificates.uploaded.values().all(|named| *named != it.id));
             certificates.ours.extend(inherited);
         }
+        let is_named = |id| certificates.uploaded.values().any(|named| *named == id);
+        certificates.unrenewed = self
+            .cloud
+            .certificates
+            .peek(|it| it.renewal_has_failed() && (is_ours(id, it) || is_named(it.id)));
         Ok(certificates)
     }
 

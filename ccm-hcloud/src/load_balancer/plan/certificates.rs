@@ -49,6 +49,7 @@ impl Planner<'_> {
     }
 
     pub(super) fn plan_certificates(&mut self, found: Option<&LoadBalancer>) -> Result<Serving, Problem> {
+        self.warn_of_failed_renewals(found);
         let Some(managed) = &self.want.certificate else { return Ok(Serving::Uploaded) };
         let ours = &self.actual.certificates.ours;
         let domains: BTreeSet<_> = managed.domains.iter().cloned().collect();
@@ -94,11 +95,7 @@ impl Planner<'_> {
                 if self.actual.certificates.retry_due.contains(&fitting.id) {
                     self.change(CertificateChange::Retry(fitting.id));
                 }
-                let error = fitting.status.as_ref().and_then(|status| status.error.as_ref());
-                let why = error.map_or_else(
-                    || "no reason was given".into(),
-                    |error| format!("{} ({})", error.message, error.code),
-                );
+                let why = fitting.error();
                 let message = format!(
                     "certificate {:?} was not issued: {why}. It is tried again every 30 minutes, or once you delete it",
                     fitting.name
@@ -115,6 +112,25 @@ impl Planner<'_> {
             }
         }
         Ok(Serving::Managed(serving.map(|serving| serving.id)))
+    }
+
+    fn warn_of_failed_renewals(&mut self, found: Option<&LoadBalancer>) {
+        let in_use = |id| {
+            found
+                .iter()
+                .flat_map(|it| it.listeners.values())
+                .flat_map(|it| it.certificates())
+                .any(|it| it == id)
+        };
+        for certificate in self.actual.certificates.unrenewed.iter().filter(|it| in_use(it.id)) {
+            let message = format!(
+                "certificate {:?} cannot be renewed, so it will expire: {}. Fix that, and run `hcloud certificate retry {}`",
+                certificate.name,
+                certificate.error(),
+                certificate.id
+            );
+            self.plan.notices.push(Notice::new(reason::CERTIFICATE_RENEWAL_FAILED, message));
+        }
     }
 
     /// Reuses what an earlier Service left under this name, or orders a new one.

@@ -14,8 +14,9 @@ mod targets;
 
 use std::time::Duration;
 
-use ccm_core::{Plan, Problem, service::Report};
+use ccm_core::{Notice, Plan, Problem, service::Report};
 use planner::Planner;
+pub(super) use planner::joined;
 
 use super::{
     Actual, Change, Identity, Wanted, identify::Managed, interface::Interface, labels::CLUSTER_MARK,
@@ -63,7 +64,11 @@ pub(super) fn plan(
         Some(found) => planner.update(found)?,
         None => planner.create()?,
     }
-    let (plan, record) = planner.finish();
+    let (mut plan, record) = planner.finish();
+    let lacks_nodes = |notice: &&Notice| {
+        [reason::NO_NODE_SELECTED, reason::UNAVAILABLE_LOAD_BALANCER].contains(&notice.reason)
+    };
+    want.notices.iter().filter(lacks_nodes).for_each(|notice| plan.block(Problem::Wait(notice.clone())));
     Ok((plan, Some(record)))
 }
 

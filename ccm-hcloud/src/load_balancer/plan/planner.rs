@@ -29,7 +29,7 @@ pub(super) fn invalid(name: &str, value: impl ToString, why: impl std::fmt::Disp
     Problem::fix(reason::INVALID_ANNOTATION, format!("{PREFIX}{name} is {:?}: {why}", value.to_string()))
 }
 
-pub(super) fn joined<T: ToString>(items: impl IntoIterator<Item = T>) -> String {
+pub(crate) fn joined<T: ToString>(items: impl IntoIterator<Item = T>) -> String {
     items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(", ")
 }
 

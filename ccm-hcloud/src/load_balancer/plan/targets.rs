@@ -1,8 +1,11 @@
 //! The targets. Whatever is refused, the load balancer is never left with none.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::{
+    collections::{BTreeMap, VecDeque},
+    time::Duration,
+};
 
-use ccm_core::Notice;
+use ccm_core::{Notice, text};
 
 use super::planner::Planner;
 use crate::{
@@ -73,6 +76,23 @@ impl Planner<'_> {
         let remove = |target| Edit::RemoveTarget { target, replaced: !in_place };
         let mut room = type_.max_targets.saturating_sub(found.places_taken());
         let mut edits = Vec::new();
+        // Under policy Local, one that still passes its check may have the only pod.
+        let holds_a_pod = |target: &Target| {
+            let mut entries = found.targets.iter().filter(|entry| entry.target() == Some(*target));
+            self.want.local_port.is_some()
+                && entries.any(|entry| self.id.ports.iter().any(|port| entry.is_healthy(*port)))
+        };
+        let is_in_place = |target: &&Target| {
+            present.get(target) == Some(&backends.private)
+                || matches!(target, Target::Ip(_) if present.contains_key(target))
+        };
+        let (spared, mut yielding): (Vec<Target>, Vec<Target>) = backends
+            .not_ready
+            .iter()
+            .filter(is_in_place)
+            .filter(|target| is_ours(target))
+            .partition(|it| holds_a_pod(it));
+        let mut left_out = Vec::new();
         let mut add = |backend: &Backend, leaving: &mut VecDeque<Target>, edits: &mut Vec<Edit>| {
             if room > 0 {
                 room -= 1;
@@ -81,13 +101,13 @@ impl Planner<'_> {
                 return;
             } else if let Some(target) = leaving.pop_front() {
                 edits.push(remove(target));
+            } else if let Some(target) = yielding.pop_if(|_| {
+                !backends.not_ready.contains(&backend.target)
+                    && !backends.expected_refusals.contains_key(&backend.target)
+            }) {
+                edits.push(Edit::RemoveTarget { target, replaced: true });
             } else {
-                let message = format!(
-                    "the Node is no target of Service {}/{}, since type {} allows {}: choose a larger {PREFIX}type",
-                    self.id.namespace, self.id.service, type_.name, type_.max_targets
-                );
-                return notices
-                    .push(Notice::new(reason::MAX_TARGETS_REACHED, message).about(backend.node.clone()));
+                return left_out.push(backend.node.name().to_owned());
             }
             edits.push(Edit::AddTarget(backend.clone()));
         };
@@ -98,6 +118,21 @@ impl Planner<'_> {
         edits.extend(leaving.drain(..).map(remove));
         // A refused addition holds up the removals after it, so those that the cloud will probably refuse come last.
         unlikely.into_iter().for_each(|backend| add(backend, &mut leaving, &mut edits));
+
+        if !left_out.is_empty() {
+            left_out.sort();
+            let message = format!(
+                "type {} allows {} targets, so Nodes are left out: {}. Ready Nodes come first. Choose a larger \
+                 {PREFIX}type, or fewer Nodes with {PREFIX}node-selector",
+                type_.name,
+                type_.max_targets,
+                text::some_of(left_out)
+            );
+            notices.push(Notice::new(reason::MAX_TARGETS_REACHED, message));
+            if !spared.is_empty() {
+                self.plan.requeue(Duration::from_secs(60));
+            }
+        }
 
         self.record.shared = shared;
         if shared || !in_place {

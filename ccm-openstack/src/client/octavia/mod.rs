@@ -11,8 +11,8 @@ use ccm_core::{Priority, Problem};
 pub(crate) use editor::{Editor, Part};
 pub(crate) use new::{NewListener, NewLoadBalancer, NewMonitor, NewPool};
 pub(crate) use objects::{
-    Listener, ListenerSettings, LoadBalancer, Member, Method, Monitor, MonitorKind, Persistence, Pool, Probe,
-    Protocol, Reference, Socket, Status, Timing, Transport,
+    Health, Listener, ListenerSettings, LoadBalancer, Member, Method, Monitor, MonitorKind, Persistence,
+    Pool, Probe, Protocol, Reference, Socket, Status, Timing, Transport,
 };
 pub(super) use pending::Watches;
 pub(crate) use pending::{Progress, poll_interval};

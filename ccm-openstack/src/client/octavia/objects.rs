@@ -34,7 +34,7 @@ impl Status {
 /// An `operating_status`.
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
 #[serde(rename_all = "SCREAMING_SNAKE_CASE")]
-enum Health {
+pub(crate) enum Health {
     Online,
     Degraded,
     Error,
@@ -290,7 +290,7 @@ pub(crate) struct Pool {
     #[serde(default)]
     pub(crate) tags: Vec<String>,
     pub(crate) provisioning_status: Status,
-    operating_status: Option<Health>,
+    pub(crate) operating_status: Option<Health>,
     pub(crate) admin_state_up: bool,
     pub(crate) healthmonitor_id: Option<Id>,
     session_persistence: Option<Persistence>,
@@ -304,6 +304,11 @@ impl Pool {
     /// Whether all its members fail their health monitor. With only some, it is `DEGRADED`.
     pub(crate) fn is_down(&self) -> bool {
         self.operating_status == Some(Health::Error)
+    }
+
+    /// Whether only some members fail, so that only their own statuses say which.
+    pub(crate) fn is_degraded(&self) -> bool {
+        self.operating_status == Some(Health::Degraded)
     }
 
     /// Whether some member passes its health monitor. Without a monitor, Octavia calls every pool `ONLINE`.
@@ -346,6 +351,8 @@ pub(crate) struct Member {
     pub(crate) monitor_port: Option<u16>,
     #[serde(skip_serializing)]
     pub(crate) provisioning_status: Status,
+    #[serde(skip_serializing)]
+    pub(crate) operating_status: Option<Health>,
 }
 
 #[derive(Clone, Debug, Deserialize)]

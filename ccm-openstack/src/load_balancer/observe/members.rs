@@ -178,7 +178,7 @@ fn may_be(node: &Node, server: &Id) -> bool {
 }
 
 /// Those of the ports that may be the Node's.
-pub(super) fn ports_of(node: &Node, ports: &[Arc<Port>]) -> Vec<Arc<Port>> {
+pub(in crate::load_balancer) fn ports_of(node: &Node, ports: &[Arc<Port>]) -> Vec<Arc<Port>> {
     let is_its = |port: &&Arc<Port>| match ProviderId::of(node) {
         Ok(Some(id)) => port.device_id == id.server.to_string(),
         _ => port.server().is_some(),

@@ -9,6 +9,7 @@ use std::{collections::BTreeSet, net::IpAddr, sync::Arc};
 use ccm_core::{Problem, Read, node};
 use ipnet::IpNet;
 use k8s_openapi::api::core::v1::Service;
+pub(super) use members::ports_of;
 pub(super) use network::{Source, Subnets};
 use tokio::time::Instant;
 
@@ -277,8 +278,9 @@ impl Observer<'_> {
     /// A floating IP that is on no port, and in neither the record nor the status, is known by its description alone.
     async fn add_unrecorded(&self, actual: &mut Actual) -> Result<(), Problem> {
         let (id, inventory) = (self.id, &self.setup.balancers);
-        let listed = inventory.detached_addresses(|it| id.is_unrecorded(it));
-        let mut found = self.floating_ips(listed.into_iter().collect(), &actual.claims).await?;
+        let listed = inventory.detached(|it| id.is_unrecorded(it));
+        let mut found =
+            self.floating_ips(listed.iter().map(|it| it.address).collect(), &actual.claims).await?;
         // The allocation that is under way may be newer than the list.
         let mut attached = actual.claims.iter().flat_map(|claim| &claim.balancer.floating_ip);
         if !attached.any(|it| id.is_allocating(it)) {

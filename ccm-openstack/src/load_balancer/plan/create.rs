@@ -46,6 +46,7 @@ impl Draft<'_> {
         let listeners = frontends.iter().map(|frontend| frontend.populated(!provider.is_fragile()));
         let mut tags = vec![id.name.clone(), MARK.tag(&actual.mark), SERVICE_UID.tag(&id.uid)];
         tags.extend(self.exposure.is_internal().then(|| tags::INTERNAL.into()));
+        tags.extend(id.keeps_floating_ip.then(|| tags::KEEP_FLOATING_IP.into()));
         tags.extend(want.tags.load_balancer.iter().cloned());
         let new = NewLoadBalancer {
             name: id.name.clone(),

@@ -81,6 +81,9 @@ fn serve(id: &Identity, want: &Wanted, actual: &Actual) -> Result<Planned, Probl
         None => draft.create()?,
     }
     let Draft { mut plan, record, .. } = draft;
+    if let Some(notice) = plan.notices.iter().find(|notice| notice.reason == reason::NO_NODE_SELECTED) {
+        plan.block(Problem::Wait(notice.clone()));
+    }
     // Any other step could admit a client that the ranges are meant to keep out.
     if want.source_ranges == SourceRanges::Unreadable {
         plan.steps.retain(Change::follows_nodes);

@@ -115,6 +115,10 @@ impl Draft<'_> {
         }
         if is_marked && claim.role == Role::Owner {
             SERVICE_UID.set(&mut tags, &id.uid);
+            match id.keeps_floating_ip {
+                true => tags::add(&mut tags, tags::KEEP_FLOATING_IP),
+                false => tags.retain(|tag| tag != tags::KEEP_FLOATING_IP),
+            }
             if self.exposure.is_internal() {
                 tags::add(&mut tags, tags::INTERNAL);
             } else if self.exposure == Exposure::External && claim.balancer.floating_ip.is_some() {

@@ -37,7 +37,8 @@ pub(super) async fn play(world: &World<'_>) -> Result<()> {
 
     world.add_pod("web", &machines[1], None).await?;
     step("The Nodes have no pod network, as in a new cluster", set_pod_network(world, false)).await?;
-    world.install_and_initialise(&json!({"networking": {"enabled": true}, "env": env}), "hcloud://").await?;
+    let values = json!({"networking": {"enabled": true}, "env": env, "rbac": {"endpointSlices": true}, "args": {"resync-period": "5s"}});
+    world.install_and_initialise(&values, "hcloud://").await?;
     step("The pod network comes up", set_pod_network(world, true)).await?;
     let first =
         step("A request reaches a pod through a Service's load balancer", world.serve(service("web"), "web"))
@@ -60,6 +61,7 @@ pub(super) async fn play(world: &World<'_>) -> Result<()> {
         admin.delete_node("foreign").await
     })
     .await?;
+    world.stop_and_start("web", "web", &machines[1], "False NoReadyEndpoint").await?;
     world.scrape(2, "web").await?;
     step("The chart's plan Job finds nothing to change", release.plan()).await?;
     world.fail_over("cloud-controller-manager", world.serve(service("after-failover"), "web")).await?;

@@ -48,5 +48,6 @@ pub(super) async fn play(world: &World<'_>) -> Result<()> {
         world.reach("blog", 1, "blog").await
     })
     .await?;
+    world.exec_status("blog", " Ready").await?;
     world.scrape(1, "blog").await
 }

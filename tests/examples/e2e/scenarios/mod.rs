@@ -153,6 +153,38 @@ impl World<'_> {
         .map(drop)
     }
 
+    /// Stops the pod of a Service that serves, and starts it again. `verdict` is the condition in between.
+    async fn stop_and_start(&self, service: &str, pod: &str, machine: &Machine, verdict: &str) -> Result<()> {
+        step("The pod stops, and LoadBalancerHealthy turns False with the cause", async {
+            self.admin.wait_health(service, "True Healthy", &[]).await?;
+            // kube-proxy goes on using a pod while it terminates.
+            self.shell.run(&format!("kubectl delete pod {pod} --grace-period=1")).await?;
+            self.admin.wait_health(service, verdict, &["0 of", "no ready endpoint"]).await?;
+            let failure =
+                self.release.exec("status").await.err().context("status says that all is well")?.to_string();
+            ensure!(failure.contains("exit status: 2") && failure.contains("no ready endpoint"), "{failure}");
+            Ok(())
+        })
+        .await?;
+        step("It starts, and the condition turns True", async {
+            self.add_pod(pod, machine, None).await?;
+            self.admin.wait_health(service, "True Healthy", &[]).await.map(drop)
+        })
+        .await?;
+        self.exec_status(service, "Healthy").await
+    }
+
+    async fn exec_status(&self, service: &str, state: &str) -> Result<()> {
+        step("kubectl exec runs status and plan with the daemon's own flags", async {
+            let status = self.release.exec(&format!("status --service=default/{service}")).await?;
+            ensure!(status.lines().nth(1).is_some_and(|row| row.ends_with(state)), "it says:\n{status}");
+            let plan = self.release.exec(&format!("plan --service=default/{service}")).await?;
+            ensure!(plan.contains("Nothing to change"), "it says:\n{plan}");
+            Ok(())
+        })
+        .await
+    }
+
     /// Deletes the leader's pod, and has the other one do `work`.
     async fn fail_over<T>(&self, lease: &str, work: impl Future<Output = Result<T>>) -> Result<T> {
         step("The leader's pod is deleted, and the other serves a new Service", async {

@@ -25,7 +25,7 @@ pub(super) async fn play(world: &World<'_>) -> Result<()> {
     // Each stands for an ingress controller.
     world.add_pod("on-master", master, Some(80)).await?;
     world.add_pod("on-worker", worker, Some(80)).await?;
-    world.install_and_initialise(&json!({}), "openstack://").await?;
+    world.install_and_initialise(&json!({"args": {"resync-period": "5s"}}), "openstack://").await?;
 
     let address = step("Port 80 of the nodes' load balancer leads to a pod on the master", async {
         let mut found =
@@ -61,6 +61,10 @@ pub(super) async fn play(world: &World<'_>) -> Result<()> {
         outside.refused(&addresses[0], 80).await
     })
     .await?;
+    world.add_pod("shop", worker, None).await?;
+    world.serve(service("shop"), "shop").await?;
+    // Without the right to read EndpointSlices, the cause is a guess.
+    world.stop_and_start("shop", "shop", worker, "False NoHealthyBackend").await?;
     world.scrape(2, "web").await?;
     world.fail_over("cloud-controller-manager", world.serve(service("after-failover"), "on-master")).await?;
 

@@ -68,6 +68,7 @@ pub(super) async fn play(world: &World<'_>) -> Result<()> {
         on_every_node("blog", "blog").await
     })
     .await?;
+    world.stop_and_start("blog", "blog", &machines[0], "False NoReadyEndpoint").await?;
     world.scrape(2, "blog").await?;
     let new_service = async {
         world.expose(service("after-failover").ports([83]), "web").await?;

@@ -119,6 +119,34 @@ impl Admin {
         .await
     }
 
+    /// Waits until `LoadBalancerHealthy` has this status and reason, such as `True Healthy`, and each of these texts.
+    pub async fn wait_health(&self, name: &str, verdict: &str, texts: &[&str]) -> Result<Condition> {
+        let condition = |service: &Service| {
+            let mut conditions = service.status.iter().flat_map(|status| &status.conditions).flatten();
+            let found = conditions.find(|it| it.type_ == "LoadBalancerHealthy")?.clone();
+            let is_it = format!("{} {}", found.status, found.reason) == verdict;
+            (is_it && texts.iter().all(|text| found.message.contains(text))).then_some(found)
+        };
+        let what = format!("LoadBalancerHealthy {verdict}, with {texts:?}");
+        condition(&self.wait_service(name, &what, |service| condition(service).is_some()).await?)
+            .context(what)
+    }
+
+    /// Plays the EndpointSlice controller: gives the Service these endpoints, on all of its ports.
+    pub async fn set_endpoints(&self, name: &str, mut endpoints: Value) -> Result<()> {
+        let (service, (namespace, name)) = (self.service(name).await?, split_name(name));
+        endpoints.as_array_mut().into_iter().flatten().for_each(|it| it["addresses"] = json!(["10.42.0.9"]));
+        let ports = service.spec.iter().flat_map(|spec| &spec.ports).flatten();
+        let ports: Value =
+            ports.map(|it| json!({"name": it.name, "protocol": it.protocol, "port": 8080})).collect();
+        self.apply(&json!({
+            "apiVersion": "discovery.k8s.io/v1", "kind": "EndpointSlice", "addressType": "IPv4",
+            "metadata": {"namespace": namespace, "name": name, "labels": {"kubernetes.io/service-name": name}},
+            "endpoints": endpoints, "ports": ports,
+        }))
+        .await
+    }
+
     /// Waits until the Service no longer exists.
     pub async fn wait_service_gone(&self, name: &str) -> Result<()> {
         let (namespace, name) = split_name(name);

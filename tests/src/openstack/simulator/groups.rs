@@ -32,6 +32,9 @@ impl State {
                 }
                 Ok(Reply::new(201, json!({"security_group": self.with_rules(group)})))
             }
+            ("GET" | "PUT", ["security-groups", id, "tags"]) => {
+                Ok(self.tags(request, GROUPS, &existing(GROUPS, id)?))
+            }
             ("DELETE", ["security-groups", id]) => {
                 let id = existing(GROUPS, id)?["id"].take();
                 if self.all("ports").iter().any(|port| items(&port[GROUPS]).contains(&id)) {

@@ -66,10 +66,8 @@ impl State {
                 merge(&mut floating_ip, wanted);
                 Ok(Reply::new(200, json!({ "floatingip": floating_ip })))
             }
-            ("PUT", [FLOATING_IPS, id, "tags"]) => {
-                let (floating_ip, tags) = (existing(id)?, json!({"tags": request.body["tags"]}));
-                self.update(FLOATING_IPS, "id", &floating_ip["id"], &tags);
-                Ok(Reply::new(200, tags))
+            ("GET" | "PUT", [FLOATING_IPS, id, "tags"]) => {
+                Ok(self.tags(request, FLOATING_IPS, &existing(id)?))
             }
             ("DELETE", [FLOATING_IPS, id]) => {
                 let floating_ip = existing(id)?;
@@ -78,6 +76,14 @@ impl State {
             }
             _ => Err(Reply::unknown_path()),
         }
+    }
+
+    /// Neutron's tag API: `GET` shows an object's tags, and `PUT` replaces them.
+    pub(super) fn tags(&mut self, request: &Request<'_>, collection: &str, object: &Value) -> Reply {
+        let source = if request.method == "PUT" { &request.body } else { object };
+        let tags = json!({"tags": items(&source["tags"])});
+        self.update(collection, "id", &object["id"], &tags);
+        Reply::new(200, tags)
     }
 
     fn allocate(&mut self, wanted: &Value, project: &str) -> Answer {

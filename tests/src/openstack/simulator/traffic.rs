@@ -2,11 +2,11 @@
 
 use std::net::{IpAddr, SocketAddr};
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::Simulator;
 use super::store::State;
-use crate::forward::{Backend, Check, Table};
+use crate::forward::{Backend, Check, FailedChecks, Table};
 use crate::openstack::text;
 
 impl Simulator {
@@ -33,6 +33,28 @@ impl Simulator {
             }
         }
         table
+    }
+
+    /// Gives the monitored members and pools their `operating_status`, by the rules of Octavia's API reference.
+    pub fn report_checks(&self, failed: &FailedChecks) {
+        let mut state = self.state.lock();
+        for monitor in state.all("healthmonitors").to_vec() {
+            let mut results = Vec::new();
+            for member in state.having("members", "pool_id", &monitor["pool_id"]) {
+                let checked = if member["monitor_port"].is_null() { "protocol_port" } else { "monitor_port" };
+                let fails =
+                    socket(&member["address"], &member[checked]).is_some_and(|it| failed.contains_key(&it));
+                let status = if fails { "ERROR" } else { "ONLINE" };
+                state.update("members", "id", &member["id"], &json!({"operating_status": status}));
+                results.push(fails);
+            }
+            let status = match (results.contains(&true), results.contains(&false)) {
+                (false, _) => "ONLINE",
+                (true, true) => "DEGRADED",
+                (true, false) => "ERROR",
+            };
+            state.update("pools", "id", &monitor["pool_id"], &json!({"operating_status": status}));
+        }
     }
 }
 

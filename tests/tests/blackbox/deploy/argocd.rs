@@ -1,12 +1,12 @@
 //! Argo CD's health check, run by `lua` on the Services that a daemon leaves.
 
 use anyhow::{Context, Result};
-use ccm_tests::harness::{Sandbox, Suite, workspace};
+use ccm_tests::harness::{Sandbox, Suite, assert_mentions, workspace};
 use ccm_tests::hcloud::{World, located_service};
 use serde_json::{Value, json};
 
 pub(super) fn suite() -> Suite {
-    ccm_tests::suite![health_follows_the_condition]
+    ccm_tests::suite![health_follows_the_conditions]
 }
 
 /// The table that Argo CD would make of it.
@@ -20,7 +20,7 @@ fn lua(value: &Value) -> String {
     }
 }
 
-async fn health_follows_the_condition(sandbox: Sandbox) -> Result<()> {
+async fn health_follows_the_conditions(sandbox: Sandbox) -> Result<()> {
     let patch = std::fs::read_to_string(workspace().join("deploy/argocd/service-health.yaml"))?;
     let patch: Value = serde_yaml::from_str(&patch)?;
     let script = patch["data"]["resource.customizations.health.Service"].as_str().context("no script")?;
@@ -45,7 +45,18 @@ async fn health_follows_the_condition(sandbox: Sandbox) -> Result<()> {
     cluster.wait_ready("web").await?;
     assert_eq!(health("web").await?, "Healthy: the load balancer matches the Service");
 
-    // It keeps its address, which is all that the built-in check looks at.
+    // In all that follows it keeps its address, which is all that the built-in check looks at.
+    let set_healthy =
+        |healthy| world.cloud.edit(|it| it.load_balancers.values_mut().for_each(|it| it.healthy = healthy));
+    set_healthy(false);
+    let why = cluster.wait_health("web", "False NoHealthyBackend", &[]).await?.message;
+    assert_eq!(health("web").await?, format!("Degraded: {why}"));
+    set_healthy(true);
+    cluster.wait_health("web", "True Healthy", &[]).await?;
+    cluster.annotate_service("web", "load-balancer.hetzner.cloud/protocl", Some("tcp")).await?;
+    cluster.wait_degraded("web", &["protocl"]).await?;
+    assert_mentions(&health("web").await?, &["Degraded: ", "protocl"]);
+
     cluster.annotate_service("web", "load-balancer.hetzner.cloud/protocol", Some("gopher")).await?;
     let why = cluster.wait_not_ready("web", "InvalidAnnotation").await?.message;
     assert_eq!(health("web").await?, format!("Degraded: {why}"));

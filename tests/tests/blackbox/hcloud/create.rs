@@ -172,7 +172,7 @@ async fn nodes_beyond_the_target_limit_wait_for_room(sandbox: Sandbox) -> Result
     world.cloud.forget_requests();
 
     servers.push(world.add_worker("extra").await?);
-    assert_warns(&world.cluster.wait_node_event("extra", "MaxTargetsReached").await?, &["25"]);
+    assert_warns(&world.cluster.wait_service_event("web", "MaxTargetsReached").await?, &["25", "extra"]);
     let crowded = world.serve(located_service("crowded", &[])).await?;
     assert_eq!(crowded.targets.len(), 25);
     look_again(&daemon).await?;

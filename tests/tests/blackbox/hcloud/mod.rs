@@ -11,6 +11,7 @@ mod create;
 mod editions;
 mod exposure;
 mod format_1;
+mod health;
 mod leftovers;
 mod lost_record;
 mod mistakes;
@@ -31,6 +32,7 @@ mod routes;
 mod settings;
 mod slow_actions;
 mod support;
+mod sweep;
 mod takeover;
 
 use ccm_tests::harness::Suite;
@@ -47,6 +49,7 @@ pub(crate) fn suite() -> Suite {
         editions::suite(),
         format_1::suite(),
         exposure::suite(),
+        health::suite(),
         leftovers::suite(),
         lost_record::suite(),
         other_clusters::suite(),
@@ -66,6 +69,7 @@ pub(crate) fn suite() -> Suite {
         routes::suite(),
         settings::suite(),
         slow_actions::suite(),
+        sweep::suite(),
         takeover::suite(),
     ]
     .into_iter()

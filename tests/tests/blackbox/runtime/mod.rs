@@ -14,6 +14,7 @@ mod reporting;
 mod restores;
 mod rivals;
 mod secure_port;
+mod status;
 mod uninstall;
 
 use anyhow::{Context, Result, ensure};
@@ -45,6 +46,7 @@ pub(crate) fn suite() -> Suite {
         restores::suite(),
         rivals::suite(),
         secure_port::suite(),
+        status::suite(),
         uninstall::suite(),
     ]
     .into_iter()

@@ -101,7 +101,7 @@ async fn every_form_that_k3s_has_written_is_taken_over_untouched(sandbox: Sandbo
         world.add_k3s_service(fixture.ports([port]), &["10.0.0.1"], in_form(form)).await?;
     }
     for name in ["local", "host-ip"] {
-        super::status::set_endpoints(&world, name, json!([{"nodeName": "node-1"}])).await?;
+        world.cluster.set_endpoints(name, json!([{"nodeName": "node-1"}])).await?;
     }
     assert_eq!(assert_untouched(&world, count).await?["warnings"], json!([]));
     // Now with the record of the takeover on each Service.

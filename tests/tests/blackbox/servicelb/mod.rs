@@ -5,6 +5,7 @@ mod cleanup;
 mod daemon_sets;
 mod exposure;
 mod format_1;
+mod health;
 mod nodes;
 mod obstacles;
 mod replaced;
@@ -28,6 +29,7 @@ pub(crate) fn suite() -> Suite {
         daemon_sets::suite(),
         exposure::suite(),
         format_1::suite(),
+        health::suite(),
         nodes::suite(),
         obstacles::suite(),
         replaced::suite(),

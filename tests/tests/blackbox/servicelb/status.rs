@@ -9,7 +9,7 @@ use ccm_tests::suite;
 use k8s_openapi::api::core::v1::Pod;
 use kube::api::DeleteParams;
 use kube::{Api, ResourceExt};
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::{assert_says, dual_stack, local, pod_spec};
 
@@ -19,21 +19,6 @@ pub(super) fn suite() -> Suite {
         the_local_policy_publishes_only_nodes_with_an_endpoint,
         a_restart_with_200_services_writes_nothing_and_a_ready_pod_one_status,
     ]
-}
-
-/// Plays the EndpointSlice controller.
-pub(super) async fn set_endpoints(world: &World, service: &str, mut endpoints: Value) -> Result<()> {
-    endpoints
-        .as_array_mut()
-        .into_iter()
-        .flatten()
-        .for_each(|endpoint| endpoint["addresses"] = json!(["10.42.0.9"]));
-    let labels = json!({"kubernetes.io/service-name": service});
-    let slice = json!({
-        "apiVersion": "discovery.k8s.io/v1", "kind": "EndpointSlice", "addressType": "IPv4",
-        "metadata": {"namespace": "default", "name": service, "labels": labels}, "endpoints": endpoints,
-    });
-    world.cluster.apply(&slice).await
 }
 
 async fn delete_pod_on(world: &World, node: &str, how: DeleteParams) -> Result<()> {
@@ -87,21 +72,22 @@ async fn the_local_policy_publishes_only_nodes_with_an_endpoint(sandbox: Sandbox
     let portless =
         local(service("bare")).ports([81]).spec(|spec| spec.allocate_load_balancer_node_ports = Some(false));
     let portless = world.cluster.add_service(portless).await?;
-    world.cluster.wait_not_ready("web", "NoLocalEndpoints").await?;
+    world.cluster.wait_health("web", "False NoLocalEndpoints", &[]).await?;
+    world.cluster.wait_ready("web").await?;
 
     let endpoints = json!([
         {"nodeName": "node-1", "conditions": {"ready": true}},
         {"nodeName": "node-2", "conditions": {"ready": false}},
         {"nodeName": "node-3"},
     ]);
-    set_endpoints(&world, "web", endpoints).await?;
+    world.cluster.set_endpoints("web", endpoints).await?;
     world.wait_addresses("web", &["10.0.0.1", "10.0.0.3"]).await?;
-    set_endpoints(&world, "web", json!([{"nodeName": "node-2"}])).await?;
+    world.cluster.set_endpoints("web", json!([{"nodeName": "node-2"}])).await?;
     world.wait_addresses("web", &["10.0.0.2"]).await?;
     world.cluster.patch_service("web", json!({"spec": {"externalTrafficPolicy": "Cluster"}})).await?;
     world.wait_addresses("web", &["10.0.0.1", "10.0.0.2", "10.0.0.3"]).await?;
 
-    set_endpoints(&world, "bare", json!([{"nodeName": "node-3"}])).await?;
+    world.cluster.set_endpoints("bare", json!([{"nodeName": "node-3"}])).await?;
     world.wait_addresses("bare", &["10.0.0.3"]).await?;
     let daemon_set = world.daemon_set("bare").await?;
     let env = &pod_spec(&daemon_set)["containers"][0]["env"];

@@ -10,7 +10,7 @@ use serde_json::json;
 use super::{FINALIZER, INTERNAL, annotated, guest, ports, tags, uid_tag};
 use crate::openstack::{on_both_clouds, says};
 
-const LEFT_BEHIND: &str = "ccm_openstack_left_behind";
+const LEFTOVERS: &str = "ccm_leftovers";
 
 pub(super) fn suite() -> Suite {
     let mut suite = suite![
@@ -63,14 +63,14 @@ async fn a_released_load_balancer_keeps_the_mark_and_a_later_service_tags_it_aga
     says(&it.wait_event("web", "LoadBalancerKept").await?, &["never declared: 22"])?;
     let left = it.operator.named("lbaas/loadbalancers", &it.name_of("web")).await?;
     assert_eq!(tags(&left), [&mark]);
-    daemon.wait_metric(LEFT_BEHIND, &[("kind", "load_balancer")], Some(1.0)).await?;
+    daemon.wait_metric(LEFTOVERS, &[("kept", "true")], Some(1.0)).await?;
 
     it.operator.delete("lbaas/listeners", &by_hand).await?;
     it.cluster.add_service(service("web")).await?;
     let (web, again) = it.served("web").await?;
     assert_eq!((again.identity(), ports(&again)), (first.identity(), vec![80]));
     assert_eq!(tags(&again.root), [mark, uid_tag(&web), it.name_of("web")]);
-    daemon.wait_metric(LEFT_BEHIND, &[("kind", "load_balancer")], Some(0.0)).await?;
+    daemon.wait_metric(LEFTOVERS, &[], Some(0.0)).await?;
     it.delete("web").await?;
     assert_eq!(it.holdings().await?, before);
     Ok(())
@@ -99,7 +99,7 @@ async fn a_kept_floating_ip_is_named_marked_and_counted(sandbox: Sandbox) -> Res
             &[text(&floating_ip["floating_ip_address"])],
         )?;
     }
-    daemon.wait_metric(LEFT_BEHIND, &[("kind", "floating_ip")], Some(2.0)).await
+    daemon.wait_metric(LEFTOVERS, &[("kept", "true")], Some(2.0)).await
 }
 
 async fn a_load_balancer_that_stays_for_a_service_that_no_longer_exists_is_named_and_counted(
@@ -120,7 +120,7 @@ async fn a_load_balancer_that_stays_for_a_service_that_no_longer_exists_is_named
     it.delete("host").await?;
     says(&it.wait_event("host", "LoadBalancerKept").await?, &[shared.identity()[0], &it.name_of("web")])?;
     ensure!(tags(&it.balancer_with(shared.identity()[0]).await?.root).contains(&&*it.mark_tag().await?));
-    daemon.wait_metric(LEFT_BEHIND, &[("kind", "load_balancer")], Some(1.0)).await?;
+    daemon.wait_metric(LEFTOVERS, &[("kept", "false")], Some(1.0)).await?;
     daemon.wait_log(&format!("load balancer {} has this cluster's mark", shared.identity()[0])).await?;
     Ok(())
 }

@@ -6,6 +6,7 @@ mod exposure;
 mod faults;
 mod features;
 mod format_1;
+mod health;
 mod left_behind;
 mod mistakes;
 mod ownership;
@@ -13,6 +14,7 @@ mod replaced;
 mod scenarios;
 mod settings;
 mod sharing;
+mod sweep;
 mod takeover;
 mod unapplied;
 
@@ -37,6 +39,8 @@ pub(super) fn suite() -> Suite {
         cluster_mark::suite(),
         replaced::suite(),
         left_behind::suite(),
+        health::suite(),
+        sweep::suite(),
         exposure::suite(),
         unapplied::suite(),
         format_1::suite(),

@@ -1,0 +1,106 @@
+//! What a provider shows of a load balancer: what it is, what it costs, and what its health checks say.
+
+use std::fmt;
+
+use serde::Serialize;
+
+/// A Service's load balancer, as the shared lists show it.
+#[derive(Clone, Debug, Default)]
+pub struct Inspection {
+    /// The cloud's ID for it. It is put on the Service, as [`LOAD_BALANCER_ID`](super::LOAD_BALANCER_ID).
+    pub id: Option<String>,
+    /// Its name.
+    pub name: String,
+    /// Its type or provider, in the cloud's words.
+    pub type_: String,
+    /// Its price, where the cloud tells.
+    pub monthly_price: Option<Price>,
+    /// The Service's ports on it.
+    pub ports: Vec<Port>,
+}
+
+/// Where one port's traffic goes.
+#[derive(Clone, Debug)]
+pub struct Port {
+    /// Such as `443` or `53/UDP`.
+    pub name: String,
+    /// Whether the check goes to `healthCheckNodePort`, which answers for the Node's own pods.
+    pub has_local_check: bool,
+    /// Each machine that may get it.
+    pub backends: Vec<Backend>,
+}
+
+/// A machine behind one port.
+#[derive(Clone, Debug)]
+pub struct Backend {
+    /// The name of its Node, or else the cloud's word for it.
+    pub name: String,
+    /// What its health check says.
+    pub check: Check,
+}
+
+/// What a health check says.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Check {
+    /// The backend is healthy.
+    Passing,
+    /// It gets no traffic.
+    Failing(Failure),
+    /// There is no result yet.
+    Pending,
+    /// Nothing checks it.
+    Absent,
+}
+
+/// How a health check fails.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Failure {
+    /// The connection is refused.
+    Refused,
+    /// The connection gets no answer.
+    TimedOut,
+    /// The answer has a status code that does not count as healthy.
+    HttpStatus(u16),
+    /// The provider knows that the backend has no ready endpoint to pass traffic to.
+    NoEndpoint,
+    /// The cloud does not say.
+    Unspecified,
+    /// Anything else, in a few words.
+    Other(&'static str),
+}
+
+/// An amount before VAT.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Price {
+    /// In units of the currency.
+    pub net: f64,
+    /// Its ISO 4217 code.
+    pub currency: String,
+}
+
+impl Price {
+    pub(crate) fn sum<'a>(prices: impl IntoIterator<Item = &'a Self>) -> Option<Self> {
+        let sum =
+            prices.into_iter().cloned().reduce(|sum, price| Self { net: sum.net + price.net, ..sum })?;
+        Some(Self { net: (sum.net * 100.0).round() / 100.0, ..sum })
+    }
+}
+
+impl fmt::Display for Price {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:.2} {}", self.net, self.currency)
+    }
+}
+
+impl fmt::Display for Failure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Refused => "connection refused",
+            Self::TimedOut => "connection timed out",
+            Self::HttpStatus(code) => return write!(f, "HTTP status {code}"),
+            Self::NoEndpoint => "no ready endpoint",
+            Self::Unspecified => "check fails",
+            Self::Other(words) => words,
+        })
+    }
+}

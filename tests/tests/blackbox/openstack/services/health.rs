@@ -1,0 +1,82 @@
+//! `LoadBalancerHealthy`, from Octavia's monitors.
+
+use std::net::Ipv4Addr;
+
+use anyhow::{Context, Result};
+use ccm_tests::forward::Failure;
+use ccm_tests::harness::{Sandbox, ServiceFacts, Suite, service};
+use ccm_tests::openstack::{Simulator, Tenant};
+use ccm_tests::suite;
+use serde_json::json;
+
+use super::{annotated, annotation, health_port, local};
+
+pub(super) fn suite() -> Suite {
+    suite![
+        health_follows_the_monitors_and_names_a_security_group,
+        without_a_monitor_or_a_pod_nothing_has_failed
+    ]
+}
+
+/// Makes exactly these of the Nodes fail the check on this port.
+fn fail(cloud: &Simulator, nodes: &[u8], port: u16) {
+    let failure = |node: &u8| ((Ipv4Addr::new(10, 0, 0, 10 + node), port).into(), Failure::TimedOut);
+    cloud.report_checks(&nodes.iter().map(failure).collect());
+}
+
+async fn health_follows_the_monitors_and_names_a_security_group(sandbox: Sandbox) -> Result<()> {
+    let (it, cloud) = Tenant::simulated(&sandbox, "amphora").await?;
+    let group = it.operator.create("security-groups", json!({"name": "workers"})).await?;
+    for node in ["node-1", "node-2"] {
+        it.operator
+            .update("ports", &it.port_of(node).await?, json!({"security_groups": [group["id"]]}))
+            .await?;
+    }
+    let daemon = it.daemon().start()?;
+    it.cluster.add_service(annotated("web", &[("enable-health-monitor", "true")])).await?;
+    let (web, balancer) = it.served("web").await?;
+    let port = web.node_port(80).context("it has no node port")?;
+    it.cluster.wait_health("web", "Unknown ChecksPending", &[]).await?;
+    assert_eq!(annotation(&web, "ccm.internal/load-balancer-id"), Some(balancer.identity()[0]));
+
+    fail(&cloud, &[1, 2], port);
+    let rule = format!("add an ingress rule for port {port}");
+    it.cluster.wait_health("web", "False NoHealthyBackend", &["0 of 2", "\"workers\"", &rule]).await?;
+    it.wait_event("web", "NoHealthyBackend").await?;
+    daemon.terminate().await?;
+
+    let rule = json!({
+        "security_group_id": group["id"], "direction": "ingress", "protocol": "tcp",
+        "port_range_min": 30000, "port_range_max": 32767, "remote_ip_prefix": "10.0.0.0/24",
+    });
+    it.operator.create("security-group-rules", rule).await?;
+    it.daemon().start()?;
+    it.cluster.wait_health("web", "False NoHealthyBackend", &["Likely cause: no ready endpoint"]).await?;
+    fail(&cloud, &[2], port);
+    let message = it.cluster.wait_health("web", "True Healthy", &[]).await?.message;
+    assert_eq!(message, "port 80: 1 of 2 healthy. Failing: node-2 (check fails)");
+    fail(&cloud, &[], port);
+    it.cluster.wait_health("web", "True Healthy", &["2 of 2"]).await.map(drop)
+}
+
+async fn without_a_monitor_or_a_pod_nothing_has_failed(sandbox: Sandbox) -> Result<()> {
+    let (it, cloud) = Tenant::simulated(&sandbox, "amphora").await?;
+    it.daemon().start()?;
+    it.cluster.add_service(service("plain")).await?;
+    it.cluster.add_service(local(annotated("local", &[("enable-health-monitor", "true")]))).await?;
+    it.served("plain").await?;
+    // Octavia calls a pool with no monitor ONLINE.
+    cloud.set_health("ONLINE");
+    let port = health_port(&it.served("local").await?.0).context("it has no health port")?;
+    fail(&cloud, &[1], port.try_into()?);
+    let message = it.cluster.wait_health("local", "True Healthy", &["1 of 2"]).await?.message;
+    assert_eq!(message, "port 80: 1 of 2 healthy, 1 without a pod");
+    it.cluster.wait_health("plain", "Unknown NotChecked", &["port 80: no health check"]).await?;
+
+    for node in ["node-1", "node-2"] {
+        it.cluster
+            .label_node(node, "node.kubernetes.io/exclude-from-external-load-balancers", Some(""))
+            .await?;
+    }
+    it.wait_refused("plain", "NoNodeSelected").await.map(drop)
+}
