@@ -26,7 +26,7 @@ const GENERATED: &str = "<!-- Written by `cargo xtask generate` from the code. -
 const WARNINGS: &str = "\
 # Warnings
 
-Every reason that a daemon gives in an Event, in a condition or in [`plan`](operations.md#plan), and what to do. The
+Every reason that a daemon gives in an Event, in a condition or in [`plan`](status.md#plan), and what to do. The
 message beside the reason names the object and the setting. Look under [every daemon](#every-daemon), and then under
 [Hetzner](#hetzner), [OpenStack](#openstack), [ServiceLB](#servicelb) or [MicroShift](#microshift).
 ";
