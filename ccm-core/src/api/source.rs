@@ -109,6 +109,7 @@ fn refusal(path: &Path, error: KubeconfigError) -> String {
         // The parser quotes the lines around a mistake, and they may hold a token.
         KubeconfigError::Parse(_) => format!("--kubeconfig {}: not a valid kubeconfig", path.display()),
         KubeconfigError::ReadConfig(why, _) => format!("--kubeconfig {}: {why}", path.display()),
+        KubeconfigError::LoadContext(name) => format!("{} has no context {name:?}", path.display()),
         other => format!("--kubeconfig {}: {other}", path.display()),
     }
 }

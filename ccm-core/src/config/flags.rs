@@ -13,7 +13,7 @@ use crate::{ListenAddress, logging, text};
 #[derive(Debug, clap::Args)]
 #[group(skip)]
 pub(crate) struct Flags {
-    /// The cluster's kubeconfig [default: the pod's service account, or a host service's own file]
+    /// The cluster's kubeconfig [default: the pod's service account, or a host service's own file. status and plan also find kubectl's]
     #[arg(long, value_name = "FILE", help_heading = "Kubernetes")]
     pub(super) kubeconfig: Option<String>,
     /// The API server's address, in place of the kubeconfig's

@@ -15,7 +15,7 @@ pub struct Inspection {
     pub type_: String,
     /// Its price, where the cloud tells.
     pub monthly_price: Option<Price>,
-    /// The Service's ports on it.
+    /// Each port of the Service that it can carry.
     pub ports: Vec<Port>,
 }
 
@@ -24,6 +24,8 @@ pub struct Inspection {
 pub struct Port {
     /// Such as `443` or `53/UDP`.
     pub name: String,
+    /// Whether the load balancer listens there.
+    pub is_open: bool,
     /// Whether the check goes to `healthCheckNodePort`, which answers for the Node's own pods.
     pub has_local_check: bool,
     /// Each machine that may get it.
@@ -76,6 +78,13 @@ pub struct Price {
     pub net: f64,
     /// Its ISO 4217 code.
     pub currency: String,
+}
+
+impl Port {
+    /// A port of the Service that the load balancer lacks.
+    pub fn closed(name: impl ToString) -> Self {
+        Self { name: name.to_string(), is_open: false, has_local_check: false, backends: Vec::new() }
+    }
 }
 
 impl Price {

@@ -67,6 +67,9 @@ pub trait LoadBalancers: Send + Sync + 'static {
     /// [`DEGRADED`] True, as [`ignored`] does. One that is about a Node means that the Node is left out.
     const DEGRADING: &[Reason] = &[];
 
+    /// Whether [`inspect`](Self::inspect) is implemented, so that `None` from it means that there is no load balancer.
+    const INSPECTS: bool = false;
+
     /// Reads only what cannot fail to parse, so that a broken Service can still be deleted.
     fn identify(&self, service: &Service) -> Self::Identity;
 

@@ -119,7 +119,9 @@ impl<P: LoadBalancers> Controller<P> {
             show(&SERVICE_HEALTHY, key, None);
             return None;
         }
-        let verdict = match self.health.assess(key, service).await {
+        let is_under_way = !has_address
+            || matches!(&outcome.problem, Some(Problem::Wait(notice)) if notice.reason != reason::PAUSED);
+        let verdict = match self.health.assess(key, service, is_under_way).await {
             Some((id, verdict)) => {
                 update.annotate(LOAD_BALANCER_ID, id.as_ref());
                 Some(verdict)
@@ -128,10 +130,7 @@ impl<P: LoadBalancers> Controller<P> {
                 update.annotate(LOAD_BALANCER_ID, None);
                 None
             }
-            None if self.cluster.has_project() => {
-                Some(Verdict::unknown("no health check is known for its address"))
-            }
-            None => Some(Verdict::unchecked()),
+            None => Some(self.health.without_load_balancer(service, is_under_way).await),
         };
         let health = verdict.as_ref().map(|it| it.health).filter(|health| *health != Health::Unknown);
         show(&SERVICE_HEALTHY, key, health.map(|health| health == Health::True));

@@ -124,7 +124,9 @@ impl Cluster {
             (None, _, name) => {
                 let name =
                     name.as_ref().map(|name| format!(", of --cluster-name {name:?}")).unwrap_or_default();
-                format!("No mark{name}: a Go controller's, or adopted. These are never swept")
+                format!(
+                    "No mark{name}: a Go controller's, adopted, or parted from its load balancer. These are never swept"
+                )
             }
         }
     }
@@ -157,7 +159,7 @@ fn row(object: &Object) -> ([String; 7], Style) {
 
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let header = ["KIND", "ID", "NAME", "SERVICE", "AGE", "LIVE TARGETS", "KEPT SINCE"];
+        let header = ["KIND", "ID", "NAME", "SERVICE", "AGE", "LIVE TARGETS", "KEPT BECAUSE"];
         let deleted = [("Deleted".to_owned(), &self.deleted)];
         let groups = deleted.into_iter().chain(self.clusters.iter().map(|it| (it.heading(), &it.objects)));
         for (heading, objects) in groups.filter(|(_, objects)| !objects.is_empty()) {

@@ -20,6 +20,7 @@ use super::{Balancers, Identity, annotations::PREFIX, plan::joined};
 use crate::{
     client::{Listener, LoadBalancer, Target, TargetEntry},
     metrics::HEALTHY_TARGETS,
+    project::SERVICE_UID,
     provider_id::ProviderId,
 };
 
@@ -46,16 +47,28 @@ impl Balancers {
         found.pop().filter(|_| found.is_empty())
     }
 
+    /// What a list lacks stays cached until it is read by its ID, which the pass of a paused Service does not do.
+    pub(super) async fn reread_paused(&self) -> Result<(), Problem> {
+        let paused =
+            self.cloud.cluster.services().filter(|it| service::switch(it, service::PAUSED) != Ok(false));
+        let uids: BTreeSet<_> = paused.iter().flat_map(|service| &service.metadata.uid).collect();
+        let is_paused = |it: &LoadBalancer| it.labels.get(SERVICE_UID).is_some_and(|uid| uids.contains(uid));
+        self.cloud.load_balancers.find(is_paused).await?;
+        Ok(())
+    }
+
     pub(super) fn inspection(&self, id: &Identity, service: &Service) -> Option<Inspection> {
         let (found, names) = (self.cached(id)?, self.node_names());
-        let port = |listener: &Listener| {
+        let port = |number: &u16| {
+            let Some(listener) = found.listeners.get(number) else { return Port::closed(number) };
             let backend = |entry: &TargetEntry| {
                 let target = entry.target()?;
                 let name = names.get(&target).cloned().unwrap_or_else(|| target.to_string());
                 Some(Backend { name, check: entry.check(listener.listen_port) })
             };
             Port {
-                name: listener.listen_port.to_string(),
+                name: number.to_string(),
+                is_open: true,
                 has_local_check: service::local_check_port(service) == Some(listener.health_check.port),
                 backends: found.machines().filter_map(backend).collect(),
             }
@@ -65,7 +78,7 @@ impl Balancers {
             name: found.name.clone(),
             type_: found.load_balancer_type.name.clone(),
             monthly_price: self.pricing.get().and_then(|pricing| pricing.monthly(&found)),
-            ports: own_listeners(id, &found).map(port).collect(),
+            ports: id.ports.iter().map(port).collect(),
         })
     }
 

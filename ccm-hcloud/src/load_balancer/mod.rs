@@ -47,6 +47,7 @@ impl LoadBalancers for Balancers {
     type Actual = Actual;
     type Step = Change;
 
+    const INSPECTS: bool = true;
     const DEGRADING: &[Reason] = &[
         reason::ANNOTATION_IGNORED,
         reason::CERTIFICATE_DOMAINS_DIFFER,
@@ -84,6 +85,7 @@ impl LoadBalancers for Balancers {
 
     async fn refresh(&self) -> Result<(), Problem> {
         self.cloud.load_balancers.refresh(Duration::ZERO).await?;
+        self.reread_paused().await?;
         Ok(self.cloud.certificates.refresh_if_used().await?)
     }
 

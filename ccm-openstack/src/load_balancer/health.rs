@@ -55,9 +55,9 @@ impl Balancers {
             nodes.iter().flat_map(|it| node::ips(it).map(|ip| (ip, node::name(it)))).collect();
         let (tree, local_port) = (&found.tree, service::local_check_port(service));
         let port = |socket: &Socket| {
-            let Some(branch) = tree.branch(*socket) else {
-                return Port { name: socket.to_string(), has_local_check: false, backends: Vec::new() };
-            };
+            // While it is being built, a pool with no member yet is no failure.
+            let is_built = |branch: &&Branch| id.has_ingress || !branch.pool.members.is_empty();
+            let Some(branch) = tree.branch(*socket).filter(is_built) else { return Port::closed(socket) };
             let named = branch.members.iter().map(|member| Backend {
                 name: names
                     .get(&member.address)
@@ -70,18 +70,19 @@ impl Balancers {
                 .map(|it| Backend { name: format!("member {}", it.id), check: check(tree, branch, None) });
             let has_local_check =
                 local_port.is_some() && branch.members.iter().all(|it| it.monitor_port == local_port);
-            Port { name: socket.to_string(), has_local_check, backends: named.chain(unread).collect() }
-        };
-        // While it is being built, a port with no pool yet is no failure.
-        let is_built = |socket: &&Socket| {
-            !tree.members(**socket).is_empty() || (id.has_ingress && tree.branch(**socket).is_some())
+            Port {
+                name: socket.to_string(),
+                is_open: true,
+                has_local_check,
+                backends: named.chain(unread).collect(),
+            }
         };
         Some(Inspection {
             id: Some(tree.root.id.to_string()),
             name: tree.root.name.clone(),
             type_: tree.root.provider.clone(),
             monthly_price: None,
-            ports: id.ports.iter().filter(is_built).map(port).collect(),
+            ports: id.ports.iter().map(port).collect(),
         })
     }
 

@@ -59,6 +59,7 @@ impl LoadBalancers for Balancers {
     type Actual = Actual;
     type Step = Change;
 
+    const INSPECTS: bool = true;
     const DEGRADING: &[Reason] = &[
         reason::INVALID_ANNOTATION,
         reason::LOAD_BALANCER_AVAILABILITY_ZONES_IGNORED,

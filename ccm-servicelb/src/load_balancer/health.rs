@@ -4,7 +4,10 @@
 use std::{collections::BTreeMap, time::Instant};
 
 use ccm_core::service::{self, Backend, Check, Failure, Inspection, Port};
-use k8s_openapi::api::core::v1::{Service, ServicePort};
+use k8s_openapi::api::{
+    apps::v1::DaemonSet,
+    core::v1::{Service, ServicePort},
+};
 
 use super::{
     identify::Identity,
@@ -26,6 +29,9 @@ impl Inventory {
         let is_local = spec.external_traffic_policy.as_deref() == Some("Local");
         let slices = slices.get(&(id.namespace.clone(), id.name.clone()));
         let port = |port: &ServicePort| {
+            if !holds(&daemon_set, port) {
+                return Port::closed(service::port_name(port));
+            }
             // A slice lacks a port whose named `targetPort` its pods do not have.
             let with_port = slices.iter().flat_map(|slices| slices.values()).filter(|slice| {
                 let name = port.name.as_deref().unwrap_or_default();
@@ -38,6 +44,7 @@ impl Inventory {
             };
             Port {
                 name: service::port_name(port),
+                is_open: true,
                 has_local_check: true,
                 backends: pods.iter().map(backend).collect(),
             }
@@ -55,6 +62,15 @@ impl Inventory {
             ..Inspection::default()
         })
     }
+}
+
+fn holds(daemon_set: &DaemonSet, port: &ServicePort) -> bool {
+    let pod = daemon_set.spec.iter().flat_map(|spec| &spec.template.spec);
+    let mut held = pod.flat_map(|pod| &pod.containers).flat_map(|container| container.ports.iter().flatten());
+    held.any(|it| {
+        it.host_port == Some(port.port)
+            && it.protocol.as_deref().unwrap_or("TCP") == port.protocol.as_deref().unwrap_or("TCP")
+    })
 }
 
 fn check(state: &State, has_endpoint: bool) -> Check {

@@ -55,6 +55,7 @@ impl LoadBalancers for Balancers {
     type Actual = Actual;
     type Step = Change;
 
+    const INSPECTS: bool = true;
     const DEGRADING: &[Reason] = &[reason::NO_NODE_PORT, reason::POOL_NOT_IN_FORCE];
 
     fn identify(&self, service: &Service) -> Identity {

@@ -56,7 +56,7 @@ async fn read<P: Provider>(
     let mut statuses = Vec::new();
     for service in &services {
         let assessment = survey.assess(service, chosen.is_some()).await;
-        statuses.push(ServiceStatus::new(service, assessment, cluster.has_project(), chosen.is_some()));
+        statuses.push(ServiceStatus::new(service, assessment, survey.inspects(), chosen.is_some()));
     }
     let leftovers = if chosen.is_some() { Vec::new() } else { survey.leftovers().await? };
     let mut warnings = Vec::new();

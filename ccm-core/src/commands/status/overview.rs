@@ -100,7 +100,7 @@ impl ServiceStatus {
     pub(super) fn new(
         service: &Service,
         assessment: Option<Assessment>,
-        has_project: bool,
+        is_inspected: bool,
         in_detail: bool,
     ) -> Self {
         let entries = service::published(service).iter();
@@ -109,12 +109,7 @@ impl ServiceStatus {
         let health = match &assessment {
             Some(assessment) => Some(Condition::health(&assessment.verdict)),
             None if addresses.is_empty() => None,
-            None if has_project => Some(Condition {
-                type_: HEALTHY,
-                status: Health::False.as_str().into(),
-                reason: reason::NO_HEALTHY_BACKEND.to_string(),
-                message: "the project has no load balancer for the Service's address".into(),
-            }),
+            None if is_inspected => Some(Condition::health(&Verdict::lost())),
             None => Some(Condition::health(&Verdict::unchecked())),
         };
         let ready = Condition::stored(service, READY).unwrap_or_else(|| Condition {

@@ -11,7 +11,7 @@ use crate::{
     Problem,
     api::Clients,
     node,
-    service::{Cluster, Inspection, Leftover, LoadBalancers},
+    service::{Cluster, Inspection, Leftover, LoadBalancers, published},
 };
 
 /// The status waits for the diagnosis, which is only an explanation.
@@ -32,6 +32,8 @@ pub(crate) struct Assessment {
 
 /// An [`Inspector`] with its provider's types erased, as `status` sees it.
 pub(crate) trait Survey {
+    /// [`LoadBalancers::INSPECTS`].
+    fn inspects(&self) -> bool;
     /// Reads the lists.
     fn read(&self) -> BoxFuture<'_, Result<(), Problem>>;
     fn leftovers(&self) -> BoxFuture<'_, Result<Vec<Leftover>, Problem>>;
@@ -40,13 +42,19 @@ pub(crate) trait Survey {
 }
 
 impl<P: LoadBalancers> Inspector<P> {
-    pub(super) fn inspect(&self, service: &Service) -> Option<(Inspection, Vec<PortHealth>)> {
+    pub(super) fn inspect(
+        &self,
+        service: &Service,
+        is_under_way: bool,
+    ) -> Option<(Inspection, Vec<PortHealth>)> {
         let inspection = self.provider.inspect(&self.provider.identify(service), service)?;
         let policy = service.spec.as_ref().and_then(|spec| spec.external_traffic_policy.as_deref());
         let is_not_ready =
             |name: &str| self.cluster.nodes().get(None, name).is_some_and(|it| !node::is_ready(&it));
-        let ports =
-            inspection.ports.iter().map(|it| PortHealth::of(it, policy == Some("Local"), is_not_ready));
+        let ports = inspection
+            .ports
+            .iter()
+            .map(|it| PortHealth::of(it, policy == Some("Local"), is_under_way, is_not_ready));
         let ports = ports.collect();
         Some((inspection, ports))
     }
@@ -72,6 +80,10 @@ async fn or_nothing<T: Default>(read: impl Future<Output = Result<T, Problem>>) 
 }
 
 impl<P: LoadBalancers> Survey for Inspector<P> {
+    fn inspects(&self) -> bool {
+        P::INSPECTS
+    }
+
     fn read(&self) -> BoxFuture<'_, Result<(), Problem>> {
         self.provider.survey().boxed()
     }
@@ -82,13 +94,14 @@ impl<P: LoadBalancers> Survey for Inspector<P> {
 
     fn assess<'a>(&'a self, service: &'a Service, in_detail: bool) -> BoxFuture<'a, Option<Assessment>> {
         async move {
-            let (_, ports) = self.inspect(service)?;
+            let is_under_way = published(service).is_empty();
+            let (_, ports) = self.inspect(service, is_under_way)?;
             let mut diagnosis = Diagnosis::default();
             if in_detail || ports.iter().any(PortHealth::needs_diagnosis) {
                 diagnosis = self.diagnose(service, &ports).await;
             }
             // The diagnosis may have read more of the backends.
-            let (inspection, ports) = self.inspect(service)?;
+            let (inspection, ports) = self.inspect(service, is_under_way)?;
             Some(Assessment { verdict: Verdict::of(&ports, &diagnosis), inspection, ports })
         }
         .boxed()

@@ -3,6 +3,7 @@
 use std::{collections::HashMap, time::Duration};
 
 use k8s_openapi::api::core::v1::Service;
+use kube::ResourceExt;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
@@ -12,10 +13,10 @@ use super::{
     verdict::Diagnosis,
 };
 use crate::{
-    Event,
+    Event, Read,
     events::{Entry, Recorder},
     reason,
-    service::{COMPONENT, LoadBalancers, status, tracker::Key},
+    service::{COMPONENT, LOAD_BALANCER_ID, LoadBalancers, status, tracker::Key},
     text,
 };
 
@@ -67,8 +68,13 @@ impl<P: LoadBalancers> Monitor<P> {
     }
 
     /// The load balancer's ID and its health, if the provider shows one.
-    pub(crate) async fn assess(&self, key: &Key, service: &Service) -> Option<(Option<String>, Verdict)> {
-        let (inspection, ports) = self.inspector.inspect(service)?;
+    pub(crate) async fn assess(
+        &self,
+        key: &Key,
+        service: &Service,
+        is_under_way: bool,
+    ) -> Option<(Option<String>, Verdict)> {
+        let (inspection, ports) = self.inspector.inspect(service, is_under_way)?;
         if let Some(why) = self.why_outdated() {
             return Some((inspection.id, Verdict::unknown(why)));
         }
@@ -85,6 +91,29 @@ impl<P: LoadBalancers> Monitor<P> {
             || states.any(|it| matches!(it, BackendState::Pending | BackendState::Failing(_)));
         self.with(key, |it| (it.diagnosis, it.is_unsettled) = (diagnosis, is_unsettled));
         Some((inspection.id, verdict))
+    }
+
+    /// For a Service that has an address, when the provider shows no load balancer.
+    pub(crate) async fn without_load_balancer(&self, service: &Service, is_under_way: bool) -> Verdict {
+        let cluster = &self.inspector.cluster;
+        if !P::INSPECTS {
+            return Verdict::unchecked();
+        }
+        let is_missed = async {
+            let are_lists_current = {
+                let lists = self.lists.lock();
+                self.has_resync && lists.last_read.is_some() && lists.failing_since.is_none()
+            };
+            // Without the annotation we have never seen one, and the address may be another controller's.
+            are_lists_current
+                && service.annotations().contains_key(LOAD_BALANCER_ID)
+                && cluster.check_absence(Read::Cached, "its health is not known").await.is_ok()
+        };
+        if !is_under_way && (!cluster.has_project() || is_missed.await) {
+            Verdict::lost()
+        } else {
+            Verdict::unknown("no health check is known for its address")
+        }
     }
 
     /// What keeps the lists of a cloud from showing the present state of its checks.

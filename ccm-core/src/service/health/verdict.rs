@@ -29,7 +29,15 @@ pub(crate) struct Verdict {
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct PortHealth {
     pub(crate) name: String,
+    listener: Listener,
     pub(crate) backends: Vec<(String, BackendState)>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Listener {
+    Open,
+    Opening,
+    Missing,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -63,7 +71,13 @@ impl Health {
 }
 
 impl PortHealth {
-    pub(super) fn of(port: &Port, is_local: bool, is_not_ready: impl Fn(&str) -> bool) -> Self {
+    /// While a change `is_under_way`, a port that is not open has not failed.
+    pub(super) fn of(
+        port: &Port,
+        is_local: bool,
+        is_under_way: bool,
+        is_not_ready: impl Fn(&str) -> bool,
+    ) -> Self {
         let state = |backend: &Backend| match backend.check {
             Check::Passing => BackendState::Healthy,
             Check::Pending => BackendState::Pending,
@@ -76,7 +90,12 @@ impl PortHealth {
         };
         let mut backends: Vec<_> = port.backends.iter().map(|it| (it.name.clone(), state(it))).collect();
         backends.sort_by(|(one, _), (other, _)| one.cmp(other));
-        Self { name: port.name.clone(), backends }
+        let listener = match (port.is_open, is_under_way) {
+            (true, _) => Listener::Open,
+            (false, true) => Listener::Opening,
+            (false, false) => Listener::Missing,
+        };
+        Self { name: port.name.clone(), listener, backends }
     }
 
     pub(crate) fn count(&self, state: BackendState) -> usize {
@@ -90,11 +109,15 @@ impl PortHealth {
     pub(crate) fn health(&self) -> Health {
         if self.count(BackendState::Healthy) > 0 {
             Health::True
-        } else if self.count(BackendState::Pending) + self.count(BackendState::Unchecked) > 0 {
+        } else if self.is_pending() || self.count(BackendState::Unchecked) > 0 {
             Health::Unknown
         } else {
             Health::False
         }
+    }
+
+    fn is_pending(&self) -> bool {
+        self.listener == Listener::Opening || self.count(BackendState::Pending) > 0
     }
 
     /// Whether there is a failure that the Nodes and the policy do not explain.
@@ -124,9 +147,14 @@ impl Verdict {
         Self::unknown("nothing checks this load balancer")
     }
 
+    pub(crate) fn lost() -> Self {
+        let message = "no load balancer is found for the Service's address";
+        Self { health: Health::False, notice: Notice::new(reason::NO_HEALTHY_BACKEND, message) }
+    }
+
     pub(super) fn of(ports: &[PortHealth], diagnosis: &Diagnosis) -> Self {
         if ports.is_empty() {
-            return Self::unknown("the load balancer has none of the Service's ports yet");
+            return Self::unknown("the load balancer has nothing to check yet");
         }
         let down: Vec<_> = ports.iter().filter(|port| port.health() == Health::False).collect();
         let unknown = || ports.iter().filter(|port| port.health() == Health::Unknown);
@@ -141,9 +169,7 @@ impl Verdict {
         let (health, reason) = if down.is_empty() {
             match unknown().next() {
                 None => (Health::True, reason::HEALTHY),
-                _ if unknown().any(|port| port.count(BackendState::Pending) > 0) => {
-                    (Health::Unknown, reason::CHECKS_PENDING)
-                }
+                _ if unknown().any(PortHealth::is_pending) => (Health::Unknown, reason::CHECKS_PENDING),
                 _ => (Health::Unknown, reason::NOT_CHECKED),
             }
         } else if no_endpoint {
@@ -195,8 +221,11 @@ fn failing_nodes(ports: &[PortHealth]) -> Option<String> {
 impl fmt::Display for PortHealth {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (name, total) = (&self.name, self.backends.len());
-        if total == 0 {
-            return write!(f, "port {name}: no backend");
+        match self.listener {
+            Listener::Missing => return write!(f, "port {name}: not open"),
+            Listener::Opening => return write!(f, "port {name}: not open yet"),
+            Listener::Open if total == 0 => return write!(f, "port {name}: no backend"),
+            Listener::Open => {}
         }
         if self.count(BackendState::Unchecked) == total {
             return write!(f, "port {name}: no health check");
@@ -236,8 +265,8 @@ mod tests {
         let port = |(checks, number): (&&[Check], u16)| {
             let backend = |(check, name): (&Check, char)| Backend { name: name.into(), check: *check };
             let backends = checks.iter().zip('a'..).map(backend).collect();
-            let port = Port { name: number.to_string(), has_local_check: is_local, backends };
-            PortHealth::of(&port, is_local, |name| name == "c")
+            let port = Port { name: number.to_string(), is_open: true, has_local_check: is_local, backends };
+            PortHealth::of(&port, is_local, false, |name| name == "c")
         };
         let Verdict { health, notice } =
             Verdict::of(&Vec::from_iter(ports.iter().zip(80..).map(port)), diagnosis);
@@ -260,6 +289,17 @@ mod tests {
             "Unknown NotChecked: port 80: 1 of 1 healthy; port 81: no health check"
         );
         assert!(plain(&[&[REFUSED, Check::Pending]]).starts_with("Unknown ChecksPending"));
+    }
+
+    #[test]
+    fn a_port_that_is_not_open_fails_unless_it_is_on_its_way() {
+        let closed = |is_under_way| {
+            let port = PortHealth::of(&Port::closed(443), false, is_under_way, |_| false);
+            let Verdict { health, notice } = Verdict::of(&[port], &Diagnosis::default());
+            (health, notice.message)
+        };
+        assert_eq!(closed(false), (Health::False, "port 443: not open".into()));
+        assert_eq!(closed(true), (Health::Unknown, "port 443: not open yet".into()));
     }
 
     #[test]

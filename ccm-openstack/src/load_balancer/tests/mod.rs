@@ -11,6 +11,7 @@ use serde_json::json;
 use super::annotations::INTERNAL;
 use ccm_core::service::SOURCE_RANGES;
 
+const TAG: &str = "tag load balancer a with N ccm.internal/cluster=us ccm.internal/service-uid=0123-4567";
 const RETAIN: &str = "put the cluster mark on floating IP 203.0.113.5, which stays allocated";
 
 #[track_caller]
@@ -42,7 +43,6 @@ fn what_cannot_be_read_is_named_and_falls_back_only_where_that_is_safe() {
         ("x-forwarded-for", "True"),
         ("proxy-protocol", "v3"),
         ("enable-health-monitor", "yes"),
-        ("keep-floatingip", "1"),
         ("connection-limit", "-2"),
         ("timeout-client-data", "5s"),
         ("health-monitor-max-retries", "11"),
@@ -53,6 +53,8 @@ fn what_cannot_be_read_is_named_and_falls_back_only_where_that_is_safe() {
         assert_eq!(case.served(), "!InvalidAnnotation", "{name}");
         assert!(case.wanted().unwrap().notices[0].message.contains(name), "{name}");
     }
+    let keeping = case().note("keep-floatingip", "1").served();
+    assert_eq!(keeping, format!("{TAG} ccm.internal/keep-floating-ip; !InvalidAnnotation"));
     assert!(case().note("proxy-protocol", "v2").note("x-forwarded-for", "true").wanted().is_err());
     assert!(
         case().note("default-tls-container-ref", "mine").keys("container-store = external").wanted().is_ok()
@@ -201,7 +203,7 @@ fn each_edit_has_its_steps() {
                 case().spec(json!({"ports": [{"port": 80}]})),
                 "change the members of port 80: remove n1 (10.0.0.1); !NoNodePort",
             ),
-            (case().note("node-selector", "nobody"), "!NoNodeSelected"),
+            (case().note("node-selector", "nobody"), "!NoNodeSelected; !NoNodeSelected"),
             (case().monitored(), "delete the monitor of port 80"),
             (case().local().note("enable-health-monitor", "false"), "!LoadBalancerUnmonitored"),
             (
@@ -265,7 +267,12 @@ fn the_floating_ip_changes_only_when_the_service_says_so() {
             (bare().note(INTERNAL, "True"), "!InvalidAnnotation"),
             (bare().cloud(json!({"root": {"vip_address": "fd00::64"}})), "!LoadBalancerFloatingIPSkipped"),
             (internal(), "release floating IP 203.0.113.5"),
-            (internal().note("keep-floatingip", "true"), &format!("{RETAIN}; {detach}; !FloatingIPRetained")),
+            (
+                internal().note("keep-floatingip", "true"),
+                &format!(
+                    "{TAG} ccm.internal/internal ccm.internal/keep-floating-ip; {RETAIN}; {detach}; !FloatingIPRetained"
+                ),
+            ),
             (internal().cloud(json!({"floating_ip": {"description": "mine"}})), detach),
             (
                 internal().cloud(json!({"root": {"tags": [NAME, "kube_service_k_default_guest"]}})),

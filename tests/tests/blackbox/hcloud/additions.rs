@@ -198,6 +198,7 @@ async fn metrics_show_target_health_and_requests(sandbox: Sandbox) -> Result<()>
     let balancer = world.serve(located_service("shop/web", &[]).ports([80, 443])).await?;
     let port = |port| [("namespace", "shop"), ("service", "web"), ("port", port)];
     daemon.wait_metric(HEALTH, &port("443"), Some(2.0)).await?;
+    look_again(&daemon).await?;
 
     world.cloud.forget_requests();
     world.cloud.edit(|project| project.load_balancer(balancer.id).healthy = false);

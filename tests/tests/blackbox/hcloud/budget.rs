@@ -59,6 +59,10 @@ async fn twenty_services_a_new_node_and_a_restart_stay_within_their_counts(sandb
     writes.clear();
     try_join_all(names.iter().map(|name| world.wait_targets(name, public(&servers)))).await?;
     assert_eq!(spent("a new Node", 26).await?, 20);
+    for name in &names {
+        cluster.wait_health(name, "True Healthy", &["51 of 51"]).await?;
+    }
+    assert_eq!(spent("a look at its health", 1).await?, 0);
 
     daemon.terminate().await?;
     let written = world.account.writes()?.len();

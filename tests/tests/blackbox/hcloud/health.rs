@@ -15,6 +15,7 @@ use super::support::*;
 pub(super) fn suite() -> Suite {
     suite![
         health_follows_the_checks_with_no_further_request,
+        a_port_or_a_load_balancer_that_is_missing_is_not_healthy,
         with_the_right_the_endpoints_say_whether_pods_are_the_cause,
         a_firewall_is_named_with_the_rule_to_add,
         a_plain_http_check_on_a_tls_port_is_named,
@@ -80,6 +81,24 @@ async fn health_follows_the_checks_with_no_further_request(sandbox: Sandbox) -> 
     assert_eq!(Vec::from_iter(released.annotations().keys()), ["load-balancer.hetzner.cloud/location"]);
     assert_eq!(released.status.and_then(|status| status.conditions), None);
     daemon.wait_metric("ccm_service_healthy", &[], None).await
+}
+
+async fn a_port_or_a_load_balancer_that_is_missing_is_not_healthy(sandbox: Sandbox) -> Result<()> {
+    let world = World::new(&sandbox).await?;
+    let (_, cluster) = (world.add_worker("worker").await?, &world.cluster);
+    world.ccm().start()?;
+    let id = world.serve(located_service("web", &[])).await?.id;
+    let mistake = json!({"annotations": {"load-balancer.hetzner.cloud/protocol": "htp"}});
+    let ports = json!([{"name": "a", "port": 80}, {"name": "b", "port": 8443}]);
+    cluster.patch_service("web", json!({"metadata": mistake, "spec": {"ports": ports}})).await?;
+    cluster
+        .wait_health("web", "False NoHealthyBackend", &["port 80: 1 of 1 healthy; port 8443: not open"])
+        .await?;
+
+    cluster.annotate_service("web", "ccm.internal/paused", Some("true")).await?;
+    cluster.wait_not_ready("web", "Paused").await?;
+    world.cloud.edit(|project| project.load_balancers.remove(&id));
+    cluster.wait_health("web", "False NoHealthyBackend", &["no load balancer is found"]).await.map(drop)
 }
 
 async fn with_the_right_the_endpoints_say_whether_pods_are_the_cause(sandbox: Sandbox) -> Result<()> {

@@ -125,7 +125,8 @@ async fn an_address_that_another_controller_published_is_no_evidence(sandbox: Sa
     let balancer = world.served("from-metallb").await?;
     let served = cluster.service("from-metallb").await?;
     assert_eq!(served.ingress(), addresses(&balancer));
-    assert_eq!(served.status.and_then(|status| status.conditions).map(|all| all.len()), Some(1));
+    let conditions = served.status.and_then(|status| status.conditions).unwrap_or_default();
+    assert!(conditions.iter().all(|it| it.type_ != "LoadBalancerUnconfirmed"), "{conditions:?}");
     world.serve(located_service("new", &[])).await.map(drop)
 }
 

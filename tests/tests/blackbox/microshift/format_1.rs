@@ -9,12 +9,12 @@ use kube::ResourceExt;
 use super::RESYNC;
 
 pub(super) fn suite() -> Suite {
-    ccm_tests::suite![format_1_is_taken_over_with_no_write_and_removed_cleanly]
+    ccm_tests::suite![format_1_is_taken_over_unchanged_and_removed_cleanly]
 }
 
 const CAPTURED: &str = include_str!("../../../fixtures/format-1/microshift/services.yaml");
 
-async fn format_1_is_taken_over_with_no_write_and_removed_cleanly(sandbox: Sandbox) -> Result<()> {
+async fn format_1_is_taken_over_unchanged_and_removed_cleanly(sandbox: Sandbox) -> Result<()> {
     let world = World::new(&sandbox).await?;
     let cluster = &world.cluster;
     world.host.add_nic("eth1", &["198.51.100.7/24"]).await?;
@@ -30,10 +30,16 @@ async fn format_1_is_taken_over_with_no_write_and_removed_cleanly(sandbox: Sandb
     cluster.wait_degraded("inherited", &["ipFamilies"]).await?;
     let mut writes = world.account.writes()?;
     writes.retain(|write| write.resource != "events");
-    assert_eq!(
-        Vec::from_iter(writes.iter().map(|it| (&*it.resource, &*it.name))),
-        [("services/status", "inherited")]
-    );
+    // Each Service that has an address gains the condition about health, and nothing else.
+    writes.sort_by(|one, other| one.name.cmp(&other.name));
+    let names = Vec::from_iter(writes.iter().map(|it| &*it.name));
+    assert_eq!(names, ["contested", "dual", "holder", "inherited", "pinned"]);
+    for write in &writes {
+        let (metadata, status) = (&write.body["metadata"], &write.body["status"]);
+        assert!(metadata["annotations"].is_null() && status["loadBalancer"].is_null(), "{write:?}");
+        let conditions = status["conditions"].as_array().map(Vec::len);
+        assert_eq!(conditions, Some(if write.name == "inherited" { 2 } else { 1 }), "{write:?}");
+    }
     assert_eq!(cluster.service("inherited").await?.ingress(), [NODE_IP]);
 
     cluster.delete_service("dual").await?;

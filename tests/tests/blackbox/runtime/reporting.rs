@@ -146,7 +146,7 @@ async fn the_condition_follows_the_spec_and_leaves_other_controllers_fields_alon
     world.ccm().start()?;
     let web = cluster.wait_ready("web").await?;
     assert_eq!(web.ready_condition().map(|ready| ready.reason.as_str()), Some("Ready"));
-    assert_eq!(condition_types(&web), ["LoadBalancerReady", "Other"]);
+    assert_eq!(condition_types(&web), ["LoadBalancerHealthy", "LoadBalancerReady", "Other"]);
     assert!(web.finalizers().len() == 2 && web.finalizers().contains(&FINALIZER.into()), "{web:?}");
 
     let slow = world.cloud.inject(Pattern::writes(), Fault::StallAction);

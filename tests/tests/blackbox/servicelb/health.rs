@@ -4,10 +4,14 @@ use anyhow::Result;
 use ccm_tests::harness::{Sandbox, Suite, service};
 use ccm_tests::servicelb::World;
 use ccm_tests::suite;
+use kube::api::{DeleteParams, ListParams};
 use serde_json::json;
 
 pub(super) fn suite() -> Suite {
-    suite![health_follows_the_endpoints_and_flapping_is_damped]
+    suite![
+        health_follows_the_endpoints_and_flapping_is_damped,
+        a_port_or_a_daemon_set_that_is_missing_is_not_healthy
+    ]
 }
 
 async fn health_follows_the_endpoints_and_flapping_is_damped(sandbox: Sandbox) -> Result<()> {
@@ -40,4 +44,16 @@ async fn health_follows_the_endpoints_and_flapping_is_damped(sandbox: Sandbox) -
         (world.writes_to("services/status")?.len() - before, began.elapsed().as_secs() / 60);
     assert!(writes as u64 <= 8 + minutes, "{writes} writes for 30 changes");
     cluster.wait_health("web", "False NoReadyEndpoint", &[]).await.map(drop)
+}
+
+async fn a_port_or_a_daemon_set_that_is_missing_is_not_healthy(sandbox: Sandbox) -> Result<()> {
+    let world = World::new(&sandbox, 1).await?;
+    let (cluster, _daemon) = (&world.cluster, world.ccm().start()?);
+    cluster.add_service(service("web")).await?;
+    cluster.wait_ready("web").await?;
+    let paused = json!({"annotations": {"ccm.internal/paused": "true"}});
+    cluster.patch_service("web", json!({"metadata": paused, "spec": {"ports": [{"port": 81}]}})).await?;
+    cluster.wait_health("web", "False NoHealthyBackend", &["port 81: not open"]).await?;
+    world.daemon_sets().delete_collection(&DeleteParams::background(), &ListParams::default()).await?;
+    cluster.wait_health("web", "False NoHealthyBackend", &["no load balancer is found"]).await.map(drop)
 }

@@ -62,7 +62,9 @@ async fn a_class_places_the_vip_and_tries_floating_subnets_in_turn(sandbox: Sand
     assert_eq!(web.ingress(), ["web.example.com"]);
     it.edit("web", json!({"node-selector": "nobody"}), json!({})).await?;
     it.wait_event("web", "NoNodeSelected").await?;
-    assert_eq!(members(&it.served("web").await?.1, 80).len(), 2);
+    it.cluster.wait_not_ready("web", "NoNodeSelected").await?;
+    let members = format!("lbaas/pools/{}/members", text(&balancer.pools[&80]["id"]));
+    assert_eq!(it.operator.list(&members, "", "").await?.len(), 2);
     Ok(())
 }
 

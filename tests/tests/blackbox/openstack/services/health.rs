@@ -14,7 +14,8 @@ use super::{annotated, annotation, health_port, local};
 pub(super) fn suite() -> Suite {
     suite![
         health_follows_the_monitors_and_names_a_security_group,
-        without_a_monitor_or_a_pod_nothing_has_failed
+        without_a_monitor_or_a_pod_nothing_has_failed,
+        a_port_or_a_load_balancer_that_is_missing_is_not_healthy
     ]
 }
 
@@ -79,4 +80,16 @@ async fn without_a_monitor_or_a_pod_nothing_has_failed(sandbox: Sandbox) -> Resu
             .await?;
     }
     it.wait_refused("plain", "NoNodeSelected").await.map(drop)
+}
+
+async fn a_port_or_a_load_balancer_that_is_missing_is_not_healthy(sandbox: Sandbox) -> Result<()> {
+    let (it, _cloud) = Tenant::simulated(&sandbox, "amphora").await?;
+    it.daemon().start()?;
+    it.cluster.add_service(service("web")).await?;
+    let (_, balancer) = it.served("web").await?;
+    let paused = json!({"annotations": {"ccm.internal/paused": "true"}});
+    it.cluster.patch_service("web", json!({"metadata": paused, "spec": {"ports": [{"port": 81}]}})).await?;
+    it.cluster.wait_health("web", "False NoHealthyBackend", &["port 81: not open"]).await?;
+    it.operator.delete("lbaas/loadbalancers", &balancer.root).await?;
+    it.cluster.wait_health("web", "False NoHealthyBackend", &["no load balancer is found"]).await.map(drop)
 }

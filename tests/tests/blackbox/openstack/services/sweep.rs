@@ -58,8 +58,11 @@ async fn sweep_clears_a_gone_cluster_and_leaves_a_live_one(gone: World, live: Wo
     let (model, network) = (operator.server("node-1").await?, operator.named("networks", "nodes").await?);
     let new = json!({"name": name, "imageRef": model["image"]["id"], "flavorRef": "small", "networks": [{"uuid": network["id"]}]});
     operator.create("servers", new).await?;
-    gone.until("the server", async || Ok(ensure!(operator.server(name).await?["status"] == "ACTIVE")))
-        .await?;
+    gone.until("the server", async || {
+        ensure!(operator.server(name).await?["status"] == "ACTIVE");
+        Ok(())
+    })
+    .await?;
     gone.cluster.delete_node("node-1").await?;
     gone.cluster.delete_node("node-2").await?;
     gone.join(name).await?;
@@ -76,7 +79,8 @@ async fn sweep_clears_a_gone_cluster_and_leaves_a_live_one(gone: World, live: Wo
     let port = gone.port_of(name).await?;
     gone.delete_server(name).await?;
     gone.until("its port to go", async || {
-        Ok(ensure!(operator.list("ports", "id", text(&port["id"])).await?.is_empty()))
+        ensure!(operator.list("ports", "id", text(&port["id"])).await?.is_empty());
+        Ok(())
     })
     .await?;
     let listed =
@@ -127,7 +131,8 @@ async fn it_keeps_what_is_not_the_clusters_to_lose(sandbox: Sandbox) -> Result<(
     it.operator.create("lbaas/listeners", by_hand).await?;
     it.until("the listener", async || {
         let all = it.operator.list("lbaas/loadbalancers", "", "").await?;
-        Ok(ensure!(all.iter().all(|it| it["provisioning_status"] == "ACTIVE")))
+        ensure!(all.iter().all(|it| it["provisioning_status"] == "ACTIVE"));
+        Ok(())
     })
     .await?;
     delete_servers(&it).await?;
