@@ -62,7 +62,8 @@ async fn twenty_services_a_new_node_and_a_restart_stay_within_their_counts(sandb
     for name in &names {
         cluster.wait_health(name, "True Healthy", &["51 of 51"]).await?;
     }
-    assert_eq!(spent("a look at its health", 1).await?, 0);
+    // The first resync also searches for leftover certificates.
+    assert_eq!(spent("a look at its health", 2).await?, 0);
 
     daemon.terminate().await?;
     let written = world.account.writes()?.len();
