@@ -56,7 +56,9 @@ impl Balancers {
         let (tree, local_port) = (&found.tree, service::local_check_port(service));
         let port = |socket: &Socket| {
             // While it is being built, a pool with no member yet is no failure.
-            let is_built = |branch: &&Branch| id.has_ingress || !branch.pool.members.is_empty();
+            let is_built = |branch: &&Branch| {
+                id.has_ingress || !branch.members.is_empty() || !branch.pool.members.is_empty()
+            };
             let Some(branch) = tree.branch(*socket).filter(is_built) else { return Port::closed(socket) };
             let named = branch.members.iter().map(|member| Backend {
                 name: names
