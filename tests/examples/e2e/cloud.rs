@@ -8,6 +8,7 @@ use anyhow::{Context, Result, bail};
 use ccm_tests::forward::{Backend, FailedChecks, Table, failed_checks, forward};
 use ccm_tests::{hcloud, openstack};
 use serde::{Deserialize, Serialize};
+use serde_json::json;
 
 use crate::Provider;
 use crate::kind::Machine;
@@ -59,7 +60,9 @@ pub(crate) async fn serve(Args { provider, url, servers }: Args) -> Result<()> {
         Provider::Openstack => {
             let cloud = openstack::Simulator::start().await?;
             for Machine { name, ip } in &servers {
-                cloud.add_server(name, &ip.to_string());
+                let server = cloud.add_server(name, &ip.to_string());
+                // Nothing filters the nodes' traffic here. A secured port with no group would admit none.
+                cloud.edit("ports", "device_id", &server, json!({"port_security_enabled": false}));
             }
             let mut password = String::new();
             cloud.turn(|knobs| password.clone_from(&knobs.password));
