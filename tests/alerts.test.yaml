@@ -165,6 +165,26 @@ tests:
           - {labels: '{alertname="CcmCloudUnreadable", job="ccm-a"}', value: 1}
           - {labels: '{alertname="CcmWatchFailing", job="ccm-a", resource="nodes"}', value: 1}
 
+  - name: a Floating IP is at risk or keeps failing over, and one failover does not alert
+    interval: 1m
+    input_series:
+      - *up
+      - *leader
+      - {series: 'ccm_hcloud_floating_ip_standbys{job="ccm-a", address="192.0.2.1"}', values: 0x70}
+      - {series: 'ccm_hcloud_floating_ip_standbys{job="ccm-a", address="192.0.2.2"}', values: 0x20 1x50}
+      - {series: 'ccm_hcloud_floating_ip_holder_answers{job="ccm-a", address="192.0.2.1"}', values: 1x63 0x1 1x5}
+      - {series: 'ccm_hcloud_floating_ip_holder_answers{job="ccm-a", address="192.0.2.2"}', values: 1x50 0x20}
+      - {series: 'ccm_hcloud_floating_ip_moves_total{job="ccm-a", cause="silent"}', values: 0+1x70}
+      - {series: 'ccm_hcloud_floating_ip_moves_total{job="ccm-b", cause="silent"}', values: 0x55 9x15}
+      - {series: 'ccm_hcloud_floating_ip_moves_total{job="ccm-b", cause="leaving"}', values: 0+1x70}
+    promql_expr_test:
+      - eval_time: 65m
+        expr: *firing
+        exp_samples:
+          - {labels: '{alertname="CcmFloatingIPWithoutStandby", job="ccm-a", address="192.0.2.1"}', value: 1}
+          - {labels: '{alertname="CcmFloatingIPHolderSilent", job="ccm-a", address="192.0.2.2"}', value: 1}
+          - {labels: '{alertname="CcmFloatingIPsKeepFailingOver", job="ccm-a"}', value: 1}
+
   - name: a node load balancer fails or stays paused
     interval: 1m
     input_series:

@@ -4,25 +4,19 @@ on:
     tags: ["v*"]
 permissions:
   contents: read
-env:
-  DAEMONS: ccm-hcloud ccm-microshift ccm-openstack ccm-servicelb
 jobs:
-  lint:
-    uses: ./.github/workflows/lint.yaml
-  test:
-    uses: ./.github/workflows/test.yaml
-  e2e:
-    uses: ./.github/workflows/e2e.yaml
+  ci:
+    uses: ./.github/workflows/ci.yaml
   crates:
     runs-on: ubuntu-24.04
     timeout-minutes: 30
     steps:
       - uses: actions/checkout@v5
       - uses: ./.github/actions/setup
-      - run: cargo package --workspace --exclude ccm-tests --exclude xtask --locked
+      - run: cargo package --locked
 
   build:
-    needs: [lint, test, e2e, crates]
+    needs: [ci, crates]
     strategy:
       matrix:
         include:
@@ -35,18 +29,27 @@ jobs:
       packages: write
     env:
       ARCH: ${{ matrix.arch }}
+    outputs:
+      daemons: ${{ steps.daemons.outputs.names }}
     steps:
       - uses: actions/checkout@v5
       - name: The tag names this version
         run: grep --line-regexp --fixed-strings "version = \"${GITHUB_REF_NAME#v}\"" Cargo.toml
       - uses: ./.github/actions/setup
+      - name: Name the daemons
+        id: daemons
+        run: |
+          providers=$(cargo xtask providers)
+          names=$(for provider in $providers; do printf 'ccm-%s ' "$provider"; done)
+          echo "DAEMONS=$names" >>"$GITHUB_ENV"
+          echo "names=$names" >>"$GITHUB_OUTPUT"
       - name: Binaries
         # With musl they also run on hosts whose glibc is older than the runner's, such as RHEL's.
         run: |
           target="$(uname -m)-unknown-linux-musl"
           rustup target add "$target"
           sudo apt-get update -qq && sudo apt-get install -qq musl-tools
-          TARGET_CC=musl-gcc cargo build --release --locked --target "$target" --workspace --exclude ccm-tests --exclude xtask
+          TARGET_CC=musl-gcc cargo build --release --locked --target "$target"
           mkdir dist
           for daemon in $DAEMONS; do
             "target/$target/release/$daemon" --version
@@ -84,6 +87,7 @@ jobs:
           path: dist
       - name: Images for both architectures, the chart and the release
         env:
+          DAEMONS: ${{ needs.build.outputs.daemons }}
           GH_TOKEN: ${{ github.token }}
         run: |
           version=${GITHUB_REF_NAME#v} registry="ghcr.io/${GITHUB_REPOSITORY,,}"

@@ -23,7 +23,9 @@ pub mod limits;
 mod logging;
 pub mod metrics;
 pub mod node;
+mod node_agent;
 pub mod output;
+pub mod ports;
 mod priority;
 mod problem;
 mod project;
@@ -49,6 +51,7 @@ pub use engine::{Cause, Effect, Outcome, Plan, Read, Reconciler, Schedule, Stand
 pub use events::Event;
 pub use fence::{Fence, WritePermit};
 pub use keyed_mutex::KeyedMutex;
+pub use node_agent::{NodeAgent, Wake};
 pub use priority::Priority;
 pub use problem::{Notice, Problem, Subject};
 pub use project::{Evidence, Project};

@@ -20,6 +20,8 @@ pub enum Priority {
     AddTarget,
     /// Initialising, routing or removing a Node. Until that is done, pods cannot run or cannot move.
     Node,
+    /// Moving an address away from a Node. Until that is done, its clients get no answer.
+    Failover,
 }
 
 impl Priority {

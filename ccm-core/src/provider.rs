@@ -38,6 +38,11 @@ pub trait Provider: Sized {
         Reference::default()
     }
 
+    /// What the Go controller would do wrong with this Service, for `uninstall` to say before it hands over.
+    fn handover_warning(_service: &k8s_openapi::api::core::v1::Service) -> Option<String> {
+        None
+    }
+
     /// Commands of its own, which work without a cluster. Each has its own flags, and none of the daemon's.
     fn commands() -> Vec<clap::Command> {
         Vec::new()

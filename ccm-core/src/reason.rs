@@ -23,6 +23,10 @@ crate::reasons! {
         SETTING_IGNORED = "SettingIgnored":
             "A field of the spec, an annotation or a label has no effect"
             => "Remove it, or use what the message names";
+        NO_POD_ON_SELECTED_NODES = "NoPodOnSelectedNodes":
+            "The Service has `ccm.internal/targets: endpoints`, and its endpoints are all on Nodes that it does not \
+             select, or on none"
+            => "Run its pods on a selected Node, or remove the annotation";
         CLOUD_UNAVAILABLE = "CloudUnavailable",
         KUBERNETES_UNAVAILABLE = "KubernetesUnavailable",
         KUBERNETES_CONFLICT = "KubernetesConflict",
@@ -37,8 +41,8 @@ crate::reasons! {
             => "Replace it";
         KUBERNETES_REFUSED = "KubernetesRefused", MISSING_RIGHT = "MissingRight":
             "RBAC or an admission policy refuses a request"
-            => "Run `plan` as the daemon's account, and grant the permissions that it lists; or exempt \
-                the daemon from the policy";
+            => "Run `plan` as the daemon's account, and grant the permissions that it or the message lists; or \
+                exempt the daemon from the policy";
         CLOUD_REFUSED = "CloudRefused":
             "The cloud refuses a step, such as for a quota"
             => "Act on its reason, which the message quotes";
@@ -93,7 +97,8 @@ crate::reasons! {
             => "Check the pods, and the Service's selector and target ports";
         NO_LOCAL_ENDPOINTS = "NoLocalEndpoints":
             "Policy Local, and no Node behind the load balancer has a ready pod. Likewise"
-            => "Run the application on such a Node";
+            => "Compare the backends in `status` with `kubectl get pods -o wide`. Move a pod, widen the annotation \
+                `node-selector`, or use policy Cluster";
         CHECKS_PENDING = "ChecksPending":
             "The health checks have no result yet"
             => "Wait";
@@ -143,6 +148,10 @@ crate::reasons! {
             "A load balancer is being or has been changed: after an edit, after a change of Nodes, or \
              for its deletion"
             => "None";
+        ADDRESSES_CHANGED = "AddressesChanged":
+            "One of the Service's addresses has given way to another. On MicroShift, also that addresses were \
+             published or withdrawn"
+            => "Update the DNS records that name the old address";
         SYNCED = "Synced", DELETING_NODE = "DeletingNode":
             "A Node was initialised; a Node was deleted, since its server is gone"
             => "None";

@@ -11,7 +11,7 @@ use kube::{Api, Client};
 use tokio::{sync::watch::Receiver, task::JoinSet};
 
 use crate::{
-    Fence, Profile, Project, Reconciler, Schedule, Settings, Store, Trigger, Watched,
+    Fence, Problem, Profile, Project, Reconciler, Schedule, Settings, Store, Trigger, Watched,
     api::{Clients, Permission},
     config::{Purpose, controllers},
     engine::{Controller, Driver},
@@ -27,6 +27,7 @@ pub struct Runtime {
     settings: Arc<Settings>,
     purpose: Purpose,
     component: &'static str,
+    service_concurrency: usize,
     clients: Clients,
     fence: Fence,
     cluster: Cluster,
@@ -51,12 +52,19 @@ impl Runtime {
     ) -> Self {
         let client = &clients.fenced;
         let (recorder, writer) = Recorder::new(client.clone());
-        let (services, service_watch) = Store::new(Api::all(client.clone()), None, service::trim);
+        let trim = move |service: &mut Service| {
+            service::trim(service);
+            if purpose == Purpose::QueryUnpaused {
+                kube::ResourceExt::annotations_mut(service).remove(service::PAUSED);
+            }
+        };
+        let (services, service_watch) = Store::new(Api::all(client.clone()), None, trim);
         let (nodes, node_watch) = Store::new(Api::all(client.clone()), None, node::trim);
         let cluster = Cluster::new(services, nodes, &settings, profile, fence.clone());
         let follow_cluster_id = cluster.cluster_id.clone().follow();
         let mut runtime = Self {
             cluster,
+            service_concurrency: settings.service_concurrency.unwrap_or(profile.service_concurrency),
             settings,
             purpose,
             component: profile.component,
@@ -128,6 +136,15 @@ impl Runtime {
         self.permissions.extend(verbs.iter().map(|verb| Permission::to::<K>(verb, namespace, None)));
     }
 
+    /// Whether RBAC allows all these verbs on a kind, for a feature that is off without them.
+    pub async fn may<K: k8s_openapi::Resource>(
+        &mut self,
+        verbs: &[&'static str],
+        namespace: Option<&str>,
+    ) -> Result<bool, Problem> {
+        Permission::are_granted::<K>(verbs, namespace, &self.clients.direct).await
+    }
+
     /// Runs `task` beside the watches, for `plan` too, so it must not write. If it ends, the process does.
     pub fn background(&mut self, task: impl Future<Output = ()> + Send + 'static) {
         self.tasks.push(task.boxed());
@@ -156,6 +173,9 @@ impl Runtime {
             return;
         }
         self.permissions.insert(Permission::to::<Service>("patch", None, Some("status")));
+        if P::CHOOSES_TARGETS {
+            self.watches.push(service::watch_pods(self.cluster(), self.clients.clone(), self.is_daemon()));
+        }
         let (provider, cluster, clients) = (Arc::new(provider), self.cluster(), self.clients.clone());
         let inspector =
             || Inspector { provider: provider.clone(), cluster: cluster.clone(), clients: clients.clone() };
@@ -168,7 +188,7 @@ impl Runtime {
             self.settings.resync_period.is_some(),
         );
         let schedule =
-            Schedule { concurrency: self.settings.service_concurrency, resync: self.settings.resync_period };
+            Schedule { concurrency: self.service_concurrency, resync: self.settings.resync_period };
         let driver = self.driver(controllers::SERVICE, reconciler, trigger, schedule);
         self.add(Driver { component: service::COMPONENT, ..driver });
     }

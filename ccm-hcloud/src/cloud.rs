@@ -7,7 +7,10 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use crate::{
-    client::{Certificate, Client, Firewall, LoadBalancer, LoadBalancerType, Location, Network, Server},
+    client::{
+        Certificate, Client, Firewall, FloatingIp, LoadBalancer, LoadBalancerType, Location, Network,
+        PrimaryIp, Server,
+    },
     config::Config,
     inventory::Inventory,
     network_lock::NetworkLock,
@@ -25,6 +28,8 @@ pub(crate) struct Cloud {
     pub(crate) certificates: Inventory<Certificate>,
     pub(crate) types: Inventory<LoadBalancerType>,
     pub(crate) firewalls: Inventory<Firewall>,
+    pub(crate) primary_ips: Inventory<PrimaryIp>,
+    pub(crate) floating_ips: Inventory<FloatingIp>,
     pub(crate) network_lock: NetworkLock,
     /// Kept once found, so that renaming the network changes nothing.
     network_id: Mutex<Option<u64>>,
@@ -46,13 +51,15 @@ impl Cloud {
             other => other,
         })?;
         Ok(Self {
-            // Together these make a quarter of the rate limit. Types and firewalls are never read in the background.
+            // Together these make a quarter of the rate limit. The rest are never read in the background.
             servers: Inventory::new(&client, 12),
             load_balancers: Inventory::new(&client, 12),
             networks: Inventory::new(&client, 24),
             certificates: Inventory::new(&client, 24),
             types: Inventory::new(&client, 3600),
             firewalls: Inventory::new(&client, 12),
+            primary_ips: Inventory::new(&client, 12),
+            floating_ips: Inventory::new(&client, 24),
             client,
             config,
             cluster,
@@ -104,6 +111,8 @@ impl Cloud {
         self.networks.clear().await;
         self.certificates.clear().await;
         self.firewalls.clear().await;
+        self.primary_ips.clear().await;
+        self.floating_ips.clear().await;
         *self.network_id.lock() = None;
     }
 }

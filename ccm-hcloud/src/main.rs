@@ -1,8 +1,10 @@
 //! Kubernetes cloud controller for Hetzner Cloud and Robot.
 
+mod agent;
 mod client;
 mod cloud;
 mod config;
+mod floating_ip_status;
 mod instance;
 mod inventory;
 mod load_balancer;

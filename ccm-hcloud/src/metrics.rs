@@ -6,6 +6,7 @@ use ccm_core::metrics::{counters, gauge, gauges, histograms};
 use prometheus::{DEFAULT_BUCKETS, HistogramVec, IntCounterVec, IntGauge, IntGaugeVec};
 
 const CACHE_LABELS: &[&str] = &["subsystem", "mode", "result"];
+const ADDRESS_LABELS: &[&str] = &["namespace", "service", "address"];
 
 ccm_core::metrics! {
     REQUESTS: IntCounterVec =
@@ -32,6 +33,18 @@ ccm_core::metrics! {
         "ccm_hcloud_healthy_targets",
         "The targets that pass a port's health check.",
         &["namespace", "service", "port"],
+    );
+    FLOATING_IP_MOVES: IntCounterVec =
+        counters("ccm_hcloud_floating_ip_moves_total", "Assignments of Floating IPs, by what called for them.", &["cause"]);
+    FLOATING_IP_STANDBYS: IntGaugeVec = gauges(
+        "ccm_hcloud_floating_ip_standbys",
+        "The Nodes that could take a Floating IP over from its holder.",
+        ADDRESS_LABELS,
+    );
+    FLOATING_IP_HOLDER_ANSWERS: IntGaugeVec = gauges(
+        "ccm_hcloud_floating_ip_holder_answers",
+        "Whether the Node that holds a Floating IP answers our probes.",
+        ADDRESS_LABELS,
     );
 
     OPERATIONS: IntCounterVec = counters(

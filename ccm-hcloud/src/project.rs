@@ -6,13 +6,19 @@ use ccm_core::{Evidence, Problem, Project};
 use k8s_openapi::api::core::v1::Node;
 
 use crate::{
-    client::{Client, LoadBalancer, Server},
+    client::{Client, Labels, LoadBalancer, Server},
     cloud::Cloud,
+    load_balancer::member_uids,
     provider_id::ProviderId,
 };
 
-/// hcloud-cloud-controller-manager's label, and the only thing that makes a load balancer a Service's.
+/// hcloud-cloud-controller-manager's label, which makes a load balancer one Service's.
 pub(crate) const SERVICE_UID: &str = "hcloud-ccm/service-uid";
+
+/// The UID of the Service that these labels name, or those of a group's members.
+pub(crate) fn service_uids(labels: &Labels) -> impl Iterator<Item = &str> {
+    labels.get(SERVICE_UID).map(String::as_str).into_iter().chain(member_uids(labels))
+}
 
 /// The IDs of the Nodes' cloud servers.
 pub(crate) fn server_ids(nodes: &[Arc<Node>]) -> HashSet<u64> {
@@ -24,8 +30,8 @@ pub(crate) fn server_ids(nodes: &[Arc<Node>]) -> HashSet<u64> {
 }
 
 fn is_of_a_service(load_balancer: &LoadBalancer, evidence: &Evidence) -> bool {
-    let uid = load_balancer.labels.get(SERVICE_UID);
-    uid.is_some() && evidence.services.iter().any(|service| service.metadata.uid.as_ref() == uid)
+    let is_known = |uid| evidence.services.iter().any(|service| service.metadata.uid.as_deref() == Some(uid));
+    service_uids(&load_balancer.labels).any(is_known)
 }
 
 impl Project for Cloud {

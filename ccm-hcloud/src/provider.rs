@@ -3,16 +3,18 @@
 use std::sync::Arc;
 
 use ccm_core::{
-    Fence, Mistakes, NoFlags, Priority, Problem, Profile, Provider, Reference, Runtime, Settings, Standalone,
+    Fence, Mistakes, Priority, Problem, Profile, Provider, Reference, Runtime, Settings, Standalone,
     sweep::Sweep, text,
 };
 use clap::{ArgMatches, Args, Command, FromArgMatches};
 
 use crate::{
+    agent::Agent,
     client::Client,
     cloud::Cloud,
-    config::{self, Config},
-    load_balancer::{Balancers, sweep},
+    config::{self, Config, Flags},
+    floating_ip_status,
+    load_balancer::{self, Balancers, sweep},
     metadata, metrics,
     nodes::Servers,
     reload,
@@ -26,10 +28,12 @@ pub(crate) struct Hetzner {
 }
 
 impl Hetzner {
-    fn from_variables(mistakes: &mut Mistakes) -> Option<Self> {
+    fn new(flags: Flags, mistakes: &mut Mistakes) -> Option<Self> {
         let variable = |name: &str| std::env::var_os(name).map(|value| value.to_string_lossy().into_owned());
         let mut config = Config::read(&variable, mistakes);
         if let Some(config) = &mut config {
+            config.cross_namespace_groups = flags.cross_namespace_groups.unwrap_or_default().into();
+            config.floating_ips = flags.floating_ips;
             config
                 .note_misspelt_variables(std::env::vars_os().filter_map(|(name, _)| name.into_string().ok()));
         }
@@ -52,31 +56,39 @@ impl Provider for Hetzner {
                          ROBOT_* variables of hcloud-cloud-controller-manager; HCLOUD_TOKEN is required";
     const IGNORED_FLAGS: &[&str] = &["cloud-config", "cluster-name"];
     const VARIABLES: &[(&str, &str)] = config::VARIABLES;
-    type Flags = NoFlags;
+    type Flags = Flags;
 
-    fn configure(_: NoFlags, _: &Settings, mistakes: &mut Mistakes) -> Option<Self> {
-        Self::from_variables(mistakes)
+    fn configure(flags: Flags, _: &Settings, mistakes: &mut Mistakes) -> Option<Self> {
+        Self::new(flags, mistakes)
     }
 
     fn profile(&self) -> Profile {
         let mut profile = Profile::new("hcloud-cloud-controller-manager");
         profile.secure_port = Some(10258);
+        profile.conditions = &[floating_ip_status::CONDITION];
         profile.metrics_address.clone_from(&self.config.metrics_address);
         profile
     }
 
+    fn handover_warning(service: &k8s_openapi::api::core::v1::Service) -> Option<String> {
+        load_balancer::handover_warning(service)
+    }
+
     fn reference() -> Reference {
-        crate::load_balancer::reference().metrics(&metrics::all()).reasons(crate::reason::TABLES)
+        load_balancer::reference().metrics(&metrics::all()).reasons(crate::reason::TABLES)
     }
 
     fn commands() -> Vec<Command> {
-        vec![Sweep::augment_args(Command::new("sweep")).about(Sweep::ABOUT)]
+        vec![Sweep::augment_args(Command::new("sweep")).about(Sweep::ABOUT), Agent::command()]
     }
 
-    async fn run_command(_: &str, flags: &ArgMatches, standalone: &Standalone) -> Result<(), String> {
+    async fn run_command(name: &str, flags: &ArgMatches, standalone: &Standalone) -> Result<(), String> {
+        if name == Agent::NAME {
+            return Agent::from_arg_matches(flags).map_err(|error| error.to_string())?.run().await;
+        }
         let connect = async {
             let mut mistakes = Mistakes::default();
-            let hetzner = Self::from_variables(&mut mistakes).filter(|_| mistakes.is_empty());
+            let hetzner = Self::new(Flags::default(), &mut mistakes).filter(|_| mistakes.is_empty());
             Ok(sweep::Project(hetzner.ok_or_else(|| mistakes.to_string())?.client(standalone.fence())))
         };
         Sweep::from_arg_matches(flags).map_err(|error| error.to_string())?.run(connect, standalone).await
@@ -105,7 +117,8 @@ impl Provider for Hetzner {
         runtime.nodes(servers.clone());
         runtime.node_lifecycle(servers);
         if config.load_balancers_enabled {
-            runtime.services(Balancers::new(cloud.clone(), robot, runtime.settings().allow_foreign_adoption));
+            let balancers = Balancers::new(cloud.clone(), robot, runtime.settings().allow_foreign_adoption);
+            load_balancer::serve(runtime, balancers).await?;
         }
         if config.routes_enabled {
             runtime.routes(NetworkRoutes(cloud));

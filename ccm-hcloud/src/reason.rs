@@ -13,11 +13,51 @@ ccm_core::reasons! {
             "`node-selector` matches no Node. The targets stay"
             => "Correct it, or label the Nodes";
         MAX_TARGETS_REACHED = "MaxTargetsReached":
-            "The load balancer is full, so Nodes are left out. Ready ones come first"
-            => "Choose a larger `type`, or fewer Nodes with `node-selector`";
+            "The load balancer is full, so Nodes are left out. Those with a pod come first"
+            => "Choose a larger `type` or `max-type`, or fewer Nodes with `node-selector`";
         NAME_IN_USE = "NameInUse":
             "The load balancer's or certificate's name is somebody else's"
-            => "Choose another `name` or `http-managed-certificate-name`";
+            => "Choose another `name` or `http-managed-certificate-name`. To share a load balancer, use `group`";
+        PORT_CONFLICT = "PortConflict":
+            "Another member of the [group](hcloud-groups.md) holds the port. The message names it"
+            => "Use another port, or another `group`";
+        GROUP_IS_PUBLIC = "GroupIsPublic":
+            "The Service is to be private, so it gets no listener on its group's public load balancer"
+            => "Choose another `group`, or make every member private";
+        GROUP_DISAGREES = "GroupDisagrees":
+            "Another member gives a setting of the whole load balancer another value, so this one is not applied"
+            => "Give both the same value, or remove one";
+        ADDRESS_UNAVAILABLE = "AddressUnavailable":
+            "The [Primary IP](hcloud.md#an-address-that-lasts) or [Floating IP](hcloud-floating-ips.md#use-an-existing-address) \
+             cannot be had, and the Service gets no other; or the Primary IP would be deleted with the load balancer"
+            => "Act on the message";
+        NO_CANDIDATE = "NoCandidate":
+            "No Node [can take the Floating IP](hcloud-floating-ips.md#which-node-holds-the-address), so it is not made, or \
+             stays where it is"
+            => "Act on the message, which names what the Nodes lack";
+        NO_COMMON_NODE = "NoCommonNode":
+            "No Node serves every member of the Floating IP's group, and the holder does not serve this one"
+            => "Run the members' pods on a common Node, or use policy Cluster";
+        PROBES_UNANSWERED = "ProbesUnanswered":
+            "The holder of the Floating IP does not answer probes, and too few other Nodes do to call it dead. A failover \
+             waits for NotReady"
+            => "Let the daemon's Nodes reach the port that the message names, or set `--floating-ip-probe-port`";
+        MOVES_DAMPED = "MovesDamped":
+            "The Floating IP has moved often, so the next move waits for up to a minute"
+            => "Find out why its holders keep failing: the Events `FloatingIPMoved` give each cause";
+        FLOATING_IP_MOVED = "FloatingIPMoved":
+            "The Floating IP went to another Node, which cut its connections. This Event is no Warning, and gives the cause"
+            => "None";
+        FAMILY_NOT_PUBLISHED = "FamilyNotPublished":
+            "The Service has no Floating IP of one of its families, since its source ranges or its annotation name none"
+            => "Add a range or an address of that family, or make the Service single-stack";
+        PUBLISHED = "Published":
+            "The reason of the condition `FloatingIP`, whose message says which Node has each address"
+            => "None";
+        LOAD_BALANCER_GROWN = "LoadBalancerGrown":
+            "It ran out of listeners or targets, and `max-type` allowed a larger type. This Event is no Warning, and gives \
+             the new price"
+            => "None";
         FOREIGN_LOAD_BALANCER:
             "The load balancer with that name, or even with the Service's UID, is another cluster's or Cluster API's. The \
              message says what shows it"
@@ -42,13 +82,13 @@ ccm_core::reasons! {
         SOURCE_RANGES_IGNORED:
             "Hetzner cannot filter by source. A new Service gets no public load balancer; to one that exists, **every \
              client that reaches it can connect**"
-            => "Use a [private load balancer](hcloud.md#source-ranges), or filter in the cluster and accept the exposure";
+            => "Use a [Floating IP](hcloud-floating-ips.md) or a [private load balancer](hcloud.md#source-ranges), or filter in the cluster and accept the exposure";
         LOAD_BALANCER_STAYS_PRIVATE = "LoadBalancerStaysPrivate":
             "It has no public interface, and neither an annotation nor a variable asks for that any more"
             => "Set `disable-public-network` to `true` or `false`";
         UNSUPPORTED_PROTOCOL_CONFIGURED = "UnsupportedProtocolConfigured":
             "A port that is not TCP is skipped"
-            => "Serve it another way, such as by its node port";
+            => "Use a [Floating IP](hcloud-floating-ips.md), which carries UDP";
         NETWORK_NOT_CONFIGURED = "NetworkNotConfigured":
             "It is or was attached to a network, and `HCLOUD_NETWORK` is not set"
             => "Set that, or detach it by hand";

@@ -2,11 +2,9 @@
 //! status says, so the status is all that this daemon writes.
 
 mod config;
-mod endpoint;
 mod host;
 mod load_balancer;
 mod metrics;
-mod name;
 mod ovn;
 mod provider;
 mod reason;

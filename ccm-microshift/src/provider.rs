@@ -25,6 +25,8 @@ impl Provider for MicroShift {
     const IGNORED_FLAGS: &[&str] = &[
         "cloud-config",
         "cluster-name",
+        "drain-taints",
+        "drain-period",
         "allow-foreign-adoption",
         "node-monitor-period",
         "delete-unmatched-nodes",

@@ -36,10 +36,4 @@ ccm_core::reasons! {
             "The northbound database is out of reach"
             => "Check `--ovn-nb`";
     }
-
-    "Normal", "" {
-        ADDRESSES_CHANGED = "AddressesChanged":
-            "The Service's addresses were published or withdrawn"
-            => "None";
-    }
 }

@@ -46,8 +46,7 @@ ccm_core::reasons! {
             "Two ports share a pool, so they are left alone"
             => "Give each listener a pool of its own";
         UNSAFE_ON_OVN = "UnsafeOnOvn":
-            "The change [could leave it pending for good](openstack-services.md#the-ovn-provider). A \
-             node load balancer is refused it on any version"
+            "The change [could leave it pending for good](openstack-services.md#the-ovn-provider)"
             => "Undo the change, or give the new port a load balancer of its own";
         LOAD_BALANCER_NOT_FOUND = "LoadBalancerNotFound":
             "`load-balancer-id`, or the section's `id`, names none of the project"

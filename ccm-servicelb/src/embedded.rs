@@ -10,7 +10,8 @@ use k8s_openapi::api::core::v1::Node;
 use kube::ResourceExt;
 
 use crate::{
-    config::Config,
+    config::{Config, Mode},
+    extra_addresses,
     names::{IPV4_FORWARDING, IPV6_FORWARDING, Program},
     node_settings::NodeSettings,
     reason,
@@ -21,12 +22,10 @@ const MANAGER_ARG: &str = "--kube-cloud-controller-manager-arg";
 pub(crate) fn register(runtime: &mut Runtime, config: &Arc<Config>) {
     let check = Check { config: config.clone(), nodes: runtime.cluster().nodes().clone() };
     let trigger = Trigger::default();
-    let (waker, keys) =
-        (trigger.clone(), ["node-args", "node-env"].map(|name| config.program.node_key(name)));
+    let (waker, config) = (trigger.clone(), config.clone());
     check.nodes.on_change(move |old, new| {
-        let [before, after] = [old, new].map(|node| keys.each_ref().map(|key| node?.annotations().get(key)));
-        let is_relabelled = old.map(|old| old.labels()) != new.map(|new| new.labels());
-        if let Some(node) = new.or(old).filter(|_| before != after || is_relabelled) {
+        let [before, after] = [old, new].map(|node| node.map(Arc::as_ref));
+        if let Some(node) = new.or(old).filter(|_| changes_warnings(&config, before, after)) {
             waker.wake(Subject::of(&**node), Cause::Edit);
         }
     });
@@ -45,7 +44,8 @@ impl Reconciler for Check {
     type Report = ();
 
     fn keys(&self) -> Vec<Subject> {
-        self.nodes.subjects()
+        let nodes = self.nodes.filter(|node| !warnings(&self.config, node).is_empty());
+        nodes.iter().map(|node| Subject::of(&**node)).collect()
     }
 
     fn knows(&self, key: &Subject) -> bool {
@@ -61,14 +61,31 @@ impl Reconciler for Check {
     }
 
     fn plan(&self, node: &Self::Actual, _: Cause) -> Result<Plan<Infallible>, Problem> {
-        let mut notices = node.as_ref().map(|node| review(&self.config, node)).unwrap_or_default();
-        notices.extend(node.as_ref().and_then(|node| misspelt_opt_in(&self.config, node)));
+        let notices = node.as_ref().map(|node| warnings(&self.config, node)).unwrap_or_default();
         Ok(Plan { notices, ..Plan::default() })
     }
 
     async fn apply(&self, _: &mut Self::Actual, step: &Infallible) -> Result<(), Problem> {
         match *step {}
     }
+}
+
+/// Most Nodes have no Warning and so never get a pass. A queue keeps the room for every key that it has held.
+fn changes_warnings(config: &Config, old: Option<&Node>, new: Option<&Node>) -> bool {
+    let inputs =
+        [old, new].map(|it| it.map(|node| (node.labels(), node.annotations(), node::addresses(node))));
+    let of = |node: Option<&Node>| node.map(|node| warnings(config, node)).unwrap_or_default();
+    inputs[0] != inputs[1] && of(old) != of(new)
+}
+
+fn warnings(config: &Config, node: &Node) -> Vec<Notice> {
+    let mut notices = review(config, node);
+    notices.extend(misspelt_opt_in(config, node));
+    let false_opt_in =
+        crate::load_balancer::false_opt_in(config.program, node).filter(|_| config.load_balancers);
+    notices.extend(false_opt_in.map(|advice| Notice::new(reason::SETTING_IGNORED, advice)));
+    notices.extend(extra_addresses::mistakes(config, node));
+    notices
 }
 
 /// RKE2's manual has sent its users to k3s's, whose label does nothing there.
@@ -83,14 +100,8 @@ fn misspelt_opt_in(config: &Config, node: &Node) -> Option<Notice> {
 fn review(config: &Config, node: &Node) -> Vec<Notice> {
     let (program, server) = (config.program, node.name_any());
     let key = program.node_key("node-args");
-    let args = match node.annotations().get(&key).map(|args| serde_json::from_str(args)) {
-        Some(Ok(args)) => {
-            let variables = node.annotations().get(&program.node_key("node-env"));
-            NodeSettings {
-                args,
-                variables: variables.and_then(|it| serde_json::from_str(it).ok()).unwrap_or_default(),
-            }
-        }
+    let args = match NodeSettings::of(program, node) {
+        Some(Ok(args)) => args,
         Some(Err(_)) => {
             let message =
                 format!("{key} is no JSON list of words, so the settings of {server} are not checked");
@@ -103,7 +114,7 @@ fn review(config: &Config, node: &Node) -> Vec<Notice> {
         None => return Vec::new(),
     };
     let mut findings = Vec::new();
-    if config.load_balancers {
+    if config.load_balancers && config.mode == Mode::Pods {
         findings.extend(sysctl_finding(program, &args, node));
     }
     if config.load_balancers && args.is_server() {
@@ -157,12 +168,17 @@ fn load_balancer_findings(config: &Config, args: &NodeSettings) -> Vec<(Reason, 
     let redirected = args.passes(MANAGER_ARG, "cloud-config").next().is_some();
     let swept = args.values("--servicelb-namespace").last().unwrap_or("kube-system");
     let mut findings = Vec::new();
-    if enabled && !redirected {
+    // With a class and no DaemonSet, nothing of ours is in its way.
+    let runs_beside = config.mode == Mode::Direct && !config.serves_classless;
+    if enabled && !redirected && !runs_beside {
         let advice = format!(
             "still runs the embedded ServiceLB, which writes the same DaemonSets and statuses: give it \
              {MANAGER_ARG}=cloud-config=FILE, where FILE holds {{\"lbEnabled\":false,\"lbNamespace\":\"unused\"}}"
         );
         findings.push((reason::EMBEDDED_CONTROLLER_ACTIVE, advice));
+    }
+    if config.mode == Mode::Direct {
+        return findings;
     }
     if !enabled && !redirected && manages_nodes(config.program, args) && swept == config.namespace {
         let advice = format!(
@@ -259,6 +275,29 @@ mod tests {
             let config = Config { program, nodes, ..Config::default() };
             let list = json!(args.split(' ').collect::<Vec<_>>()).to_string();
             assert_eq!(reasons(&config, &program.node_key("node-args"), &list), expected, "{program} {args}");
+        }
+    }
+
+    #[test]
+    fn a_node_gets_a_pass_only_when_its_warnings_change() {
+        let node = |args: &[&str], address: &str| -> Node {
+            let metadata =
+                json!({ "name": "n1", "annotations": { "k3s.io/node-args": json!(args).to_string() } });
+            let status = json!({ "addresses": [{ "type": "InternalIP", "address": address }] });
+            serde_json::from_value(json!({ "metadata": metadata, "status": status })).unwrap()
+        };
+        let ipv4_only = ["agent", "--kubelet-arg", "allowed-unsafe-sysctls=net.ipv4.ip_forward"];
+        let (plain, sound) = (node(&["agent"], "10.0.0.1"), node(&ipv4_only, "10.0.0.1"));
+        let faulty = node(&ipv4_only, "fd00::1");
+        for (one, other, expected) in [
+            (None, &plain, false),
+            (Some(&sound), &plain, false),
+            (Some(&faulty), &faulty, false),
+            (None, &faulty, true),
+            (Some(&sound), &faulty, true),
+        ] {
+            assert_eq!(changes_warnings(&Config::default(), one, Some(other)), expected);
+            assert_eq!(changes_warnings(&Config::default(), Some(other), one), expected);
         }
     }
 

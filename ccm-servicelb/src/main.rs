@@ -1,7 +1,8 @@
-//! k3s and RKE2 ServiceLB: a klipper-lb DaemonSet for each Service, and Node metadata from annotations.
+//! k3s and RKE2 ServiceLB: Services on the Nodes' own addresses, and Node metadata from annotations.
 
 mod config;
 mod embedded;
+mod extra_addresses;
 mod load_balancer;
 mod names;
 mod node_settings;

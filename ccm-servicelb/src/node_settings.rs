@@ -3,6 +3,10 @@
 use std::collections::BTreeMap;
 
 use ccm_core::text;
+use k8s_openapi::api::core::v1::Node;
+use kube::ResourceExt;
+
+use crate::names::Program;
 
 pub(crate) struct NodeSettings {
     /// The command line with the configuration file merged in, and `--flag=value` split in two.
@@ -12,6 +16,15 @@ pub(crate) struct NodeSettings {
 }
 
 impl NodeSettings {
+    /// `None` if the Node is not of this distribution.
+    pub(crate) fn of(program: Program, node: &Node) -> Option<serde_json::Result<Self>> {
+        let annotation = |name| node.annotations().get(&program.node_key(name));
+        let args = serde_json::from_str(annotation("node-args")?);
+        let variables =
+            annotation("node-env").and_then(|it| serde_json::from_str(it).ok()).unwrap_or_default();
+        Some(args.map(|args| Self { args, variables }))
+    }
+
     pub(crate) fn is_server(&self) -> bool {
         self.args.first().is_some_and(|command| command == "server")
     }

@@ -19,6 +19,7 @@ impl Provider for ServiceLb {
         "Serves Services of type LoadBalancer on the Nodes' own addresses, as k3s and RKE2 do";
     const IGNORED_FLAGS: &[&str] = &[
         "cluster-name",
+        "drain-period",
         "allow-foreign-adoption",
         "node-monitor-period",
         "delete-unmatched-nodes",
@@ -38,6 +39,8 @@ impl Provider for ServiceLb {
         profile.lease = Self::NAME.into();
         profile.legacy_finalizers = vec![self.0.program.key("daemonset")];
         profile.has_project = false;
+        // No pass waits for a cloud, and each write in flight holds a connection and its buffers.
+        profile.service_concurrency = 16;
         profile
     }
 

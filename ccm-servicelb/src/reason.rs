@@ -5,11 +5,11 @@ pub(crate) use ccm_core::reason::*;
 ccm_core::reasons! {
     pub(crate) const;
 
-    "On a Service", "The first six also set the condition `LoadBalancerDegraded`, even while other Nodes serve. `S/` \
+    "On a Service", "The first eleven also set the condition `LoadBalancerDegraded`, even while other Nodes serve. `S/` \
          is [the prefix of the labels](servicelb.md#services)." {
         HOST_PORT_TAKEN = "HostPortTaken":
-            "Another pod holds the port. The message names its Service"
-            => "Use another port or another pool";
+            "Another Service or pod [holds the port](servicelb.md#who-gets-a-port). The message names it"
+            => "Use another port, another pool, or in direct mode other addresses";
         SYSCTL_FORBIDDEN = "SysctlForbidden":
             "The named kubelets refuse the pods"
             => "Give them `--allowed-unsafe-sysctls`, as the message says";
@@ -25,15 +25,39 @@ ccm_core::reasons! {
         PODS_CRASHING = "PodsCrashing":
             "klipper-lb keeps failing"
             => "Read the pods' logs";
+        PORT_RESERVED = "PortReserved":
+            "The port is [reserved](servicelb.md#who-gets-a-port), so the Service has no address"
+            => "Use another port, or change `--reserved-ports`";
+        PORT_SHARED = "PortShared":
+            "A Service that we cannot withdraw has the same address and port, so **clients may reach either**"
+            => "Give one of the two another port";
+        FAMILY_NOT_PUBLISHED = "FamilyNotPublished":
+            "The [source ranges](servicelb.md#source-ranges) are all of the other IP family"
+            => "Add a range of this family, or take it out of `ipFamilies`";
+        CLIENT_ADDRESS_LOST = "ClientAddressLost":
+            "Policy Local, but the traffic passes through klipper-lb"
+            => "Act on the message";
+        ADDRESS_LIMIT_REACHED = "AddressLimitReached":
+            "In direct mode a Service gets at most 100 addresses"
+            => "Choose its Nodes with a pool";
+        DIRECT_MODE_UNSUPPORTED = "DirectModeUnsupported":
+            "[Direct mode cannot work](servicelb-direct.md#where-it-cannot-work) in this cluster"
+            => "Use pods, or change what the message names";
+        EXCLUDED_NODE_PUBLISHED = "ExcludedNodePublished":
+            "A Node with the exclusion label [stays published](servicelb.md#taking-a-node-out)"
+            => "Act on the message. If the Node should serve, remove the label";
+        NO_NODE_READY = "NoNodeReady":
+            "In direct mode, no selected Node is Ready. The addresses stay"
+            => "Fix the Nodes";
         PODS_NOT_READY = "PodsNotReady":
             "No pod is ready yet"
             => "Wait";
         NO_NODE_SELECTED = "NoNodeSelected":
-            "No Node may run the pods"
+            "No Node is selected, or may run the pods"
             => "Check `S/enablelb`, `S/lbpool` and the Nodes' taints";
         NO_NODE_ADDRESS = "NoNodeAddress":
-            "No serving Node has an address of the Service's IP families"
-            => "Correct `ipFamilies`, or the Nodes' addresses";
+            "No serving Node has an address of the Service's IP families, or one that it has chosen"
+            => "Correct `ipFamilies`, `loadBalancerIP`, `ccm.internal/addresses`, or the Nodes' addresses";
         UNAVAILABLE_LOAD_BALANCER = "UnAvailableLoadBalancer":
             "The Service has lost its last address"
             => "Look up the reason of its condition";

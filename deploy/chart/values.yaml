@@ -29,6 +29,7 @@ env: {}
 # A Secret that you create in the release's namespace. The chart holds no credential.
 secret:
   # Default: hcloud, with the keys token and optionally network, robot-user and robot-password;
+  # the token is mounted as a file, so that a new one needs no restart;
   # for openstack, cloud-config, whose keys become the files in /etc/config.
   name: ""
   # For openstack: the key that holds cloud.conf.
@@ -44,6 +45,50 @@ networking:
 robot:
   # For hcloud: serve dedicated servers too.
   enabled: false
+
+# For hcloud: Services with load-balancer.hetzner.cloud/floating-ip.
+floatingIPs:
+  # Lets the daemon watch EndpointSlices, and the pods of the release's namespace if there is an agent.
+  enabled: false
+  # A DaemonSet that makes each cloud Node accept the addresses. Only a Node with a ready agent is given one.
+  # It runs on the host's network, as root with NET_ADMIN, so the namespace must admit privileged pods.
+  agent:
+    # Turn it off if the hosts configure the addresses themselves.
+    enabled: true
+    # Where it answers ARP and NDP. Default: the interface of the default route.
+    interface: ""
+    # For its probes, on the Node's 127.0.0.1.
+    healthPort: 8237
+    priorityClassName: system-node-critical
+    nodeSelector: {}
+    # Every taint, so that the agent stays while its Node is drained.
+    tolerations:
+      - operator: Exists
+    # Default: every Node but Robot servers.
+    affinity: {}
+    # Traffic flows on while an agent restarts.
+    updateStrategy:
+      type: RollingUpdate
+      rollingUpdate:
+        maxUnavailable: 1
+    resources:
+      requests:
+        cpu: 5m
+        memory: 16Mi
+    podSecurityContext:
+      # Kubernetes gives an added capability to root alone.
+      runAsUser: 0
+      runAsGroup: 65532
+      seccompProfile:
+        type: RuntimeDefault
+    securityContext:
+      readOnlyRootFilesystem: true
+      allowPrivilegeEscalation: false
+      capabilities:
+        drop: [ALL]
+        add: [NET_ADMIN]
+    podLabels: {}
+    podAnnotations: {}
 
 # Render a Job that runs `plan` with these values, in place of the daemon.
 plan:
@@ -96,10 +141,22 @@ monitoring:
 
 rbac:
   create: true
-  # Lets hcloud and openstack read EndpointSlices, to tell whether failing health checks are for want of pods.
+  # Lets hcloud and openstack watch EndpointSlices. ccm.internal/targets: endpoints needs it. It also shows which
+  # Nodes serve a pod while they are drained, and whether failing health checks are for want of pods.
   endpointSlices: false
+  # Lets servicelb manage DaemonSets and watch their pods. In direct mode, turn it off once the last DaemonSet is gone.
+  daemonSets: true
 serviceAccount:
   annotations: {}
+
+# ValidatingAdmissionPolicies for servicelb. They need Kubernetes 1.30.
+admissionPolicy:
+  # Refuse a Service that gains one of `args.reserved-ports`. Otherwise kube-proxy takes that port until the daemon has
+  # withdrawn the Service's addresses.
+  reservedPorts: false
+  # Keep the ServiceLB of k3s or RKE2 from clearing the addresses of `args.load-balancer-class`.
+  # Default: true with `args.serve-classless: false`, on a cluster that has such policies.
+  protectClass: null
 
 # Default: true for openstack and microshift, and for hcloud with `networking.enabled`.
 # Turn it on where the pod network waits for Nodes to be initialised.
@@ -117,6 +174,7 @@ additionalTolerations: []
 resources:
   requests:
     cpu: 10m
+    # Enough for 500 Nodes and 100 Services. Ten times as many take up to 100Mi.
     memory: 32Mi
 
 podSecurityContext:

@@ -71,6 +71,13 @@ spec:
         runAsUser: 65532
         seccompProfile:
           type: RuntimeDefault
+      volumes:
+      - name: hcloud-token-file
+        secret:
+          items:
+          - key: token
+            path: token
+          secretName: hcloud
       # Until a cloud controller runs, Nodes are tainted and may have no pod network.
       tolerations:
         - {key: node.cloudprovider.kubernetes.io/uninitialized, operator: Exists}
@@ -90,11 +97,8 @@ spec:
             - "--metrics-bind-address=:8233"
             - "--secure-port=0"
           env:
-            - name: HCLOUD_TOKEN
-              valueFrom:
-                secretKeyRef:
-                  key: token
-                  name: hcloud
+            - name: HCLOUD_TOKEN_FILE
+              value: /etc/hcloud-token/token
             - name: ROBOT_PASSWORD
               valueFrom:
                 secretKeyRef:
@@ -129,3 +133,7 @@ spec:
               drop:
               - ALL
             readOnlyRootFilesystem: true
+          volumeMounts:
+          - mountPath: /etc/hcloud-token
+            name: hcloud-token-file
+            readOnly: true

@@ -34,6 +34,13 @@ spec:
         runAsUser: 65532
         seccompProfile:
           type: RuntimeDefault
+      volumes:
+      - name: hcloud-token-file
+        secret:
+          items:
+          - key: token
+            path: token
+          secretName: hcloud
       # Until a cloud controller runs, Nodes are tainted and may have no pod network.
       tolerations:
         - {key: node.cloudprovider.kubernetes.io/uninitialized, operator: Exists}
@@ -53,11 +60,8 @@ spec:
             - plan
             - "--secure-port=0"
           env:
-            - name: HCLOUD_TOKEN
-              valueFrom:
-                secretKeyRef:
-                  key: token
-                  name: hcloud
+            - name: HCLOUD_TOKEN_FILE
+              value: /etc/hcloud-token/token
             - name: ROBOT_PASSWORD
               valueFrom:
                 secretKeyRef:
@@ -82,3 +86,7 @@ spec:
               drop:
               - ALL
             readOnlyRootFilesystem: true
+          volumeMounts:
+          - mountPath: /etc/hcloud-token
+            name: hcloud-token-file
+            readOnly: true

@@ -37,6 +37,11 @@ rules:
   - apiGroups: [discovery.k8s.io]
     resources: [endpointslices]
     verbs: [list, watch]
+  # Says whether kube-proxy runs in IPVS mode, where direct mode cannot work.
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [kube-proxy]
+    verbs: [get]
   - apiGroups: [""]
     resources: [namespaces]
     verbs: [get, create]

@@ -37,6 +37,8 @@ pub struct Backend {
     pub address: SocketAddr,
     /// What it must pass first. Unlike a cloud, we check at each connection.
     pub check: Option<Check>,
+    /// Whether its open connections end when it leaves the table.
+    pub is_cut_when_removed: bool,
 }
 
 /// A health check, at the backend's address.
@@ -70,21 +72,34 @@ pub async fn forward(table: impl Fn() -> Table + Send + Sync + 'static) -> Resul
     }
 }
 
-async fn accept(listener: TcpListener, backends: impl Fn() -> Vec<Backend>) {
+async fn accept(listener: TcpListener, current: impl Fn() -> Vec<Backend> + Clone + Send + Sync + 'static) {
     for turn in 0_usize.. {
         let Ok((client, _)) = listener.accept().await else { continue };
-        let mut backends = backends();
+        let mut backends = current();
         let first = turn.checked_rem(backends.len()).unwrap_or_default();
         backends.rotate_left(first);
-        tokio::spawn(pass_on(client, backends));
+        tokio::spawn(pass_on(client, backends, current.clone()));
     }
 }
 
 /// A backend that passes its check gets the connection, and no other is tried if it then fails.
-async fn pass_on(mut client: TcpStream, backends: Vec<Backend>) -> Result<()> {
+async fn pass_on(
+    mut client: TcpStream,
+    backends: Vec<Backend>,
+    current: impl Fn() -> Vec<Backend>,
+) -> Result<()> {
     for backend in backends {
         if backend.probe().await.is_ok() {
-            copy_bidirectional(&mut client, &mut TcpStream::connect(backend.address).await?).await?;
+            let mut server = TcpStream::connect(backend.address).await?;
+            let removal = async {
+                while current().iter().any(|it| it.address == backend.address) {
+                    tokio::time::sleep(POLL).await;
+                }
+            };
+            tokio::select! {
+                copied = copy_bidirectional(&mut client, &mut server) => drop(copied?),
+                () = removal, if backend.is_cut_when_removed => (),
+            }
             break;
         }
     }
@@ -135,7 +150,11 @@ mod tests {
         let address = listener.local_addr().unwrap();
         let router = axum::Router::new().route("/healthz", axum::routing::get(health)).fallback(name);
         tokio::spawn(axum::serve(listener, router).into_future());
-        Backend { address, check: Some(Check { port: address.port(), http_path: Some("/healthz".into()) }) }
+        Backend {
+            address,
+            check: Some(Check { port: address.port(), http_path: Some("/healthz".into()) }),
+            is_cut_when_removed: false,
+        }
     }
 
     async fn ask(address: SocketAddr) -> Result<String> {

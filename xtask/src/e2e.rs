@@ -1,11 +1,10 @@
-//! Builds the images, and hands over to the driver in `tests/examples/e2e`.
+//! Builds the images, and hands over to the driver in `tools/e2e`.
 
-use std::os::unix::process::CommandExt;
+use anyhow::Result;
+use xtask::Provider;
 
-use anyhow::{Context, Result};
-
-use crate::image::{self, Provider};
-use crate::{cargo, tools};
+use crate::checkout::Checkout;
+use crate::{image, tools};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -18,6 +17,9 @@ pub(crate) struct Args {
     /// Test the images ccm-PROVIDER:TAG that Docker has, and build none
     #[arg(long)]
     tag: Option<String>,
+    /// Build the images as `image --debug` does
+    #[arg(long)]
+    debug: bool,
     /// The image of the cluster's nodes [default: kind's own]
     #[arg(long, value_name = "IMAGE")]
     node_image: Option<String>,
@@ -27,23 +29,35 @@ pub(crate) struct Args {
     /// The image of ServiceLB's pods [default: the daemon's own, klipper-lb]
     #[arg(long, value_name = "IMAGE")]
     svclb_image: Option<String>,
+    /// Build a stand-in for klipper-lb from the image of the nodes, and use that
+    #[arg(long, conflicts_with = "svclb_image")]
+    klipper_stand_in: bool,
+    /// In place of the scenarios: install this commit's image and chart, and upgrade under steady requests
+    #[arg(long, value_name = "COMMIT")]
+    upgrade_from: Option<String>,
 }
 
 pub(crate) fn main(args: &Args) -> Result<()> {
     tools::require(&[tools::DOCKER, tools::KIND, tools::KUBECTL, tools::HELM, tools::PROMETHEUS])?;
     image::check_engine()?;
     let (providers, tag) = (Provider::chosen(&args.providers), args.tag.as_deref().unwrap_or("e2e"));
+    let own = Checkout::own()?;
     if args.tag.is_none() {
-        image::build(&providers, tag)?;
+        image::build(&own, &providers, tag, args.debug)?;
     }
 
-    let mut driver = cargo("run --locked --example e2e -- run");
-    driver.args(providers.iter().map(ToString::to_string));
+    let mut driver = tools::built("e2e")?;
+    driver.arg("run").args(providers.iter().map(ToString::to_string));
     driver.args(["--tag", tag, "--busybox-image", &args.busybox_image]);
-    driver.arg("--output").arg(tools::target_dir()?.join("e2e"));
+    driver.arg("--output").arg(own.target.join("e2e"));
     driver.args(args.keep.then_some("--keep"));
+    driver.args(args.klipper_stand_in.then_some("--klipper-stand-in"));
     driver.args(args.node_image.iter().flat_map(|image| ["--node-image", image]));
     driver.args(args.svclb_image.iter().flat_map(|image| ["--svclb-image", image]));
-    // In our place, so that after Ctrl-C the prompt returns only when it has cleaned up.
-    Err(driver.exec()).context("cannot run cargo")
+    if let Some(commit) = &args.upgrade_from {
+        let (earlier, hash) = Checkout::of_commit(commit)?;
+        image::build(&earlier, &providers, &hash, args.debug)?;
+        driver.args(["--earlier-tag", &hash, "--earlier-chart"]).arg(earlier.root.join("deploy/chart"));
+    }
+    tools::hand_over(&mut driver)
 }

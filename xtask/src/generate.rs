@@ -3,16 +3,11 @@
 use std::{fs, path::Path, process::Command};
 
 use anyhow::{Context, Result, ensure};
+use xtask::Provider;
 
-use crate::{
-    cargo,
-    tools::{self, output},
-};
-
-const ROOT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/..");
-const PROVIDERS: [&str; 4] = ["hcloud", "microshift", "openstack", "servicelb"];
-/// Those whose Go controller has a ServiceAccount to borrow.
-const BORROWERS: [&str; 2] = ["hcloud", "openstack"];
+use crate::ROOT;
+use crate::checkout::Checkout;
+use crate::tools::{self, output};
 
 const KUSTOMIZATION: &str = "\
 apiVersion: kustomize.config.k8s.io/v1beta1
@@ -67,7 +62,7 @@ fn check_chart_version() -> Result<()> {
 
 fn manifests() -> Result<Vec<(String, String)>> {
     let mut files = Vec::new();
-    for provider in PROVIDERS {
+    for provider in Provider::all() {
         let mut add = |name: &str, text: &str| {
             let text = format!("# Written by `cargo xtask generate` from deploy/chart.\n{text}");
             files.push((format!("deploy/{provider}/{name}"), text));
@@ -79,17 +74,18 @@ fn manifests() -> Result<Vec<(String, String)>> {
         );
         add("daemon.yaml", &render(provider, "daemon.yaml", &[])?);
         add("kustomization.yaml", KUSTOMIZATION);
-        if BORROWERS.contains(&provider) {
+        // The Job borrows the ServiceAccount of the Go controller.
+        if provider.go_program().is_some() {
             add("plan.yaml", &render(provider, "plan.yaml", &["--set=plan.enabled=true"])?);
         }
     }
     Ok(files)
 }
 
-fn render(provider: &str, template: &str, values: &[&str]) -> Result<String> {
+fn render(provider: Provider, template: &str, values: &[&str]) -> Result<String> {
     let mut helm = Command::new("helm");
     helm.current_dir(ROOT)
-        .args(["template", &format!("ccm-{provider}"), "deploy/chart", "--namespace=kube-system"])
+        .args(["template", &provider.daemon(), "deploy/chart", "--namespace=kube-system"])
         .args([format!("--set=provider={provider}"), format!("--show-only=templates/{template}")])
         .args(values);
     let text = output(&mut helm)?;
@@ -99,16 +95,13 @@ fn render(provider: &str, template: &str, values: &[&str]) -> Result<String> {
 }
 
 fn pages() -> Result<Vec<(String, String)>> {
-    // What the tests build, so that dependencies keep their features.
-    crate::run(&mut cargo("build --workspace --bins --examples --locked --quiet"))?;
-    let built = tools::target_dir()?.join("debug");
+    let built = Checkout::own()?.build()?;
     let page = |name: &str, daemon: &str, args: &[&str]| {
         let text = output(Command::new(built.join(daemon)).args(args))?;
         let text = format!("{GENERATED}\n\n{text}\n");
         Ok((format!("docs/reference/{name}.md"), text))
     };
-    let own =
-        PROVIDERS.map(|provider| format!("ccm-{provider}")).map(|name| page(&name, &name, &["reference"]));
+    let own = Provider::all().map(Provider::daemon).map(|name| page(&name, &name, &["reference"]));
     let mut warnings = format!("{GENERATED}\n\n{WARNINGS}");
     for (title, daemon, args) in [
         ("Every daemon", "ccm-hcloud", &["reference", "common", "reasons"][..]),
@@ -120,5 +113,5 @@ fn pages() -> Result<Vec<(String, String)>> {
         warnings += &format!("\n## {title}\n\n{}\n", output(Command::new(built.join(daemon)).args(args))?);
     }
     let common = page("common", "ccm-hcloud", &["reference", "common"]);
-    own.into_iter().chain([common, Ok(("docs/warnings.md".into(), warnings))]).collect()
+    own.chain([common, Ok(("docs/warnings.md".into(), warnings))]).collect()
 }

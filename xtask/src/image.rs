@@ -1,53 +1,19 @@
 //! The daemons' container images, built with no registry.
 
+use std::env;
 use std::fs::{self, Permissions};
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
-use std::{env, fmt};
 
 use anyhow::{Context, Result, ensure};
-use clap::ValueEnum;
+use xtask::Provider;
 
-use crate::{cargo, run, tools};
+use crate::checkout::Checkout;
+use crate::{ROOT, run, tools};
 
-const ROOT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/..");
 pub(crate) const VERSION: &str = env!("CARGO_PKG_VERSION");
 const MAX_BYTES: usize = 25_000_000;
-
-#[derive(Clone, Copy, PartialEq, ValueEnum)]
-pub(crate) enum Provider {
-    Hcloud,
-    Openstack,
-    Servicelb,
-    Microshift,
-}
-
-impl Provider {
-    /// The chosen ones, each once, or all if none is.
-    pub(crate) fn chosen(named: &[Self]) -> Vec<Self> {
-        Self::value_variants().iter().copied().filter(|it| named.is_empty() || named.contains(it)).collect()
-    }
-
-    pub(crate) fn daemon(self) -> String {
-        format!("ccm-{self}")
-    }
-
-    /// The program that the Go controller's manifests may name as their `command`.
-    fn go_program(self) -> Option<&'static str> {
-        match self {
-            Self::Hcloud => Some("hcloud-cloud-controller-manager"),
-            Self::Openstack => Some("openstack-cloud-controller-manager"),
-            Self::Servicelb | Self::Microshift => None,
-        }
-    }
-}
-
-impl fmt::Display for Provider {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.to_possible_value().ok_or(fmt::Error)?.get_name())
-    }
-}
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -57,12 +23,15 @@ pub(crate) struct Args {
     /// The images are named ccm-PROVIDER:TAG
     #[arg(long, default_value = VERSION)]
     tag: String,
+    /// Take the debug builds that the tests use, with this machine's libraries. Quick, and only for tests
+    #[arg(long)]
+    debug: bool,
 }
 
 pub(crate) fn main(args: &Args) -> Result<()> {
     tools::require(&[tools::DOCKER])?;
     check_engine()?;
-    build(&Provider::chosen(&args.providers), &args.tag)
+    build(&Checkout::own()?, &Provider::chosen(&args.providers), &args.tag, args.debug)
 }
 
 /// Spares a long build that would end at an engine which is down.
@@ -82,57 +51,72 @@ fn check_glibc(version: &str) -> Result<()> {
     Ok(())
 }
 
-/// Builds the daemons as the images hold them, and returns their directory.
-pub(crate) fn compile(providers: &[Provider]) -> Result<PathBuf> {
+/// Builds the daemons as the released images hold them, and returns their directory.
+pub(crate) fn compile(checkout: &Checkout, providers: &[Provider]) -> Result<PathBuf> {
     if cfg!(target_env = "gnu") {
         check_glibc(&tools::output(Command::new("getconf").arg("GNU_LIBC_VERSION"))?)?;
     }
-    let target = tools::target_dir()?;
     // Naming the target keeps the flag from build scripts and macros, which cannot be linked statically.
     let triple = tools::output(Command::new("rustc").args(["--print", "host-tuple"]).current_dir(ROOT))?;
     let flags = env::var("RUSTFLAGS").unwrap_or_default() + " -C target-feature=+crt-static";
-    run(cargo("build --release --locked")
-        .args(["--target", &triple, "--target-dir"])
-        .arg(&target)
+    run(checkout
+        .cargo("build --release --locked")
+        .args(["--target", &triple])
         .args(providers.iter().map(|provider| format!("--package={}", provider.daemon())))
         .env("RUSTFLAGS", flags))?;
-    Ok(target.join(triple).join("release"))
+    Ok(checkout.target.join(triple).join("release"))
 }
 
-pub(crate) fn build(providers: &[Provider], tag: &str) -> Result<()> {
-    let compiled = compile(providers)?;
+pub(crate) fn build(checkout: &Checkout, providers: &[Provider], tag: &str, debug: bool) -> Result<()> {
+    let compiled = if debug { checkout.build()? } else { compile(checkout, providers)? };
     for provider in providers {
         let (daemon, context) = (provider.daemon(), tempfile::tempdir()?);
-        let bytes = lay_out(*provider, &compiled.join(&daemon), &context.path().join("root"))?;
-        ensure!(bytes <= MAX_BYTES, "the image of {daemon} would hold {bytes} bytes, over {MAX_BYTES}");
+        let (binary, root) = (compiled.join(&daemon), context.path().join("root"));
+        let libraries = if debug { libraries_of(&binary)? } else { Vec::new() };
+        let bytes = lay_out(*provider, &binary, &libraries, &root)?;
+        ensure!(
+            debug || bytes <= MAX_BYTES,
+            "the image of {daemon} would hold {bytes} bytes, over {MAX_BYTES}"
+        );
 
         let image = format!("{daemon}:{tag}");
         fs::copy(Path::new(ROOT).join("deploy/Dockerfile"), context.path().join("Dockerfile"))?;
-        let labels = [format!("--build-arg=DAEMON={daemon}"), format!("--build-arg=VERSION={VERSION}")];
+        let labels =
+            [format!("--build-arg=DAEMON={daemon}"), format!("--build-arg=VERSION={}", checkout.version)];
         tools::output(docker("build").arg(format!("--tag={image}")).args(labels).arg(context.path()))?;
         let confined = "run --rm --pull=never --read-only --network=none --cap-drop=ALL";
         let version = tools::output(docker(confined).args([&image, "--version"]))?;
-        ensure!(version == format!("{daemon} {VERSION}"), "{image} runs {version}");
+        ensure!(version == format!("{daemon} {}", checkout.version), "{image} runs {version}");
         println!("{image}  {:.1} MB", bytes as f64 / 1e6);
     }
     Ok(())
 }
 
+/// The paths of a program's loader and shared libraries.
+fn libraries_of(binary: &Path) -> Result<Vec<String>> {
+    let linked = tools::output(Command::new("ldd").arg(binary))?;
+    Ok(linked.split_whitespace().filter(|word| word.starts_with('/')).map(String::from).collect())
+}
+
 /// Writes the image's files, and returns their size.
-fn lay_out(provider: Provider, binary: &Path, root: &Path) -> Result<usize> {
+fn lay_out(provider: Provider, binary: &Path, libraries: &[String], root: &Path) -> Result<usize> {
     let read = |path: &Path| fs::read(path).with_context(|| format!("cannot read {}", path.display()));
     // This machine's own bundle may hold private authorities.
     let roots = webpki_root_certs::TLS_SERVER_ROOT_CERTS.iter();
     let roots: Vec<_> = roots.map(|der| pem::Pem::new("CERTIFICATE", der.to_vec())).collect();
-    let files = [
+    let mut files = vec![
         (format!("bin/{}", provider.daemon()), 0o755, read(binary)?),
         ("etc/ssl/cert.pem".into(), 0o644, pem::encode_many(&roots).into()),
         ("etc/nsswitch.conf".into(), 0o644, "hosts: files dns\n".into()),
         ("LICENSE".into(), 0o644, read(&Path::new(ROOT).join("LICENSE"))?),
     ];
+    for library in libraries {
+        files.push((library.trim_start_matches('/').into(), 0o755, read(Path::new(library))?));
+    }
 
     // Docker keeps the modes, and the umask may shut out the image's user.
-    for directory in ["bin", "etc", "etc/ssl", "etc/ssl/certs"].map(|it| root.join(it)) {
+    let parents = files.iter().flat_map(|(name, ..)| Path::new(name).ancestors().skip(1));
+    for directory in parents.chain([Path::new("etc/ssl/certs")]).map(|it| root.join(it)) {
         fs::create_dir_all(&directory)?;
         fs::set_permissions(directory, Permissions::from_mode(0o755))?;
     }

@@ -1,6 +1,10 @@
 //! Developer chores. Depends on no workspace crate, so that it builds in seconds.
 
 #[cfg(target_os = "linux")]
+mod bed;
+#[cfg(target_os = "linux")]
+mod checkout;
+#[cfg(target_os = "linux")]
 mod e2e;
 #[cfg(target_os = "linux")]
 mod generate;
@@ -15,10 +19,13 @@ use std::process::{Command, ExitCode};
 
 use anyhow::{Context, Result, ensure};
 use clap::Parser;
+use xtask::Provider;
 
+const ROOT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/..");
 const LINUX_ONLY: &str = "a local Kubernetes control plane, which runs on Linux only: use a container or VM";
 /// Leaves out the members that build on Linux only.
-const LINUX_MEMBERS: [&str; 2] = ["--exclude=ccm-tests", "--exclude=ccm-microshift"];
+const LINUX_MEMBERS: [&str; 4] =
+    ["--exclude=ccm-tests", "--exclude=ccm-fixtures", "--exclude=ccm-tools", "--exclude=ccm-microshift"];
 
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask", about = "Developer chores")]
@@ -66,6 +73,11 @@ enum Task {
     /// Install the image and the chart on a kind cluster, and send requests through what the daemon publishes
     #[cfg(target_os = "linux")]
     E2e(e2e::Args),
+    /// Start or stop a test bed: a kind cluster that needs no registry, or the real OpenStack services
+    #[cfg(target_os = "linux")]
+    Bed(bed::Args),
+    /// Name the providers, one on each line
+    Providers,
 }
 
 fn main() -> ExitCode {
@@ -74,13 +86,22 @@ fn main() -> ExitCode {
         Task::Lint => lint(),
         #[cfg(target_os = "linux")]
         Task::Generate { check } => generate::generate(check),
+        #[cfg(target_os = "linux")]
         Task::Demo { provider, keep, list } => demo(provider, keep, list),
+        #[cfg(not(target_os = "linux"))]
+        Task::Demo { .. } => Err(anyhow::anyhow!("the demo needs {LINUX_ONLY}")),
         #[cfg(target_os = "linux")]
         Task::Bench { args } => bench(&args),
         #[cfg(target_os = "linux")]
         Task::Image(args) => image::main(&args),
         #[cfg(target_os = "linux")]
         Task::E2e(args) => e2e::main(&args),
+        #[cfg(target_os = "linux")]
+        Task::Bed(args) => bed::main(&args),
+        Task::Providers => {
+            Provider::all().for_each(|provider| println!("{provider}"));
+            Ok(())
+        }
     };
     if let Err(error) = outcome {
         eprintln!("error: {error:#}");
@@ -109,24 +130,24 @@ fn lint() -> Result<()> {
         .env("RUSTDOCFLAGS", "--deny warnings"))
 }
 
+#[cfg(target_os = "linux")]
 fn demo(provider: Option<String>, keep: bool, list: bool) -> Result<()> {
-    ensure!(cfg!(target_os = "linux"), "the demo needs {LINUX_ONLY}");
     let flags = [keep.then_some("--keep"), list.then_some("--list")];
-    run(cargo("run --locked --example demo --").args(provider).args(flags.into_iter().flatten()))
+    tools::hand_over(tools::built("demo")?.args(provider).args(flags.into_iter().flatten()))
 }
 
 #[cfg(target_os = "linux")]
 fn bench(args: &[String]) -> Result<()> {
-    let mut driver = cargo("run --locked --example bench --");
+    let mut driver = tools::built("bench")?;
     if !args.iter().any(|arg| arg.starts_with("--ours") || ["--help", "-h"].contains(&arg.as_str())) {
-        driver.arg("--ours").arg(image::compile(&image::Provider::chosen(&[]))?);
+        driver.arg("--ours").arg(image::compile(&checkout::Checkout::own()?, &Provider::chosen(&[]))?);
     }
-    run(driver.args(args))
+    tools::hand_over(driver.args(args))
 }
 
 fn cargo(args: &str) -> Command {
     let mut command = Command::new(env::var_os("CARGO").unwrap_or("cargo".into()));
-    command.args(args.split(' ')).current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/.."));
+    command.args(args.split(' ')).current_dir(ROOT);
     // `cargo run` set these for us. Build scripts watch them, and would run again each time.
     for (name, _) in env::vars_os() {
         if ["CARGO_PKG_", "CARGO_MANIFEST_"].iter().any(|prefix| name.to_string_lossy().starts_with(prefix)) {

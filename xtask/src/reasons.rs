@@ -4,13 +4,13 @@
 use std::{fs, path::Path};
 
 use anyhow::{Result, ensure};
-
-const CRATES: [&str; 5] = ["ccm-core", "ccm-hcloud", "ccm-microshift", "ccm-openstack", "ccm-servicelb"];
+use xtask::Provider;
 
 /// Fails if the daemons' source spells out a reason where it should name one of `reason.rs`.
 pub(crate) fn check() -> Result<()> {
-    let root = Path::new(concat!(env!("CARGO_MANIFEST_DIR"), "/.."));
-    let mut paths = CRATES.map(|name| root.join(name).join("src")).to_vec();
+    let root = Path::new(crate::ROOT);
+    let crates = Provider::all().map(Provider::daemon).chain(["ccm-core".to_owned()]);
+    let mut paths: Vec<_> = crates.map(|name| root.join(name).join("src")).collect();
     while let Some(path) = paths.pop() {
         if path.file_stem().is_some_and(|name| name == "tests") {
             continue;

@@ -1,10 +1,11 @@
-//! The programs that the chores need besides Cargo.
+//! The programs that the chores need besides Cargo: other people's, and the workspace's own.
 
-use std::env;
-use std::path::PathBuf;
+use std::os::unix::process::CommandExt;
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
+
+use crate::checkout::Checkout;
 
 pub(crate) struct Tool {
     name: &'static str,
@@ -40,7 +41,12 @@ pub(crate) fn output(command: &mut Command) -> Result<String> {
     Ok(stdout.trim().to_owned())
 }
 
-/// Cargo's target directory, in which this program is `debug/xtask`.
-pub(crate) fn target_dir() -> Result<PathBuf> {
-    Ok(env::current_exe()?.ancestors().nth(2).context("xtask is not in a target directory")?.into())
+/// A command for one of the workspace's programs.
+pub(crate) fn built(program: &str) -> Result<Command> {
+    Ok(Command::new(Checkout::own()?.build()?.join(program)))
+}
+
+/// Runs a tool in our place, so that after Ctrl-C the prompt returns only when the tool has cleaned up.
+pub(crate) fn hand_over(tool: &mut Command) -> Result<()> {
+    Err(tool.exec()).with_context(|| format!("cannot run {tool:?}"))
 }

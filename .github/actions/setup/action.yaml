@@ -1,9 +1,5 @@
 name: Set up
-description: Rust with a cache, and programs from conda-forge
-inputs:
-  programs:
-    description: The conda-forge packages to put on PATH
-    default: shellcheck
+description: Rust with a cache, and micromamba. The scripts in .ci install the rest
 runs:
   using: composite
   steps:
@@ -17,10 +13,8 @@ runs:
       with:
         micromamba-binary-path: ${{ runner.temp }}/bin/micromamba
     - shell: bash
-      env:
-        PROGRAMS: ${{ inputs.programs }}
-      run: |
-        "$RUNNER_TEMP/bin/micromamba" create --yes --quiet --override-channels --channel conda-forge --prefix "$RUNNER_TEMP/tools" $PROGRAMS
-        printf '%s\n' "$RUNNER_TEMP/bin" "$RUNNER_TEMP/tools/bin" >>"$GITHUB_PATH"
-        # MicroShift's tests make user namespaces, which Ubuntu restricts.
-        sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
+      run: echo "$RUNNER_TEMP/bin" >>"$GITHUB_PATH"
+    - name: Allow the user namespaces of MicroShift's tests, which Ubuntu restricts
+      if: ${{ !job.container.id }}
+      shell: bash
+      run: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0

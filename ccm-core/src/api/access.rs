@@ -29,6 +29,19 @@ impl Permission {
         Self { group: K::GROUP, resource: K::URL_PATH_SEGMENT, subresource, namespace, verb }
     }
 
+    pub(crate) async fn are_granted<K: k8s_openapi::Resource>(
+        verbs: &[&'static str],
+        namespace: Option<&str>,
+        client: &Client,
+    ) -> Result<bool, Problem> {
+        for verb in verbs {
+            if !Self::to::<K>(verb, namespace, None).is_granted(client).await? {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
     /// A review is answered, not stored.
     pub(crate) async fn is_granted(&self, client: &Client) -> Result<bool, Problem> {
         let attributes = ResourceAttributes {

@@ -7,7 +7,13 @@ pub(crate) enum Action {
     /// Show each Service's load balancer and its health, and leftovers. Exit 0: all is well; 2: it is not; 1: an error
     Status(Query),
     /// Show what a run would change, and write nothing. Exit 0: nothing; 2: changes; 1: an error
-    Plan(Query),
+    Plan {
+        #[command(flatten)]
+        query: Query,
+        /// Plan as if no Service were paused, to see an edit's steps before you let the daemon take them
+        #[arg(long)]
+        unpaused: bool,
+    },
     /// Leave all Services to the next controller: remove our conditions and records, and finish pending deletions
     Uninstall {
         /// Delete our load balancers too
@@ -39,7 +45,7 @@ pub(crate) struct Query {
 impl Action {
     pub(crate) fn query(&self) -> Option<&Query> {
         match self {
-            Self::Status(query) | Self::Plan(query) => Some(query),
+            Self::Status(query) | Self::Plan { query, .. } => Some(query),
             Self::Uninstall { .. } => None,
         }
     }

@@ -8,10 +8,10 @@ use crate::{
     project::OVERRIDE,
     reason,
     reference::{Annotation, Reference},
-    service::{ADOPT, IGNORE_SOURCE_RANGES, LOAD_BALANCER_ID, PAUSED, RECORD},
+    service::{ADOPT, IGNORE_SOURCE_RANGES, LOAD_BALANCER_ID, PAUSED, RECORD, TARGETS},
 };
 
-const COMMON: [Annotation; 5] = [
+const COMMON: [Annotation; 6] = [
     Annotation::new(
         PAUSED,
         "boolean",
@@ -29,6 +29,12 @@ const COMMON: [Annotation; 5] = [
         "boolean",
         "false",
         "Accepts that every client can connect, where the Service's source ranges cannot be enforced",
+    ),
+    Annotation::new(
+        TARGETS,
+        "`all`, `endpoints`",
+        "`all`",
+        "Hetzner and OpenStack: every selected Node is a target, or [only those with a pod](../targets.md) of the Service",
     ),
     Annotation::new(
         LOAD_BALANCER_ID,

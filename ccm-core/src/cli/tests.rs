@@ -96,7 +96,10 @@ fn go_syntax_is_understood() {
         read("--cluster-name=a --leader-elect plan --output json --cluster-name plan");
     assert!(
         mistakes.is_empty()
-            && matches!(invocation.action, Some(Action::Plan(Query { output: Output::Json, .. })))
+            && matches!(
+                invocation.action,
+                Some(Action::Plan { query: Query { output: Output::Json, .. }, .. })
+            )
     );
     assert_eq!(invocation.settings.cluster_name, "plan");
 }

@@ -112,7 +112,7 @@ async fn dispatch<P: Provider>(log: &mut logging::FlushGuard) -> Result<ExitCode
     match invocation.action {
         None => run::run(&daemon).await.map(|()| ExitCode::SUCCESS),
         Some(Action::Status(query)) => status::status(&daemon, &query).await,
-        Some(Action::Plan(query)) => plan::plan(&daemon, &query).await,
+        Some(Action::Plan { query, unpaused }) => plan::plan(&daemon, &query, unpaused).await,
         Some(Action::Uninstall { delete_load_balancers, remove_finalizers, yes }) => {
             let mode = match (delete_load_balancers, remove_finalizers) {
                 (true, _) => Uninstall::DeleteLoadBalancers,

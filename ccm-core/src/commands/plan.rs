@@ -14,14 +14,19 @@ use super::{
 use crate::{
     Effect, Notice, Problem, Provider, Subject,
     cli::Query,
-    config::controllers,
+    config::{Purpose, controllers},
     output::{self, Output},
     reason,
 };
 
-pub(super) async fn plan<P: Provider>(daemon: &Daemon<P>, query: &Query) -> Result<ExitCode, String> {
+pub(super) async fn plan<P: Provider>(
+    daemon: &Daemon<P>,
+    query: &Query,
+    unpaused: bool,
+) -> Result<ExitCode, String> {
     let mut findings = Findings::default();
-    if let Err(problem) = examine(daemon, query.service.as_ref(), &mut findings).await {
+    let purpose = if unpaused { Purpose::QueryUnpaused } else { Purpose::Query };
+    if let Err(problem) = examine(daemon, purpose, query.service.as_ref(), &mut findings).await {
         findings.errors.insert(Finding::new("", problem.notice()));
     }
     findings.changes.retain(|change| change.effect != Effect::Bookkeeping);
@@ -38,10 +43,11 @@ pub(super) async fn plan<P: Provider>(daemon: &Daemon<P>, query: &Query) -> Resu
 
 async fn examine<P: Provider>(
     daemon: &Daemon<P>,
+    purpose: Purpose,
     service: Option<&(String, String)>,
     findings: &mut Findings,
 ) -> Result<(), Problem> {
-    let (clients, mut runtime) = query::start(daemon).await?;
+    let (clients, mut runtime) = query::start(daemon, purpose).await?;
     if daemon.settings.elects(&daemon.profile) {
         let namespace = daemon.settings.lease(&daemon.profile).namespace;
         runtime.needs::<Lease>(&["get", "create", "update"], Some(&namespace));

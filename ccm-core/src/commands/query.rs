@@ -12,11 +12,14 @@ pub(super) fn unreachable(error: String) -> Problem {
 }
 
 /// Says which cluster is read, and starts the provider. The runtime has yet to sync.
-pub(super) async fn start<P: Provider>(daemon: &Daemon<P>) -> Result<(Clients, Runtime), Problem> {
+pub(super) async fn start<P: Provider>(
+    daemon: &Daemon<P>,
+    purpose: Purpose,
+) -> Result<(Clients, Runtime), Problem> {
     let cluster = daemon.settings.source(Some(&daemon.profile)).describe().await.map_err(unreachable)?;
     let _ = writeln!(std::io::stderr(), "Reading the cluster at {}.", text::printable(&cluster));
     let clients = daemon.connect().await.map_err(unreachable)?;
-    let mut runtime = daemon.runtime(&clients, Purpose::Query);
+    let mut runtime = daemon.runtime(&clients, purpose);
     daemon.provider.start(&mut runtime).await?;
     Ok((clients, runtime))
 }

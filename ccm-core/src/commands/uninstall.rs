@@ -54,6 +54,12 @@ pub(super) async fn uninstall<P: Provider>(
             Subject::of(&*service)
         ))?;
     }
+    let cluster = runtime.cluster();
+    for service in cluster.services().filter(|it| mode == Uninstall::HandOver && cluster.serves(it)) {
+        if let Some(warning) = P::handover_warning(&service) {
+            say(&format!("Warning for {}: {warning}", Subject::of(&*service)))?;
+        }
+    }
     if mode == Uninstall::HandOver && daemon.profile.finalizer {
         say(
             "Services with no class keep their finalizer, so that the next controller deletes each load balancer with \

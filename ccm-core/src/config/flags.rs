@@ -8,7 +8,7 @@ use std::{
 };
 
 use super::secure::SecureFlags;
-use crate::{ListenAddress, logging, text};
+use crate::{ListenAddress, logging, node, text};
 
 #[derive(Debug, clap::Args)]
 #[group(skip)]
@@ -53,9 +53,15 @@ pub(crate) struct Flags {
     #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_value = "false",
         default_missing_value = "true", value_parser = text::boolean, action = clap::ArgAction::Set, help_heading = "Services")]
     pub(super) allow_foreign_adoption: bool,
-    /// How many Services are worked on at once
-    #[arg(long, value_name = "N", default_value = "64", help_heading = "Services")]
-    pub(super) concurrent_service_syncs: NonZeroU16,
+    /// The keys of the taints that mark a Node as going, so that load balancers stop using it
+    #[arg(long, value_name = "KEY,...", default_value = node::DEFAULT_DRAIN_TAINTS, help_heading = "Services")]
+    pub(super) drain_taints: node::DrainTaints,
+    /// How long a target stays after its last pod has gone, and an amphora's member at weight 0 before it is deleted
+    #[arg(long, value_name = "DURATION", default_value = "30s", value_parser = text::duration, help_heading = "Services")]
+    pub(super) drain_period: Duration,
+    /// How many Services are worked on at once [default: 64, and 16 for ServiceLB]
+    #[arg(long, value_name = "N", help_heading = "Services")]
+    pub(super) concurrent_service_syncs: Option<NonZeroU16>,
 
     /// How often a Node that is not Ready is checked
     #[arg(long, value_name = "DURATION", default_value = "5s", value_parser = period, help_heading = "Nodes")]

@@ -25,6 +25,8 @@ pub struct Profile {
     pub lease: String,
     /// The default of `--kubeconfig`, for a host service. The daemon waits for this file to appear.
     pub kubeconfig: Option<PathBuf>,
+    /// The default of `--concurrent-service-syncs`.
+    pub service_concurrency: usize,
     /// Whether Services get a finalizer, which they need if anything must be cleaned up.
     pub finalizer: bool,
     /// Whether load balancers live in a cloud project, which a wrong credential would make look empty.
@@ -47,6 +49,7 @@ impl Profile {
             leader_elect: true,
             lease: "cloud-controller-manager".into(),
             kubeconfig: None,
+            service_concurrency: 64,
             finalizer: true,
             has_project: true,
             legacy_finalizers: Vec::new(),

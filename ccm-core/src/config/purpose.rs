@@ -6,6 +6,8 @@ pub(crate) enum Purpose {
     Serve,
     /// `plan` or `status`.
     Query,
+    /// `plan --unpaused`.
+    QueryUnpaused,
     Uninstall(Uninstall),
 }
 

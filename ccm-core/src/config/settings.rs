@@ -17,6 +17,7 @@ use crate::{
     api::{Pace, Source},
     election::LeaseConfig,
     logging,
+    node::DrainTaints,
     serve::SecurePort,
     text,
 };
@@ -39,9 +40,13 @@ pub struct Settings {
     /// `--load-balancer-class`.
     pub(crate) load_balancer_class: Option<String>,
     /// `--serve-classless`.
-    pub(crate) serve_classless: bool,
+    pub serve_classless: bool,
+    /// `--drain-taints`.
+    pub(crate) drain_taints: DrainTaints,
+    /// `--drain-period`.
+    pub(crate) drain_period: Duration,
 
-    pub(crate) service_concurrency: usize,
+    pub(crate) service_concurrency: Option<usize>,
     pub(crate) node_concurrency: usize,
     pub(crate) node_monitor_period: Duration,
     pub(crate) node_refresh: Option<Duration>,
@@ -124,7 +129,9 @@ impl Settings {
             allow_foreign_adoption: flags.allow_foreign_adoption,
             load_balancer_class,
             serve_classless: flags.serve_classless,
-            service_concurrency: flags.concurrent_service_syncs.get().into(),
+            drain_taints: flags.drain_taints,
+            drain_period: flags.drain_period,
+            service_concurrency: flags.concurrent_service_syncs.map(|count| count.get().into()),
             node_concurrency: flags.concurrent_node_syncs.get().into(),
             node_monitor_period: flags.node_monitor_period,
             node_refresh: unless_zero(flags.node_status_update_frequency),

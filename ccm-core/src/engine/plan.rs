@@ -1,6 +1,6 @@
 //! Plans, and the steps that they are made of.
 
-use std::{fmt::Display, time::Duration};
+use std::{collections::BTreeSet, fmt::Display, time::Duration};
 
 use crate::{Event, Notice, Priority, Problem};
 
@@ -97,6 +97,9 @@ pub struct Plan<S, R = ()> {
     pub notices: Vec<Notice>,
     /// What keeps the object from being done even after these steps. Set it with [`block`](Self::block).
     pub blocked: Option<Problem>,
+    /// Names the steps that are put off until time has passed or the cloud has changed. They are part of the
+    /// present change, so they are no repairs when they come.
+    pub deferred: BTreeSet<String>,
     /// When the next pass is due. Set it with [`requeue`](Self::requeue).
     pub requeue_after: Option<Duration>,
     /// What is, now.
@@ -117,6 +120,7 @@ impl<S, R: Default> Plan<S, R> {
             confirm: false,
             notices: Vec::new(),
             blocked: None,
+            deferred: BTreeSet::new(),
             requeue_after: None,
             report: R::default(),
         }
@@ -132,6 +136,30 @@ impl<S, R> Plan<S, R> {
             (None | Some(Problem::Wait(_)), _) => self.blocked = Some(problem),
             (Some(_), _) => self.notices.push(problem.notice().clone()),
         }
+    }
+
+    /// The same plan, for a provider that has steps of several kinds.
+    pub fn map_steps<T>(self, wrap: impl Fn(S) -> T) -> Plan<T, R> {
+        let Self { steps, confirm, notices, blocked, deferred, requeue_after, report } = self;
+        Plan {
+            steps: steps.into_iter().map(wrap).collect(),
+            confirm,
+            notices,
+            blocked,
+            deferred,
+            requeue_after,
+            report,
+        }
+    }
+
+    /// Appends all of `other` but its report.
+    pub fn absorb(&mut self, other: Self) {
+        self.steps.extend(other.steps);
+        self.confirm |= other.confirm;
+        self.notices.extend(other.notices);
+        self.deferred.extend(other.deferred);
+        other.blocked.into_iter().for_each(|problem| self.block(problem));
+        other.requeue_after.into_iter().for_each(|delay| self.requeue(delay));
     }
 
     /// Asks for another pass within `delay`, for a change that no watch reports.

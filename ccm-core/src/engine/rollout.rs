@@ -1,5 +1,7 @@
 //! Tells a repair from the rollout of a change in the cluster, which can take many passes.
 
+use std::collections::BTreeSet;
+
 use super::{Plan, Step};
 use crate::{Notice, Problem};
 
@@ -28,12 +30,16 @@ enum State {
 struct Obstacle {
     blocked: Option<Problem>,
     notices: Vec<Notice>,
+    deferred: BTreeSet<String>,
 }
 
 impl Obstacle {
     fn of<S, R>(plan: &Plan<S, R>) -> Option<Self> {
-        (plan.blocked.is_some() || plan.requeue_after.is_some())
-            .then(|| Self { blocked: plan.blocked.clone(), notices: plan.notices.clone() })
+        (plan.blocked.is_some() || plan.requeue_after.is_some() || !plan.deferred.is_empty()).then(|| Self {
+            blocked: plan.blocked.clone(),
+            notices: plan.notices.clone(),
+            deferred: plan.deferred.clone(),
+        })
     }
 }
 

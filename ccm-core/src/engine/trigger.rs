@@ -121,6 +121,11 @@ impl<K: Clone + Eq + Hash> Trigger<K> {
         self.0.woken.lock().get(key).map(|wake| wake.cause)
     }
 
+    /// Whether a change has asked for a pass that has not begun.
+    pub(crate) fn is_queued(&self, key: &K) -> bool {
+        self.0.woken.lock().get(key).is_some_and(|wake| wake.cause > Cause::Drift && wake.due.is_some())
+    }
+
     pub(super) fn waiting(&self) -> usize {
         self.0.woken.lock().values().filter(|wake| wake.due.is_some()).count()
     }

@@ -2,7 +2,13 @@
 
 use std::net::IpAddr;
 
-use k8s_openapi::api::core::v1::{Node, NodeAddress, NodeCondition, NodeStatus, NodeSystemInfo, Taint};
+use k8s_openapi::{
+    api::core::v1::{Node, NodeAddress, NodeCondition, NodeStatus, NodeSystemInfo, Taint},
+    jiff::Timestamp,
+};
+use kube::ResourceExt;
+
+use crate::text;
 
 /// The label of a Node's region.
 pub const REGION: &str = "topology.kubernetes.io/region";
@@ -11,7 +17,16 @@ pub const ZONE: &str = "topology.kubernetes.io/zone";
 /// The label of a Node's instance type, and its older twin.
 pub const INSTANCE_TYPES: [&str; 2] =
     ["node.kubernetes.io/instance-type", "beta.kubernetes.io/instance-type"];
-pub(super) const UNINITIALIZED: &str = "node.cloudprovider.kubernetes.io/uninitialized";
+/// The label that keeps a Node out of load balancers.
+pub const EXCLUDE_LABEL: &str = "node.kubernetes.io/exclude-from-external-load-balancers";
+/// The taint of a Node that waits for a cloud controller.
+pub const UNINITIALIZED: &str = "node.cloudprovider.kubernetes.io/uninitialized";
+/// Kubernetes puts these on nearly every Node, and no controller here reads them.
+const UNREAD_ANNOTATIONS: [&str; 3] = [
+    "csi.volume.kubernetes.io/nodeid",
+    "node.alpha.kubernetes.io/ttl",
+    "volumes.kubernetes.io/controller-managed-attach-detach",
+];
 
 /// The Node's name.
 pub fn name(node: &Node) -> &str {
@@ -58,14 +73,25 @@ pub fn is_ready(node: &Node) -> bool {
     condition(node, "Ready").is_some_and(|ready| ready.status == "True")
 }
 
+/// When the Node's kubelet last reported its status.
+pub fn last_heartbeat(node: &Node) -> Option<Timestamp> {
+    Some(condition(node, "Ready")?.last_heartbeat_time.as_ref()?.0)
+}
+
+/// Whether the Node is cordoned.
+pub fn is_cordoned(node: &Node) -> bool {
+    node.spec.as_ref().is_some_and(|spec| spec.unschedulable == Some(true))
+}
+
 /// Whether the Node still waits for a cloud controller.
 pub fn is_uninitialized(node: &Node) -> bool {
     has_taint(node, UNINITIALIZED)
 }
 
-/// Whether the cluster autoscaler is about to remove the Node.
-pub fn is_draining(node: &Node) -> bool {
-    has_taint(node, "ToBeDeletedByClusterAutoscaler")
+/// Whether [`EXCLUDE_LABEL`] keeps load balancers' traffic off the Node.
+pub fn is_excluded(node: &Node) -> bool {
+    // Any value but a false one excludes: kubeadm sets the label with an empty value.
+    node.labels().get(EXCLUDE_LABEL).is_some_and(|value| text::boolean(value) != Ok(false))
 }
 
 pub(crate) fn condition<'a>(node: &'a Node, type_: &str) -> Option<&'a NodeCondition> {
@@ -76,12 +102,16 @@ pub(crate) fn has_taint(node: &Node, key: &str) -> bool {
     taints(node).iter().any(|taint| taint.key == key)
 }
 
-pub(super) fn taints(node: &Node) -> &[Taint] {
+/// The Node's taints.
+pub fn taints(node: &Node) -> &[Taint] {
     node.spec.as_ref().and_then(|spec| spec.taints.as_deref()).unwrap_or_default()
 }
 
 /// Most of a Node is images, resources and heartbeats.
 pub(crate) fn trim(node: &mut Node) {
+    if let Some(annotations) = &mut node.metadata.annotations {
+        annotations.retain(|key, _| !UNREAD_ANNOTATIONS.contains(&key.as_str()));
+    }
     let Some(status) = node.status.take() else { return };
     let conditions = status.conditions.into_iter().flatten();
     let conditions = conditions
@@ -101,4 +131,31 @@ pub(crate) fn trim(node: &mut Node) {
             .map(|info| NodeSystemInfo { system_uuid: info.system_uuid, ..Default::default() }),
         ..Default::default()
     });
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn trimming_drops_only_the_annotations_that_nothing_reads() {
+        let mut node = Node::default();
+        for key in ["node.alpha.kubernetes.io/ttl", "alpha.kubernetes.io/provided-node-ip"] {
+            node.annotations_mut().insert(key.into(), String::new());
+        }
+        trim(&mut node);
+        assert!(node.annotations().keys().eq(["alpha.kubernetes.io/provided-node-ip"]));
+    }
+
+    #[test]
+    fn only_a_false_value_of_the_exclusion_label_keeps_a_node_in() {
+        for (value, excluded) in
+            [("", true), ("true", true), ("no", true), ("false", false), ("0", false), ("F", false)]
+        {
+            let mut node = Node::default();
+            node.labels_mut().insert(EXCLUDE_LABEL.into(), value.into());
+            assert_eq!(is_excluded(&node), excluded, "{value:?}");
+        }
+        assert!(!is_excluded(&Node::default()));
+    }
 }

@@ -6,7 +6,7 @@ use k8s_openapi::{api::core::v1::Node, jiff::Timestamp};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use super::fields::{condition, ips, is_ready, provider_id, system_uuid};
+use super::fields::{condition, ips, is_ready, last_heartbeat, provider_id, system_uuid};
 use crate::Store;
 
 /// Twice the period at which a kubelet reports a status that has not changed.
@@ -62,7 +62,7 @@ impl KnownMachines {
 
     fn update(&self, old: Option<&Node>, new: Option<&Node>) {
         let Some(node) = new.or(old) else { return };
-        let has_reported = old.is_some_and(|old| heartbeat(old) != heartbeat(node));
+        let has_reported = old.is_some_and(|old| last_heartbeat(old) != last_heartbeat(node));
         let is_silent = condition(node, "Ready").is_some_and(|ready| ready.status == "Unknown");
         let mut machines = self.0.lock();
         for machine in Machine::all_of(node) {
@@ -93,12 +93,9 @@ impl Knowledge {
     }
 }
 
-fn heartbeat(node: &Node) -> Option<Timestamp> {
-    Some(condition(node, "Ready")?.last_heartbeat_time.as_ref()?.0)
-}
-
 fn has_old_heartbeat(node: &Node) -> bool {
-    heartbeat(node).is_some_and(|time| Timestamp::now().as_second() - time.as_second() > HEARTBEAT_SECONDS)
+    last_heartbeat(node)
+        .is_some_and(|time| Timestamp::now().as_second() - time.as_second() > HEARTBEAT_SECONDS)
 }
 
 #[cfg(test)]

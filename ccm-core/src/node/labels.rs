@@ -42,8 +42,15 @@ impl LabelIndex {
         names.into_iter().filter_map(|name| self.nodes.get(None, name)).filter(|node| matches(node)).collect()
     }
 
-    pub(crate) fn is_used(&self, key: &str) -> bool {
-        !self.by_value(key).is_empty()
+    /// Sorted.
+    pub(crate) fn values(&self, key: &str) -> Vec<String> {
+        BTreeSet::from_iter(self.by_value(key).keys()).into_iter().cloned().collect()
+    }
+
+    /// In the order of their names.
+    pub(crate) fn labelled(&self, key: &str, value: &str) -> Vec<Arc<Node>> {
+        let by_value = self.by_value(key);
+        by_value.get(value).into_iter().flatten().filter_map(|name| self.nodes.get(None, name)).collect()
     }
 
     fn by_value(&self, key: &str) -> Arc<ByValue> {

@@ -6,6 +6,7 @@ mod absence;
 mod access;
 mod arrange;
 mod controller;
+mod drain;
 mod fields;
 mod known;
 mod labels;
@@ -17,9 +18,12 @@ pub use crate::distribution::explain_provider_id;
 pub(crate) use access::Access;
 pub use arrange::provided_ips;
 pub(crate) use controller::Controller;
+pub(crate) use drain::DEFAULT_DRAIN_TAINTS;
+pub use drain::DrainTaints;
 pub use fields::{
-    INSTANCE_TYPES, REGION, ZONE, addresses, external_ips, internal_ips, ips, is_draining, is_ready,
-    is_uninitialized, name, provider_id, system_uuid,
+    EXCLUDE_LABEL, INSTANCE_TYPES, REGION, UNINITIALIZED, ZONE, addresses, external_ips, internal_ips, ips,
+    is_cordoned, is_excluded, is_ready, is_uninitialized, last_heartbeat, name, provider_id, system_uuid,
+    taints,
 };
 pub(crate) use fields::{condition, trim};
 use k8s_openapi::api::core::v1::{Node, NodeAddress};

@@ -1,6 +1,6 @@
 //! Wraps a provider's [`Routes`] in a [`Reconciler`].
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::HashSet, sync::Arc, time::Duration};
 
 use ipnet::IpNet;
 use k8s_openapi::{
@@ -10,8 +10,9 @@ use k8s_openapi::{
 };
 
 use super::{
-    Routes, Table,
+    CONDITION, Routes, Table,
     plan::{self, RouteStep, RoutedNode},
+    pod_ranges,
 };
 use crate::{
     Cause, Notice, Outcome, Plan, Priority, Problem, Read, Reconciler, Subject, Trigger, metrics, node,
@@ -19,7 +20,6 @@ use crate::{
 };
 
 const KEY: &str = "routes";
-const CONDITION: &str = "NetworkUnavailable";
 
 pub(crate) struct Controller<P> {
     provider: P,
@@ -43,6 +43,7 @@ impl<P: Routes> Controller<P> {
                 )
             })
         }
+        nodes.cluster.awaited_routes.all_but(HashSet::new());
         let trigger = Trigger::default();
         let waker = trigger.clone();
         nodes.store.on_change(move |old, new| {
@@ -122,6 +123,10 @@ impl<P: Routes> Reconciler for Controller<P> {
                 hosts.push(RoutedNode { node: Subject::of(&*node), ranges, unavailable });
             }
         }
+        let exempt = hosts.iter().filter(|host| host.needs_nothing_from_us(&table));
+        if cluster.awaited_routes.all_but(exempt.map(|host| host.node.name.clone()).collect()) {
+            cluster.wake_all(Cause::Related);
+        }
         Ok((hosts, table))
     }
 
@@ -155,9 +160,4 @@ impl<P: Routes> Reconciler for Controller<P> {
         metrics::ROUTE_SYNCS.inc();
         Ok(())
     }
-}
-
-fn pod_ranges(node: &Node) -> Vec<IpNet> {
-    let ranges = node.spec.iter().flat_map(|spec| spec.pod_cidrs.iter().flatten());
-    ranges.filter_map(|range| range.parse::<IpNet>().ok()).map(|range| range.trunc()).collect()
 }

@@ -2,11 +2,13 @@
 //!
 //! A provider implements [`Routes`]. All routes are one object to the engine, so they are written one at a time.
 
+mod awaited;
 mod controller;
 mod plan;
 
 use std::{fmt, net::IpAddr};
 
+pub(crate) use awaited::AwaitedRoutes;
 pub(crate) use controller::Controller;
 use ipnet::IpNet;
 use k8s_openapi::api::core::v1::Node;
@@ -14,6 +16,7 @@ use k8s_openapi::api::core::v1::Node;
 use crate::{Notice, Problem, Read};
 
 pub(crate) const COMPONENT: &str = "route_controller";
+const CONDITION: &str = "NetworkUnavailable";
 
 /// A cloud's route table.
 pub trait Routes: Send + Sync + 'static {
@@ -77,4 +80,9 @@ impl fmt::Display for Route {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} via {}", self.destination, self.gateway)
     }
+}
+
+fn pod_ranges(node: &Node) -> Vec<IpNet> {
+    let ranges = node.spec.iter().flat_map(|spec| spec.pod_cidrs.iter().flatten());
+    ranges.filter_map(|range| range.parse::<IpNet>().ok()).map(|range| range.trunc()).collect()
 }

@@ -17,6 +17,15 @@ pub(crate) struct RoutedNode {
 }
 
 impl RoutedNode {
+    /// Whether it is connected although we do not say so in its condition.
+    pub(super) fn needs_nothing_from_us(&self, table: &Table) -> bool {
+        self.ranges.iter().any(|(range, gateway)| match gateway {
+            Gateway::NotOurs => true,
+            Gateway::Unknown(_) => table.routes.iter().any(|route| route.destination == *range),
+            Gateway::Via(_) | Gateway::NotNeeded => false,
+        })
+    }
+
     /// Whether a `stale` route has to go before this Node can have its own.
     pub(super) fn is_blocked_by(&self, stale: &Route) -> bool {
         self.ranges.iter().any(|(range, _)| overlap(range, &stale.destination))

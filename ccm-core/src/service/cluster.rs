@@ -2,7 +2,7 @@
 
 use std::{collections::HashMap, net::IpAddr, sync::Arc, time::Duration};
 
-use k8s_openapi::api::core::v1::{Node, Service};
+use k8s_openapi::api::core::v1::{Node, Service, ServicePort, ServiceSpec};
 use kube::ResourceExt;
 use parking_lot::Mutex;
 use tokio::time::Instant;
@@ -11,19 +11,19 @@ use super::{
     Record, Scope,
     fields::{is_load_balancer, published},
     status,
+    targets::Pods,
     tracker::{Key, Tracker},
 };
 use crate::{
     Cause, Fence, Problem, Profile, Project, Read, Settings, Store, Trigger,
     cluster_id::{self, ClusterId},
     engine::Wakers,
-    node::{self, KnownMachines, Machine},
+    node::{self, DrainTaints, KnownMachines, Machine},
     project::Guards,
     rivals::Rivals,
-    text,
+    route::AwaitedRoutes,
 };
 
-const EXCLUDE_LABEL: &str = "node.kubernetes.io/exclude-from-external-load-balancers";
 /// Also bounds the rate of writes when another controller undoes ours.
 const BURST: Duration = Duration::from_millis(200);
 
@@ -32,12 +32,15 @@ const BURST: Duration = Duration::from_millis(200);
 pub struct Cluster {
     services: Store<Service>,
     nodes: Store<Node>,
-    labels: node::LabelIndex,
+    pub(super) labels: node::LabelIndex,
     /// When each Node came into view, by name.
     arrivals: Arc<Mutex<HashMap<String, Instant>>>,
     known_machines: KnownMachines,
     /// `--cluster-id`.
     configured_mark: Option<String>,
+    drain_taints: Arc<DrainTaints>,
+    pub(super) pods: Arc<Pods>,
+    pub(crate) awaited_routes: Arc<AwaitedRoutes>,
     pub(crate) cluster_id: Arc<ClusterId>,
     pub(crate) guards: Arc<Guards>,
     pub(crate) rivals: Arc<Rivals>,
@@ -77,6 +80,9 @@ impl Cluster {
             cluster_id: ClusterId::new(services.clone(), nodes.clone(), fence, wakers.clone()),
             known_machines: KnownMachines::follow(&nodes),
             configured_mark: settings.cluster_id.clone(),
+            drain_taints: Arc::new(settings.drain_taints.clone()),
+            pods: Arc::new(Pods::new(settings.drain_period)),
+            awaited_routes: Arc::default(),
             guards: Arc::default(),
             rivals: Arc::default(),
             wakers,
@@ -90,7 +96,7 @@ impl Cluster {
         }
     }
 
-    /// Services of every type and class. Of those that never were load balancers, only the names are kept.
+    /// Services of every type and class. Of those that never were load balancers, only the names and node ports are kept.
     pub fn services(&self) -> &Store<Service> {
         &self.services
     }
@@ -100,17 +106,24 @@ impl Cluster {
         &self.nodes
     }
 
-    /// The selected Nodes that may receive load balancer traffic, by name. One may still lack a provider ID or
-    /// addresses.
-    pub fn backends(&self, selector: &text::LabelSelector) -> Vec<Arc<Node>> {
-        let mut nodes = self.labels.select(selector);
-        nodes.retain(|node| !is_excluded(node) && !node::is_draining(node));
-        nodes
+    /// The taints that mark a Node as going.
+    pub fn drain_taints(&self) -> &DrainTaints {
+        &self.drain_taints
     }
 
-    /// Whether any Node has this label, whatever its value.
-    pub fn any_node_has(&self, label: &str) -> bool {
-        self.labels.is_used(label)
+    /// `--drain-period`.
+    pub fn drain_period(&self) -> Duration {
+        self.pods.drain_period()
+    }
+
+    /// The values that Nodes have for this label, sorted.
+    pub fn label_values(&self, label: &str) -> Vec<String> {
+        self.labels.values(label)
+    }
+
+    /// The Nodes that have this value for this label, by name.
+    pub fn nodes_labelled(&self, label: &str, value: &str) -> Vec<Arc<Node>> {
+        self.labels.labelled(label, value)
     }
 
     /// When the Node came into view. A server exists before its Node does, so a list that began later has it.
@@ -211,45 +224,6 @@ impl Cluster {
     pub(crate) fn of_other_classes(&self) -> Vec<Arc<Service>> {
         self.services.filter(|service| self.scope.is_of_another_class(service))
     }
-
-    /// Wakes Services for the changes of Nodes that can move a backend. A heartbeat is none.
-    pub(super) fn follow_nodes(&self) {
-        let cluster = self.clone();
-        self.nodes.on_change(move |old, new| match (old, new) {
-            (Some(old), Some(new)) if backend_inputs(old) == backend_inputs(new) => {
-                // The autoscaler's taint starts no pass, so that connections can drain. Readiness matters only to
-                // a full load balancer, which can wait for the resync.
-                if node::is_draining(old) != node::is_draining(new)
-                    || node::is_ready(old) != node::is_ready(new)
-                {
-                    cluster
-                        .tracker
-                        .keys()
-                        .into_iter()
-                        .for_each(|key| cluster.trigger.note(key, Cause::Related));
-                }
-                if node::is_draining(old) && !node::is_draining(new) {
-                    cluster.wake_all(Cause::Related);
-                }
-            }
-            _ => cluster.wake_all(Cause::Related),
-        });
-    }
-}
-
-fn backend_inputs(node: &Node) -> impl PartialEq {
-    (
-        node.labels(),
-        node::provider_id(node),
-        node::addresses(node),
-        node.metadata.deletion_timestamp.is_some(),
-    )
-}
-
-fn is_excluded(node: &Node) -> bool {
-    // Any value but a false one excludes: kubeadm sets the label with an empty value.
-    let by_label = node.labels().get(EXCLUDE_LABEL).is_some_and(|value| text::boolean(value) != Ok(false));
-    by_label || node.metadata.deletion_timestamp.is_some()
 }
 
 /// Keeps the cache from growing with the cluster's other Services.
@@ -260,25 +234,22 @@ pub(crate) fn trim(service: &mut Service) {
         && !Record::is_on(service)
         && !cluster_id::is_api_service(service)
     {
-        (service.spec, service.status) = (None, None);
+        (service.spec, service.status) = (service.spec.take().and_then(only_ports_on_nodes), None);
         (service.metadata.labels, service.metadata.annotations) = (None, None);
         service.metadata.owner_references = None;
     }
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn only_a_false_value_of_the_exclusion_label_keeps_a_node_in() {
-        for (value, excluded) in
-            [("", true), ("true", true), ("no", true), ("false", false), ("0", false), ("F", false)]
-        {
-            let mut node = Node::default();
-            node.labels_mut().insert(EXCLUDE_LABEL.into(), value.into());
-            assert_eq!(is_excluded(&node), excluded, "{value:?}");
-        }
-        assert!(!is_excluded(&Node::default()));
-    }
+/// Keeps what can clash with a port on a Node's address: node ports, and the ports of `externalIPs`.
+fn only_ports_on_nodes(spec: ServiceSpec) -> Option<ServiceSpec> {
+    let external_ips = spec.external_ips.filter(|addresses| !addresses.is_empty());
+    let ports = spec.ports?.into_iter().filter(|port| port.node_port.is_some() || external_ips.is_some());
+    let bare = |ServicePort { port, node_port, protocol, .. }| ServicePort {
+        port,
+        node_port,
+        protocol,
+        ..Default::default()
+    };
+    let ports: Vec<_> = ports.map(bare).collect();
+    (!ports.is_empty()).then(|| ServiceSpec { ports: Some(ports), external_ips, ..Default::default() })
 }

@@ -25,7 +25,8 @@ use super::{
     tracker::{self, Key},
 };
 use crate::{
-    Cause, Effect, Event, Notice, Outcome, Priority, Problem, Read, Reason, Reconciler, Subject, Trigger,
+    Cause, Effect, Event, Notice, Outcome, Plan, Priority, Problem, Read, Reason, Reconciler, Subject,
+    Trigger,
     config::{Purpose, Uninstall},
     events::Recorder,
     project::UNCONFIRMED,
@@ -180,9 +181,20 @@ impl<P: LoadBalancers> Controller<P> {
         let mut actual = self.provider.observe(id, want.as_ref(), read).await?;
         let mut presence =
             self.presence(service, serve, self.provider.exists(id, want.as_ref(), &actual), read).await?;
+        // A withdrawal is no step, so nothing else would have it rest on a fresh read.
+        let only_withdraws = |plan: Plan<P::Step, Report>| {
+            plan.steps.is_empty() && plan.report.ingress.is_some_and(|ingress| ingress.is_empty())
+        };
+        let is_doubtful = presence == Presence::Lost
+            && read == Read::Cached
+            && !published(service).is_empty()
+            && self.provider.plan(id, want.as_ref(), &actual).is_ok_and(only_withdraws);
+        if is_doubtful {
+            presence = self.presence(service, serve, false, Read::Fresh).await?;
+        }
         // The project showed something after the read above. But an outage may have ended between the two.
-        if presence == Presence::Lost && read == Read::Fresh {
-            actual = self.provider.observe(id, want.as_ref(), read).await?;
+        if presence == Presence::Lost && (is_doubtful || read == Read::Fresh) {
+            actual = self.provider.observe(id, want.as_ref(), Read::Fresh).await?;
             if self.provider.exists(id, want.as_ref(), &actual) {
                 presence = Presence::found(&self.cluster, service).await;
             }
@@ -247,6 +259,7 @@ impl<P: LoadBalancers> Controller<P> {
         if self.cluster.serves(service) || !is_load_balancer(service) || published(service).is_empty() {
             update.record(None);
             update.annotate(LOAD_BALANCER_ID, None);
+            update.udp_flush(None);
             release.annotations.iter().for_each(|(key, value)| update.annotate(key, value.as_ref()));
             let conditions =
                 self.cluster.scope.conditions.iter().chain([&READY, &DEGRADED, &HEALTHY, &UNCONFIRMED]);

@@ -18,8 +18,8 @@ pub fn ignored(setting: impl Display, why: impl Display) -> Notice {
 
 /// Sums up the plan's Warnings of these reasons in the condition, unless the provider has set that itself.
 pub(super) fn report<S>(plan: &mut Plan<S, Report>, reasons: &[Reason]) {
-    let degrades =
-        |notice: &&Notice| notice.reason == reason::SETTING_IGNORED || reasons.contains(&notice.reason);
+    let always = [reason::SETTING_IGNORED, reason::MISSING_RIGHT, reason::NO_POD_ON_SELECTED_NODES];
+    let degrades = |notice: &&Notice| always.contains(&notice.reason) || reasons.contains(&notice.reason);
     let mut causes = Vec::new();
     let mut left_out = BTreeMap::<_, BTreeSet<_>>::new();
     for notice in plan.notices.iter().filter(degrades) {

@@ -3,7 +3,10 @@
 use std::{collections::BTreeSet, net::IpAddr};
 
 use ipnet::IpNet;
-use k8s_openapi::api::core::v1::{LoadBalancerIngress, Service, ServicePort};
+use k8s_openapi::{
+    api::core::v1::{LoadBalancerIngress, Service, ServicePort},
+    jiff::Timestamp,
+};
 use kube::ResourceExt;
 use serde::{Deserialize, Serialize};
 
@@ -53,10 +56,24 @@ pub fn port_name(port: &ServicePort) -> String {
     }
 }
 
+/// Whether it has `externalTrafficPolicy: Local`.
+pub fn is_local(service: &Service) -> bool {
+    service.spec.as_ref().is_some_and(|spec| spec.external_traffic_policy.as_deref() == Some("Local"))
+}
+
+/// Whether [`PAUSED`] stops the writes for it. Whoever mistyped the annotation meant it to.
+pub fn is_paused(service: &Service) -> bool {
+    switch(service, PAUSED) != Ok(false)
+}
+
+/// When it was created. One that does not say counts as the newest.
+pub fn created(service: &Service) -> Timestamp {
+    service.metadata.creation_timestamp.as_ref().map_or(Timestamp::MAX, |time| time.0)
+}
+
 /// `healthCheckNodePort`, under `externalTrafficPolicy: Local`.
 pub fn local_check_port(service: &Service) -> Option<u16> {
-    let spec =
-        service.spec.as_ref().filter(|spec| spec.external_traffic_policy.as_deref() == Some("Local"))?;
+    let spec = service.spec.as_ref().filter(|_| is_local(service))?;
     spec.health_check_node_port?.try_into().ok().filter(|port| *port > 0)
 }
 
@@ -114,20 +131,26 @@ pub fn published(service: &Service) -> &[LoadBalancerIngress] {
     load_balancer.and_then(|load_balancer| load_balancer.ingress.as_deref()).unwrap_or_default()
 }
 
+/// One of our annotations. A misspelt key is an error.
+pub(super) fn annotation<'a>(service: &'a Service, annotation: &str) -> Result<Option<&'a str>, Problem> {
+    if let Some(value) = service.annotations().get(annotation) {
+        return Ok(Some(value));
+    }
+    let misspelt = |key: &&String| {
+        let parts = key.split_once('/').zip(annotation.split_once('/'));
+        parts.is_some_and(|(given, known)| {
+            text::resembles(given.0, known.0) && text::resembles(given.1, known.1)
+        })
+    };
+    service.annotations().keys().find(misspelt).map_or(Ok(None), |key| {
+        let message = format!("{key} is no annotation: write {annotation}, or remove it");
+        Err(Problem::fix(reason::INVALID_ANNOTATION, message))
+    })
+}
+
 /// A boolean annotation, which is false when absent. A misspelt key is an error, as a misspelt value is.
 pub fn switch(service: &Service, annotation: &str) -> Result<bool, Problem> {
-    let Some(value) = service.annotations().get(annotation) else {
-        let misspelt = |key: &&String| {
-            let parts = key.split_once('/').zip(annotation.split_once('/'));
-            parts.is_some_and(|(given, known)| {
-                text::resembles(given.0, known.0) && text::resembles(given.1, known.1)
-            })
-        };
-        return service.annotations().keys().find(misspelt).map_or(Ok(false), |key| {
-            let message = format!("{key} is no annotation: write {annotation}, or remove it");
-            Err(Problem::fix(reason::INVALID_ANNOTATION, message))
-        });
-    };
+    let Some(value) = self::annotation(service, annotation)? else { return Ok(false) };
     let invalid =
         |allowed| Problem::fix(reason::INVALID_ANNOTATION, format!("{annotation} is {value:?}: {allowed}"));
     text::boolean(value).map_err(invalid)

@@ -25,11 +25,22 @@ pub struct Port {
     /// Such as `443` or `53/UDP`.
     pub name: String,
     /// Whether the load balancer listens there.
-    pub is_open: bool,
+    pub listening: Listening,
     /// Whether the check goes to `healthCheckNodePort`, which answers for the Node's own pods.
     pub has_local_check: bool,
     /// Each machine that may get it.
     pub backends: Vec<Backend>,
+}
+
+/// Whether a load balancer listens on a port.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Listening {
+    /// It does.
+    Yes,
+    /// It is known not to.
+    No,
+    /// That part of the load balancer has not been read.
+    Unread,
 }
 
 /// A machine behind one port.
@@ -83,12 +94,23 @@ pub struct Price {
 impl Port {
     /// A port of the Service that the load balancer lacks.
     pub fn closed(name: impl ToString) -> Self {
-        Self { name: name.to_string(), is_open: false, has_local_check: false, backends: Vec::new() }
+        Self {
+            name: name.to_string(),
+            listening: Listening::No,
+            has_local_check: false,
+            backends: Vec::new(),
+        }
+    }
+
+    /// A port of the Service of which nothing is known.
+    pub fn unread(name: impl ToString) -> Self {
+        Self { listening: Listening::Unread, ..Self::closed(name) }
     }
 }
 
 impl Price {
-    pub(crate) fn sum<'a>(prices: impl IntoIterator<Item = &'a Self>) -> Option<Self> {
+    /// `None` if there is nothing to add.
+    pub fn sum<'a>(prices: impl IntoIterator<Item = &'a Self>) -> Option<Self> {
         let sum =
             prices.into_iter().cloned().reduce(|sum, price| Self { net: sum.net + price.net, ..sum })?;
         Some(Self { net: (sum.net * 100.0).round() / 100.0, ..sum })

@@ -4,6 +4,7 @@
 //! pausing, the status, the conditions and the Events.
 
 mod absence;
+mod backends;
 mod cluster;
 mod controller;
 mod degraded;
@@ -20,6 +21,7 @@ mod restore;
 mod scope;
 mod status;
 mod step;
+mod targets;
 mod tracker;
 
 use std::time::Duration;
@@ -30,12 +32,13 @@ pub(crate) use controller::Controller;
 pub use degraded::{DEGRADED, ignored};
 pub use exposure::{IGNORE_SOURCE_RANGES, SourceFilter, restricts_sources};
 pub use fields::{
-    ADOPT, Family, LOAD_BALANCER_ID, PAUSED, SOURCE_RANGES, default_name, families, is_load_balancer,
-    load_balancer_ip, local_check_port, port_name, published, published_ips, source_ranges, switch,
+    ADOPT, Family, LOAD_BALANCER_ID, PAUSED, SOURCE_RANGES, created, default_name, families,
+    is_load_balancer, is_local, is_paused, load_balancer_ip, local_check_port, port_name, published,
+    published_ips, source_ranges, switch,
 };
 pub use health::HEALTHY;
 pub(crate) use health::{Assessment, BackendState, Health, Inspector, PortHealth, Survey, Verdict};
-pub use inspection::{Backend, Check, Failure, Inspection, Port, Price};
+pub use inspection::{Backend, Check, Failure, Inspection, Listening, Port, Price};
 use k8s_openapi::api::core::v1::{LoadBalancerIngress, Service};
 pub use leftover::Leftover;
 pub use ownership::{TargetState, serves_another_cluster, undecided_deletion};
@@ -43,6 +46,8 @@ pub(crate) use record::ANNOTATION as RECORD;
 pub use record::Record;
 pub(crate) use scope::Scope;
 pub(crate) use status::{READY, condition};
+pub(crate) use targets::watch_pods;
+pub use targets::{Action, Decision, Rank, Selection, ServingNodes, TARGETS, Targets, Why};
 
 use crate::{Event, Notice, Plan, Problem, Read, Reason, Step};
 
@@ -69,6 +74,10 @@ pub trait LoadBalancers: Send + Sync + 'static {
 
     /// Whether [`inspect`](Self::inspect) is implemented, so that `None` from it means that there is no load balancer.
     const INSPECTS: bool = false;
+
+    /// Whether its targets are the Nodes that [`Selection::decide`] chooses. The runtime then watches EndpointSlices,
+    /// where RBAC allows it.
+    const CHOOSES_TARGETS: bool = false;
 
     /// Reads only what cannot fail to parse, so that a broken Service can still be deleted.
     fn identify(&self, service: &Service) -> Self::Identity;
@@ -149,8 +158,11 @@ pub trait LoadBalancers: Send + Sync + 'static {
     }
 
     /// What to record once the status has been written with other addresses than it had.
-    fn address_event(&self, _old: &[&str], _new: &[&str]) -> Option<Event> {
-        None
+    /// By default, only that an address has given way to another: DNS may still name it.
+    fn address_event(&self, old: &[&str], new: &[&str]) -> Option<Event> {
+        let is_replaced = old.iter().any(|it| !new.contains(it)) && new.iter().any(|it| !old.contains(it));
+        let message = format!("the addresses were {}, and are now {}", old.join(", "), new.join(", "));
+        is_replaced.then(|| Event::Normal(crate::Notice::new(crate::reason::ADDRESSES_CHANGED, message)))
     }
 
     /// A pass has ended, for the provider's metrics. One that had nothing to do is left out.
@@ -185,4 +197,7 @@ pub struct Report {
     pub record: Option<Record>,
     /// Annotations to write with the status, or with the release; `None` removes one.
     pub annotations: Vec<(&'static str, Option<String>)>,
+    /// The value of the label `ccm.internal/udp-flush`, which is written with the status. At each change of it, and at its
+    /// removal, kube-proxy forgets the UDP flows that lead to no endpoint. A change of the addresses alone does not do that.
+    pub udp_flush: Option<String>,
 }

@@ -15,6 +15,7 @@ use super::{
     scope::CLASSLESS_FINALIZER,
     status::{self, Update},
     step::{Prepare, Release, ServiceStep},
+    targets,
 };
 use crate::{
     Cause, Notice, Plan, Problem,
@@ -53,6 +54,7 @@ impl<P: LoadBalancers> Controller<P> {
             confirm: cloud.confirm || !observed.serve || replaces,
             notices: cloud.notices,
             blocked: cloud.blocked,
+            deferred: cloud.deferred,
             requeue_after: cloud.requeue_after,
             report: Some(Planned { service, presence, report: observed.serve.then_some(cloud.report) }),
         }
@@ -63,6 +65,12 @@ impl<P: LoadBalancers> Controller<P> {
             Cloud::Read { want, actual, presence } => {
                 let mut plan = self.provider.plan(&observed.id, want.as_ref(), actual)?;
                 if observed.serve {
+                    targets::report(
+                        &observed.service,
+                        self.cluster.pods.access(),
+                        presence.is_found(),
+                        &mut plan,
+                    )?;
                     exposure::fail_closed(&observed.service, presence.is_found(), &mut plan);
                 }
                 if observed.serve && presence.is_found() {

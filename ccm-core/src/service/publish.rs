@@ -59,7 +59,7 @@ impl<P: LoadBalancers> Controller<P> {
             self.health.forget(key);
             return Ok(());
         };
-        show(&SERVICE_PAUSED, key, (super::switch(&live, super::PAUSED) != Ok(false)).then_some(true));
+        show(&SERVICE_PAUSED, key, super::is_paused(&live).then_some(true));
 
         let planned = outcome.report.as_ref().and_then(Option::as_ref);
         let report = planned.and_then(|planned| planned.report.as_ref());
@@ -77,6 +77,7 @@ impl<P: LoadBalancers> Controller<P> {
         update.condition(READY, Some((unready.is_none(), unready.unwrap_or(&ready))));
         if let Some(report) = report {
             report.annotations.iter().for_each(|(key, value)| update.annotate(key, value.as_ref()));
+            update.udp_flush(report.udp_flush.as_ref());
             for type_ in self.cluster.scope.conditions.iter().chain([&DEGRADED]) {
                 let reported = report.conditions.iter().find(|(reported, _)| reported == type_);
                 update.condition(type_, reported.map(|(_, notice)| (true, notice)));
@@ -121,7 +122,8 @@ impl<P: LoadBalancers> Controller<P> {
         }
         let is_under_way = !has_address
             || matches!(&outcome.problem, Some(Problem::Wait(notice)) if notice.reason != reason::PAUSED);
-        let verdict = match self.health.assess(key, service, is_under_way).await {
+        let is_rolling_out = is_rolling_out(outcome.problem.as_ref());
+        let verdict = match self.health.assess(key, service, is_under_way, is_rolling_out).await {
             Some((id, verdict)) => {
                 update.annotate(LOAD_BALANCER_ID, id.as_ref());
                 Some(verdict)
@@ -134,7 +136,7 @@ impl<P: LoadBalancers> Controller<P> {
         };
         let health = verdict.as_ref().map(|it| it.health).filter(|health| *health != Health::Unknown);
         show(&SERVICE_HEALTHY, key, health.map(|health| health == Health::True));
-        self.health.recheck(key, has_changed_cloud::<P>(outcome), is_rolling_out(outcome.problem.as_ref()));
+        self.health.recheck(key, has_changed_cloud::<P>(outcome), is_rolling_out);
         // It costs nothing to send with a write that is made anyway.
         let is_admitted = |verdict| !update.is_empty() || self.health.admits(key, service, verdict);
         verdict.as_ref().is_none_or(is_admitted).then(|| {

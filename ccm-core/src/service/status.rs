@@ -45,6 +45,9 @@ pub(super) fn publishes(service: &Service, wanted: &[LoadBalancerIngress]) -> bo
     published(service).len() == wanted.len() && published(service).iter().zip(wanted).all(same)
 }
 
+/// A Service's labels are copied to its EndpointSlices, and kube-proxy cleans up conntrack only when one of those changes.
+const UDP_FLUSH: &str = "ccm.internal/udp-flush";
+
 /// A strategic merge patch, which leaves other controllers' finalizers and conditions alone. What the Service
 /// already says is left out, and an empty patch is not sent.
 pub(super) struct Update<'a> {
@@ -52,14 +55,15 @@ pub(super) struct Update<'a> {
     finalizers: Map<String, Value>,
     record: Map<String, Value>,
     annotations: Map<String, Value>,
+    labels: Map<String, Value>,
     conditions: Vec<Value>,
     ingress: Option<&'a [LoadBalancerIngress]>,
 }
 
 impl<'a> Update<'a> {
     pub(super) fn of(service: &'a Arc<Service>) -> Self {
-        let (finalizers, record, annotations, conditions, ingress) = Default::default();
-        Self { service, finalizers, record, annotations, conditions, ingress }
+        let (finalizers, record, annotations, labels, conditions, ingress) = Default::default();
+        Self { service, finalizers, record, annotations, labels, conditions, ingress }
     }
 
     pub(super) fn finalizers(&mut self, add: Option<&String>, remove: &[String]) {
@@ -81,6 +85,12 @@ impl<'a> Update<'a> {
     pub(super) fn annotate(&mut self, key: &str, wanted: Option<&String>) {
         if self.service.annotations().get(key) != wanted {
             self.annotations.insert(key.into(), json!(wanted));
+        }
+    }
+
+    pub(super) fn udp_flush(&mut self, wanted: Option<&String>) {
+        if self.service.labels().get(UDP_FLUSH) != wanted {
+            self.labels.insert(UDP_FLUSH.into(), json!(wanted));
         }
     }
 
@@ -137,7 +147,7 @@ impl<'a> Update<'a> {
             match field {
                 Field::Finalizers => self.finalizers.clear(),
                 Field::Record => self.record.clear(),
-                Field::Annotations => self.annotations.clear(),
+                Field::Annotations => (self.annotations, self.labels) = Default::default(),
                 Field::Conditions => self.conditions.clear(),
                 Field::Ingress => self.ingress = None,
                 Field::NodeAddresses | Field::NodeLabels => {}
@@ -150,10 +160,11 @@ impl<'a> Update<'a> {
         // A condition that is written again has a new time.
         let conditions = self.conditions.iter().map(|it| [&it["type"], &it["status"], &it["message"]]);
         let conditions: Vec<_> = conditions.collect();
+        let metadata = if self.annotations.is_empty() { &self.labels } else { &self.annotations };
         let maps = [
             (Field::Finalizers, &self.finalizers),
             (Field::Record, &self.record),
-            (Field::Annotations, &self.annotations),
+            (Field::Annotations, metadata),
         ];
         let maps =
             maps.into_iter().filter(|(_, map)| !map.is_empty()).map(|(field, map)| Write::new(field, map));
@@ -165,10 +176,14 @@ impl<'a> Update<'a> {
     /// The patch carries the version that it was made from, so it lands on no other state of the Service.
     pub(super) async fn send(self, client: &Client, cluster: &Cluster) -> Result<Arc<Service>, Problem> {
         let (writes, store) = (self.writes(), cluster.services());
-        let Self { service, finalizers: mut metadata, record, mut annotations, conditions, ingress } = self;
+        let Self { service, finalizers: mut metadata, record, mut annotations, labels, conditions, ingress } =
+            self;
         annotations.extend(record);
         if !annotations.is_empty() {
             metadata.insert("annotations".into(), annotations.into());
+        }
+        if !labels.is_empty() {
+            metadata.insert("labels".into(), labels.into());
         }
         let mut status = Map::new();
         if !conditions.is_empty() {

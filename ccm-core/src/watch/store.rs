@@ -14,7 +14,7 @@ use super::{
 use crate::{Problem, Subject, rivals};
 
 /// Small pages keep the untrimmed objects of a relist from raising the peak of memory.
-const PAGE: u32 = 100;
+const PAGE: u32 = 25;
 
 /// The watched objects of one kind. They are trimmed, so never send one back whole.
 pub struct Store<K>(pub(super) Arc<Shared<K>>);
@@ -25,6 +25,7 @@ pub(super) struct Shared<K> {
     pub(super) api: Api<K>,
     pub(super) labels: Option<String>,
     trim: Box<dyn Fn(&mut K) + Send + Sync>,
+    keep: fn(&K) -> bool,
     pub(super) cache: RwLock<Cache<K>>,
     handlers: RwLock<Vec<Handler<K>>>,
     /// Notified when versions have gone backwards, as after a restore of etcd. The watch would then wait for a
@@ -44,11 +45,22 @@ impl<K: Watched> Store<K> {
         labels: Option<String>,
         trim: impl Fn(&mut K) + Send + Sync + 'static,
     ) -> (Self, Watch) {
+        Self::keeping(api, labels, trim, |_| true)
+    }
+
+    /// A store to which an object that fails `keep` is as good as deleted.
+    pub(crate) fn keeping(
+        api: Api<K>,
+        labels: Option<String>,
+        trim: impl Fn(&mut K) + Send + Sync + 'static,
+        keep: fn(&K) -> bool,
+    ) -> (Self, Watch) {
         let cache = RwLock::new(Cache::new());
         let store = Self(Arc::new(Shared {
             api,
             labels,
             trim: Box::new(trim),
+            keep,
             cache,
             handlers: RwLock::default(),
             rewound: Notify::new(),
@@ -196,6 +208,10 @@ impl<K: Watched> Store<K> {
         (self.0.trim)(&mut object);
         // A copy has none of the spare capacity that parsing and trimming leave in lists and maps.
         let new = Arc::new(object.clone());
+        if !(self.0.keep)(&new) {
+            self.remove(&new);
+            return new;
+        }
         let taken = self.0.cache.write().take(&new, origin);
         match taken {
             None => {}

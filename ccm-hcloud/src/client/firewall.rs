@@ -2,6 +2,7 @@
 
 use std::net::IpAddr;
 
+use ccm_core::ports::{Port, Protocol};
 use ipnet::IpNet;
 use serde::Deserialize;
 
@@ -38,13 +39,19 @@ impl Firewall {
         self.applied_to.iter().chain(matches).any(|it| it.server.as_ref().is_some_and(|it| it.id == server))
     }
 
-    pub(crate) fn admits_tcp(&self, source: IpAddr, port: u16) -> bool {
+    pub(crate) fn admits_tcp(&self, source: IpAddr, number: u16) -> bool {
+        self.admits_some_of(source.into(), Port { number, protocol: Protocol::Tcp })
+    }
+
+    /// Whether any address of `sources` may reach the port.
+    pub(crate) fn admits_some_of(&self, sources: IpNet, port: Port) -> bool {
         self.rules.iter().any(|rule| {
             let ports = rule.port.as_deref().unwrap_or("any");
             let (first, last) = ports.split_once('-').unwrap_or((ports, ports));
-            (rule.direction.as_str(), rule.protocol.as_str()) == ("in", "tcp")
-                && (first.parse().unwrap_or(0)..=last.parse().unwrap_or(u16::MAX)).contains(&port)
-                && rule.source_ips.iter().any(|range| range.contains(&source))
+            rule.direction == "in"
+                && Protocol::named(&rule.protocol) == Some(port.protocol)
+                && (first.parse().unwrap_or(0)..=last.parse().unwrap_or(u16::MAX)).contains(&port.number)
+                && rule.source_ips.iter().any(|range| range.contains(&sources) || sources.contains(range))
         })
     }
 }

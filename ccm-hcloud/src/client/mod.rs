@@ -5,9 +5,11 @@ mod bucket;
 mod durations;
 mod error;
 mod firewall;
+mod floating_ip;
 mod limit;
 mod listener;
 mod pricing;
+mod primary_ip;
 mod resources;
 mod target;
 mod transport;
@@ -18,13 +20,15 @@ use actions::{Action, Actions};
 use ccm_core::{Fence, Secret, limits};
 pub(crate) use error::Error;
 pub(crate) use firewall::Firewall;
+pub(crate) use floating_ip::FloatingIp;
 use limit::RateLimit;
 pub(crate) use listener::{HealthCheck, HttpCheck, HttpSettings, Listener, Protocol};
 pub(crate) use pricing::Pricing;
+pub(crate) use primary_ip::PrimaryIp;
 use reqwest::Method;
 pub(crate) use resources::{
     Algorithm, Attachment, Certificate, Issuance, Labels, Listed, LoadBalancer, LoadBalancerType, Location,
-    Network, Route, Server,
+    Network, PublicAddress, Route, Server,
 };
 use serde::Deserialize;
 use serde_json::Value;
@@ -44,6 +48,7 @@ pub(crate) struct Accepted {
     action: Option<Action>,
     pub(crate) load_balancer: Option<LoadBalancer>,
     pub(crate) certificate: Option<Certificate>,
+    pub(crate) floating_ip: Option<FloatingIp>,
 }
 
 impl Client {
@@ -90,7 +95,8 @@ impl Client {
                 alias = "load_balancer_type",
                 alias = "network"
             )]
-            #[serde(alias = "certificate", alias = "location", alias = "firewall")]
+            #[serde(alias = "certificate", alias = "location", alias = "firewall", alias = "primary_ip")]
+            #[serde(alias = "floating_ip")]
             item: T,
         }
         match self.transport.read::<One<T>>(&format!("{}/{id}", T::PATH), &[]).await {
@@ -110,7 +116,8 @@ impl Client {
                 alias = "load_balancer_types",
                 alias = "networks"
             )]
-            #[serde(alias = "certificates", alias = "locations", alias = "firewalls")]
+            #[serde(alias = "certificates", alias = "locations", alias = "firewalls", alias = "primary_ips")]
+            #[serde(alias = "floating_ips")]
             items: Vec<T>,
             meta: Meta,
         }

@@ -1,14 +1,23 @@
-//! What the project pays for a load balancer.
+//! What the project pays for a load balancer or a Floating IP.
 
 use ccm_core::service::Price;
 use serde::Deserialize;
 
-use super::{Client, Error, LoadBalancer};
+use super::{Client, Error, FloatingIp, LoadBalancer, LoadBalancerType, Location};
 
 #[derive(Debug, Deserialize)]
 pub(crate) struct Pricing {
     currency: String,
     load_balancer_types: Vec<TypePrices>,
+    #[serde(default)]
+    floating_ips: Vec<FamilyPrices>,
+}
+
+#[derive(Debug, Deserialize)]
+struct FamilyPrices {
+    #[serde(rename = "type")]
+    type_: String,
+    prices: Vec<LocalPrice>,
 }
 
 #[derive(Debug, Deserialize)]
@@ -30,11 +39,24 @@ struct Amount {
 }
 
 impl Pricing {
-    /// `None` for a type that is no longer sold there.
     pub(crate) fn monthly(&self, load_balancer: &LoadBalancer) -> Option<Price> {
-        let type_ =
-            self.load_balancer_types.iter().find(|it| it.id == load_balancer.load_balancer_type.id)?;
-        let local = type_.prices.iter().find(|it| it.location == load_balancer.location.name)?;
+        self.monthly_as(&load_balancer.load_balancer_type, load_balancer)
+    }
+
+    /// What the load balancer would cost with this type. `None` for one that is no longer sold there.
+    pub(crate) fn monthly_as(&self, type_: &LoadBalancerType, load_balancer: &LoadBalancer) -> Option<Price> {
+        let prices = self.load_balancer_types.iter().find(|it| it.id == type_.id)?;
+        self.local(&prices.prices, &load_balancer.location)
+    }
+
+    pub(crate) fn monthly_for_address(&self, floating_ip: &FloatingIp) -> Option<Price> {
+        let prices =
+            self.floating_ips.iter().find(|it| it.type_ == FloatingIp::type_of(floating_ip.family()))?;
+        self.local(&prices.prices, &floating_ip.home_location)
+    }
+
+    fn local(&self, prices: &[LocalPrice], location: &Location) -> Option<Price> {
+        let local = prices.iter().find(|it| it.location == location.name)?;
         Some(Price { net: local.price_monthly.net.parse().ok()?, currency: self.currency.clone() })
     }
 }

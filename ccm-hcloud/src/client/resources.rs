@@ -10,7 +10,7 @@ use ipnet::{IpNet, Ipv4Net, Ipv6Net};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use serde::{Deserialize, Deserializer, Serialize, de::DeserializeOwned};
 
-use super::{Firewall, Listener, Target, TargetEntry};
+use super::{Firewall, FloatingIp, Listener, PrimaryIp, Target, TargetEntry};
 
 pub(crate) type Labels = BTreeMap<String, String>;
 
@@ -36,7 +36,8 @@ macro_rules! listed {
 }
 
 listed!(Server: "/servers", LoadBalancer: "/load_balancers", LoadBalancerType: "/load_balancer_types",
-    Network: "/networks", Certificate: "/certificates", Location: "/locations", Firewall: "/firewalls");
+    Network: "/networks", Certificate: "/certificates", Location: "/locations", Firewall: "/firewalls",
+    PrimaryIp: "/primary_ips", FloatingIp: "/floating_ips");
 
 #[derive(Clone, Debug, Deserialize)]
 pub(crate) struct Location {
@@ -149,6 +150,13 @@ pub(crate) struct LoadBalancerType {
     pub(crate) deprecation: Option<Deprecation>,
 }
 
+impl LoadBalancerType {
+    /// Whether it is at least as large in every respect.
+    pub(crate) fn holds_all_of(&self, other: &Self) -> bool {
+        self.max_services >= other.max_services && self.max_targets >= other.max_targets
+    }
+}
+
 #[derive(Clone, Debug, Deserialize)]
 pub(crate) struct Deprecation {
     pub(crate) unavailable_after: Time,
@@ -210,7 +218,21 @@ pub(crate) struct PublicAddress {
     pub(crate) dns_ptr: Option<String>,
 }
 
+impl PublicAddress {
+    pub(crate) fn reverse_dns(&self) -> Option<String> {
+        self.dns_ptr.as_deref().map(|name| name.trim_end_matches('.').to_lowercase())
+    }
+}
+
 impl LoadBalancer {
+    pub(crate) fn has_private_targets(&self) -> bool {
+        let is_private = |entry: &TargetEntry| {
+            entry.use_private_ip
+                || matches!(entry.target(), Some(Target::Ip(IpAddr::V4(ip))) if ip.is_private())
+        };
+        self.targets.iter().any(is_private)
+    }
+
     /// The machines that get traffic, with each label selector replaced by its matches.
     pub(crate) fn machines(&self) -> impl Iterator<Item = &TargetEntry> {
         self.targets.iter().flat_map(TargetEntry::machines)

@@ -1,6 +1,7 @@
 //! The variables of hcloud-cloud-controller-manager, and ours.
 
 mod env;
+mod flags;
 #[cfg(test)]
 mod tests;
 pub(crate) mod values;
@@ -11,6 +12,7 @@ use std::time::Duration;
 use ccm_core::{ListenAddress, Mistakes, text};
 pub(crate) use env::Credential;
 use env::Env;
+pub(crate) use flags::{Flags, FloatingIpFlags};
 use ipnet::Ipv4Net;
 pub(crate) use variables::VARIABLES;
 
@@ -35,6 +37,9 @@ pub(crate) struct Config {
     pub(crate) load_balancers_enabled: bool,
     pub(crate) defaults: Defaults,
     pub(crate) robot: Option<RobotConfig>,
+    /// `--cross-namespace-groups`.
+    pub(crate) cross_namespace_groups: Vec<String>,
+    pub(crate) floating_ips: FloatingIpFlags,
 }
 
 /// Which public addresses a Node gets.
@@ -111,6 +116,8 @@ impl Config {
             load_balancers_enabled: env.switch("HCLOUD_LOAD_BALANCERS_ENABLED").unwrap_or(true),
             defaults: defaults(env),
             robot: robot(env),
+            cross_namespace_groups: Vec::new(),
+            floating_ips: FloatingIpFlags::default(),
             // Last, so that the mistakes of all the others are noted too.
             token: token?,
         })

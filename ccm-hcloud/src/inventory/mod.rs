@@ -86,6 +86,18 @@ impl<T: Listed> Inventory<T> {
         if self.state.lock().listed.is_none() { Ok(()) } else { self.refresh(Duration::ZERO).await }
     }
 
+    /// Lists, unless a list has begun after `since`. For a kind that cannot be searched by all that identifies it.
+    pub(crate) async fn list_since(&self, since: Instant) -> Result<(), Error> {
+        let is_due = || self.state.lock().listed < Some(since);
+        if is_due() {
+            let _reading = self.turn_to_read().await;
+            if is_due() {
+                return self.list().await;
+            }
+        }
+        Ok(())
+    }
+
     /// The item, or `None` if a read by ID found it gone. With `since`, no older read counts.
     pub(crate) async fn get(&self, id: u64, since: Option<Instant>) -> Result<Option<Arc<T>>, Error> {
         Ok(self.get_all(&[id], since).await?.remove(&id))

@@ -8,8 +8,17 @@ pub(super) const PREFIX: &str = "load-balancer.hetzner.cloud/";
 pub(super) const WHOLE: &[Annotation] = &[
     Annotation::new("name", "text", "`a` and the Service's UID; kept",
         "Renames, or [adopts](../hcloud.md#whose-load-balancer-it-is)"),
+    Annotation::new("group", "a name, or `none`", "",
+        "Services with the same name [share a load balancer](../hcloud-groups.md). Only `none` leaves a group"),
+    Annotation::new("floating-ip", "`auto`, `none`, or a name, ID or address for each family", "",
+        "A [Floating IP](../hcloud-floating-ips.md) in place of a load balancer. Only `none` goes back"),
     Annotation::new("type", "such as `lb21`", "`$TYPE`, `lb11`; kept",
         "Changed in place. Only the annotation makes it smaller. An empty value cancels the variable"),
+    Annotation::new("max-type", "such as `lb31`", "",
+        "It [grows](../hcloud.md#a-full-load-balancer) up to this type when it is full, and never shrinks. `type` is then the least"),
+    Annotation::new("primary-ipv4", "name, ID or address", "`spec.loadBalancerIP`",
+        "An existing [Primary IP](../hcloud.md#an-address-that-lasts) to create it on"),
+    Annotation::new("primary-ipv6", "name, ID or address", "`spec.loadBalancerIP`", "The same for IPv6"),
     Annotation::new("location", "such as `fsn1`", "`$LOCATION`",
         "This or `network-zone` is needed to create. An empty value cancels the variable"),
     Annotation::new("network-zone", "such as `eu-central`", "`$NETWORK_ZONE`",
@@ -90,7 +99,7 @@ pub(crate) fn reference() -> Reference {
          and a bare number is seconds. A bad value or a misspelt name [leaves its setting as it is](../operations.md#mistakes-in-annotations).\n\n\
          `$NAME` stands for the variable `HCLOUD_LOAD_BALANCERS_NAME`, which sets a default for all Services.\n\
          A *kept* setting stays as it is found while neither the annotation nor the variable is set. Removing an\n\
-         annotation that we have seen brings back the default, except for `name`, `type`, `http-certificates`\n\
+         annotation that we have seen brings back the default, except for `name`, `group`, `floating-ip`, `type`, `http-certificates`\n\
          and `disable-public-network`."
     );
     Reference::default().annotations(&introduction, WHOLE).annotations(

@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     client::{Error, LoadBalancer, Target},
-    project::SERVICE_UID,
+    project::service_uids,
     reason,
 };
 
@@ -32,6 +32,8 @@ impl Balancers {
                 }
                 // The plan keeps within the type's limits, so this is the project's quota.
                 Err(error) if error.is("resource_limit_exceeded") => Err(error.into()),
+                // Somebody has taken it since it was read.
+                Err(error) if error.is("primary_ip_assigned") => Err(error.into()),
                 // The next round adds them one by one, which tells the bad one from the good.
                 Err(error) if !new.targets.is_empty() && error.may_concern_a_target() => {
                     tracing::info!("creating the load balancer without its targets, since {error}");
@@ -95,7 +97,7 @@ impl Balancers {
         let mut added = self.added_targets.lock();
         match change {
             Change::Create(new) => {
-                let service = AddedTo::New(new.labels.get(SERVICE_UID).cloned().unwrap_or_default());
+                let service = AddedTo::New(service_uids(&new.labels).next().unwrap_or_default().into());
                 added.insert(service, new.targets.iter().map(|backend| backend.target).collect());
             }
             Change::On(id, Edit::AddTarget(backend)) => {
@@ -119,6 +121,9 @@ impl Balancers {
         match &new.placement {
             Placement::Location(location) => body["location"] = json!(location),
             Placement::Zone(zone) => body["network_zone"] = json!(zone),
+        }
+        for (family, claimed) in ["ipv4", "ipv6"].into_iter().zip(new.primary_ips) {
+            claimed.into_iter().for_each(|(id, _)| body["public_net"][family] = json!(id));
         }
         if targets.is_empty() {
             body["labels"][AWAITS_TARGETS] = json!("true");
@@ -154,7 +159,9 @@ impl Balancers {
             Edit::Rename(name) => {
                 return put(json!({ "name": name })).await;
             }
-            Edit::SetType(type_) => ("change_type", Some(json!({ "load_balancer_type": type_ }))),
+            Edit::SetType(type_) | Edit::Grow { type_, .. } => {
+                ("change_type", Some(json!({ "load_balancer_type": type_ })))
+            }
             Edit::SetAlgorithm(algorithm) => ("change_algorithm", Some(json!({ "type": algorithm }))),
             Edit::SetProtection(delete) => ("change_protection", Some(json!({ "delete": delete }))),
             Edit::SetPublic(true) => ("enable_public_interface", None),

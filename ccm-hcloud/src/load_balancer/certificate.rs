@@ -17,7 +17,7 @@ const TYPE: &str = "certificate-type";
 const DOMAINS: &str = "http-managed-certificate-domains";
 const NAME: &str = "http-managed-certificate-name";
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(super) struct ManagedCertificate {
     pub(super) name: String,
     /// False if the name that is asked for cannot be read.

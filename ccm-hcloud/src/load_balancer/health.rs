@@ -11,7 +11,7 @@ use ccm_core::{
     Problem,
     metrics::PortSeries,
     node,
-    service::{self, Backend, Check, Failure, Inspection, Port},
+    service::{self, Backend, Check, Failure, Inspection, Listening, Port},
     text,
 };
 use k8s_openapi::api::core::v1::Service;
@@ -20,7 +20,7 @@ use super::{Balancers, Identity, annotations::PREFIX, plan::joined};
 use crate::{
     client::{Listener, LoadBalancer, Target, TargetEntry},
     metrics::HEALTHY_TARGETS,
-    project::SERVICE_UID,
+    project::service_uids,
     provider_id::ProviderId,
 };
 
@@ -38,21 +38,28 @@ pub(super) fn show(series: &PortSeries, id: &Identity, load_balancer: Option<&Lo
 }
 
 fn own_listeners<'a>(id: &Identity, found: &'a LoadBalancer) -> impl Iterator<Item = &'a Listener> {
-    found.listeners.values().filter(|listener| id.ports.contains(&listener.listen_port))
+    let (ports, foreign) = (id.ports.clone(), id.foreign_ports(found));
+    found
+        .listeners
+        .values()
+        .filter(move |it| ports.contains(&it.listen_port) && !foreign.contains(&it.listen_port))
 }
 
 impl Balancers {
     fn cached(&self, id: &Identity) -> Option<Arc<LoadBalancer>> {
         let mut found = self.cloud.load_balancers.peek(|it| id.owns(&it.labels));
+        // A Service that is moving has two.
+        if found.len() > 1 && found.iter().any(|it| id.ports_as_member(it).is_some()) {
+            found.retain(|it| id.is_published_at(it));
+        }
         found.pop().filter(|_| found.is_empty())
     }
 
     /// What a list lacks stays cached until it is read by its ID, which the pass of a paused Service does not do.
     pub(super) async fn reread_paused(&self) -> Result<(), Problem> {
-        let paused =
-            self.cloud.cluster.services().filter(|it| service::switch(it, service::PAUSED) != Ok(false));
-        let uids: BTreeSet<_> = paused.iter().flat_map(|service| &service.metadata.uid).collect();
-        let is_paused = |it: &LoadBalancer| it.labels.get(SERVICE_UID).is_some_and(|uid| uids.contains(uid));
+        let paused = self.cloud.cluster.services().filter(service::is_paused);
+        let uids: BTreeSet<_> = paused.iter().filter_map(|service| service.metadata.uid.as_deref()).collect();
+        let is_paused = |it: &LoadBalancer| service_uids(&it.labels).any(|uid| uids.contains(uid));
         self.cloud.load_balancers.find(is_paused).await?;
         Ok(())
     }
@@ -60,7 +67,9 @@ impl Balancers {
     pub(super) fn inspection(&self, id: &Identity, service: &Service) -> Option<Inspection> {
         let (found, names) = (self.cached(id)?, self.node_names());
         let port = |number: &u16| {
-            let Some(listener) = found.listeners.get(number) else { return Port::closed(number) };
+            let Some(listener) = own_listeners(id, &found).find(|it| it.listen_port == *number) else {
+                return Port::closed(number);
+            };
             let backend = |entry: &TargetEntry| {
                 let target = entry.target()?;
                 let name = names.get(&target).cloned().unwrap_or_else(|| target.to_string());
@@ -68,7 +77,7 @@ impl Balancers {
             };
             Port {
                 name: number.to_string(),
-                is_open: true,
+                listening: Listening::Yes,
                 has_local_check: service::local_check_port(service) == Some(listener.health_check.port),
                 backends: found.machines().filter_map(backend).collect(),
             }

@@ -11,7 +11,7 @@ use crate::{
 };
 
 /// `None` leaves a setting as it is found, or at the API's default on a new listener.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(super) struct HealthCheckSpec {
     protocol: Option<Protocol>,
     port: Option<u16>,

@@ -2,32 +2,39 @@
 
 use std::{collections::BTreeSet, net::IpAddr};
 
-use ccm_core::{service, text};
+use ccm_core::{ports::Name, service, text};
 use k8s_openapi::api::core::v1::Service;
 use serde::{Deserialize, Serialize};
 
 use super::{
     annotations::PREFIX,
+    floating_ip,
+    group::{GroupRequest, Membership},
     labels::{CLUSTER_MARK, NAMESPACE, OwnedParts, SERVICE},
 };
 use crate::{
     client::{Labels, LoadBalancer, Target},
-    project::SERVICE_UID,
+    project::{SERVICE_UID, service_uids},
     reason,
 };
 
 /// All that finding and deleting a load balancer needs. Nothing here can fail to parse.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Identity {
     pub(super) uid: String,
     pub(super) namespace: String,
     pub(super) service: String,
+    pub(super) class: Option<String>,
+    pub(super) group: GroupRequest,
     pub(super) asked_name: Option<String>,
+    pub(super) default_name: String,
     /// The TCP ports in the spec.
     pub(super) ports: BTreeSet<u16>,
     pub(super) managed: Option<Managed>,
     pub(super) was_served: bool,
     pub(super) has_address: bool,
+    pub(super) has_host_name: bool,
+    pub(super) published: Vec<IpAddr>,
     /// Whether its load balancer had no public interface when it was last served.
     pub(super) was_private: bool,
     /// Whether we have served it under a host name and lost the record, so that nothing tells if it was private.
@@ -55,6 +62,9 @@ pub(super) struct Managed {
     /// The targets that are ours to remove, while somebody else has a listener there too or none of ours is in place.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub(super) targets: BTreeSet<Target>,
+    /// The value of the annotation `ccm.internal/targets` that was last in force.
+    #[serde(skip_serializing_if = "service::Targets::is_all")]
+    pub(super) nodes: service::Targets,
     /// Whether somebody else had a listener there at the last pass.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub(super) shared: bool,
@@ -73,6 +83,20 @@ pub(super) struct Managed {
     /// The domains that were asked for, and were not the certificate's, when we took over.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) unapplied_domains: Option<BTreeSet<String>>,
+    /// The group that it is in, so that it stays there if its annotation and the load balancer are both lost.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) group: Option<String>,
+    /// Present for as long as a Floating IP may have the Service's label.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) floating_ip: Option<floating_ip::Managed>,
+}
+
+impl Managed {
+    /// False for the record of a Service that has only a Floating IP.
+    pub(super) fn tells_of_load_balancer(&self) -> bool {
+        *self != Self { floating_ip: self.floating_ip.clone(), ..Self::default() }
+            || self.floating_ip.is_none()
+    }
 }
 
 impl Identity {
@@ -86,6 +110,9 @@ impl Identity {
             uid: meta.uid.clone().unwrap_or_default(),
             namespace: meta.namespace.clone().unwrap_or_default(),
             service: meta.name.clone().unwrap_or_default(),
+            class: service.spec.as_ref().and_then(|spec| spec.load_balancer_class.clone()),
+            group: GroupRequest::of(service),
+            default_name: service::default_name(meta.uid.as_deref().unwrap_or_default()),
             asked_name: name.map(|name| text::clean(name).to_owned()).filter(|name| !name.is_empty()),
             ports: ports.filter_map(|port| port.port.try_into().ok()).collect(),
             was_private: managed
@@ -99,16 +126,29 @@ impl Identity {
             managed,
             was_served,
             has_address: !service::published(service).is_empty(),
+            has_host_name: service::published(service).iter().any(|entry| entry.hostname.is_some()),
+            published: service::published_ips(service).collect(),
         }
     }
 
     /// The name for a new load balancer, and the one to adopt by.
     pub(super) fn name(&self) -> String {
-        self.asked_name.clone().unwrap_or_else(|| service::default_name(&self.uid))
+        self.asked_name.clone().unwrap_or_else(|| self.default_name.clone())
     }
 
+    pub(super) fn name_of_service(&self) -> Name {
+        Name { namespace: self.namespace.clone(), name: self.service.clone() }
+    }
+
+    pub(super) fn is_published_at(&self, found: &LoadBalancer) -> bool {
+        let private = found.private_net.iter().filter_map(|attachment| attachment.ip.map(IpAddr::V4));
+        let public = [found.public_net.ipv4.ip, found.public_net.ipv6.ip].into_iter().flatten();
+        public.chain(private).any(|ip| self.published.contains(&ip))
+    }
+
+    /// Whether the labels name this Service, as the owner or as a member.
     pub(super) fn owns(&self, labels: &Labels) -> bool {
-        labels.get(SERVICE_UID) == Some(&self.uid)
+        service_uids(labels).any(|uid| uid == self.uid)
     }
 
     /// Whether the annotation is on record as having been set, or there is no record to say.
@@ -127,8 +167,16 @@ impl Identity {
         labels.into_iter().map(|(key, value)| (key.to_owned(), value.to_owned())).collect()
     }
 
-    /// The listeners that this Service neither declares nor has declared.
+    /// `None` if the load balancer is no group's.
+    pub(super) fn ports_as_member(&self, load_balancer: &LoadBalancer) -> Option<BTreeSet<u16>> {
+        Some(Membership::read(&load_balancer.labels)?.members.remove(&self.uid).unwrap_or_default())
+    }
+
+    /// The listeners that this Service neither declares nor has declared. In a group, all but those that its label lists.
     pub(super) fn foreign_ports(&self, load_balancer: &LoadBalancer) -> Vec<u16> {
+        if let Some(ours) = self.ports_as_member(load_balancer) {
+            return load_balancer.listeners.keys().copied().filter(|port| !ours.contains(port)).collect();
+        }
         let labelled = OwnedParts::read(&load_balancer.labels).unwrap_or_default().ports;
         let is_ours = |port: &u16| {
             self.ports.contains(port)

@@ -1,19 +1,16 @@
 //! Whether a load balancer is public. A private one becomes public only by an explicit value.
 
-use std::{collections::BTreeMap, net::IpAddr};
+use std::collections::BTreeMap;
 
 use ccm_core::text;
 
 use super::{Identity, Wanted, annotations::PREFIX, reader::Annotations};
-use crate::{
-    client::{LoadBalancer, Target, TargetEntry},
-    config::Defaults,
-};
+use crate::{client::LoadBalancer, config::Defaults};
 
 pub(super) const DISABLE_PUBLIC: &str = "disable-public-network";
 
 /// What the annotation, or else the controller's variable, says of the public interface.
-#[derive(Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub(super) enum PublicSetting {
     Off,
     OnByAnnotation,
@@ -87,12 +84,7 @@ impl Interface {
         want: &Wanted,
         found: Option<&LoadBalancer>,
     ) -> bool {
-        let is_private = |entry: &TargetEntry| {
-            entry.use_private_ip
-                || matches!(entry.target(), Some(Target::Ip(IpAddr::V4(ip))) if ip.is_private())
-        };
-        want.private_targets
-            .unwrap_or_else(|| found.is_some_and(|found| found.targets.iter().any(is_private)))
+        want.private_targets.unwrap_or_else(|| found.is_some_and(LoadBalancer::has_private_targets))
             || self == Self::KeptPrivate
             || (id.restricts_sources && found.is_some_and(|found| !found.public_net.enabled))
     }

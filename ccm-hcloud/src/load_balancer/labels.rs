@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeSet, net::IpAddr};
 
+use super::group::Membership;
 use crate::client::{Labels, Target};
 
 /// These go only on what a controller created: to Terraform, any further label on an adopted load balancer is drift.
@@ -11,6 +12,14 @@ pub(super) const NAMESPACE: &str = "ccm.internal/namespace";
 pub(super) const SERVICE: &str = "ccm.internal/service";
 /// On a load balancer that has never had a target. Without it, its cluster would look as if all its servers were gone.
 pub(super) const AWAITS_TARGETS: &str = "ccm.internal/awaits-targets";
+/// On a load balancer that was created on existing Primary IPs: their families, such as `ipv4_ipv6`.
+pub(super) const HAS_PRIMARY_IP: &str = "ccm.internal/primary-ip";
+/// On an address, by the project's owner: a Service may use it.
+pub(super) const CLAIMABLE: &str = "ccm.internal/claimable";
+/// On a Floating IP that a Service uses: the mark of its cluster.
+pub(super) const CLAIMED_BY: &str = "ccm.internal/claimed-by";
+/// On a Floating IP that goes with its last Service.
+pub(super) const AUTO: &str = "ccm.internal/auto";
 const PORTS: &str = "ccm.internal/ports";
 const TARGETS: &str = "ccm.internal/targets";
 /// The longest value that a label can have.
@@ -57,8 +66,11 @@ pub(super) fn released(labels: &Labels, mark: &str) -> Labels {
     labels
 }
 
-/// The namespace and name of the Service that we made it for, unless it has been [`released`].
+/// The namespace and name of the Service that we made it for, or of its group, unless it has been [`released`].
 pub(super) fn service(labels: &Labels) -> Option<String> {
+    if let Some(Membership { key, members }) = Membership::read(labels) {
+        return (!members.is_empty()).then(|| format!("{}/({key})", key.namespace));
+    }
     Some(format!("{}/{}", labels.get(NAMESPACE)?, labels.get(SERVICE)?))
 }
 
@@ -68,7 +80,7 @@ pub(super) fn is_cluster_apis(labels: &Labels) -> bool {
 }
 
 /// A list is joined by `_`. One that is too long for `name` goes on in `name-2`, `name-3` and so on.
-fn write_list(labels: &mut Labels, name: &str, items: impl Iterator<Item = String>) {
+pub(super) fn write_list(labels: &mut Labels, name: &str, items: impl Iterator<Item = String>) {
     labels.retain(|key, _| !is_part_of_list(key, name));
     let mut values: Vec<String> = Vec::new();
     for item in items {
@@ -81,7 +93,7 @@ fn write_list(labels: &mut Labels, name: &str, items: impl Iterator<Item = Strin
     labels.extend(keys.zip(values));
 }
 
-fn read_list<'a>(labels: &'a Labels, name: &'a str) -> impl Iterator<Item = &'a str> {
+pub(super) fn read_list<'a>(labels: &'a Labels, name: &'a str) -> impl Iterator<Item = &'a str> {
     labels.iter().filter(move |(key, _)| is_part_of_list(key, name)).flat_map(|(_, value)| value.split('_'))
 }
 

@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     client::{Certificate, Labels, LoadBalancer},
-    project::SERVICE_UID,
+    project::service_uids,
 };
 
 impl Balancers {
@@ -22,11 +22,11 @@ impl Balancers {
         // A daemon for another class has the same mark.
         let services =
             cluster.services().filter(|it| service::is_load_balancer(it) || cluster.was_served(it));
-        let uids: HashSet<_> = services.iter().flat_map(|service| &service.metadata.uid).collect();
+        let uids: HashSet<_> =
+            services.iter().filter_map(|service| service.metadata.uid.as_deref()).collect();
         let is_marked = |labels: &Labels| labels.get(CLUSTER_MARK) == Some(&mark);
-        let is_left = |labels: &Labels| {
-            is_marked(labels) && !labels.get(SERVICE_UID).is_some_and(|uid| uids.contains(uid))
-        };
+        let is_left =
+            |labels: &Labels| is_marked(labels) && !service_uids(labels).any(|uid| uids.contains(uid));
 
         let load_balancers = cloud.load_balancers.find(|it| is_left(&it.labels)).await?;
         let mut leftovers: Vec<_> = load_balancers.iter().map(|it| self.load_balancer_leftover(it)).collect();

@@ -12,7 +12,7 @@ use crate::{
 };
 
 /// `None` leaves a setting as it is found, or at the API's default on a new listener.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(super) struct ListenerSpec {
     pub(super) node_port: u16,
     pub(super) protocol: Protocol,

@@ -5,6 +5,8 @@ mod apply;
 mod balancers;
 mod certificate;
 mod certificate_names;
+mod floating_ip;
+mod group;
 mod health;
 mod health_check;
 mod identify;
@@ -16,9 +18,11 @@ mod observe;
 mod ownership;
 mod parse;
 mod plan;
+mod primary_ip;
 #[cfg(test)]
 mod properties;
 mod reader;
+mod reference;
 mod selection;
 mod step;
 pub(crate) mod sweep;
@@ -33,10 +37,13 @@ use ccm_core::{
     Plan, Problem, Read, Reason,
     service::{Inspection, Leftover, LoadBalancers, Report},
 };
-use identify::Identity;
+pub(crate) use floating_ip::{handover_warning, serve};
+pub(crate) use group::member_uids;
+use identify::{Identity, Managed};
 use k8s_openapi::api::core::v1::Service;
-use observe::Actual;
+use observe::{Actual, Homes};
 use parse::Wanted;
+use reference::Reference;
 use step::Change;
 
 use crate::{metrics, reason};
@@ -44,18 +51,23 @@ use crate::{metrics, reason};
 impl LoadBalancers for Balancers {
     type Identity = Identity;
     type Wanted = Wanted;
-    type Actual = Actual;
+    type Actual = Homes;
     type Step = Change;
 
     const INSPECTS: bool = true;
+    const CHOOSES_TARGETS: bool = true;
     const DEGRADING: &[Reason] = &[
         reason::ANNOTATION_IGNORED,
         reason::CERTIFICATE_DOMAINS_DIFFER,
         reason::CERTIFICATE_RENEWAL_FAILED,
+        reason::DRIFT_RECURRING,
+        reason::FAMILY_NOT_PUBLISHED,
+        reason::GROUP_DISAGREES,
         reason::INVALID_PROVIDER_ID,
         reason::LOCATION_MISMATCH,
         reason::MAX_TARGETS_REACHED,
         reason::NO_NODE_SELECTED,
+        reason::PROBES_UNANSWERED,
         reason::ROBOT_DISABLED,
         reason::SERVER_NOT_FOUND,
         reason::SOURCE_RANGES_IGNORED,
@@ -65,22 +77,16 @@ impl LoadBalancers for Balancers {
     ];
 
     fn identify(&self, service: &Service) -> Identity {
-        Identity::of(service, self.record_of(service), self.cloud.cluster.was_served(service))
+        self.identity(service)
     }
 
     /// Two Services that ask for one name must not both find it free.
     fn lane(&self, id: &Identity) -> Option<String> {
-        id.asked_name.clone()
+        self.group_lane(id).or_else(|| id.asked_name.clone())
     }
 
     fn parse(&self, service: &Service) -> Result<Wanted, Problem> {
-        let before = self.record_of(service).unwrap_or_default();
-        Ok(parse::parse(
-            service,
-            &before,
-            |selector| self.cloud.cluster.backends(selector),
-            &self.cloud.config,
-        ))
+        Ok(self.wanted(service))
     }
 
     async fn refresh(&self) -> Result<(), Problem> {
@@ -89,29 +95,29 @@ impl LoadBalancers for Balancers {
         Ok(self.cloud.certificates.refresh_if_used().await?)
     }
 
-    async fn observe(&self, id: &Identity, want: Option<&Wanted>, read: Read) -> Result<Actual, Problem> {
+    async fn observe(&self, id: &Identity, want: Option<&Wanted>, read: Read) -> Result<Homes, Problem> {
         metrics::operation(match want {
             Some(_) => "hcloud/loadBalancers.EnsureLoadBalancer",
             None => "hcloud/loadBalancers.EnsureLoadBalancerDeleted",
         });
-        let actual = self.read_actual(id, want, read).await?;
-        health::show(&self.health, id, actual.ours());
-        Ok(actual)
+        let homes = self.read_homes(id, want, read).await?;
+        health::show(&self.health, id, homes.current.as_ref().and_then(|home| home.actual.ours()));
+        Ok(homes)
     }
 
     fn plan(
         &self,
         id: &Identity,
-        want: Option<&Wanted>,
-        actual: &Actual,
+        _: Option<&Wanted>,
+        homes: &Homes,
     ) -> Result<Plan<Change, Report>, Problem> {
-        let (plan, record) = plan::plan(id, want, actual)?;
+        let (plan, record) = plan::plan(id, homes)?;
         self.last_records.lock().extend(record.map(|record| (id.uid.clone(), record)));
         Ok(plan)
     }
 
-    fn exists(&self, _: &Identity, _: Option<&Wanted>, actual: &Actual) -> bool {
-        actual.labelled.is_some()
+    fn exists(&self, _: &Identity, _: Option<&Wanted>, homes: &Homes) -> bool {
+        homes.exists
     }
 
     async fn apply(&self, change: &Change) -> Result<(), Problem> {
@@ -132,10 +138,7 @@ impl LoadBalancers for Balancers {
 
     async fn survey(&self) -> Result<(), Problem> {
         self.cloud.load_balancers.load().await?;
-        match self.cloud.client.pricing().await {
-            Ok(pricing) => drop(self.pricing.set(pricing)),
-            Err(error) => tracing::warn!("prices are left out: {}", Problem::from(error)),
-        }
+        self.pricing().await;
         Ok(())
     }
 

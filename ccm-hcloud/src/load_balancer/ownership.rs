@@ -6,11 +6,12 @@ use ccm_core::Subject;
 
 use super::{
     Identity,
+    group::{GroupKey, Membership},
     labels::{CLUSTER_MARK, is_cluster_apis},
 };
 use crate::{
     client::{Certificate, Labels, LoadBalancer},
-    project::SERVICE_UID,
+    project::{SERVICE_UID, service_uids},
 };
 
 /// Something in the cloud, with whose it is.
@@ -58,25 +59,31 @@ pub(crate) enum Owner {
     LoadBalancer(u64),
 }
 
-/// Which load balancer, by name, shows that a cluster is not gone.
+/// Which load balancer or Floating IP, by name, shows that a cluster is not gone.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum SignOfLife {
     HasServer(String),
     AwaitsTargets(String),
+    HasFloatingIp(String),
 }
 
 /// Why it may be adopted.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Unowned {
+    /// It is that of the group which the Service asks for.
+    Group(GroupKey),
     NoServiceLabel,
     ServiceGone,
-    ClusterGone { mark: String },
+    ClusterGone {
+        mark: String,
+    },
 }
 
 /// What the object itself does not show.
 #[derive(Debug, Default)]
 pub(crate) struct Facts {
-    /// The live Service of this cluster whose UID it has.
+    pub(crate) is_asked_group: bool,
+    /// A live Service of this cluster whose UID it has.
     pub(crate) service: Option<Subject>,
     /// If it has another mark than ours, what shows that this cluster is not gone.
     pub(crate) sign_of_life: Option<SignOfLife>,
@@ -89,9 +96,18 @@ pub(crate) struct Facts {
 impl Ownership {
     pub(super) fn of_load_balancer(id: &Identity, mark: &str, found: &LoadBalancer, facts: Facts) -> Self {
         let labels = &found.labels;
-        let has_uid = labels.contains_key(SERVICE_UID);
-        let by_labels = Self::by_labels(id, mark, labels, facts.service, facts.sign_of_life);
+        let has_uid = service_uids(labels).next().is_some();
+        let by_labels = match (
+            Self::by_labels(id, mark, labels, facts.service, facts.sign_of_life),
+            Membership::read(labels),
+        ) {
+            (Self::Anothers(Owner::Service(_)), Some(group)) if facts.is_asked_group => {
+                Self::Nobodys(Unowned::Group(group.key))
+            }
+            (by_labels, _) => by_labels,
+        };
         match by_labels {
+            Self::Nobodys(Unowned::Group(_)) if !facts.serves_another_cluster => by_labels,
             Self::Nobodys(_) if is_cluster_apis(labels) => Self::Anothers(Owner::ClusterApi),
             Self::Nobodys(_) if has_uid && !labels.contains_key(CLUSTER_MARK) && facts.targets_no_node => {
                 Self::Anothers(Owner::UnmarkedCluster)
@@ -138,7 +154,7 @@ impl Ownership {
                 Self::Anothers(Owner::MarkedCluster { mark, sign_of_life })
             }
             (None, Some(mark), None) => Self::Nobodys(Unowned::ClusterGone { mark }),
-            (None, None, _) if labels.contains_key(SERVICE_UID) => Self::Nobodys(Unowned::ServiceGone),
+            (None, None, _) if service_uids(labels).next().is_some() => Self::Nobodys(Unowned::ServiceGone),
             (None, None, _) => Self::Nobodys(Unowned::NoServiceLabel),
         }
     }
@@ -160,6 +176,7 @@ impl fmt::Display for Ownership {
         match self {
             Self::Ours(proof) => proof.fmt(f),
             Self::Anothers(owner) => write!(f, "it belongs to {owner}"),
+            Self::Nobodys(Unowned::Group(key)) => write!(f, "it is that of {key}"),
             Self::Nobodys(Unowned::NoServiceLabel) => f.write_str("it has no Service's UID"),
             Self::Nobodys(Unowned::ServiceGone) => f.write_str("its Service is gone"),
             Self::Nobodys(Unowned::ClusterGone { mark }) => {
@@ -189,11 +206,12 @@ impl fmt::Display for Owner {
             Self::Service(service) => service.fmt(f),
             Self::ClusterApi => f.write_str("Cluster API"),
             Self::MarkedCluster { mark, sign_of_life } => {
-                let (name, sign) = match sign_of_life {
-                    SignOfLife::HasServer(name) => (name, "targets a server that exists"),
-                    SignOfLife::AwaitsTargets(name) => (name, "waits for its first target"),
+                let (kind, name, sign) = match sign_of_life {
+                    SignOfLife::HasServer(name) => ("load balancer", name, "targets a server that exists"),
+                    SignOfLife::AwaitsTargets(name) => ("load balancer", name, "waits for its first target"),
+                    SignOfLife::HasFloatingIp(name) => ("Floating IP", name, "is assigned to a server"),
                 };
-                write!(f, "another cluster, with the mark {mark}, whose load balancer {name:?} {sign}")
+                write!(f, "another cluster, with the mark {mark}, whose {kind} {name:?} {sign}")
             }
             Self::UnmarkedCluster => f.write_str("a Service whose targets are not this cluster's Nodes"),
             Self::ClusterOfItsTargets => f.write_str(

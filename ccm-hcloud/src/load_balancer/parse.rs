@@ -3,24 +3,26 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     net::{IpAddr, Ipv4Addr},
-    sync::Arc,
 };
 
 use ccm_core::{
     Notice, Problem,
-    service::{self, Family},
+    service::{self, Family, Selection},
     text::{self, LabelSelector},
 };
 use ipnet::Ipv4Net;
-use k8s_openapi::api::core::v1::{Node, Service, ServiceSpec};
+use k8s_openapi::api::core::v1::{Service, ServiceSpec};
 
 use super::{
     annotations::PREFIX,
     certificate::{self, ManagedCertificate},
+    floating_ip::{self, FLOATING_IP},
+    group::{GROUP, GroupRequest, SHARED_SETTINGS},
     identify::Managed,
     interface::{DISABLE_PUBLIC, PublicSetting},
     labels::OUR_PREFIX,
     listeners::ListenerSpec,
+    primary_ip::{self, PrimaryIpRequest},
     reader::Annotations,
     selection,
 };
@@ -28,19 +30,26 @@ use crate::{
     client::{Algorithm, Labels},
     config::{Config, Defaults, values},
     project::SERVICE_UID,
-    provider_id::ProviderId,
     reason,
 };
 
 /// `None` leaves a setting as it is found.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Wanted {
     pub(super) adopt_foreign: bool,
     /// What cannot be honoured. Those settings stay as they are, and no load balancer is made or adopted.
     pub(super) mistakes: Vec<Problem>,
+    /// The annotations for the whole load balancer that the Service sets itself, by which a group's members agree or not.
+    /// `location` stands for `network-zone` too.
+    pub(super) stated: BTreeSet<&'static str>,
+    pub(super) has_unreadable_group: bool,
+    pub(super) name: Option<String>,
     pub(super) may_rename: bool,
     pub(super) type_: Option<String>,
     pub(super) type_rule: TypeRule,
+    pub(super) max_type: Option<String>,
+    /// For IPv4, and for IPv6.
+    pub(super) primary_ips: [Option<PrimaryIpRequest>; 2],
     pub(super) placement: Option<Placement>,
     pub(super) algorithm: Option<Algorithm>,
     pub(super) protected: Option<bool>,
@@ -61,8 +70,7 @@ pub(crate) struct Wanted {
     pub(super) local_port: Option<u16>,
     pub(super) certificate: Option<ManagedCertificate>,
     pub(super) status: StatusOptions,
-    /// Cloud servers first, since they come first at the limit of targets.
-    pub(super) backends: Vec<(ProviderId, Arc<Node>)>,
+    pub(super) backends: Selection,
     /// The selector that chose them.
     pub(super) node_selector: Option<String>,
     /// The annotations that are set, of those whose removal brings back a default.
@@ -86,7 +94,7 @@ pub(crate) enum Placement {
 }
 
 /// What the Service's status holds.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(super) struct StatusOptions {
     pub(super) hostname: Option<String>,
     pub(super) ipv6: bool,
@@ -97,14 +105,16 @@ pub(super) struct StatusOptions {
 pub(super) fn parse(
     service: &Service,
     before: &Managed,
-    backends: impl Fn(&LabelSelector) -> Vec<Arc<Node>>,
+    backends: impl Fn(&LabelSelector) -> Selection,
     config: &Config,
 ) -> Wanted {
     let (spec, defaults) = (service.spec.as_ref(), &config.defaults);
     let read = &mut Annotations::new(service, &before.settings);
     let (mut notices, mut mistakes) = (unsupported_fields(service), Vec::new());
 
-    read.text("name", |name| match name.chars().count() {
+    read.get(GROUP, GroupRequest::parse);
+    read.get(FLOATING_IP, floating_ip::Request::parse);
+    let name = read.text("name", |name| match name.chars().count() {
         ..=128 => one_line(name),
         _ => Err("must be at most 128 characters".into()),
     });
@@ -123,15 +133,25 @@ pub(super) fn parse(
     let lacks_node_port = !mistakes.is_empty();
     let certificate = certificate::parse(read, is_managed, service, &mut listeners);
     let (labels, type_) = (read.get("labels", labels), cancellable(read, "type", &defaults.type_));
+    let max_type = read.text("max-type", values::lower_case);
+    let primary_ips = PrimaryIpRequest::parse(read, service, private_ipv4.map(IpAddr::V4));
+    mistakes.extend(misspelt_address(read, service));
     let mut wanted = Wanted {
+        stated: BTreeSet::new(),
+        has_unreadable_group: read.is_held(GROUP),
+        name,
+        primary_ips,
         adopt_foreign: service::switch(service, service::ADOPT).map_err(|it| mistakes.push(it)) == Ok(true),
         may_rename: !read.is_held("name"),
         type_,
         type_rule: match read.raw("type") {
+            // It may have grown.
+            Some(_) if max_type.is_some() || read.is_held("max-type") => TypeRule::AtLeast,
             Some(_) => TypeRule::Exactly,
             None if read.is_held("type") => TypeRule::Held,
             None => TypeRule::AtLeast,
         },
+        max_type,
         placement: placement(read, defaults),
         algorithm: read.kept("algorithm-type", algorithm, defaults.algorithm, Algorithm::RoundRobin),
         protected: read.kept("delete-protection", protected, None, false),
@@ -155,9 +175,23 @@ pub(super) fn parse(
         mistakes,
         notices,
     };
+    let is_stated = |name: &&str| {
+        read.raw(name).is_some_and(|value| !text::clean(value).is_empty()) && !read.is_held(name)
+    };
+    wanted.stated.extend(SHARED_SETTINGS.iter().map(|setting| setting.name).filter(is_stated));
+    wanted.stated.extend(["location", "network-zone"].iter().any(is_stated).then_some("location"));
     wanted.notices.extend(read.warnings());
     wanted.mistakes.splice(..0, read.mistakes());
     wanted
+}
+
+/// These choose the address, and whether it is public. So a new Service that misspells one gets none.
+pub(super) fn misspelt_address(read: &Annotations, service: &Service) -> Option<Problem> {
+    let mut names = primary_ip::ANNOTATIONS.into_iter().chain([GROUP, FLOATING_IP]);
+    let misspelt = names.find_map(|name| Some((read.misspelt_as(name)?, name)));
+    let (key, meant) = misspelt.filter(|_| service::published(service).is_empty())?;
+    let message = format!("{key} seems to be meant as {PREFIX}{meant}: correct or remove it");
+    Some(Problem::fix(reason::INVALID_ANNOTATION, message))
 }
 
 /// A Warning for each field of the spec that no load balancer of Hetzner's can honour.
@@ -223,7 +257,7 @@ fn cancellable(read: &mut Annotations, name: &str, default: &Option<String>) -> 
     read.get(name, values::lower_case).or(default.clone()).filter(|value| !value.is_empty())
 }
 
-fn placement(read: &mut Annotations, defaults: &Defaults) -> Option<Placement> {
+pub(super) fn placement(read: &mut Annotations, defaults: &Defaults) -> Option<Placement> {
     let location = cancellable(read, "location", &defaults.location);
     let zone = cancellable(read, "network-zone", &defaults.network_zone);
     location.map(Placement::Location).or(zone.map(Placement::Zone))
@@ -242,7 +276,8 @@ fn listeners(
     for port in spec.iter().flat_map(|spec| spec.ports.iter().flatten()) {
         if let Some(protocol) = port.protocol.as_deref().filter(|protocol| *protocol != "TCP") {
             let message = format!(
-                "port {}/{protocol} is skipped, since Hetzner's load balancers carry only TCP",
+                "port {}/{protocol} is skipped, since Hetzner's load balancers carry only TCP. A Floating IP carries \
+                 UDP too: set {PREFIX}{FLOATING_IP} to auto",
                 port.port
             );
             notices.push(Notice::new(reason::UNSUPPORTED_PROTOCOL_CONFIGURED, message));

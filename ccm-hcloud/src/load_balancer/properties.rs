@@ -70,7 +70,7 @@ fn read(annotations: impl IntoIterator<Item = (String, String)>) -> Result<Strin
     service.metadata.annotations = Some(annotations.into_iter().collect());
     let port = |port| ServicePort { port, node_port: Some(30000 + port), ..Default::default() };
     service.spec.get_or_insert_default().ports = Some(vec![port(80), port(443)]);
-    let mut wanted = parse(&service, &Default::default(), |_| Vec::new(), &CONFIG);
+    let mut wanted = parse(&service, &Default::default(), |_| Default::default(), &CONFIG);
     wanted.mistakes.pop().map_or(Ok(()), Err)?;
     // They quote values as they were typed.
     wanted.notices.clear();

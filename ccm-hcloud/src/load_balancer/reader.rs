@@ -112,6 +112,12 @@ impl<'a> Annotations<'a> {
             || (self.is_serving && meant.any(|(meant, suffix)| meant == name && is_missing(suffix)))
     }
 
+    /// If the annotation is absent, the key of one that was probably meant to be it.
+    pub(super) fn misspelt_as(&self, name: &str) -> Option<&str> {
+        let meant = self.misspellings.iter().find(|it| it.was_meant && it.nearest == name);
+        meant.filter(|_| self.key(name).is_none()).map(|it| it.key)
+    }
+
     /// Reads again as if no misspelt name held a setting; `None` if none does.
     pub(super) fn without_holds<T>(&mut self, read: impl FnOnce(&mut Self) -> T) -> Option<T> {
         if !self.is_serving || (self.misspellings.is_empty() && self.misplaced().next().is_none()) {

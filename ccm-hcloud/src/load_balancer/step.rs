@@ -6,7 +6,7 @@ use std::{
     time::Duration,
 };
 
-use ccm_core::{Effect, Event, Notice, Priority, Step};
+use ccm_core::{Effect, Event, Notice, Priority, Step, service::Price};
 use ipnet::Ipv4Net;
 
 use super::{
@@ -35,6 +35,8 @@ pub(crate) struct NewLoadBalancer {
     pub(super) type_: String,
     pub(super) type_was_chosen: bool,
     pub(super) placement: Placement,
+    /// The ID and address of the Primary IP of IPv4, and of IPv6.
+    pub(super) primary_ips: [Option<(u64, IpAddr)>; 2],
     pub(super) algorithm: Algorithm,
     pub(super) labels: Labels,
     pub(super) network: Option<u64>,
@@ -54,6 +56,11 @@ pub(crate) enum Edit {
     },
     Rename(String),
     SetType(String),
+    /// A larger type that `max-type` allows, with its monthly price.
+    Grow {
+        type_: String,
+        price: Option<Price>,
+    },
     SetAlgorithm(Algorithm),
     SetProtection(bool),
     SetPublic(bool),
@@ -84,6 +91,15 @@ pub(crate) enum Relabel {
         name: String,
         ownership: Ownership,
     },
+    /// Makes the Service a member of a group that has others.
+    Join {
+        group: String,
+        is_public: bool,
+        replaces_address: bool,
+    },
+    /// Makes the Service's load balancer that of this group, or its own.
+    Regroup(Option<String>),
+    Leave(String),
     Update,
     /// Puts today's cluster mark in the place of an earlier one.
     ReplaceMark,
@@ -128,10 +144,14 @@ impl Step for Change {
         match self {
             Self::Create(new) if new.replaces_address => Effect::ChangesAddress,
             Self::Create(_) => Effect::Creates,
-            Self::On(_, Edit::Delete(_) | Edit::Detach(_) | Edit::SetPublic(false)) => Effect::ChangesAddress,
-            Self::On(_, Edit::DeleteListener(_) | Edit::RemoveTarget { .. } | Edit::SetType(_)) => {
-                Effect::InterruptsTraffic
+            Self::On(_, Edit::Relabel { purpose: Relabel::Join { replaces_address: true, .. }, .. }) => {
+                Effect::ChangesAddress
             }
+            Self::On(_, Edit::Delete(_) | Edit::Detach(_) | Edit::SetPublic(false)) => Effect::ChangesAddress,
+            Self::On(
+                _,
+                Edit::DeleteListener(_) | Edit::RemoveTarget { .. } | Edit::SetType(_) | Edit::Grow { .. },
+            ) => Effect::InterruptsTraffic,
             Self::On(_, Edit::UpdateListener { old, new }) => {
                 let path = |one: &Listener| {
                     (one.protocol, one.destination_port, one.proxyprotocol, one.health_check.port)
@@ -168,11 +188,18 @@ impl Step for Change {
     fn waits_for(&self, refused: &Self) -> bool {
         use Edit::*;
         match (self, refused) {
-            (_, Self::On(_, Relabel { purpose: self::Relabel::Adopt { .. }, .. })) => true,
+            (
+                _,
+                Self::On(
+                    _,
+                    Relabel { purpose: self::Relabel::Adopt { .. } | self::Relabel::Join { .. }, .. },
+                ),
+            ) => true,
             (Self::On(_, step), Self::On(_, refused)) => match (step, refused) {
-                (Relabel { purpose: self::Relabel::Release(_), .. }, _) => true,
+                (Relabel { purpose: self::Relabel::Release(_) | self::Relabel::Leave(_), .. }, _) => true,
+                (UpdateListener { .. }, Relabel { purpose: self::Relabel::ListParts, .. }) => true,
                 (Attach { .. }, Detach(_)) => true,
-                (AddListener(_), Relabel { .. }) => true,
+                (AddListener(_), Relabel { .. } | Grow { .. }) => true,
                 (step, SetPublic(false)) if step.leads_to_a_new_port() => true,
                 (DeleteListener(_), AddListener(_)) => true,
                 (AddTarget(added), RemoveTarget { target, .. }) => added.target == *target,
@@ -199,6 +226,7 @@ impl Step for Change {
     fn exposes(&self) -> bool {
         match self {
             Self::Create(new) => new.public,
+            Self::On(_, Edit::Relabel { purpose: Relabel::Join { is_public, .. }, .. }) => *is_public,
             Self::On(_, Edit::SetPublic(true) | Edit::AddListener(_)) => true,
             Self::On(_, Edit::UpdateListener { old, new }) => new.redirects() && !old.redirects(),
             _ => false,
@@ -217,6 +245,14 @@ impl Step for Change {
         match self {
             Self::On(_, Edit::Relabel { purpose: Relabel::Release(why), .. }) => {
                 vec![Event::Warning(why.clone())]
+            }
+            Self::On(_, Edit::Grow { type_, price }) => {
+                let price = price
+                    .as_ref()
+                    .map(|price| format!(", at {price} a month before VAT"))
+                    .unwrap_or_default();
+                let message = format!("the load balancer was full, and is now of type {type_}{price}");
+                vec![Event::Normal(Notice::new(reason::LOAD_BALANCER_GROWN, message))]
             }
             Self::Certificate(CertificateChange::Release { why, .. }) => vec![Event::Normal(why.clone())],
             Self::Create(new) if !new.type_was_chosen => vec![Event::Warning(Notice::new(
@@ -241,7 +277,12 @@ impl fmt::Display for Change {
                     placement: Placement::Location(place) | Placement::Zone(place),
                     ..
                 } = &**new;
-                write!(f, "create load balancer {name:?} ({type_} in {place}) with ")?;
+                write!(f, "create load balancer {name:?} ({type_} in {place}) ")?;
+                new.primary_ips
+                    .iter()
+                    .flatten()
+                    .try_for_each(|(_, address)| write!(f, "on Primary IP {address} "))?;
+                f.write_str("with ")?;
                 new.listeners.iter().try_for_each(|listener| write!(f, "{listener}, "))?;
                 write!(f, "{} target{}", new.targets.len(), if new.targets.len() == 1 { "" } else { "s" })?;
                 f.write_str(if new.public { "" } else { ", and no public interface" })
@@ -294,10 +335,19 @@ impl Edit {
             Self::Relabel { purpose: Relabel::ListParts, .. } => {
                 write!(f, "note our listeners and targets in the labels of {it}")
             }
+            Self::Relabel { purpose: Relabel::Join { group, .. }, .. } => write!(f, "join {group} on {it}"),
+            Self::Relabel { purpose: Relabel::Leave(group), .. } => write!(f, "leave {group} on {it}"),
+            Self::Relabel { purpose: Relabel::Regroup(Some(group)), .. } => {
+                write!(f, "found {group} on {it}")
+            }
+            Self::Relabel { purpose: Relabel::Regroup(None), .. } => {
+                write!(f, "make {it} this Service's own")
+            }
             Self::Relabel { purpose: Relabel::Update, .. } => write!(f, "update the labels of {it}"),
             Self::Relabel { purpose: Relabel::Release(_), .. } => write!(f, "release {it}, which stays"),
             Self::Rename(name) => write!(f, "rename {it} to {name:?}"),
             Self::SetType(type_) => write!(f, "change the type of {it} to {type_}"),
+            Self::Grow { type_, .. } => write!(f, "grow {it} to type {type_}, since it is full"),
             Self::SetAlgorithm(Algorithm::LeastConnections) => {
                 write!(f, "set the algorithm of {it} to least_connections")
             }

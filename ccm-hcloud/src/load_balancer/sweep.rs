@@ -9,12 +9,14 @@ use ccm_core::{
 use reqwest::Method;
 
 use super::{
+    floating_ip,
     labels::{self, AWAITS_TARGETS, CLUSTER_MARK, OwnedParts},
+    observe::endangered_primary_ip,
     plan::joined,
 };
 use crate::{
-    client::{Certificate, Client, Labels, Listed, Listener, LoadBalancer, Server, TargetEntry},
-    project::SERVICE_UID,
+    client::{Certificate, Client, FloatingIp, Labels, Listed, Listener, LoadBalancer, Server, TargetEntry},
+    project::{SERVICE_UID, service_uids},
 };
 
 /// Kubernetes' default.
@@ -41,10 +43,12 @@ impl Sweepable for Project {
         let mut objects = Vec::new();
         for found in &load_balancers {
             let Some(owner) = chosen(&found.labels) else { continue };
+            let endangered = endangered_primary_ip(&self.0, found).await?;
             objects.push(Object {
                 created: found.created.as_ref().map(|time| time.0),
                 targets: targets(found, &servers),
-                kept: why_kept(found),
+                kept: why_kept(found).or(endangered
+                    .map(|name| format!("Primary IP {name:?} has auto-delete, and would go with it"))),
                 ..object(Kind::LoadBalancer, found, &found.labels, owner)
             });
         }
@@ -62,7 +66,8 @@ impl Sweepable for Project {
             };
             // An adopted load balancer has no mark, so its cluster shows only in the certificate that we ordered for it.
             let adopted = users(found).into_iter().find(|user| {
-                user.labels.get(SERVICE_UID) == found.labels.get(SERVICE_UID)
+                service_uids(&user.labels)
+                    .any(|uid| found.labels.get(SERVICE_UID).is_some_and(|it| it == uid))
                     && !user.labels.contains_key(CLUSTER_MARK)
             });
             objects.push(Object {
@@ -72,11 +77,18 @@ impl Sweepable for Project {
                 ..object(Kind::Certificate, found, &found.labels, owner)
             });
         }
+        let (floating_ips, _) = self.0.list::<FloatingIp>(None).await?;
+        let floating_ips = floating_ips.iter().filter_map(floating_ip::as_swept);
+        objects.extend(floating_ips.filter(|it| mark.is_none() || it.owner.mark() == mark));
         Ok(objects)
     }
 
     async fn delete(&self, object: &Object, _: &[Object]) -> Result<(), Problem> {
-        let path = if object.kind == Kind::LoadBalancer { LoadBalancer::PATH } else { Certificate::PATH };
+        let path = match object.kind {
+            Kind::LoadBalancer => LoadBalancer::PATH,
+            Kind::FloatingIp => FloatingIp::PATH,
+            _ => Certificate::PATH,
+        };
         match self.0.write(Method::DELETE, &format!("{path}/{}", object.id), None).await {
             Err(error) if !error.is("not_found") => Err(error.into()),
             _ => Ok(()),
@@ -107,7 +119,7 @@ impl Project {
 }
 
 fn owner(labels: &Labels) -> Option<Owner> {
-    let unmarked = || labels.contains_key(SERVICE_UID).then_some(Owner::Unmarked(None));
+    let unmarked = || service_uids(labels).next().map(|_| Owner::Unmarked(None));
     labels.get(CLUSTER_MARK).cloned().map(Owner::Marked).or_else(unmarked)
 }
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use ccm_core::{
     Mistakes, Plan, Problem, Step, Subject,
-    service::{Record, Report},
+    service::{Record, Report, Selection},
     text::LabelSelector,
 };
 use k8s_openapi::{
@@ -18,7 +18,7 @@ use super::{
     Actual, Change, Identity,
     annotations::PREFIX,
     interface::Interface,
-    observe::{Backend, Backends},
+    observe::{Backend, Backends, Home, Homes, Previous},
     ownership::{Facts, Ownership, WithOwner},
     parse::parse,
     plan::plan,
@@ -122,15 +122,15 @@ impl Scene {
         let nodes: Vec<Arc<Node>> =
             self.servers.iter().map(|id| Arc::new(from_value(node(id)).unwrap())).collect();
         let backends = |selector: &LabelSelector| {
-            Vec::from_iter(nodes.iter().filter(|_| selector.matches(&Default::default())).cloned())
+            Selection::from_iter(nodes.iter().filter(|_| selector.matches(&Default::default())).cloned())
         };
         let id = Identity::of(&service, Record::read(&service), true);
         let before = id.managed.clone().unwrap_or_default();
         let want = serve.then(|| parse(&service, &before, backends, &config));
 
         let backends = want.iter().flat_map(|want| {
-            want.backends.iter().map(|(id, node)| {
-                let ProviderId::Cloud(id) = id else { unreachable!() };
+            want.backends.nodes().map(|node| {
+                let Ok(Some(ProviderId::Cloud(id))) = &ProviderId::of(node) else { unreachable!() };
                 Backend {
                     target: Target::Server(*id),
                     private: want.private_targets == Some(true),
@@ -156,26 +156,25 @@ impl Scene {
             json!({ "id": 5, "name": "net", "subnets": [{ "ip_range": "10.0.0.0/24" }], "routes": [] });
         let actual = Actual {
             now: Timestamp::UNIX_EPOCH,
-            mark: "here".into(),
-            targets_a_node: false,
-            allow_foreign_adoption: false,
             labelled,
             same_name,
             interface,
             locations: vec![from_value(location()).unwrap()],
             types: vec![Arc::new(from_value(small_type()).unwrap())],
             network: Some(Arc::new(from_value(network).unwrap())),
-            private_ipv4_user: None,
             backends: Backends {
                 private: want.as_ref().is_some_and(|want| want.private_targets == Some(true)),
                 wanted: backends.collect(),
                 expected_refusals,
                 ..Default::default()
             },
-            certificates: Default::default(),
-            sent_certificates: Default::default(),
+            ..Actual::empty("here".into(), false)
         };
-        Ok(plan(&id, want.as_ref(), &actual)?.0)
+        let homes = match want {
+            Some(want) => Homes { current: Some(Home { id: id.clone(), want, actual }), ..Homes::default() },
+            None => Homes { previous: vec![Previous::Leaving(Box::new(actual))], ..Homes::default() },
+        };
+        Ok(plan(&id, &homes)?.0)
     }
 
     fn lines(&self, serve: bool) -> Vec<String> {

@@ -12,13 +12,16 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use ccm_core::{Mistakes, limits, service::Family, text};
+use ccm_core::{
+    Mistakes, limits,
+    ports::{Port, Protocol},
+    service::Family,
+    text,
+};
 use flags::DEFAULT_PATH;
 pub(crate) use flags::{Flags, Mode};
 pub(crate) use layer::Listen;
 use layer::{Fields, File, Key, List, Section, Status, Text};
-
-use crate::endpoint::{Port, Protocol};
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Config {

@@ -11,14 +11,17 @@ use std::{
     sync::Arc,
 };
 
-use ccm_core::{Problem, node, service::Family};
+use ccm_core::{
+    Problem, node,
+    ports::{Endpoint, Port},
+    service::Family,
+};
 use ipnet::Ipv6Net;
 use k8s_openapi::api::core::v1::Node;
 use kube::ResourceExt;
 
 use crate::{
     config::{Config, Listen},
-    endpoint::{Endpoint, Port},
     reason,
 };
 

@@ -2,9 +2,8 @@
 
 use std::{collections::HashSet, net::SocketAddr};
 
+use ccm_core::ports::{Endpoint, Port, Protocol};
 use procfs::{ProcError, ProcResult, net};
-
-use crate::endpoint::{Endpoint, Port, Protocol};
 
 /// Reads the kernel's tables. Binding a port to try it would need privileges, and could take it from its owner.
 pub(crate) fn listeners() -> ProcResult<HashSet<Endpoint>> {

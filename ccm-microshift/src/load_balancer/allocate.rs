@@ -1,30 +1,26 @@
-//! Who gets which port: one pure function of the Services and the host.
+//! Who gets which port: the runtime's allocation, applied to the Services and the host.
 //!
-//! 1. What we cannot move is reserved: the router, its reserved ports, and other controllers' Services.
-//! 2. Each published Service takes what it already holds.
-//! 3. Published Services take what they have come to ask for since, or lose everything.
-//! 4. The rest take what is left, oldest first, all of their ports or none.
-//!
+//! What we cannot move comes first: the router, its reserved ports, and other controllers' Services.
 //! Nothing is remembered outside the Services, so a restart reaches the same result.
 
 use std::{
-    cmp::Reverse,
     collections::{BTreeMap, HashMap},
     net::IpAddr,
 };
 
-use ccm_core::{Notice, service::Family};
+use ccm_core::{
+    Notice,
+    ports::{self, Claim, Conflict, Endpoint, Finding, Holder, Name, Port, Verdict},
+    service::Family,
+};
+use k8s_openapi::jiff::Timestamp;
 
 use super::{
     addresses::{self, DesiredAddresses},
     identify::Role,
     parse::{Grant, PortRequest},
 };
-use crate::{
-    endpoint::{Endpoint, Port},
-    host::Host,
-    name::Name,
-};
+use crate::host::Host;
 
 /// What is to become of one Service.
 #[derive(Clone, Debug, PartialEq)]
@@ -52,33 +48,9 @@ pub(super) enum Outcome {
 #[derive(Clone, Debug, PartialEq)]
 pub(super) struct Conflicts(pub(super) Vec<Conflict>);
 
-#[derive(Clone, Debug, PartialEq)]
-pub(super) struct Conflict {
-    pub(super) endpoint: Endpoint,
-    pub(super) holder: Holder,
-}
-
-/// What a conflict means for the Service that meets it.
-enum Finding {
-    /// It is on the endpoint already, and keeps its addresses.
-    Tolerated(Conflict),
-    /// It gets none of its ports.
-    Blocking(Conflict),
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub(super) enum Holder {
-    Service(Name),
-    /// A Service that has been given the port, and has no address yet.
-    Successor(Name),
-    /// The router, which has yet to be published there.
-    Reservation,
-    Process,
-}
-
 /// How firmly a Service holds an endpoint, the weakest first.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Precedence {
+enum Tenure {
     /// It held the port on the node's earlier address.
     Moving,
     /// MicroShift's own controller has just published it there.
@@ -96,34 +68,31 @@ struct Candidate<'a> {
     built_in_writes_status: bool,
 }
 
-/// Who has each endpoint so far.
-struct PortTable<'a> {
+/// Who is on the host's endpoints without taking part in the allocation.
+struct Outsiders<'a> {
     host: &'a Host,
     fixed: HashMap<Endpoint, Holder>,
-    taken: HashMap<Endpoint, &'a PortRequest>,
-    /// The presumed holders of each endpoint that has no recorded one.
-    presumed: HashMap<Endpoint, Vec<&'a Name>>,
 }
 
 /// A decision for each Service that is ours to serve.
 pub(super) fn allocate(requests: &[PortRequest], host: &Host) -> BTreeMap<Name, Decision> {
     let mut by_age: Vec<_> = requests.iter().collect();
     by_age.sort_by_key(|request| (request.created, &request.name));
-    let mut table = PortTable::new(host);
+    let mut outsiders = Outsiders::new(host);
     let mut decisions = BTreeMap::new();
     let mut candidates = Vec::new();
     let numbers = numbers_in_use(requests);
     for &request in &by_age {
         let name = request.name.clone();
         match request.role {
-            Role::Unmanaged => table.reserve(request, &request.published),
+            Role::Unmanaged => outsiders.reserve(request, &request.published),
             Role::BuiltIn => {
-                table.reserve(request, &request.published);
-                table.reserve_node_ip_for(request);
+                outsiders.reserve(request, &request.published);
+                outsiders.reserve_node_ip_for(request);
             }
             Role::Router | Role::BuiltInRouter => {
                 let publish = (request.role == Role::Router).then(|| addresses::of_router(request, host));
-                table.reserve(request, publish.as_ref().unwrap_or(&request.published));
+                outsiders.reserve(request, publish.as_ref().unwrap_or(&request.published));
                 let warnings = addresses::router_warnings(host);
                 decisions.insert(name, Decision { outcome: Outcome::Served, publish, grant: None, warnings });
             }
@@ -135,23 +104,11 @@ pub(super) fn allocate(requests: &[PortRequest], host: &Host) -> BTreeMap<Name, 
     }
 
     for candidate in candidates.iter().filter(|candidate| candidate.built_in_writes_status) {
-        table.reserve_node_ip_for(candidate.request);
+        outsiders.reserve_node_ip_for(candidate.request);
     }
-    table.assign_held_ports(&candidates);
-    let published = candidates.iter().filter(|candidate| !candidate.request.published.is_empty());
-    for candidate in published {
-        decisions.insert(candidate.request.name.clone(), table.assign(candidate));
-    }
-    for candidate in &candidates {
-        // The Service that displaced this one may itself have been refused later. So a refused Service tries
-        // again, together with those that have no address yet.
-        let earlier = decisions.get(&candidate.request.name);
-        if earlier.is_none_or(Decision::withdraws) {
-            let (decision, is_first) = (table.assign(candidate), earlier.is_none());
-            if is_first || !decision.withdraws() {
-                decisions.insert(candidate.request.name.clone(), decision);
-            }
-        }
+    let verdicts = ports::allocate(&candidates, |candidate, endpoint| outsiders.on(candidate, endpoint));
+    for (candidate, verdict) in candidates.iter().zip(verdicts) {
+        decisions.insert(candidate.request.name.clone(), candidate.decision(verdict));
     }
     queue_behind_previous_holders(&by_age, &candidates, &mut decisions);
     decisions
@@ -197,10 +154,10 @@ fn queue_behind_previous_holders(
 }
 
 impl Conflicts {
-    fn of(mut conflicts: Vec<Conflict>) -> Option<Self> {
+    fn of(mut conflicts: Vec<Conflict>) -> Self {
         conflicts.sort_by_key(|conflict| conflict.endpoint.port);
         conflicts.dedup_by_key(|conflict| conflict.endpoint.port);
-        (!conflicts.is_empty()).then_some(Self(conflicts))
+        Self(conflicts)
     }
 }
 
@@ -226,29 +183,24 @@ impl<'a> Candidate<'a> {
         Self { request, desired, built_in_writes_status }
     }
 
-    fn endpoints(&self) -> impl Iterator<Item = Endpoint> {
-        Endpoint::all(&self.desired.addresses, &self.request.ports)
-    }
-
     fn pinned(&self) -> bool {
         self.request.choice.ip.is_some() && !self.desired.inherited
     }
 
-    fn precedence(&self, endpoint: Endpoint) -> Option<Precedence> {
-        let PortRequest { published, grant, .. } = self.request;
-        let precedence = match grant {
-            Some(grant) if grant.ports.contains(&endpoint.port) => Precedence::Recorded,
-            Some(grant) if grant.contested.contains(&endpoint.port) => Precedence::Presumed,
-            Some(_) => return None,
-            None if self.request.is_new => Precedence::Fresh,
-            None => Precedence::Presumed,
-        };
-        if published.contains(&endpoint.address) {
-            return Some(precedence);
+    fn decision(&self, verdict: Verdict) -> Decision {
+        match verdict {
+            Verdict::Refused(conflicts) => Decision::pending(Outcome::Refused(Conflicts::of(conflicts))),
+            Verdict::Granted(tolerated) => Decision {
+                grant: Some(self.grant(&tolerated)),
+                outcome: if tolerated.is_empty() {
+                    Outcome::Served
+                } else {
+                    Outcome::Contested(Conflicts::of(tolerated))
+                },
+                publish: (!self.built_in_writes_status).then(|| self.desired.addresses.clone()),
+                warnings: self.desired.warnings.clone(),
+            },
         }
-        let follows_node = !self.pinned() && grant.as_ref().is_none_or(|grant| !grant.pinned);
-        let had_family = published.iter().any(|address| Family::of(*address) == Family::of(endpoint.address));
-        (follows_node && had_family).then_some(Precedence::Moving)
     }
 
     fn has_record_of(&self, port: Port) -> bool {
@@ -264,12 +216,52 @@ impl<'a> Candidate<'a> {
     }
 }
 
-impl<'a> PortTable<'a> {
+impl Claim for Candidate<'_> {
+    type Tenure = Tenure;
+
+    const PRESUMED: Option<Tenure> = Some(Tenure::Presumed);
+    const HOLDS_WHEN_REFUSED: bool = false;
+
+    fn service(&self) -> &Name {
+        &self.request.name
+    }
+
+    fn created(&self) -> Timestamp {
+        self.request.created
+    }
+
+    fn is_published(&self) -> bool {
+        !self.request.published.is_empty()
+    }
+
+    fn endpoints(&self) -> impl Iterator<Item = Endpoint> {
+        Endpoint::all(&self.desired.addresses, &self.request.ports)
+    }
+
+    fn tenure(&self, endpoint: Endpoint) -> Option<Tenure> {
+        let PortRequest { published, grant, .. } = self.request;
+        let tenure = match grant {
+            Some(grant) if grant.ports.contains(&endpoint.port) => Tenure::Recorded,
+            Some(grant) if grant.contested.contains(&endpoint.port) => Tenure::Presumed,
+            Some(_) => return None,
+            None if self.request.is_new => Tenure::Fresh,
+            None => Tenure::Presumed,
+        };
+        if published.contains(&endpoint.address) {
+            return Some(tenure);
+        }
+        let follows_node = !self.pinned() && grant.as_ref().is_none_or(|grant| !grant.pinned);
+        let had_family = published.iter().any(|address| Family::of(*address) == Family::of(endpoint.address));
+        (follows_node && had_family).then_some(Tenure::Moving)
+    }
+}
+
+impl<'a> Outsiders<'a> {
     fn new(host: &'a Host) -> Self {
         let router = host.router_addresses();
         let fixed =
             Endpoint::all(&router, host.reserved_ports()).map(|it| (it, Holder::Reservation)).collect();
-        Self { host, fixed, taken: HashMap::new(), presumed: HashMap::new() }
+        Self { host, fixed }
     }
 
     fn reserve(&mut self, request: &PortRequest, addresses: &[IpAddr]) {
@@ -286,67 +278,12 @@ impl<'a> PortTable<'a> {
         }
     }
 
-    /// `candidates` are sorted by age, which decides between equal precedences.
-    fn assign_held_ports(&mut self, candidates: &[Candidate<'a>]) {
-        let mut claims = Vec::new();
-        for candidate in candidates {
-            claims.extend(
-                candidate
-                    .endpoints()
-                    .filter_map(|it| Some((candidate.precedence(it)?, it, candidate.request))),
-            );
-        }
-        claims.sort_by_key(|(precedence, ..)| Reverse(*precedence));
-        for (precedence, endpoint, request) in claims {
-            let first = self.taken.entry(endpoint).or_insert(request).name == request.name;
-            if precedence == Precedence::Presumed && (first || self.presumed.contains_key(&endpoint)) {
-                self.presumed.entry(endpoint).or_default().push(&request.name);
-            }
-        }
-    }
-
-    /// Gives the candidate all of its endpoints, or takes away those that it had.
-    fn assign(&mut self, candidate: &Candidate<'a>) -> Decision {
-        let request = candidate.request;
-        let (mut tolerated, mut blocking) = (Vec::new(), Vec::new());
-        for finding in candidate.endpoints().filter_map(|it| self.conflict(candidate, it)) {
-            match finding {
-                Finding::Tolerated(conflict) => tolerated.push(conflict),
-                Finding::Blocking(conflict) => blocking.push(conflict),
-            }
-        }
-        if let Some(conflicts) = Conflicts::of(blocking) {
-            for endpoint in candidate.endpoints() {
-                if self.taken.get(&endpoint).is_some_and(|holder| holder.name == request.name) {
-                    self.taken.remove(&endpoint);
-                }
-            }
-            return Decision::pending(Outcome::Refused(conflicts));
-        }
-        self.taken.extend(candidate.endpoints().map(|endpoint| (endpoint, request)));
-        let grant = Some(candidate.grant(&tolerated));
-        let outcome = Conflicts::of(tolerated).map_or(Outcome::Served, Outcome::Contested);
-        let publish = (!candidate.built_in_writes_status).then(|| candidate.desired.addresses.clone());
-        Decision { outcome, publish, grant, warnings: candidate.desired.warnings.clone() }
-    }
-
-    /// Who else is on the endpoint, if anybody.
-    fn conflict(&self, candidate: &Candidate, endpoint: Endpoint) -> Option<Finding> {
+    fn on(&self, candidate: &Candidate, endpoint: Endpoint) -> Option<Finding> {
         let request = candidate.request;
         let conflict = |holder, is_tolerated| {
-            let finding = if is_tolerated { Finding::Tolerated } else { Finding::Blocking };
-            Some(finding(Conflict { endpoint, holder }))
+            Some(if is_tolerated { Finding::Tolerated(holder) } else { Finding::Blocking(holder) })
         };
-        // Nothing tells which of two such Services had the port first, so neither loses it.
-        let presumed = self.presumed.get(&endpoint).filter(|names| names.contains(&&request.name));
-        if let Some(other) = presumed.into_iter().flatten().find(|name| ***name != request.name) {
-            return conflict(Holder::Service((*other).clone()), true);
-        }
-        if let Some(other) = self.taken.get(&endpoint).filter(|other| other.name != request.name) {
-            let holder = if other.published.is_empty() { Holder::Successor } else { Holder::Service };
-            return conflict(holder(other.name.clone()), false);
-        }
-        let held = candidate.precedence(endpoint).is_some();
+        let held = candidate.tenure(endpoint).is_some();
         // MicroShift's own controller heeds only Services with a status, and would publish the address again.
         let republished = request.role == Role::Shared && !request.published.is_empty();
         match self.fixed.get(&endpoint) {

@@ -6,20 +6,21 @@ use std::{
     time::{Duration, Instant},
 };
 
-use ccm_core::{Cause, Problem, Runtime, service::Cluster};
+use ccm_core::{
+    Cause, Problem, Runtime,
+    ports::{Endpoint, Holder, Name, PortIndex},
+    service::Cluster,
+};
 use k8s_openapi::jiff::Timestamp;
 use parking_lot::Mutex;
 
 use super::{
-    allocate::{self, Decision, Holder, Outcome},
-    index::RequestIndex,
+    allocate::{self, Decision, Outcome},
     parse::PortRequest,
 };
 use crate::{
     config::{Config, Mode},
-    endpoint::Endpoint,
     host::{self, Host, Link, netlink, sockets},
-    name::Name,
     ovn::Northbound,
     reason,
 };
@@ -39,7 +40,7 @@ pub(crate) struct Balancers {
 /// What all passes share until an input changes.
 #[derive(Default)]
 struct Cache {
-    requests: RequestIndex,
+    requests: PortIndex<PortRequest>,
     /// Kept apart, since the kernel takes milliseconds to list them.
     listeners: Option<(Instant, HashSet<Endpoint>)>,
     host: Option<Arc<Host>>,
@@ -117,7 +118,8 @@ impl Balancers {
         let cache = &mut *self.cache.lock();
         let host = self.host(cache)?;
         if !cache.decisions.contains_key(name) {
-            cache.decisions.extend(allocate::allocate(&cache.requests.with_competitors(name), &host));
+            let competing: Vec<_> = cache.requests.with_competitors(name).cloned().collect();
+            cache.decisions.extend(allocate::allocate(&competing, &host));
         }
         let found = cache.requests.get(name).cloned().zip(cache.decisions.get(name).cloned());
         Ok(found.map(|(request, decision)| Allocation { host, request, decision }))

@@ -1,9 +1,10 @@
 //! Which Service it is, and who writes its addresses.
 
+use ccm_core::ports::Name;
 use k8s_openapi::api::core::v1::Service;
 use kube::ResourceExt;
 
-use crate::{config::Mode, name::Name};
+use crate::config::Mode;
 
 const ROUTER_LABEL: &str = "ingresscontroller.operator.openshift.io/owning-ingresscontroller";
 
@@ -32,7 +33,7 @@ pub(super) enum Role {
 impl Role {
     /// The role of a Service that is ours to serve.
     pub(super) fn of(service: &Service, mode: Mode) -> Self {
-        let is_router = Name::of(service) == Name::router()
+        let is_router = Name::of(service) == router()
             && service.labels().get(ROUTER_LABEL).is_some_and(|owner| owner == "default");
         match mode {
             Mode::Replace if is_router => Self::Router,
@@ -46,4 +47,9 @@ impl Role {
 
 pub(super) fn is_classless(service: &Service) -> bool {
     service.spec.as_ref().is_none_or(|spec| spec.load_balancer_class.is_none())
+}
+
+/// The Service of OpenShift's router.
+pub(super) fn router() -> Name {
+    Name { namespace: "openshift-ingress".into(), name: "router-default".into() }
 }

@@ -4,7 +4,6 @@ mod addresses;
 mod allocate;
 mod balancers;
 mod identify;
-mod index;
 mod observe;
 mod parse;
 mod plan;
@@ -16,6 +15,7 @@ use std::convert::Infallible;
 pub(crate) use balancers::Balancers;
 use ccm_core::{
     Event, Notice, Plan, Problem, Read, Reason,
+    ports::Name,
     service::{LoadBalancers, Report},
 };
 use identify::{Identity, Role};
@@ -23,8 +23,6 @@ use k8s_openapi::api::core::v1::Service;
 use observe::Actual;
 pub(crate) use parse::PORTS_ERROR;
 use parse::Wanted;
-
-use crate::name::Name;
 
 impl LoadBalancers for Balancers {
     type Identity = Identity;
@@ -83,7 +81,7 @@ impl LoadBalancers for Balancers {
             [] => format!("withdrew {}", old.join(", ")),
             _ => format!("published {}", new.join(", ")),
         };
-        Some(Event::Normal(Notice::new(crate::reason::ADDRESSES_CHANGED, message)))
+        Some(Event::Normal(Notice::new(ccm_core::reason::ADDRESSES_CHANGED, message)))
     }
 
     fn forget(&self, id: &Identity) {

@@ -2,14 +2,14 @@
 
 use std::net::IpAddr;
 
-use ccm_core::{Notice, Problem};
+use ccm_core::{Notice, Problem, ports::Endpoint};
 
 use super::{
     allocate::Decision,
     balancers::{Allocation, Balancers},
     identify::Identity,
 };
-use crate::{endpoint::Endpoint, ovn::Forwarding, reason};
+use crate::{ovn::Forwarding, reason};
 
 pub(crate) struct Actual {
     pub(super) decision: Decision,

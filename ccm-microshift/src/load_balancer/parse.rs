@@ -2,20 +2,16 @@
 
 use std::net::IpAddr;
 
-use ccm_core::service::{self, Family, Record};
-use k8s_openapi::{
-    api::core::v1::{Service, ServicePort},
-    jiff::Timestamp,
+use ccm_core::{
+    ports::{Endpoint, Name, Port, UsesPorts},
+    service::{self, Family, Record},
 };
+use k8s_openapi::{api::core::v1::Service, jiff::Timestamp};
 use kube::ResourceExt;
 use serde::{Deserialize, Serialize};
 
 use super::identify::{Role, is_classless};
-use crate::{
-    config::Mode,
-    endpoint::{Endpoint, Port, Protocol},
-    name::Name,
-};
+use crate::config::Mode;
 
 pub(crate) const PORTS_ERROR: &str = "LoadBalancerPortsError";
 
@@ -68,18 +64,12 @@ pub(super) struct PortRequest {
 impl PortRequest {
     /// `None` unless it is of type LoadBalancer. `served` says whether its class is one of ours.
     pub(super) fn of(service: &Service, served: bool, mode: Mode, started: Timestamp) -> Option<Self> {
-        let spec = service.spec.as_ref().filter(|_| service::is_load_balancer(service))?;
-        let ports = |number: fn(&ServicePort) -> Option<i32>| {
-            let ports = spec.ports.iter().flatten().filter_map(|port| {
-                let protocol = Protocol::named(port.protocol.as_deref().unwrap_or("TCP"))?;
-                Some(Port { number: number(port)?.try_into().ok()?, protocol })
-            });
-            ports.collect()
-        };
-
+        if !service::is_load_balancer(service) {
+            return None;
+        }
         let active = service.metadata.deletion_timestamp.is_none()
             && service::switch(service, service::PAUSED) == Ok(false);
-        let created = service.creation_timestamp().map_or(Timestamp::MAX, |time| time.0);
+        let created = service::created(service);
 
         Some(Self {
             name: Name::of(service),
@@ -91,8 +81,8 @@ impl PortRequest {
                 _ => Role::Unmanaged,
             },
             classless: is_classless(service),
-            ports: ports(|port| Some(port.port)),
-            node_ports: ports(|port| port.node_port),
+            ports: Port::all_of(service),
+            node_ports: Port::node_ports_of(service),
             choice: Choice {
                 families: service::families(service),
                 ip: service::load_balancer_ip(service).map(String::from),
@@ -107,6 +97,12 @@ impl PortRequest {
     /// What OVN-Kubernetes forwards to it now.
     pub(super) fn forwarded(&self) -> impl Iterator<Item = Endpoint> {
         Endpoint::all(&self.published, &self.ports)
+    }
+}
+
+impl UsesPorts for PortRequest {
+    fn numbers(&self) -> impl Iterator<Item = u16> {
+        self.ports.iter().map(|port| port.number)
     }
 }
 

@@ -4,18 +4,19 @@ use std::{convert::Infallible, fmt, net::IpAddr, time::Duration};
 
 use ccm_core::{
     Notice, Plan, Problem,
+    ports::{Conflict, Holder},
     service::{Record, Report, SourceFilter},
 };
 use k8s_openapi::api::core::v1::LoadBalancerIngress;
 
 use super::{
     addresses,
-    allocate::{Conflict, Conflicts, Holder, Outcome},
-    identify::Role,
+    allocate::{Conflicts, Outcome},
+    identify::{Role, router},
     observe::Actual,
     parse::{PORTS_ERROR, Wanted},
 };
-use crate::{name::Name, ovn::Forwarding, reason};
+use crate::{ovn::Forwarding, reason};
 
 /// Nothing announces that a process has closed its socket.
 const PROCESS_RECHECK: Duration = Duration::from_secs(2);
@@ -98,18 +99,17 @@ fn unforwarded(actual: &Actual) -> Option<Notice> {
 
 impl fmt::Display for Conflicts {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0.iter().map(Conflict::to_string).collect::<Vec<_>>().join("; "))
+        f.write_str(&self.0.iter().map(describe).collect::<Vec<_>>().join("; "))
     }
 }
 
-impl fmt::Display for Conflict {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} is ", self.endpoint)?;
-        match &self.holder {
-            Holder::Service(name) | Holder::Successor(name) => write!(f, "held by {name}"),
-            Holder::Reservation => write!(f, "reserved for {}", Name::router()),
-            Holder::Process => f.write_str("held by a process on the host"),
+fn describe(Conflict { endpoint, holder }: &Conflict) -> String {
+    match holder {
+        Holder::Service(name) | Holder::Successor(name) | Holder::NodePort(name) => {
+            format!("{endpoint} is held by {name}")
         }
+        Holder::Reservation => format!("{endpoint} is reserved for {}", router()),
+        Holder::Process => format!("{endpoint} is held by a process on the host"),
     }
 }
 
@@ -117,6 +117,7 @@ impl fmt::Display for Conflict {
 mod tests {
     use super::*;
     use crate::{host::tests::endpoint, load_balancer::allocate::Decision};
+    use ccm_core::ports::Name;
     use k8s_openapi::api::core::v1::Service;
 
     #[test]

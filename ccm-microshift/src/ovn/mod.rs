@@ -5,14 +5,17 @@ mod monitor;
 mod protocol;
 
 pub(crate) use address::Address;
-use ccm_core::service::Cluster;
+use ccm_core::{
+    ports::{Endpoint, Name},
+    service::Cluster,
+};
 use monitor::{Monitor, SILENCE, View};
 use tokio::{
     sync::watch,
     time::{Instant, timeout_at},
 };
 
-use crate::{endpoint::Endpoint, metrics, name::Name};
+use crate::metrics;
 
 /// What OVN does with a Service's endpoints.
 #[derive(Debug)]

@@ -6,15 +6,13 @@ use std::{
     net::SocketAddr,
 };
 
-use ccm_core::limits;
+use ccm_core::{
+    limits,
+    ports::{Endpoint, Name, Port, Protocol},
+};
 use serde::Deserialize;
 use serde_json::Value;
 use tokio::io::{AsyncWrite, AsyncWriteExt};
-
-use crate::{
-    endpoint::{Endpoint, Port, Protocol},
-    name::Name,
-};
 
 #[derive(Debug, PartialEq)]
 pub(super) struct Row {

@@ -224,9 +224,16 @@ impl Inventory {
 
     fn put(&self, entry: Entry) -> Arc<Balancer> {
         let (balancer, mut state) = (entry.balancer.clone(), self.state.lock());
-        if state.entries.get(&entry.root().id).is_none_or(|known| known.at <= entry.at) {
-            state.entries.insert(entry.root().id.clone(), entry);
-        }
+        let newest = match state.entries.remove(&entry.root().id).filter(|known| known.at > entry.at) {
+            None => entry,
+            // The list that overtook this read has no children to offer.
+            Some(listed) if listed.source == Source::RootListed => {
+                let Balancer { tree, floating_ip } = Arc::unwrap_or_clone(listed.balancer);
+                Entry::root_listed(Some(&entry), tree.root, floating_ip, listed.at)
+            }
+            Some(known) => known,
+        };
+        state.entries.insert(newest.root().id.clone(), newest);
         balancer
     }
 

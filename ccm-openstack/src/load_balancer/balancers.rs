@@ -6,6 +6,7 @@ use ccm_core::{Notice, Problem, Settings, metrics::PortSeries, service::Cluster}
 use k8s_openapi::{api::core::v1::Service, jiff::Timestamp};
 
 use super::{
+    drain::Drains,
     identify::Identity,
     memory::{Histories, OurMembers, Proofs, Records, Rounds},
 };
@@ -21,6 +22,7 @@ pub(crate) struct Balancers {
     pub(super) records: Records,
     pub(super) members: OurMembers,
     pub(super) health: PortSeries,
+    pub(super) drains: Drains,
     pub(super) rounds: Rounds,
     pub(super) started: Timestamp,
 }
@@ -37,6 +39,7 @@ impl Balancers {
             records: Records::default(),
             members: OurMembers::default(),
             health: PortSeries::default(),
+            drains: Drains::default(),
             rounds: Rounds::default(),
             started: Timestamp::now(),
         }

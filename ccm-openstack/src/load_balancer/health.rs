@@ -11,17 +11,17 @@ use ccm_core::{
     Problem,
     metrics::PortSeries,
     node,
-    service::{self, Backend, Check, Failure, Inspection, Port},
+    service::{self, Backend, Check, Failure, Inspection, Listening, Port},
     text,
 };
 use k8s_openapi::api::core::v1::Service;
 
 use super::{Balancers, identify::Identity, observe::ports_of, ownership::Claim};
 use crate::{
-    client::{Health, Member, MonitorKind, Rule, Socket, Transport},
+    client::{Member, MonitorKind, Rule, Socket, Transport},
     inventory::{Freshness, Recency, balancers::Balancer},
     metrics::SERVICE_PORT_DOWN,
-    tree::{Branch, Tree},
+    tree::Branch,
 };
 
 /// Services that fail together share one read of ports and groups.
@@ -54,27 +54,30 @@ impl Balancers {
         let names: HashMap<_, _> =
             nodes.iter().flat_map(|it| node::ips(it).map(|ip| (ip, node::name(it)))).collect();
         let (tree, local_port) = (&found.tree, service::local_check_port(service));
+        let lacks_pods = self.cluster.lacks_pods(service);
         let port = |socket: &Socket| {
-            // While it is being built, a pool with no member yet is no failure.
+            // While it is being built, a pool with no member yet is no failure. Without a pod it may get none.
             let is_built = |branch: &&Branch| {
-                id.has_ingress || !branch.members.is_empty() || !branch.pool.members.is_empty()
+                id.has_ingress || lacks_pods || !branch.members.is_empty() || !branch.pool.members.is_empty()
             };
-            let Some(branch) = tree.branch(*socket).filter(is_built) else { return Port::closed(socket) };
-            let named = branch.members.iter().map(|member| Backend {
+            let Some(branch) = tree.branch(*socket).filter(is_built) else {
+                return if tree.has_all_children() { Port::closed(socket) } else { Port::unread(socket) };
+            };
+            let named = branch.members.iter().filter(|member| member.weight > 0).map(|member| Backend {
                 name: names
                     .get(&member.address)
                     .map_or_else(|| member.address.to_string(), ToString::to_string),
-                check: check(tree, branch, Some(member)),
+                check: tree.check(branch, Some(member)),
             });
             // `status` does not read the members of a pool whose own status says all.
             let unread = branch.pool.members.iter().filter(|_| branch.members.is_empty());
             let unread = unread
-                .map(|it| Backend { name: format!("member {}", it.id), check: check(tree, branch, None) });
+                .map(|it| Backend { name: format!("member {}", it.id), check: tree.check(branch, None) });
             let has_local_check =
                 local_port.is_some() && branch.members.iter().all(|it| it.monitor_port == local_port);
             Port {
                 name: socket.to_string(),
-                is_open: true,
+                listening: Listening::Yes,
                 has_local_check,
                 backends: named.chain(unread).collect(),
             }
@@ -100,7 +103,7 @@ impl Balancers {
                 _ => Transport::Tcp,
             };
             let fails =
-                |member: &&Member| check(tree, branch, Some(member)) == Check::Failing(Failure::Unspecified);
+                |member: &&Member| tree.check(branch, Some(member)) == Check::Failing(Failure::Unspecified);
             let checked =
                 |it: &Member| (it.address, Socket(it.monitor_port.unwrap_or(it.protocol_port), transport));
             failing.extend(branch.members.iter().filter(fails).map(checked));
@@ -138,25 +141,5 @@ impl Balancers {
             Vec::from_iter(closed.iter().map(Socket::to_string)).join(", ")
         );
         Ok(Vec::from_iter((!closed.is_empty()).then_some(cause)))
-    }
-}
-
-/// The pool's status is listed at each resync, so it outranks that of a member, which is read less often.
-fn check(tree: &Tree, branch: &Branch, member: Option<&Member>) -> Check {
-    let pool = &branch.pool;
-    if !tree.root.admin_state_up || !pool.admin_state_up {
-        return Check::Failing(Failure::Other("disabled in Octavia"));
-    }
-    if !branch.monitor.as_ref().is_some_and(|monitor| monitor.admin_state_up) {
-        return Check::Absent;
-    }
-    match if pool.is_degraded() {
-        member.and_then(|member| member.operating_status)
-    } else {
-        pool.operating_status
-    } {
-        Some(Health::Online) => Check::Passing,
-        Some(Health::Error) => Check::Failing(Failure::Unspecified),
-        _ => Check::Pending,
     }
 }

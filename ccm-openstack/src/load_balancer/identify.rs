@@ -91,6 +91,9 @@ pub(super) struct Managed {
     /// The `node-selector` that was last in force.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) node_selector: Option<String>,
+    /// The value of `ccm.internal/targets` that was last in force.
+    #[serde(skip_serializing_if = "ccm_core::service::Targets::is_all")]
+    pub(super) targets: ccm_core::service::Targets,
     #[serde(skip_serializing_if = "Inherited::is_empty")]
     pub(super) inherited: Inherited,
 }

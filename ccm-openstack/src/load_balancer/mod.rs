@@ -3,6 +3,7 @@
 mod annotations;
 mod apply;
 mod balancers;
+mod drain;
 mod exposure;
 mod health;
 mod identify;
@@ -13,6 +14,7 @@ mod observe;
 mod ownership;
 mod parse;
 mod plan;
+mod selection;
 mod step;
 pub(crate) mod sweep;
 mod tags;
@@ -60,6 +62,7 @@ impl LoadBalancers for Balancers {
     type Step = Change;
 
     const INSPECTS: bool = true;
+    const CHOOSES_TARGETS: bool = true;
     const DEGRADING: &[Reason] = &[
         reason::INVALID_ANNOTATION,
         reason::LOAD_BALANCER_AVAILABILITY_ZONES_IGNORED,
@@ -86,10 +89,11 @@ impl LoadBalancers for Balancers {
 
     fn parse(&self, service: &Service) -> Result<Wanted, Problem> {
         let id = self.identify(service);
+        let recorded = id.latest_record().map(|record| record.targets).unwrap_or_default();
         Ok(parse::parse(
             service,
             id.latest_record(),
-            |selector| self.cluster.backends(selector),
+            |selector| self.cluster.backends(service, recorded, selector),
             self.settings()?,
         ))
     }
@@ -163,6 +167,7 @@ impl LoadBalancers for Balancers {
         self.histories.forget(&id.name);
         self.proofs.forget(&id.uid);
         self.records.forget(&id.uid);
+        self.drains.forget(&id.uid);
         self.rounds.forget(&id.uid);
         health::show(&self.health, id, None);
     }

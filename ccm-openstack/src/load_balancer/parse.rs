@@ -3,21 +3,23 @@
 use std::{collections::BTreeSet, net::IpAddr, sync::Arc};
 
 use ccm_core::{
-    Notice, Problem, node, service,
+    Notice, Problem,
+    service::{self, Selection},
     text::{self, LabelSelector},
 };
 
-use k8s_openapi::api::core::v1::{Node, Service, ServiceSpec};
+use k8s_openapi::api::core::v1::{Service, ServiceSpec};
 
 use super::{
     annotations::{self, Annotations, INTERNAL, full},
     exposure::{Exposure, SourceRanges},
     identify::{self, Managed, port_number},
+    selection::{self, Target, select},
     tags::UserTags,
 };
 use crate::{
     client::{Id, ListenerSettings, Method, Protocol, Socket, Stored, Timing},
-    config::{NodeSelector, Placement, Services, SubnetChoice},
+    config::{Placement, Services, SubnetChoice},
     reason,
 };
 
@@ -32,7 +34,9 @@ pub(crate) struct Wanted {
     /// Whether the first family is IPv6. Members are of that family.
     pub(super) ipv6: bool,
     pub(super) dual_stack: bool,
+    /// The selected Nodes that are not going, whether or not they are to be members.
     pub(super) nodes: Vec<Target>,
+    pub(super) backends: Selection,
     /// `None` if neither the Service nor `cloud.conf` says.
     pub(super) exposure: Option<Exposure>,
     pub(super) load_balancer_ip: Option<IpAddr>,
@@ -68,7 +72,7 @@ pub(crate) struct Wanted {
     pub(super) mistakes: Vec<Problem>,
     /// False if it is not known which floating IP the Service is to get.
     pub(super) may_allocate: bool,
-    /// The `node-selector` in force: empty for all Nodes, and [`KEY_SELECTS`] without the annotation.
+    /// The `node-selector` in force: empty for all Nodes, and [`selection::KEY_SELECTS`] without the annotation.
     pub(super) node_selector: Option<String>,
     /// Those of the annotations that count only at creation which are set, with their values.
     pub(super) fixed: Vec<(&'static str, String)>,
@@ -76,35 +80,12 @@ pub(crate) struct Wanted {
     pub(super) tags: UserTags,
 }
 
-/// On record for a Service whose Nodes `cloud.conf` selects. No selector is spelt so.
-const KEY_SELECTS: &str = "-";
-
 #[derive(Debug)]
 pub(super) struct WantedPort {
     pub(super) socket: Socket,
     pub(super) node_port: Option<u16>,
     /// Whether `appProtocol` says that clients speak TLS.
     pub(super) https: bool,
-}
-
-/// A Node that should get traffic, and where.
-#[derive(Debug)]
-pub(super) struct Target {
-    pub(super) node: Arc<Node>,
-    /// Its first address of the Service's family.
-    pub(super) address: IpAddr,
-}
-
-impl Target {
-    pub(super) fn name(&self) -> &str {
-        self.node.metadata.name.as_deref().unwrap_or_default()
-    }
-
-    /// The first address, and the Node's further InternalIPs of that family.
-    pub(super) fn addresses(&self) -> impl Iterator<Item = IpAddr> {
-        let is_further = |it: &IpAddr| *it != self.address && it.is_ipv6() == self.address.is_ipv6();
-        [self.address].into_iter().chain(node::internal_ips(&self.node).filter(is_further))
-    }
 }
 
 /// What the Service or `cloud.conf` says about a floating IP. With [`Exposure::Unclear`] comes the reason.
@@ -134,7 +115,7 @@ fn source_ranges(service: &Service, spec: &ServiceSpec) -> Result<SourceRanges, 
 pub(super) fn parse(
     service: &Service,
     before: Option<&Managed>,
-    backends: impl Fn(&LabelSelector) -> Vec<Arc<Node>>,
+    backends: impl Fn(&LabelSelector) -> Selection,
     settings: Arc<Services>,
 ) -> Wanted {
     let (mut notes, no_spec) = (Annotations::of(service), ServiceSpec::default());
@@ -156,7 +137,9 @@ pub(super) fn parse(
         notes.raw("lb-method").filter(|text| matches!(method, Some(Ok(it)) if it.to_string() != *text));
     let families = service::families(service);
     let ipv6 = families.first() == Some(&service::Family::IPv6);
-    let (node_selector, nodes) = select(&mut notes, before, &settings, backends);
+    let (node_selector, mut backends) = select(&mut notes, before, &settings, backends);
+    backends.retain(|node| selection::address(node, ipv6).is_some());
+    notes.notices.extend(backends.pods_out_of_reach());
     let ports = identify::ports(service).map(|(socket, port)| WantedPort {
         socket,
         node_port: port_number(port.node_port),
@@ -178,7 +161,8 @@ pub(super) fn parse(
         ipv6,
         dual_stack: families.len() > 1,
         node_selector,
-        nodes: nodes.iter().filter_map(|node| target(node, ipv6)).collect(),
+        nodes: backends.nodes().filter_map(|node| Target::of(node, ipv6)).collect(),
+        backends,
         exposure,
         load_balancer_ip,
         may_allocate,
@@ -221,38 +205,6 @@ pub(super) fn parse(
     }
 }
 
-/// The selector in the form of the record, and its Nodes. With a mistake, or if it matches no Node, it is the one on
-/// record, so that members go on following the Nodes.
-fn select(
-    notes: &mut Annotations<'_>,
-    before: Option<&Managed>,
-    settings: &Services,
-    backends: impl Fn(&LabelSelector) -> Vec<Arc<Node>>,
-) -> (Option<String>, Vec<Arc<Node>>) {
-    const NAME: &str = "node-selector";
-    notes.parsed::<NodeSelector>(NAME);
-    let nodes_of = |text: &str| {
-        let selector =
-            if text == KEY_SELECTS { settings.node_selector.clone() } else { text.parse().ok()? };
-        Some((text.to_owned(), backends(&selector.0)))
-    };
-    let asked = nodes_of(notes.raw(NAME).map_or(KEY_SELECTS, text::clean));
-    let recorded = || before.and_then(|before| nodes_of(before.node_selector.as_deref()?));
-    let chosen = match asked {
-        asked if notes.held.contains(NAME) => recorded().or(asked),
-        Some((text, nodes)) if nodes.is_empty() => match recorded().filter(|(_, nodes)| !nodes.is_empty()) {
-            Some(recorded) => {
-                let message = format!("{} matches no Node, so the earlier choice stays in force", full(NAME));
-                notes.notices.push(Notice::new(reason::NO_NODE_SELECTED, message));
-                Some(recorded)
-            }
-            None => Some((text, nodes)),
-        },
-        asked => asked,
-    };
-    chosen.map(|(text, nodes)| (Some(text), nodes)).unwrap_or_default()
-}
-
 fn affinity_timeout(spec: &ServiceSpec) -> Option<Notice> {
     const FILLED_IN: i32 = 10_800;
     let seconds = spec.session_affinity_config.as_ref()?.client_ip.as_ref()?.timeout_seconds?;
@@ -264,11 +216,6 @@ fn affinity_timeout(spec: &ServiceSpec) -> Option<Notice> {
 /// An annotation that is there but empty switches the key off.
 fn or_key<T: Clone>(notes: &Annotations<'_>, name: &str, annotated: Option<T>, key: &Option<T>) -> Option<T> {
     if notes.raw(name).is_some() { annotated } else { key.clone() }
-}
-
-fn target(node: &Arc<Node>, ipv6: bool) -> Option<Target> {
-    let mut addresses = node::internal_ips(node).chain(node::external_ips(node));
-    Some(Target { node: node.clone(), address: addresses.find(|it| it.is_ipv6() == ipv6)? })
 }
 
 fn load_balancer_ip(service: &Service) -> Result<Option<IpAddr>, Problem> {

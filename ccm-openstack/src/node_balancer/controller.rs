@@ -59,11 +59,11 @@ impl Machines {
         trigger: Trigger<Key>,
     ) -> Self {
         let departed = Arc::<Mutex<VecDeque<Machine>>>::default();
-        let gone = departed.clone();
+        let (gone, drain_taints) = (departed.clone(), cluster.drain_taints().clone());
         cluster.nodes().on_change(move |old, new| {
             for section in current.get().config.node_balancers.values() {
                 let see = |node: Option<&Arc<Node>>| {
-                    node.map(|node| Machine::of(node, section)).filter(Machine::has_role)
+                    node.map(|node| Machine::of(node, section, &drain_taints)).filter(Machine::has_role)
                 };
                 let (before, after) = (see(old), see(new));
                 if before == after {
@@ -100,11 +100,13 @@ impl Machines {
     }
 
     async fn read(&self, section: &NodeBalancer, read: Read) -> Result<Vec<Machine>, Problem> {
-        let (nodes, departed) = match self {
-            Self::Nodes { cluster, departed, .. } => (cluster.nodes(), departed),
+        let (cluster, departed) = match self {
+            Self::Nodes { cluster, departed, .. } => (cluster, departed),
             Self::Given { machines, .. } => return Ok(machines.clone()),
         };
-        let cached = || nodes.all().into_iter().map(|node| Machine::of(&node, section));
+        let nodes = cluster.nodes();
+        let cached =
+            || nodes.all().into_iter().map(|node| Machine::of(&node, section, cluster.drain_taints()));
         if read == Read::Fresh {
             // A member is removed only while some master is Ready. The cache may lag, so the masters are read again.
             let masters: Vec<_> = cached().filter(|one| one.master).collect();

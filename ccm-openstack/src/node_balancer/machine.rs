@@ -29,9 +29,9 @@ pub(crate) struct Machine {
 impl Machine {
     /// A Node that is being removed has no role. The label that excludes a Node from Services' load balancers
     /// does not count here: kubeadm puts it on every master.
-    pub(super) fn of(node: &Node, section: &NodeBalancer) -> Self {
+    pub(super) fn of(node: &Node, section: &NodeBalancer, drain_taints: &node::DrainTaints) -> Self {
         let labels = node.metadata.labels.clone().unwrap_or_default();
-        let staying = node.metadata.deletion_timestamp.is_none() && !node::is_draining(node);
+        let staying = node.metadata.deletion_timestamp.is_none() && !drain_taints.mark(node);
         let has_role = |selector: &Option<LabelSelector>, roles: &[&str]| {
             let labelled = |role| {
                 labels

@@ -170,6 +170,7 @@ impl Ports<'_> {
             },
             backends,
             keep_others,
+            draining: Vec::new(),
             subnet: section.member_subnet.clone().or_else(|| root.vip_subnet_id.clone()),
             shape: None,
         }

@@ -31,6 +31,8 @@ pub(crate) struct Frontend {
     pub(crate) backends: Vec<Backend>,
     /// Whether members that are not among the backends stay.
     pub(crate) keep_others: bool,
+    /// The addresses and ports of other members that stay for now, with weight 0.
+    pub(crate) draining: Vec<(IpAddr, u16)>,
     /// The subnet of new members.
     pub(crate) subnet: Option<Id>,
     /// Without it, what is new is plain, and what exists stays as it is in these respects.

@@ -1,8 +1,9 @@
 //! Reading a load balancer with all its children.
 
+use ccm_core::service::{Check, Failure};
 use futures::future::try_join_all;
 
-use crate::client::{Client, Error, Listener, LoadBalancer, Member, Monitor, Pool, Socket};
+use crate::client::{Client, Error, Health, Listener, LoadBalancer, Member, Monitor, Pool, Socket};
 
 /// A load balancer as it is.
 #[derive(Clone, Debug)]
@@ -49,6 +50,13 @@ impl Tree {
         Self { root, listeners: Vec::new(), branches: Vec::new() }
     }
 
+    /// Whether it has every listener that the root names, and the pool of each.
+    pub(crate) fn has_all_children(&self) -> bool {
+        let mut pools = self.listeners.iter().filter_map(|listener| listener.default_pool_id.as_ref());
+        self.root.listeners.iter().all(|named| self.listeners.iter().any(|it| it.id == named.id))
+            && pools.all(|pool| self.branches.iter().any(|it| it.pool.id == *pool))
+    }
+
     /// The listener that holds this port, whichever protocol it speaks on it.
     pub(crate) fn listener(&self, port: impl Into<Socket>) -> Option<&Listener> {
         let port = port.into();
@@ -67,6 +75,26 @@ impl Tree {
 
     pub(crate) fn is_down(&self, port: impl Into<Socket>) -> bool {
         self.branch(port).is_some_and(|branch| branch.pool.is_down())
+    }
+
+    /// The pool's status is listed at each resync, so it outranks that of a member, which is read less often.
+    pub(crate) fn check(&self, branch: &Branch, member: Option<&Member>) -> Check {
+        let pool = &branch.pool;
+        if !self.root.admin_state_up || !pool.admin_state_up {
+            return Check::Failing(Failure::Other("disabled in Octavia"));
+        }
+        if !branch.monitor.as_ref().is_some_and(|monitor| monitor.admin_state_up) {
+            return Check::Absent;
+        }
+        match if pool.is_degraded() {
+            member.and_then(|member| member.operating_status)
+        } else {
+            pool.operating_status
+        } {
+            Some(Health::Online) => Check::Passing,
+            Some(Health::Error) => Check::Failing(Failure::Unspecified),
+            _ => Check::Pending,
+        }
     }
 
     /// The ports whose traffic goes to this pool.

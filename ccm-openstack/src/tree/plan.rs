@@ -132,7 +132,15 @@ impl Planner<'_> {
         }
         let wanted: HashSet<_> = members.iter().map(key).collect();
         for other in branch.members.iter().filter(|other| !wanted.contains(&key(other))).cloned() {
-            if frontend.keep_others { members.push(other) } else { changes.push((Change::Remove, other)) }
+            if frontend.keep_others {
+                members.push(other);
+            } else if frontend.draining.contains(&key(&other)) {
+                let idle = Member { weight: 0, ..other.clone() };
+                changes.extend((idle != other).then(|| (Change::Drain, idle.clone())));
+                members.push(idle);
+            } else {
+                changes.push((Change::Remove, other));
+            }
         }
         for failed in branch.members.iter().filter(|member| member.provisioning_status == Status::Error) {
             let message = format!(

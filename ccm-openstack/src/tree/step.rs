@@ -107,6 +107,8 @@ pub(crate) enum Change {
     Enable,
     /// It is checked on another port.
     Recheck,
+    /// It gets weight 0, and so no new connection.
+    Drain,
     Remove,
 }
 
@@ -116,6 +118,7 @@ impl fmt::Display for Change {
             Self::Add => "add",
             Self::Enable => "enable",
             Self::Recheck => "move the check of",
+            Self::Drain => "drain",
             Self::Remove => "remove",
         })
     }
@@ -201,6 +204,7 @@ impl ccm_core::Step for Step {
                 Change::Enable | Change::Recheck => {
                     (reason::ADDED_TO_LOAD_BALANCER, "was switched back on at")
                 }
+                Change::Drain => (reason::REMOVED_FROM_LOAD_BALANCER, "gets no new connection from"),
                 Change::Remove => (reason::REMOVED_FROM_LOAD_BALANCER, "left"),
             };
             let notice = Notice::new(reason, format!("{member} {verb} port {port} of load balancer {id}"));

@@ -2,11 +2,14 @@
 
 mod file;
 mod flags;
+mod reserved;
 mod values;
 
 use ccm_core::{Mistakes, Settings, controllers};
-pub(crate) use flags::{Flags, IpMode};
-pub(crate) use values::{DEFAULT_IMAGE, priority_class};
+pub(crate) use flags::{Flags, IpMode, Mode};
+use ipnet::IpNet;
+use reserved::ReservedPorts;
+pub(crate) use values::{DEFAULT_IMAGE, priority_class, range};
 
 use crate::names::Program;
 
@@ -21,6 +24,11 @@ pub(crate) struct Config {
     pub(crate) priority_class: Option<String>,
     pub(crate) rootless: bool,
     pub(crate) ip_mode: IpMode,
+    /// That of a Service with no annotation.
+    pub(crate) mode: Mode,
+    pub(crate) reserved_ports: ReservedPorts,
+    pub(crate) extra_address_ranges: Vec<IpNet>,
+    pub(crate) serves_classless: bool,
 }
 
 impl Default for Config {
@@ -34,6 +42,10 @@ impl Default for Config {
             priority_class: Some("system-node-critical".into()),
             rootless: false,
             ip_mode: IpMode::Vip,
+            mode: Mode::Pods,
+            reserved_ports: ReservedPorts::default(),
+            extra_address_ranges: Vec::new(),
+            serves_classless: true,
         }
     }
 }
@@ -49,6 +61,10 @@ impl Config {
             namespace: flags.svclb_namespace.and_then(values::given).unwrap_or(file.namespace),
             image: flags.svclb_image.and_then(values::given).or(file.image),
             ip_mode: flags.svclb_ip_mode,
+            mode: flags.svclb_mode,
+            reserved_ports: flags.reserved_ports,
+            extra_address_ranges: flags.svclb_extra_address_ranges.unwrap_or_default().into(),
+            serves_classless: settings.serve_classless,
             ..file
         };
         if !config.load_balancers && !config.nodes {
@@ -57,7 +73,18 @@ impl Config {
                  balancers (service) nor Nodes (cloud-node)",
             );
         }
+        if let Some(cause) = config.obstacle_to_direct_mode().filter(|_| config.mode == Mode::Direct) {
+            mistakes.add(format!("--svclb-mode=direct cannot work: {cause}"));
+        }
         Some(config)
+    }
+
+    pub(crate) fn obstacle_to_direct_mode(&self) -> Option<&'static str> {
+        match (self.rootless, self.ip_mode) {
+            (true, _) => Some("on rootless k3s kube-proxy sees no outside traffic"),
+            (_, IpMode::Proxy) => Some("with --svclb-ip-mode=proxy kube-proxy forwards no published address"),
+            (false, IpMode::Vip) => None,
+        }
     }
 
     /// The image for a DaemonSet that now runs `live`.

@@ -1,6 +1,9 @@
 //! The values that a flag, the file and an annotation may give.
 
+use std::net::IpAddr;
+
 use ccm_core::text;
+use ipnet::IpNet;
 
 pub(crate) const DEFAULT_IMAGE: &str = "rancher/klipper-lb:v0.4.17";
 
@@ -27,4 +30,19 @@ pub(super) fn namespace(value: &str) -> Result<String, String> {
 /// An empty name is no class.
 pub(crate) fn priority_class(value: &str) -> Result<Option<String>, String> {
     checked(value, text::is_dns_name, "the name of a PriorityClass, or empty").map(given)
+}
+
+/// A range, or one address.
+pub(crate) fn range(value: &str) -> Result<IpNet, String> {
+    let range = value.parse().or_else(|_| value.parse::<IpAddr>().map(IpNet::from));
+    range
+        .map(|range: IpNet| range.trunc())
+        .map_err(|_| format!("{value:?} must be a range such as 100.64.0.0/10"))
+}
+
+/// One flag's value. clap would take a bare `Vec` for a repeated flag.
+pub(super) type Ranges = Box<[IpNet]>;
+
+pub(super) fn ranges(list: &str) -> Result<Ranges, String> {
+    text::list(list).filter(|item| !item.eq_ignore_ascii_case("none")).map(range).collect()
 }

@@ -42,21 +42,39 @@ impl Managed {
         forwarder: &Forwarder,
         live: Option<&DaemonSet>,
     ) -> Self {
-        let applied = live.and_then(|live| live.annotations().get(APPLIED));
-        if let Some(managed) =
-            recorded.filter(|managed| applied.is_none() || applied == managed.applied.as_ref())
-        {
-            let ignored_pool =
-                managed.ignored_pool.clone().filter(|pool| Some(pool) == forwarder.pool.as_ref());
+        let ignored_pool = Self::ignored_pool(recorded, program, forwarder.pool.as_ref(), live);
+        if let Some(managed) = recorded.filter(|managed| managed.applies_to(live)) {
             return Self { ignored_pool, ..managed.clone() };
         }
-        let mut managed = Self { applied: applied.cloned(), ..Self::default() };
+        let applied = live.and_then(|live| live.annotations().get(APPLIED)).cloned();
+        let mut managed = Self { applied, ignored_pool, ..Self::default() };
         if let Some(live) = live.filter(|live| !has_our_template(live)) {
-            let ignores_pool = template::pod_spec_of(live).is_some_and(|spec| ignores_pool(program, spec));
-            managed.ignored_pool = forwarder.pool.clone().filter(|_| ignores_pool);
             managed.found = Some(digest(&(managed.in_force(forwarder), template_fields(live))));
         }
         managed
+    }
+
+    /// The Service's `pool`, if that had no effect at the takeover and has not been edited since.
+    pub(super) fn ignored_pool(
+        recorded: Option<&Self>,
+        program: Program,
+        pool: Option<&String>,
+        live: Option<&DaemonSet>,
+    ) -> Option<String> {
+        let is_ignored = |pool: &&String| match recorded.filter(|managed| managed.applies_to(live)) {
+            Some(managed) => managed.ignored_pool.as_ref() == Some(pool),
+            None => {
+                let of_k3s = live.filter(|live| !has_our_template(live)).and_then(template::pod_spec_of);
+                of_k3s.is_some_and(|spec| ignores_pool(program, &template::managed_fields(spec)))
+            }
+        };
+        pool.filter(is_ignored).cloned()
+    }
+
+    /// False if k3s has written the DaemonSet since this was recorded.
+    fn applies_to(&self, live: Option<&DaemonSet>) -> bool {
+        let applied = live.and_then(|live| live.annotations().get(APPLIED));
+        applied.is_none() || applied == self.applied.as_ref()
     }
 
     /// What the Service asks for, without an ignored pool.

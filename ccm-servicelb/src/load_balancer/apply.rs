@@ -12,9 +12,9 @@ use super::{adoption, inventory::Inventory, step::Change, template};
 
 impl Inventory {
     pub(super) async fn write(&self, change: &Change) -> Result<(), Problem> {
-        let (api, store) = (self.api(), &self.daemon_sets);
+        let (api, store) = (self.api(), self.store()?);
         match change {
-            Change::Create(wanted) => {
+            Change::Create { wanted, .. } => {
                 let created = api
                     .create(&PostParams::default(), &adoption::with_template_digest(*wanted.clone()))
                     .await

@@ -2,12 +2,12 @@
 
 use std::collections::BTreeSet;
 
-use ccm_core::{Notice, text::some_of};
+use ccm_core::{Notice, node, service::SOURCE_RANGES, text::some_of};
 use kube::ResourceExt;
 
 use super::{observe::Actual, parse::Wanted, pods::State, status, template};
 use crate::{
-    config::Config,
+    config::{Config, IpMode},
     names::{IPV4_FORWARDING, IPV6_FORWARDING},
     reason,
 };
@@ -15,7 +15,12 @@ use crate::{
 /// What keeps pods out until somebody acts.
 pub(super) fn pod_problems(config: &Config, actual: &Actual) -> Vec<Notice> {
     let nodes = |state: State| {
-        let pods = actual.pods.iter().filter(|pod| pod.state == state);
+        let pods = actual
+            .pods
+            .iter()
+            .filter(|pod| pod.state == state)
+            // The allocation has its own word for these.
+            .filter(|pod| !actual.allocation.conflicts.contains_key(node::name(&pod.node)));
         let names: BTreeSet<_> = pods.map(|pod| pod.node.name_any()).collect();
         (!names.is_empty()).then(|| some_of(names))
     };
@@ -52,7 +57,9 @@ pub(super) fn no_address_reason(config: &Config, want: &Wanted, actual: &Actual)
                 && status.observed_generation == daemon_set.metadata.generation
         })
     });
-    Some(if !status::serving(want, actual).is_empty() {
+    Some(if want.sources.families.is_empty() {
+        want.sources.notice.clone()?
+    } else if !status::serving(config, want, actual).is_empty() {
         Notice::new(
             reason::NO_NODE_ADDRESS,
             "no Node with a ready pod has an address of the Service's IP families",
@@ -62,13 +69,34 @@ pub(super) fn no_address_reason(config: &Config, want: &Wanted, actual: &Actual)
     } else if selects_none {
         let [opt_in, pool, tolerations] =
             ["enablelb", "lbpool", "tolerations"].map(|name| config.program.key(name));
-        let message = format!(
-            "no Node may run the pods: check the labels {opt_in} and {pool}, and taints against {tolerations}"
-        );
-        Notice::new(reason::NO_NODE_SELECTED, message)
+        let advice = format!("check the labels {opt_in} and {pool}, and taints against {tolerations}");
+        let advice = actual.false_opt_in.as_ref().unwrap_or(&advice);
+        Notice::new(reason::NO_NODE_SELECTED, format!("no Node may run the pods: {advice}"))
     } else {
         Notice::new(reason::PODS_NOT_READY, "no klipper-lb pod is ready yet")
     })
+}
+
+pub(super) fn no_node_port(want: &Wanted) -> Option<Notice> {
+    let port = want.pods.as_ref().ok()?.ports.iter().find(|port| want.local && port.node_port.is_none())?;
+    let message = format!(
+        "externalTrafficPolicy is Local but port {} has no node port, so its traffic goes to the cluster IP and may \
+         reach another Node: set allocateLoadBalancerNodePorts to true",
+        port.number
+    );
+    Some(Notice::new(reason::NO_NODE_PORT, message))
+}
+
+pub(super) fn client_address_lost(config: &Config) -> Notice {
+    let fix = match config.ip_mode {
+        IpMode::Proxy => "run the daemon without --svclb-ip-mode=proxy".into(),
+        IpMode::Vip => format!("move the ranges from {SOURCE_RANGES} to spec.loadBalancerSourceRanges"),
+    };
+    let message = format!(
+        "externalTrafficPolicy is Local, but the traffic passes through klipper-lb, which hides the client's \
+         address. To keep it, {fix}"
+    );
+    Notice::new(reason::CLIENT_ADDRESS_LOST, message)
 }
 
 fn failed_create(namespace: &str, message: &str) -> Notice {
@@ -92,7 +120,10 @@ fn port_taken(config: &Config, actual: &Actual, nodes: &str) -> Notice {
     let held: BTreeSet<_> = holders.map(|(port, service)| format!("{port} by Service {service}")).collect();
     let which = if held.is_empty() {
         let ports = actual.daemon_set.as_deref().map(template::host_ports).unwrap_or_default();
-        format!("{} by a pod that is no load balancer", ports.join(" or "))
+        format!(
+            "{} by a pod that is no load balancer",
+            Vec::from_iter(ports.iter().map(ToString::to_string)).join(" or ")
+        )
     } else {
         some_of(held)
     };

@@ -8,11 +8,23 @@ use kube::ResourceExt;
 
 use super::{
     inventory::Inventory,
+    parse::Wanted,
+    placement::Enabled,
+    sources,
     template::{self, Image},
 };
-use crate::{names::Program, reason};
+use crate::{
+    config::{Config, DEFAULT_IMAGE},
+    names::Program,
+    reason,
+};
 
-pub(super) fn source_filter(image: Image) -> SourceFilter {
+/// For a Service whose pods run `image`, or the default one.
+pub(super) fn source_filter(config: &Config, want: &Wanted, image: Option<&str>) -> SourceFilter {
+    if want.sources.are_annotated && want.predates_1_30 && !config.rootless {
+        return SourceFilter::NotEnforced(sources::annotation_is_ignored());
+    }
+    let image = Image(image.unwrap_or(DEFAULT_IMAGE));
     if image.filters_sources() {
         return SourceFilter::Enforced;
     }
@@ -50,24 +62,29 @@ pub(super) fn pool(program: Program, service: &Service) -> Result<Option<String>
         || misspelling(service.annotations(), &key).map(|found| format!("the annotation {found}"));
     let Some(mistake) = label.or_else(annotation) else { return Ok(None) };
     let message = format!(
-        "{mistake} names no pool, so the pods would run on every Node: use the label {key}, or remove it"
+        "{mistake} names no pool, so the Service would be on every Node: use the label {key}, or remove it"
     );
     Err(Problem::fix(reason::INVALID_ANNOTATION, message))
 }
 
 impl Inventory {
-    /// Pods spread to every Node when the last `enablelb` label goes. It is an error if that one was only mistyped.
-    pub(super) fn check_opt_in_label(&self) -> Result<(), Problem> {
+    /// Services spread to every Node when the last `enablelb` label goes. It is an error if that one was only mistyped.
+    /// `was_confined` is for a Service with no DaemonSet to show that there was one.
+    pub(super) fn check_opt_in_label(&self, was_confined: bool) -> Result<(), Problem> {
         let [key, in_force] = ["enablelb", "nodeselector"].map(|name| self.config.program.key(name));
         let is_confined = |set: &DaemonSet| set.labels().get(&in_force).is_some_and(|value| value == "true");
-        if self.nodes_opt_in() || self.daemon_sets.filter(is_confined).is_empty() {
+        if Enabled::of(&self.cluster, self.config.program) == Enabled::OptedIn
+            || (!was_confined && self.daemon_sets_where(is_confined).is_empty())
+        {
             return Ok(());
         }
         for node in self.cluster.nodes().all() {
-            if let Some(found) = misspelling(node.labels(), &key) {
+            if let Some(found) =
+                misspelling(node.labels(), &key).filter(|_| !node.labels().contains_key(&key))
+            {
                 let message = format!(
-                    "Node {} has the label {found}, and no Node has {key}, so the pods would spread to every \
-                     Node: correct that label, or remove it",
+                    "Node {} has the label {found}, and no Node has {key}, so Services would spread to every \
+                     Node: correct that label, or remove it. Until then, Services with pods have no Node",
                     node.name_any()
                 );
                 return Err(Problem::fix(reason::INVALID_ANNOTATION, message));

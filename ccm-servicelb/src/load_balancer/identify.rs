@@ -24,7 +24,7 @@ impl Identity {
     }
 }
 
-/// What the Service's record holds. Anybody who may edit the Service can forge it, which can delay a
+/// What the Service's record holds of its DaemonSet. Anybody who may edit the Service can forge it, which can delay a
 /// change and no more.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]

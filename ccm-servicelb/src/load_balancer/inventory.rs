@@ -6,23 +6,21 @@ use std::{
     time::Instant,
 };
 
-use ccm_core::{Cause, Problem, Runtime, Store, service::Cluster};
-use k8s_openapi::{
-    api::{
-        apps::v1::DaemonSet,
-        discovery::v1::{Endpoint, EndpointPort, EndpointSlice},
-    },
-    apimachinery::pkg::apis::meta::v1::ObjectMeta,
+use ccm_core::{Cause, Problem, Runtime, Store, ports::Name, service::Cluster};
+use k8s_openapi::api::{
+    apps::v1::DaemonSet,
+    discovery::v1::{Endpoint, EndpointConditions, EndpointPort, EndpointSlice},
 };
 use kube::{Api, Client, ResourceExt};
 use parking_lot::Mutex;
 
 use super::{
+    allocation::Allocator,
     pods::{self, PodIndex, PodUpdate},
     rivals::Updates,
     template::{self, APPLIED},
 };
-use crate::config::Config;
+use crate::{config::Config, reason};
 
 pub(super) const SERVICE_NAME: &str = "kubernetes.io/service-name";
 
@@ -32,7 +30,9 @@ type SliceIndex = HashMap<(String, String), BTreeMap<String, Arc<EndpointSlice>>
 pub(super) struct Inventory {
     pub(super) config: Arc<Config>,
     pub(super) cluster: Cluster,
-    pub(super) daemon_sets: Store<DaemonSet>,
+    /// `None` in direct mode without the permission for them. There are then no pods either.
+    pub(super) daemon_sets: Option<Store<DaemonSet>>,
+    allocator: Arc<Allocator>,
     pub(super) client: Client,
     pub(super) pods: Mutex<PodIndex>,
     pub(super) slices: Mutex<SliceIndex>,
@@ -45,14 +45,16 @@ pub(super) fn trim_daemon_set(daemon_set: &mut DaemonSet) {
     }
 }
 
-/// Leaves the names of the Service and the ports, and one endpoint whose "addresses" are the Nodes that have a ready
-/// endpoint. The empty name stands for endpoints that are on no Node.
+/// Leaves the names of the Service and the ports, and two endpoints whose "addresses" are Nodes: those that have a ready
+/// endpoint, and those that have a serving one. The empty name stands for endpoints that are on no Node.
 pub(super) fn trim_slice(slice: &mut EndpointSlice) {
-    let ready =
-        |endpoint: &Endpoint| endpoint.conditions.as_ref().and_then(|state| state.ready) != Some(false);
-    let endpoints = std::mem::take(&mut slice.endpoints).into_iter().filter(ready);
-    let nodes: BTreeSet<_> = endpoints.map(|endpoint| endpoint.node_name.unwrap_or_default()).collect();
-    slice.endpoints = vec![Endpoint { addresses: nodes.into_iter().collect(), ..Endpoint::default() }];
+    let nodes = |state: fn(&EndpointConditions) -> Option<bool>| {
+        let endpoints =
+            slice.endpoints.iter().filter(|it| it.conditions.as_ref().and_then(state) != Some(false));
+        let nodes: BTreeSet<_> = endpoints.map(|it| it.node_name.clone().unwrap_or_default()).collect();
+        Endpoint { addresses: nodes.into_iter().collect(), ..Endpoint::default() }
+    };
+    slice.endpoints = vec![nodes(|state| state.ready), nodes(|state| state.serving.or(state.ready))];
     slice.labels_mut().retain(|key, _| key == SERVICE_NAME);
     for port in slice.ports.iter_mut().flatten() {
         *port = EndpointPort { name: port.name.take(), ..EndpointPort::default() };
@@ -64,36 +66,34 @@ pub(super) fn ready_nodes(trimmed: &EndpointSlice) -> &[String] {
     trimmed.endpoints.first().map_or(&[], |endpoint| &endpoint.addresses)
 }
 
+/// With those whose endpoint is terminating, which kube-proxy goes on using.
+pub(super) fn serving_nodes(trimmed: &EndpointSlice) -> &[String] {
+    trimmed.endpoints.get(1).map_or(&[], |endpoint| &endpoint.addresses)
+}
+
 impl Inventory {
-    pub(super) fn watch(runtime: &mut Runtime, config: &Arc<Config>) -> Arc<Self> {
+    pub(super) fn watch(
+        runtime: &mut Runtime,
+        config: &Arc<Config>,
+        allocator: &Arc<Allocator>,
+        may_run_pods: bool,
+    ) -> Arc<Self> {
         let (namespace, program) = (Some(config.namespace.as_str()), config.program);
         let ours = Some(format!("{},{}", program.key("svcname"), program.key("svcnamespace")));
         let inventory = Arc::new(Self {
             config: config.clone(),
             cluster: runtime.cluster(),
-            daemon_sets: runtime.watch(namespace, ours.clone(), trim_daemon_set),
+            daemon_sets: may_run_pods.then(|| runtime.watch(namespace, ours.clone(), trim_daemon_set)),
+            allocator: allocator.clone(),
             client: runtime.client(),
             pods: Mutex::default(),
             slices: Mutex::default(),
             updates: Mutex::default(),
         });
 
-        // None of these changes what is wanted, so any step that follows from one is a repair.
-        let this = inventory.clone();
-        inventory.daemon_sets.on_change(move |old, new| {
-            if old.map(|old| old.metadata.generation) != new.map(|new| new.metadata.generation) {
-                old.inspect(|old| this.pods.lock().forget_rejections(&old.name_any()));
-            }
-            old.into_iter().chain(new).for_each(|daemon_set| this.wake_owner(&daemon_set.metadata));
-        });
-        let this = inventory.clone();
-        runtime.watch::<pods::Summary>(namespace, ours, |_| ()).on_change(move |old, new| {
-            if this.pods.lock().update(old, new, Instant::now()) == PodUpdate::StateChanged {
-                for (namespace, name) in old.into_iter().chain(new).flat_map(|pod| &pod.service) {
-                    this.cluster.wake(namespace, name, Cause::Drift);
-                }
-            }
-        });
+        if let Some(daemon_sets) = &inventory.daemon_sets {
+            inventory.follow(daemon_sets, &runtime.watch(namespace, ours, |_| ()));
+        }
         // A headless Service is never a load balancer.
         let routable = Some(format!("{SERVICE_NAME},!service.kubernetes.io/headless"));
         let this = inventory.clone();
@@ -105,18 +105,46 @@ impl Inventory {
         Api::namespaced(self.client.clone(), &self.config.namespace)
     }
 
+    /// None of these changes what is wanted, so any step that follows from one is a repair.
+    fn follow(self: &Arc<Self>, daemon_sets: &Store<DaemonSet>, pods: &Store<pods::Summary>) {
+        let this = self.clone();
+        daemon_sets.on_change(move |old, new| {
+            if old.map(|old| old.metadata.generation) != new.map(|new| new.metadata.generation) {
+                old.inspect(|old| this.pods.lock().forget_rejections(&old.name_any()));
+            }
+            let owners = old.into_iter().chain(new).filter_map(|it| this.config.program.owner(&it.metadata));
+            owners.for_each(|(namespace, name)| this.wake_with_competitors(namespace, name));
+        });
+        let this = self.clone();
+        pods.on_change(move |old, new| {
+            let update = this.pods.lock().update(old, new, Instant::now());
+            if update == PodUpdate::StateChanged {
+                let owners = old.into_iter().chain(new).flat_map(|pod| &pod.service);
+                owners.for_each(|(namespace, name)| this.wake_with_competitors(namespace, name));
+            }
+        });
+    }
+
+    pub(super) fn store(&self) -> Result<&Store<DaemonSet>, Problem> {
+        let missing = || Problem::fix(reason::MISSING_RIGHT, "the daemon has no permission for DaemonSets");
+        self.daemon_sets.as_ref().ok_or_else(missing)
+    }
+
+    pub(super) fn daemon_set(&self, name: &str) -> Option<Arc<DaemonSet>> {
+        self.daemon_sets.as_ref()?.get(Some(&self.config.namespace), name)
+    }
+
+    pub(super) fn daemon_sets_where(&self, test: impl Fn(&DaemonSet) -> bool) -> Vec<Arc<DaemonSet>> {
+        self.daemon_sets.as_ref().map(|store| store.filter(test)).unwrap_or_default()
+    }
+
     pub(super) async fn reload(&self, name: &str) -> Result<Option<Arc<DaemonSet>>, Problem> {
-        self.daemon_sets.reload(Some(&self.config.namespace), name).await
+        self.store()?.reload(Some(&self.config.namespace), name).await
     }
 
-    /// Whether any Node has the `enablelb` label, whatever its value.
-    pub(super) fn nodes_opt_in(&self) -> bool {
-        self.cluster.any_node_has(&self.config.program.key("enablelb"))
-    }
-
-    fn wake_owner(&self, meta: &ObjectMeta) {
-        if let Some((namespace, name)) = self.config.program.owner(meta) {
-            self.cluster.wake(namespace, name, Cause::Drift);
+    fn wake_with_competitors(&self, namespace: &str, name: &str) {
+        for it in self.allocator.invalidate(&Name { namespace: namespace.into(), name: name.into() }) {
+            self.cluster.wake(&it.namespace, &it.name, Cause::Drift);
         }
     }
 
@@ -124,7 +152,7 @@ impl Inventory {
         let service =
             |slice: &EndpointSlice| Some((slice.namespace()?, slice.labels().get(SERVICE_NAME)?.clone()));
         let [before, after] =
-            [old, new].map(|slice| slice.and_then(|slice| Some((service(slice)?, ready_nodes(slice)))));
+            [old, new].map(|slice| slice.and_then(|slice| Some((service(slice)?, &slice.endpoints))));
         let mut slices = self.slices.lock();
         if let Some((old, (service, _))) = old.zip(before.as_ref())
             && let Some(others) = slices.get_mut(service)
@@ -159,6 +187,7 @@ mod tests {
             endpoint(Some("b"), None),
             endpoint(Some("c"), Some(false)),
             endpoint(None, Some(true)),
+            json!({ "addresses": [], "nodeName": "d", "conditions": { "ready": false, "serving": true } }),
         ]);
         let slice = json!({
             "metadata": { "labels": { SERVICE_NAME: "web", "app": "web" }, "annotations": { "a": "b" } },
@@ -167,7 +196,8 @@ mod tests {
         let mut slice: EndpointSlice = serde_json::from_value(slice).unwrap();
         trim_slice(&mut slice);
         assert_eq!(ready_nodes(&slice), ["", "a", "b"]);
+        assert_eq!(serving_nodes(&slice), ["", "a", "b", "d"]);
         assert_eq!(json!(slice.metadata), json!({ "labels": { SERVICE_NAME: "web" } }));
-        assert_eq!((slice.endpoints.len(), json!(slice.ports)), (1, json!([{ "name": "http" }])));
+        assert_eq!((slice.endpoints.len(), json!(slice.ports)), (2, json!([{ "name": "http" }])));
     }
 }

@@ -1,32 +1,39 @@
-//! One klipper-lb DaemonSet per Service, and the addresses of the Nodes where its pods are ready.
+//! Services on the Nodes' own addresses: each with a klipper-lb DaemonSet, or in direct mode with none.
 
+mod additions;
 mod adoption;
+mod allocation;
 mod annotations;
 mod apply;
 mod balancers;
+mod daemon_set;
 mod diagnose;
+mod direct;
+mod excluded;
 mod exposure;
 mod health;
 mod identify;
 mod inventory;
 mod misspelt;
+mod mode;
 mod namespace;
 mod observe;
 mod orphans;
 mod parse;
+mod placement;
 mod plan;
 mod pods;
 #[cfg(test)]
 mod properties;
 mod records;
 mod rivals;
+mod sources;
 mod status;
 mod step;
 mod template;
 #[cfg(test)]
 mod tests;
 mod tolerations;
-mod windows;
 
 use std::sync::Arc;
 
@@ -38,9 +45,17 @@ use ccm_core::{
 };
 use identify::Identity;
 use k8s_openapi::api::core::v1::Service;
+pub(crate) use placement::false_opt_in;
 
-use self::{observe::Actual, parse::Wanted, step::Change};
-use crate::{config::Config, reason};
+use self::{
+    observe::Actual,
+    parse::Wanted,
+    step::{Change, Deletion},
+};
+use crate::{
+    config::{Config, Mode},
+    reason,
+};
 
 pub(crate) async fn register(runtime: &mut Runtime, config: &Arc<Config>) -> Result<(), Problem> {
     let balancers = Balancers::start(runtime, config).await?;
@@ -56,26 +71,32 @@ impl LoadBalancers for Balancers {
     type Step = Change;
 
     const INSPECTS: bool = true;
-    const DEGRADING: &[Reason] = &[reason::NO_NODE_PORT, reason::POOL_NOT_IN_FORCE];
+    const DEGRADING: &[Reason] = &[
+        reason::NO_NODE_PORT,
+        reason::POOL_NOT_IN_FORCE,
+        reason::CLIENT_ADDRESS_LOST,
+        reason::FAMILY_NOT_PUBLISHED,
+        reason::ADDRESS_LIMIT_REACHED,
+        reason::MISSING_RIGHT,
+    ];
 
     fn identify(&self, service: &Service) -> Identity {
         Identity::of(service)
     }
 
-    /// The label that excludes a Node from load balancers has no say in ServiceLB, so every Node counts.
     fn parse(&self, service: &Service) -> Result<Wanted, Problem> {
-        let inventory = &self.inventory;
-        let daemon_set =
-            inventory.daemon_sets.get(Some(&self.config.namespace), &Identity::of(service).daemon_set);
-        let managed = self.records.of(service, daemon_set.as_deref());
-        let mut want = parse::parse(&self.config, service, managed, inventory.nodes_opt_in(), self.host_ips);
-        misspelt::hold(self.config.program, service, daemon_set.as_deref(), &mut want);
-        let pods = want.pods.and_then(|pods| inventory.check_opt_in_label().map(|()| pods));
-        Ok(Wanted { pods, ..want })
+        Ok(self.wanted(service))
+    }
+
+    async fn refresh(&self) -> Result<(), Problem> {
+        if self.support.read_kube_proxy_config().await? {
+            self.allocator.invalidate_all();
+        }
+        Ok(())
     }
 
     async fn observe(&self, id: &Identity, want: Option<&Wanted>, read: Read) -> Result<Actual, Problem> {
-        self.inventory.read_actual(id, want, read).await
+        self.read_actual(id, want, read).await
     }
 
     fn plan(
@@ -88,19 +109,33 @@ impl LoadBalancers for Balancers {
     }
 
     async fn apply(&self, change: &Change) -> Result<(), Problem> {
+        if let Change::Delete { name, why: Deletion::DirectMode { is_published, .. }, .. } = change {
+            self.switches.wait_for_kube_proxy(name, *is_published)?;
+        }
         let applied = self.inventory.write(change).await;
-        if applied.is_err() && matches!(change, Change::Create(_)) {
-            self.namespace_trigger.wake(namespace::Key(self.config.namespace.clone()), Cause::Related);
+        if let (Change::Create { .. }, Some(trigger)) = (change, &self.namespace_trigger)
+            && (applied.is_err() || self.config.mode == Mode::Direct)
+        {
+            trigger.wake(namespace::Key(self.config.namespace.clone()), Cause::Related);
         }
         applied
     }
 
-    fn exists(&self, _: &Identity, _: Option<&Wanted>, actual: &Actual) -> bool {
-        actual.daemon_set.is_some()
+    fn exists(&self, _: &Identity, want: Option<&Wanted>, actual: &Actual) -> bool {
+        let serves_directly = |want: &Wanted| match want.direct {
+            Some(_) => !want.published.is_empty(),
+            None => want.serving.mode() == Mode::Direct && self.inventory.is_on_a_node(want),
+        };
+        actual.daemon_set.is_some() || want.is_some_and(serves_directly)
+    }
+
+    fn forget(&self, id: &Identity) {
+        self.exclusions.forget(&id.uid);
+        self.switches.forget(&id.daemon_set);
     }
 
     fn inspect(&self, id: &Identity, service: &Service) -> Option<Inspection> {
-        self.inventory.inspect(id, service)
+        self.inspect_service(id, service)
     }
 
     fn address_event(&self, old: &[&str], new: &[&str]) -> Option<Event> {

@@ -9,7 +9,10 @@ use kube::{
     api::{ObjectMeta, PostParams},
 };
 
-use crate::names::ACCOUNT;
+use crate::{
+    config::{Config, Mode},
+    names::ACCOUNT,
+};
 
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub(super) struct Key(pub(super) String);
@@ -23,13 +26,18 @@ enum Create {
 struct PodNamespace {
     client: Client,
     namespace: String,
+    /// In direct mode they are made only when a Service asks for pods.
+    is_on_demand: bool,
 }
 
-pub(super) fn register(runtime: &mut Runtime, namespace: &str) -> Trigger<Key> {
+pub(super) fn register(runtime: &mut Runtime, config: &Config) -> Trigger<Key> {
+    let (namespace, is_on_demand) = (config.namespace.as_str(), config.mode == Mode::Direct);
     runtime.needs::<Namespace>(&["get", "create"], None);
     runtime.needs::<ServiceAccount>(&["get", "create"], Some(namespace));
-    let (reconciler, trigger) =
-        (PodNamespace { client: runtime.client(), namespace: namespace.into() }, Trigger::default());
+    let (reconciler, trigger) = (
+        PodNamespace { client: runtime.client(), namespace: namespace.into(), is_on_demand },
+        Trigger::default(),
+    );
     let schedule = Schedule { concurrency: 1, resync: runtime.settings().resync_period };
     runtime.controller("svclb-namespace", reconciler, trigger.clone(), schedule);
     trigger
@@ -49,7 +57,11 @@ impl Reconciler for PodNamespace {
     type Report = ();
 
     fn keys(&self) -> Vec<Key> {
-        vec![Key(self.namespace.clone())]
+        if self.is_on_demand { Vec::new() } else { vec![Key(self.namespace.clone())] }
+    }
+
+    fn knows(&self, _: &Key) -> bool {
+        true
     }
 
     async fn observe(&self, _: &Key, _: Read) -> Result<Vec<Create>, Problem> {

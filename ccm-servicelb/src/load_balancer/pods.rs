@@ -6,17 +6,21 @@ use std::{
     time::{Duration, Instant},
 };
 
+use ccm_core::ports::Port;
 use k8s_openapi::{
     Metadata, NamespaceResourceScope, Resource, api::core::v1::Pod,
-    apimachinery::pkg::apis::meta::v1::ObjectMeta,
+    apimachinery::pkg::apis::meta::v1::ObjectMeta, jiff::Timestamp,
 };
 use kube::ResourceExt;
 use serde::Deserialize;
 
+use super::template;
 use crate::names::{APP, Program};
 
 /// Longer than the DaemonSet controller ever waits before it replaces a failed pod.
 const REJECTION_LIFETIME: Duration = Duration::from_secs(20 * 60);
+/// For this long, a pod may wait for the ports of its own predecessor.
+pub(super) const HANDOVER: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Debug, PartialEq)]
 pub(super) enum State {
@@ -49,6 +53,8 @@ struct Place {
     owner: Option<Box<str>>,
     node: String,
     state: State,
+    /// Those that it has on its Node: none until it is scheduled.
+    host_ports: Box<[Port]>,
 }
 
 impl From<Pod> for Summary {
@@ -60,10 +66,20 @@ impl From<Pod> for Summary {
             owner: pod.owner_references().first().map(|owner| owner.uid.as_str().into()),
             node: node.into(),
             state: state(&pod),
+            host_ports: host_ports(&pod).into(),
         });
-        let ObjectMeta { name, namespace, uid, resource_version, deletion_timestamp, .. } = pod.metadata;
-        let metadata =
-            ObjectMeta { name, namespace, uid, resource_version, deletion_timestamp, ..Default::default() };
+        let ObjectMeta {
+            name, namespace, uid, resource_version, creation_timestamp, deletion_timestamp, ..
+        } = pod.metadata;
+        let metadata = ObjectMeta {
+            name,
+            namespace,
+            uid,
+            resource_version,
+            creation_timestamp,
+            deletion_timestamp,
+            ..Default::default()
+        };
         Self { metadata, service, place }
     }
 }
@@ -167,12 +183,23 @@ impl PodIndex {
         self.places(daemon_set).map(|place| (place.node.clone(), state(place))).chain(refused).collect()
     }
 
-    /// The Nodes where its pods have their host ports.
-    pub(super) fn nodes_with_ports(&self, daemon_set: &str) -> impl Iterator<Item = &str> {
-        let places = self.places(daemon_set);
-        places
-            .filter(|place| !matches!(place.state, State::PortTaken | State::SysctlForbidden))
-            .map(|place| &*place.node)
+    /// By Node: the host ports that its pods have there.
+    pub(super) fn host_ports(&self, daemon_set: &str) -> HashMap<String, Vec<Port>> {
+        let mut by_node = HashMap::<_, Vec<_>>::new();
+        for place in self.places(daemon_set).filter(|place| !place.host_ports.is_empty()) {
+            by_node.entry(place.node.clone()).or_default().extend(&place.host_ports);
+        }
+        by_node
+    }
+
+    /// The Nodes where its pod has waited for a host port for longer than a [`HANDOVER`].
+    pub(super) fn long_waiting(&self, daemon_set: &str, now: Timestamp) -> Vec<String> {
+        let pods = self.pods.get(daemon_set).into_iter().flatten();
+        let old = pods.filter(|pod| pod.creation_timestamp().is_some_and(|at| at.0 + HANDOVER <= now));
+        old.flat_map(|pod| &pod.place)
+            .filter(|it| it.state == State::PortTaken)
+            .map(|it| it.node.clone())
+            .collect()
     }
 
     fn places(&self, daemon_set: &str) -> impl Iterator<Item = &Place> {
@@ -189,6 +216,12 @@ fn node(pod: &Pod) -> Option<&str> {
             &affinity.required_during_scheduling_ignored_during_execution.as_ref()?.node_selector_terms;
         terms.first()?.match_fields.as_ref()?.first()?.values.as_ref()?.first().map(String::as_str)
     })
+}
+
+fn host_ports(pod: &Pod) -> Vec<Port> {
+    let was_rejected = state(pod) == State::SysctlForbidden;
+    let scheduled = pod.spec.as_ref().filter(|spec| spec.node_name.is_some() && !was_rejected);
+    scheduled.map(template::host_ports_of).unwrap_or_default()
 }
 
 fn state(pod: &Pod) -> State {

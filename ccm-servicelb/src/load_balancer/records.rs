@@ -12,16 +12,31 @@ use ccm_core::{
 use k8s_openapi::api::{apps::v1::DaemonSet, core::v1::Service};
 use kube::ResourceExt;
 use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
 
 use super::{
     adoption,
+    direct::DirectRecord,
+    excluded::KeptNodes,
     identify::Managed,
     template::{APPLIED, EXCEPTIONS},
 };
 
+/// A Service's record.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(super) struct Stored {
+    #[serde(flatten)]
+    pub(super) managed: Managed,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) kept_nodes: Option<KeptNodes>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) direct: Option<DirectRecord>,
+}
+
 /// The last record that each Service of type LoadBalancer had, by UID.
 #[derive(Clone, Default)]
-pub(super) struct Records(Arc<Mutex<HashMap<String, Managed>>>);
+pub(super) struct Records(Arc<Mutex<HashMap<String, Stored>>>);
 
 impl Records {
     pub(super) fn follow(services: &Store<Service>) -> Self {
@@ -38,10 +53,10 @@ impl Records {
     }
 
     /// The Service's record; or else the last one seen; or else, after a restart, what its DaemonSet says.
-    pub(super) fn of(&self, service: &Service, daemon_set: Option<&DaemonSet>) -> Option<Managed> {
+    pub(super) fn of(&self, service: &Service, daemon_set: Option<&DaemonSet>) -> Option<Stored> {
         Record::read(service)
             .or_else(|| self.0.lock().get(service.metadata.uid.as_ref()?).cloned())
-            .or_else(|| Managed::from_exceptions(daemon_set?))
+            .or_else(|| Some(Stored { managed: Managed::from_exceptions(daemon_set?)?, ..Stored::default() }))
     }
 }
 

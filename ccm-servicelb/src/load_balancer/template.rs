@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use ccm_core::service::Family;
+use ccm_core::{ports, service::Family};
 use k8s_openapi::{
     api::{
         apps::v1::{DaemonSet, DaemonSetSpec, DaemonSetUpdateStrategy, RollingUpdateDaemonSet},
@@ -22,6 +22,7 @@ use serde::Serialize;
 use sha1::{Digest, Sha1};
 
 use super::{
+    additions::{self, Additions},
     identify::Identity,
     parse::{Forwarder, Port},
 };
@@ -114,7 +115,7 @@ pub(super) fn pod_spec(program: Program, forwarder: &Forwarder, image: Image) ->
         name: if *family == Family::IPv4 { IPV4_FORWARDING } else { IPV6_FORWARDING }.into(),
         value: "1".into(),
     });
-    PodSpec {
+    let mut pods = PodSpec {
         service_account_name: Some(ACCOUNT.into()),
         automount_service_account_token: Some(false),
         priority_class_name: forwarder.priority_class.clone(),
@@ -124,10 +125,16 @@ pub(super) fn pod_spec(program: Program, forwarder: &Forwarder, image: Image) ->
         affinity: forwarder.pool.as_deref().map(|pool| pool_affinity(program, pool)),
         containers: forwarder.ports.iter().map(|port| container(forwarder, port, image)).collect(),
         ..PodSpec::default()
+    };
+    if !forwarder.opted_out.is_empty() {
+        let rule = additions::not_in(&program.key("enablelb"), forwarder.opted_out.clone());
+        additions::terms(&mut pods)
+            .for_each(|term| term.match_expressions.get_or_insert_default().push(rule.clone()));
     }
+    pods
 }
 
-fn built_in_tolerations() -> [Toleration; 2] {
+pub(super) fn built_in_tolerations() -> [Toleration; 2] {
     [
         tolerate("node-role.kubernetes.io/control-plane", Some("NoSchedule")),
         tolerate("CriticalAddonsOnly", None),
@@ -218,6 +225,7 @@ pub(super) fn with_managed_fields(live: &DaemonSet, wanted: &DaemonSet) -> Daemo
         onto.template.metadata.get_or_insert_default().labels.get_or_insert_default().extend(labels);
         if let (Some(onto), Some(from)) = (&mut onto.template.spec, &from.template.spec) {
             copy_managed_fields(onto, from);
+            additions::copy_udp_guard(onto, from);
         }
     }
     merged
@@ -234,7 +242,7 @@ pub(super) fn set_exceptions(daemon_set: &mut DaemonSet, exceptions: Option<Stri
 pub(super) fn managed_fields(spec: &PodSpec) -> PodSpec {
     let mut ours = PodSpec::default();
     copy_managed_fields(&mut ours, spec);
-    super::windows::remove_rule(&mut ours);
+    Additions::take(&mut ours);
     ours
 }
 
@@ -279,9 +287,11 @@ pub(super) fn sha1(data: impl AsRef<[u8]>) -> String {
     hex::encode(Sha1::digest(data))
 }
 
-/// Each spelt like `80/TCP`.
-pub(super) fn host_ports(daemon_set: &DaemonSet) -> Vec<String> {
-    let containers = pod_spec_of(daemon_set).into_iter().flat_map(|spec| &spec.containers);
-    let ports = containers.flat_map(|container| &container.ports).flatten();
-    ports.filter_map(|port| Some(format!("{}/{}", port.host_port?, port.protocol.as_ref()?))).collect()
+pub(super) fn host_ports(daemon_set: &DaemonSet) -> Vec<ports::Port> {
+    pod_spec_of(daemon_set).map(host_ports_of).unwrap_or_default()
+}
+
+pub(super) fn host_ports_of(pod: &PodSpec) -> Vec<ports::Port> {
+    let ports = pod.containers.iter().flat_map(|container| &container.ports).flatten();
+    ports.filter_map(|port| ports::Port::new(port.host_port?, port.protocol.as_deref())).collect()
 }

@@ -13,10 +13,12 @@ use k8s_openapi::api::{
 use serde_json::{Value, json};
 
 use super::{
+    additions::Additions,
     adoption,
     identify::{Identity, Managed},
     observe::{Actual, NodePod},
-    parse::{self, Forwarder, Wanted},
+    parse::{self, Context, Forwarder, Wanted},
+    placement::Enabled,
     plan::plan,
     pods::State,
     step::Change,
@@ -54,7 +56,12 @@ pub(super) fn annotated(key: &str, value: &str) -> Service {
 }
 
 pub(super) fn wanted(service: &Service) -> Wanted {
-    parse::parse(&Config::default(), service, None, false, true)
+    let enabled = Enabled::AllBut(Vec::new());
+    parse::parse(
+        &Config::default(),
+        service,
+        Context { record: None, daemon_set: None, enabled, predates_1_30: false },
+    )
 }
 
 pub(super) fn forwarder(service: &Service) -> Forwarder {
@@ -251,7 +258,7 @@ fn the_live_image_and_what_others_added_stay_unless_an_image_is_named() {
     );
     assert_eq!(step.effect(), Effect::InterruptsTraffic);
     let mut expected = edited(live.clone(), |spec| spec.containers[0].image = Some(CURRENT.0.into()));
-    super::windows::add_rule(&mut expected);
+    Additions::wanted_for(&PodSpec::default(), Default::default()).add_to(&mut expected);
     assert_eq!(template::with_managed_fields(&live, wanted), expected);
 }
 
@@ -312,8 +319,9 @@ fn plan_with_pods(
         }
     };
     let daemon_set = Some(Arc::new(made_for(&service, CURRENT)));
-    let actual =
-        Actual { daemon_set, pods: nodes.iter().enumerate().map(node_pod).collect(), ..Actual::default() };
+    let pods: Vec<_> = nodes.iter().enumerate().map(node_pod).collect();
+    let nodes = pods.iter().map(|pod| pod.node.clone()).collect();
+    let actual = Actual { daemon_set, pods, nodes, ..Actual::default() };
     plan(config, &Identity::of(&service), Some(&wanted(&service)), &actual).unwrap()
 }
 

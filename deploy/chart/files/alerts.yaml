@@ -117,6 +117,31 @@ groups:
           summary: "{{ $labels.job }} cannot watch {{ $labels.resource }}, so it misses their changes."
           description: Its log has Kubernetes' answer. Check its RBAC and the API server.
 
+      - alert: CcmFloatingIPWithoutStandby
+        expr: max by (job, namespace, service, address) (ccm_hcloud_floating_ip_standbys{job=~".*ccm-.*"}) == 0
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: No other Node could take over {{ $labels.address }}, the Floating IP of {{ $labels.namespace }}/{{ $labels.service }}.
+          description: It needs a second Ready Node in its network zone, with a ready agent and, under policy Local, a pod.
+
+      - alert: CcmFloatingIPHolderSilent
+        expr: max by (job, namespace, service, address) (ccm_hcloud_floating_ip_holder_answers{job=~".*ccm-.*"}) == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: The Node that holds {{ $labels.address }} does not answer probes, and the address has not moved.
+          description: "`kubectl describe service {{ $labels.service }} -n {{ $labels.namespace }}` says whether a firewall or a candidate is lacking."
+
+      - alert: CcmFloatingIPsKeepFailingOver
+        # One Node that dies moves all its addresses at once, so this must last longer than the window.
+        expr: sum by (job) (increase(ccm_hcloud_floating_ip_moves_total{job=~".*ccm-.*", cause=~"silent|not_ready"}[15m])) > 0
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.job }} keeps moving Floating IPs off failed Nodes, which cuts their connections."
+          description: The Events `FloatingIPMoved` name the Nodes. Check their load and their network.
+
       - alert: CcmNodeLoadBalancerNotReady
         expr: |
           max by (job, name) (ccm_node_load_balancer_ready{job=~".*ccm-.*"}) == 0

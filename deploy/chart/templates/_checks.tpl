@@ -7,8 +7,28 @@
 {{- if and .Values.robot.enabled (ne $provider "hcloud") }}
   {{- fail "robot.enabled is for the provider hcloud" }}
 {{- end }}
+{{- if .Values.floatingIPs.enabled }}
+  {{- include "ccm.floatingIPChecks" . }}
+{{- end }}
 {{- if and .Values.networking.enabled (not (has $provider (list "hcloud" "openstack"))) }}
   {{- fail "networking.enabled is for the providers hcloud and openstack" }}
+{{- end }}
+{{- if and (ne $provider "servicelb") (or .Values.admissionPolicy.reservedPorts .Values.admissionPolicy.protectClass) }}
+  {{- fail "admissionPolicy is for the provider servicelb" }}
+{{- end }}
+{{- if and (eq $provider "servicelb") (not .Values.rbac.daemonSets) }}
+  {{- if ne (include "ccm.keyword" (list . "svclb-mode" "pods")) "direct" }}
+    {{- fail "rbac.daemonSets=false needs args.svclb-mode=direct" }}
+  {{- end }}
+  {{- /* Beside the built-in ServiceLB, the DaemonSets are that one's. */}}
+  {{- if include "ccm.switch" (list . "serve-classless" true) }}
+    {{- $label := printf "svccontroller.%s.cattle.io/svcname" (include "ccm.keyword" (list . "program" "k3s")) }}
+    {{- range (lookup "apps/v1" "DaemonSet" "" "").items }}
+      {{- if and (hasPrefix "svclb-" .metadata.name) (hasKey (.metadata.labels | default dict) $label) }}
+        {{- fail (printf "DaemonSet %s/%s would run unmanaged: keep rbac.daemonSets until direct mode has deleted it" .metadata.namespace .metadata.name) }}
+      {{- end }}
+    {{- end }}
+  {{- end }}
 {{- end }}
 {{- with .Values.monitoring }}
   {{- if and .prometheusRule.enabled (not (and .enabled (or .podMonitor.enabled .prometheusRule.selector))) }}
@@ -41,6 +61,31 @@
         {{- end }}
       {{- end }}
     {{- end }}
+  {{- end }}
+{{- end }}
+{{- end }}
+
+{{- define "ccm.floatingIPChecks" -}}
+{{- if ne .Values.provider "hcloud" }}
+  {{- fail "floatingIPs.enabled is for the provider hcloud" }}
+{{- end }}
+{{- range $key, $value := .Values.args }}
+  {{- if has (replace "_" "-" $key) (list "floating-ip-agent" "floating-ip-agent-namespace") }}
+    {{- fail (printf "args.%s follows from floatingIPs.agent.enabled and the release's namespace: leave it out" $key) }}
+  {{- end }}
+{{- end }}
+{{- if and (include "ccm.hasAgent" .) (not .Values.plan.enabled) }}
+  {{- $agent := .Values.floatingIPs.agent }}
+  {{- if and .Values.monitoring.enabled (eq (int $agent.healthPort) (include "ccm.port" . | int)) }}
+    {{- fail "floatingIPs.agent.healthPort is the daemon's monitoring.port too: change one of them" }}
+  {{- end }}
+  {{- $labels := merge (include "ccm.agentLabels" . | fromYaml) ($agent.podLabels | default dict) }}
+  {{- $differs := false }}
+  {{- range $key, $value := include "ccm.selectorLabels" . | fromYaml }}
+    {{- if ne (get $labels $key) $value }}{{ $differs = true }}{{ end }}
+  {{- end }}
+  {{- if not $differs }}
+    {{- fail "selectorLabels would select the agent's pods too: keep app.kubernetes.io/name, or add a label that they lack" }}
   {{- end }}
 {{- end }}
 {{- end }}

@@ -10,6 +10,10 @@
 {{- if eq $provider "openstack" }}
   {{- $volumes = prepend $volumes (dict "name" "config" "secret" (dict "secretName" (include "ccm.secret" .))) }}
   {{- $mounts = prepend $mounts (dict "name" "config" "mountPath" "/etc/config" "readOnly" true) }}
+{{- else if include "ccm.tokenDirectory" . }}
+  {{- $secret := dict "secretName" (include "ccm.secret" .) "items" (list (dict "key" "token" "path" "token")) }}
+  {{- $volumes = prepend $volumes (dict "name" "hcloud-token-file" "secret" $secret) }}
+  {{- $mounts = prepend $mounts (dict "name" "hcloud-token-file" "mountPath" (include "ccm.tokenDirectory" .) "readOnly" true) }}
 {{- else if eq $provider "microshift" }}
   {{- $volumes = prepend $volumes (dict "name" "config" "hostPath" (dict "path" "/etc/microshift" "type" "DirectoryOrCreate")) }}
   {{- $mounts = prepend $mounts (dict "name" "config" "mountPath" "/etc/microshift" "readOnly" true) }}
@@ -17,7 +21,12 @@
 metadata:
   labels:
     {{- merge (include "ccm.selectorLabels" . | fromYaml) (.Values.podLabels | default dict) | toYaml | nindent 4 }}
-  {{- with .Values.podAnnotations }}
+  {{- $annotations := .Values.podAnnotations | default dict }}
+  {{- /* The daemon asks for its permissions as it starts, so a change of these must restart it. */}}
+  {{- if not .Values.rbac.daemonSets }}
+    {{- $annotations = merge (dict "ccm.internal/manages-daemon-sets" "false") $annotations }}
+  {{- end }}
+  {{- with $annotations }}
   annotations:
     {{- toYaml . | nindent 4 }}
   {{- end }}

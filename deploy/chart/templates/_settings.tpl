@@ -68,6 +68,22 @@ annotations:
 {{- if .Values.plan.enabled }}{{ .Values.plan.serviceAccount | default (get $accounts .Values.provider) }}{{ end }}
 {{- end }}
 
+{{/* Whether the release has the agent for Floating IPs. Gives "true" or nothing. */}}
+{{- define "ccm.hasAgent" -}}
+{{ if and .Values.floatingIPs.enabled .Values.floatingIPs.agent.enabled }}true{{ end }}
+{{- end }}
+
+{{- define "ccm.agentName" -}}
+{{ include "ccm.name" . }}-agent
+{{- end }}
+
+{{/* The daemon finds the agents by the last of these. */}}
+{{- define "ccm.agentLabels" -}}
+app.kubernetes.io/name: {{ include "ccm.agentName" . | toYaml }}
+app.kubernetes.io/instance: {{ toYaml .Release.Name }}
+ccm.internal/floating-ip-agent: "true"
+{{- end }}
+
 {{/* The flags, as a map of texts. */}}
 {{- define "ccm.args" -}}
 {{- $args := dict "secure-port" "0" }}
@@ -78,6 +94,11 @@ annotations:
 {{- end }}
 {{- if .Values.networking.enabled }}
   {{- $_ := set $args "cluster-cidr" .Values.networking.clusterCIDR }}
+{{- end }}
+{{- if include "ccm.hasAgent" . }}
+  {{- $_ := set $args "floating-ip-agent-namespace" .Release.Namespace }}
+{{- else if .Values.floatingIPs.enabled }}
+  {{- $_ := set $args "floating-ip-agent" "false" }}
 {{- end }}
 {{- range $key, $value := .Values.args }}
   {{- $flag := replace "_" "-" $key }}
@@ -101,7 +122,7 @@ annotations:
 
 {{/* The flags that may stand alone: ours, and then those of the Go controllers that the daemons ignore. */}}
 {{- define "ccm.switches" -}}
-[allow-foreign-adoption, configure-cloud-routes, delete-unmatched-nodes, leader-elect, serve-classless,
+[allow-foreign-adoption, configure-cloud-routes, delete-unmatched-nodes, floating-ip-agent, leader-elect, serve-classless,
  allocate-node-cidrs, allow-untagged-cloud, alsologtostderr, authentication-skip-lookup,
  authentication-tolerate-lookup-failure, contention-profiling, disable-http2-serving, enable-leader-migration,
  logtostderr, permit-address-sharing, permit-port-sharing, profiling]
@@ -111,6 +132,11 @@ annotations:
 {{- define "ccm.switch" -}}
 {{- $value := dig (index . 1) (last . | toString) (include "ccm.args" (first .) | fromYaml) }}
 {{- if not (has (trimAll " \t\r\n\"'" $value | lower) (list "false" "f" "0")) }}true{{ end }}
+{{- end }}
+
+{{/* Takes the root, a flag and its default. Gives the value as the daemon reads a keyword. */}}
+{{- define "ccm.keyword" -}}
+{{ dig (index . 1) (last .) (include "ccm.args" (first .) | fromYaml) | trimAll " \t\r\n\"'" | lower }}
 {{- end }}
 
 {{- define "ccm.elects" -}}
@@ -137,12 +163,21 @@ annotations:
 {{- toYaml $runs }}
 {{- end }}
 
+{{/* The directory in which the Secret's token is a file, unless `env` says where the token comes from. */}}
+{{- define "ccm.tokenDirectory" -}}
+{{- $given := .Values.env | default dict }}
+{{- if and (eq .Values.provider "hcloud") (not (hasKey $given "HCLOUD_TOKEN")) (not (get $given "HCLOUD_TOKEN_FILE")) -}}
+/etc/hcloud-token
+{{- end }}
+{{- end }}
+
 {{/* The variables, as a list. A part of an entry, such as another Secret's name, is laid over its default. */}}
 {{- define "ccm.env" -}}
 {{- $given := .Values.env | default dict | deepCopy }}
 {{- $env := dict }}
 {{- if eq .Values.provider "hcloud" }}
   {{- $keys := dict "HCLOUD_TOKEN" "token" "ROBOT_USER" "robot-user" "ROBOT_PASSWORD" "robot-password" }}
+  {{- with include "ccm.tokenDirectory" . }}{{ $_ := set $given "HCLOUD_TOKEN_FILE" (dict "value" (print . "/token")) }}{{ end }}
   {{- if .Values.networking.enabled }}
     {{- $_ := set $keys "HCLOUD_NETWORK" "network" }}
     {{- with .Values.networking.network }}{{ $_ := set $given "HCLOUD_NETWORK" . }}{{ end }}

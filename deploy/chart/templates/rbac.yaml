@@ -34,6 +34,12 @@ roleRef:
   verbs: [get, create, update]
 {{- end }}
 
+{{- define "ccm.agentPodRules" -}}
+- apiGroups: [""]
+  resources: [pods]
+  verbs: [list, watch]
+{{- end }}
+
 {{- define "ccm.svclbRules" -}}
 - apiGroups: [apps]
   resources: [daemonsets]
@@ -55,6 +61,7 @@ roleRef:
 {{- $args := include "ccm.args" . | fromYaml }}
 {{- $runs := include "ccm.controllers" . | fromYaml }}
 {{- $svclb := and $runs.service (eq .Values.provider "servicelb") }}
+{{- $svclbPods := and $svclb .Values.rbac.daemonSets }}
 {{- /* A configuration file may name any namespace. */}}
 {{- $svclbNamespace := get $args "svclb-namespace" | default (ternary "" "kube-system" (hasKey $args "cloud-config")) }}
 apiVersion: v1
@@ -94,15 +101,22 @@ rules:
     resources: [nodes/status]
     verbs: [patch]
   {{- end }}
-  {{- if and $runs.service .Values.rbac.endpointSlices (has .Values.provider (list "hcloud" "openstack")) }}
+  {{- if and $runs.service (or .Values.rbac.endpointSlices .Values.floatingIPs.enabled) (has .Values.provider (list "hcloud" "openstack")) }}
   - apiGroups: [discovery.k8s.io]
     resources: [endpointslices]
-    verbs: [list]
+    verbs: [list, watch]
   {{- end }}
   {{- if $svclb }}
   - apiGroups: [discovery.k8s.io]
     resources: [endpointslices]
     verbs: [list, watch]
+  # Says whether kube-proxy runs in IPVS mode, where direct mode cannot work.
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [kube-proxy]
+    verbs: [get]
+  {{- end }}
+  {{- if $svclbPods }}
   - apiGroups: [""]
     resources: [namespaces]
     verbs: [get, create]
@@ -137,7 +151,10 @@ roleRef:
 {{- if include "ccm.elects" . }}
 {{ include "ccm.role" (list . $name (dig "leader-elect-resource-namespace" "kube-system" $args) (include "ccm.leaseRules" .)) }}
 {{- end }}
-{{- if and $svclb $svclbNamespace }}
+{{- if and $runs.service (include "ccm.hasAgent" .) }}
+{{ include "ccm.role" (list . (print $name "-agent-pods") .Release.Namespace (include "ccm.agentPodRules" .)) }}
+{{- end }}
+{{- if and $svclbPods $svclbNamespace }}
 {{ include "ccm.role" (list . (print $name "-svclb") $svclbNamespace (include "ccm.svclbRules" .)) }}
 {{- end }}
 {{- end }}

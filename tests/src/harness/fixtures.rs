@@ -121,6 +121,12 @@ impl ServiceFixture {
         self
     }
 
+    /// Adds a label.
+    pub fn label(mut self, key: &str, value: &str) -> Self {
+        self.0.labels_mut().insert(key.into(), value.into());
+        self
+    }
+
     /// Adds a finalizer.
     pub fn finalizer(mut self, name: &str) -> Self {
         self.0.finalizers_mut().push(name.into());
@@ -185,8 +191,12 @@ impl NodeFacts for Node {
 pub trait ServiceFacts {
     /// The IPs and host names in its status, in order.
     fn ingress(&self) -> Vec<&str>;
+    /// Its condition of this type.
+    fn condition(&self, type_: &str) -> Option<&Condition>;
     /// Its `LoadBalancerReady` condition.
-    fn ready_condition(&self) -> Option<&Condition>;
+    fn ready_condition(&self) -> Option<&Condition> {
+        self.condition("LoadBalancerReady")
+    }
     /// The node port of one of its ports.
     fn node_port(&self, port: u16) -> Option<u16>;
 }
@@ -197,8 +207,8 @@ impl ServiceFacts for Service {
         ingress.into_iter().flatten().filter_map(|it| it.ip.as_deref().or(it.hostname.as_deref())).collect()
     }
 
-    fn ready_condition(&self) -> Option<&Condition> {
-        self.status.as_ref()?.conditions.as_ref()?.iter().find(|it| it.type_ == "LoadBalancerReady")
+    fn condition(&self, type_: &str) -> Option<&Condition> {
+        self.status.as_ref()?.conditions.as_ref()?.iter().find(|it| it.type_ == type_)
     }
 
     fn node_port(&self, port: u16) -> Option<u16> {

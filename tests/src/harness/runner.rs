@@ -42,7 +42,7 @@ pub fn run_suites(suites: impl IntoIterator<Item = Suite>) -> ExitCode {
     let mut args = Arguments::from_args();
     // Tests mostly wait, so a few run at once on any machine; each has a control plane of 300 MiB.
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
-    args.test_threads.get_or_insert(cores.clamp(4, 8));
+    args.test_threads.get_or_insert(cores.clamp(6, 8));
 
     let tests: Vec<_> = suites.into_iter().flatten().collect();
     let any_runs = !args.list && tests.iter().any(|test| !args.is_filtered_out(test));

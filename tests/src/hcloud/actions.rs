@@ -8,6 +8,7 @@ use tokio::sync::watch;
 
 use super::change::Change;
 use super::faults::Gate;
+use super::floating_ip_change::FloatingIpChange;
 use super::id::Id;
 use super::model::{Issuance, Network, Project};
 use super::reply::{Outcome, Refusal};
@@ -25,6 +26,7 @@ pub(super) enum Effect {
     Delete(Id),
     Route(Id, RouteChange, Edition),
     Issue(Id),
+    FloatingIp(Id, FloatingIpChange),
 }
 
 impl Effect {
@@ -35,6 +37,10 @@ impl Effect {
             Self::Delete(id) => (("load_balancer", *id), None),
             Self::Route(id, ..) => (("network", *id), None),
             Self::Issue(id) => (("certificate", *id), None),
+            Self::FloatingIp(id, change) => {
+                let server = change.locked_server().map(|server| ("server", server));
+                return [("floating_ip", *id)].into_iter().chain(server).collect();
+            }
         };
         [own].into_iter().chain(network.map(|id| ("network", id))).collect()
     }
@@ -63,7 +69,7 @@ impl Effect {
                 let new = change.applied(old.clone(), project, robot)?;
                 project.load_balancers.insert(id, new);
             }
-            Self::Delete(id) => drop(project.load_balancers.remove(&id)),
+            Self::Delete(id) => project.delete_load_balancer(id),
             Self::Route(id, change, edition) => {
                 let network = project.networks.get_mut(&id).ok_or_else(|| Refusal::not_found("network"))?;
                 change.apply(network, edition)?;
@@ -71,6 +77,7 @@ impl Effect {
             Self::Issue(id) => {
                 project.certificates.entry(id).and_modify(|it| it.issuance = Some(Issuance::Completed));
             }
+            Self::FloatingIp(id, change) => change.succeed(id, project)?,
         }
         Ok(())
     }
@@ -84,6 +91,7 @@ impl Effect {
                     .entry(id)
                     .and_modify(|it| it.issuance = Some(Issuance::Failed(code.into())));
             }
+            Self::FloatingIp(id, change) => change.fail(id, project),
             Self::Change(..) | Self::Delete(_) | Self::Route(..) => {}
         }
     }

@@ -11,15 +11,17 @@ use super::id::Id;
 use super::model::Project;
 use super::wire::TIMESTAMP;
 
-/// A firewall with inbound rules for TCP.
+/// A firewall with inbound rules.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Firewall {
     /// Its ID.
     pub id: Id,
     /// Its name.
     pub name: String,
-    /// The ports that it admits, each from a range.
+    /// The TCP ports that it admits, each from a range.
     pub rules: Vec<(RangeInclusive<u16>, IpNet)>,
+    /// The same for UDP.
+    pub udp_rules: Vec<(RangeInclusive<u16>, IpNet)>,
     /// The servers that it is applied to.
     pub servers: Vec<Id>,
     /// Whether it is applied to them through a label selector.
@@ -34,6 +36,7 @@ impl Project {
             id,
             name: name.into(),
             rules: Vec::new(),
+            udp_rules: Vec::new(),
             servers: servers.into(),
             by_selector: false,
         };
@@ -50,10 +53,12 @@ impl Project {
 
 impl Firewall {
     pub(super) fn show(&self) -> Value {
-        let rules = self.rules.iter().map(|(ports, from)| {
+        let tcp = self.rules.iter().map(|rule| ("tcp", rule));
+        let udp = self.udp_rules.iter().map(|rule| ("udp", rule));
+        let rules = tcp.chain(udp).map(|(protocol, (ports, from))| {
             let (first, last) = (ports.start(), ports.end());
             let port = if first == last { first.to_string() } else { format!("{first}-{last}") };
-            json!({"direction": "in", "protocol": "tcp", "port": port, "source_ips": [from], "destination_ips": []})
+            json!({"direction": "in", "protocol": protocol, "port": port, "source_ips": [from], "destination_ips": []})
         });
         let servers: Value =
             self.servers.iter().map(|id| json!({"type": "server", "server": {"id": id}})).collect();

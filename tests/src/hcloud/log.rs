@@ -7,6 +7,9 @@ use std::time::Instant;
 
 use http::Method;
 
+use super::floating_ip_writes::Assign;
+use super::id::Id;
+
 /// One of the three services that the simulator plays.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Api {
@@ -85,6 +88,19 @@ impl Display for Request {
     }
 }
 
+/// A request to assign a Floating IP.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Assignment {
+    /// The Floating IP.
+    pub floating_ip: Id,
+    /// The server that was to get it.
+    pub server: Id,
+    /// When it arrived.
+    pub at: Instant,
+    /// Whether it was answered with an action.
+    pub is_accepted: bool,
+}
+
 /// Requests in order of arrival. Prints one on each line.
 #[derive(Clone, Debug)]
 pub struct Requests(pub(super) Vec<Request>);
@@ -108,6 +124,17 @@ impl Requests {
     /// Those that were answered with an error.
     pub fn refused(&self) -> Self {
         Self(self.iter().filter(|request| request.status >= Some(400)).cloned().collect())
+    }
+
+    /// Those that call `assign`, refused ones too. A create that names a server is not among them.
+    pub fn assignments(&self) -> Vec<Assignment> {
+        let parse = |request: &Request| {
+            let ["floating_ips", id, "actions", "assign"] = request.segments()[..] else { return None };
+            let Assign { server } = serde_json::from_str(&request.body).ok()?;
+            let is_accepted = request.status == Some(201);
+            Some(Assignment { floating_ip: id.parse().ok()?, server, at: request.at, is_accepted })
+        };
+        self.iter().filter_map(parse).collect()
     }
 
     /// The [`Request::operation`] of each.

@@ -9,8 +9,10 @@ use serde::{Deserialize, Serialize};
 
 use super::catalog::{self, LoadBalancerType, Location};
 use super::firewall::Firewall;
+use super::floating_ip::FloatingIp;
 use super::id::Id;
 use super::listener::Listener;
+use super::primary_ip::PrimaryIp;
 use crate::forward::FailedChecks;
 
 /// The labels of any object in the cloud.
@@ -27,6 +29,10 @@ pub struct Project {
     pub load_balancers: BTreeMap<Id, LoadBalancer>,
     /// Certificates by ID.
     pub certificates: BTreeMap<Id, Certificate>,
+    /// Primary IPs by ID. Those that come with a server or load balancer are not among them.
+    pub primary_ips: BTreeMap<Id, PrimaryIp>,
+    /// Floating IPs by ID.
+    pub floating_ips: BTreeMap<Id, FloatingIp>,
     /// Firewalls by ID.
     pub firewalls: BTreeMap<Id, Firewall>,
     /// The health checks that the machines fail.
@@ -35,12 +41,16 @@ pub struct Project {
     pub checks_pending: bool,
     /// Objects that lists leave out, as when pages shift. Reads by ID, name or label still find them.
     pub unlisted: BTreeSet<Id>,
-    /// An outage: no read finds a server or a load balancer, though writes still reach them.
+    /// An outage: no read finds a server, a load balancer or a Floating IP, though writes still reach them.
     pub shows_nothing: bool,
     /// Whether a listener's certificates are stored by ascending ID. No source says if the live API keeps their order.
     pub sorts_certificates: bool,
+    /// The load balancers, by name, that cut the open connections of a removed target. No source says if Hetzner does.
+    pub cutting: BTreeSet<String>,
     /// The most load balancers that the account may have.
     pub load_balancer_quota: Option<usize>,
+    /// The most Floating IPs that the account may have.
+    pub floating_ip_quota: Option<usize>,
     /// The number of the object made last; it determines ID and addresses.
     serial: u32,
 }
@@ -54,6 +64,8 @@ pub struct Server {
     pub name: String,
     /// Whether it is powered on.
     pub running: bool,
+    /// Whether it is still being created, and so is locked.
+    pub is_being_created: bool,
     /// The name of its server type.
     pub server_type: String,
     /// Where it stands.
@@ -194,7 +206,7 @@ impl Project {
     }
 
     /// The public addresses of the object made last, from ranges that are never routed.
-    fn addresses(&self) -> (Ipv4Addr, Ipv6Addr) {
+    pub(super) fn addresses(&self) -> (Ipv4Addr, Ipv6Addr) {
         let ipv4 = Ipv4Addr::new(198, 18, 0, 0).to_bits() + self.serial;
         let ipv6 = Ipv6Addr::new(0x2001, 0xdb8, 0, 0, 0, 0, 0, 0).to_bits() + (u128::from(self.serial) << 64);
         (ipv4.into(), ipv6.into())
@@ -209,6 +221,7 @@ impl Project {
             id,
             name: name.to_owned(),
             running: true,
+            is_being_created: false,
             server_type: "cx23".to_owned(),
             location: catalog::FSN1,
             ipv4: Some(ipv4),
@@ -219,9 +232,10 @@ impl Project {
         self.servers.entry(id).or_insert(server)
     }
 
-    /// Deletes a server, which also takes it out of every load balancer.
+    /// Deletes a server, which also takes it out of every load balancer and frees its Floating IPs.
     pub fn delete_server(&mut self, id: Id) {
         self.servers.remove(&id);
+        self.free_floating_ips_of(id);
         for balancer in self.load_balancers.values_mut() {
             balancer.targets.retain(|target| target.server() != Some(id));
         }

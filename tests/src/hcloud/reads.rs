@@ -5,6 +5,7 @@ use serde_json::{Value, json};
 use super::actions::Actions;
 use super::catalog::{LOCATIONS, TYPES};
 use super::firewall::Firewall;
+use super::floating_ip::FloatingIp;
 use super::id::Id;
 use super::labels::Selector;
 use super::log::Request;
@@ -22,7 +23,8 @@ pub(super) fn answer(request: &Request, project: &Project, actions: &Actions, ed
         _ => return Err(Refusal::unknown_path()),
     };
     let empty = Project::default();
-    let is_hidden = project.shows_nothing && matches!(collection, "servers" | "load_balancers");
+    let is_hidden =
+        project.shows_nothing && matches!(collection, "servers" | "load_balancers" | "floating_ips");
     let project = if is_hidden { &empty } else { project };
     let read = Read { request, project, collection, id, edition };
     match collection {
@@ -31,7 +33,11 @@ pub(super) fn answer(request: &Request, project: &Project, actions: &Actions, ed
         "load_balancer_types" => {
             read.among(&TYPES, |it| (it.id, it.name, NO_LABELS), wire::load_balancer_type)
         }
-        "servers" => read.among(project.servers.values(), |it| (it.id, &it.name, &it.labels), wire::server),
+        "servers" => read.among(
+            project.servers.values(),
+            |it| (it.id, &it.name, &it.labels),
+            |it| wire::server(it, project),
+        ),
         "networks" => read.among(
             project.networks.values(),
             |it| (it.id, &it.name, NO_LABELS),
@@ -44,6 +50,15 @@ pub(super) fn answer(request: &Request, project: &Project, actions: &Actions, ed
         ),
         "firewalls" => {
             read.among(project.firewalls.values(), |it| (it.id, &it.name, NO_LABELS), Firewall::show)
+        }
+        "primary_ips" => read.among(
+            project.primary_ips.values().filter(|it| request.parameter("ip").is_none_or(|ip| ip == it.ip())),
+            |it| (it.id, &it.name, &it.labels),
+            |it| it.show(project),
+        ),
+        // As recorded from the live API, this list has no filter by address.
+        "floating_ips" => {
+            read.among(project.floating_ips.values(), |it| (it.id, &it.name, &it.labels), FloatingIp::show)
         }
         "pricing" => Ok(Reply::ok(wire::pricing())),
         "certificates" => read.among(

@@ -12,6 +12,22 @@ pub fn default_name(service_uid: &str) -> String {
     format!("a{:.31}", service_uid.replace('-', ""))
 }
 
+impl LoadBalancer {
+    /// The members of its group, by its labels: each Service's UID, and the ports that it holds.
+    pub fn members(&self) -> impl Iterator<Item = (&str, Vec<u16>)> {
+        self.labels.iter().filter_map(|(key, ports)| {
+            let ports = ports.split(['.', '_', '-']).filter_map(|port| port.parse().ok());
+            Some((key.strip_prefix("ccm.internal/member-")?, ports.collect()))
+        })
+    }
+
+    /// Whether it has the label of this Service, as its owner or as a member.
+    pub fn is_of(&self, service_uid: &str) -> bool {
+        self.labels.get(SERVICE_UID_LABEL).is_some_and(|uid| uid == service_uid)
+            || self.members().any(|(uid, _)| uid == service_uid)
+    }
+}
+
 impl Project {
     /// Adds the load balancer that Cluster API makes for a cluster's API server.
     pub fn add_cluster_api_load_balancer(

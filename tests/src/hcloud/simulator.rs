@@ -10,11 +10,11 @@ use tokio::net::TcpListener;
 use tokio::task::JoinHandle;
 
 use super::faults::{Fault, Injection, Rule};
+use super::floating_ip::FloatingIp;
 use super::log::{Pattern, Requests};
 use super::model::{LoadBalancer, Project};
 use super::openapi::Description;
 use super::robot::Robot;
-use super::seed::SERVICE_UID_LABEL;
 use super::serve::{self, CLOUD_PATH, METADATA_PATH, ROBOT_PATH};
 use super::settings::Settings;
 use super::state::{Grant, State};
@@ -139,9 +139,20 @@ impl Simulator {
 
     /// The load balancer that is labelled with this Service UID.
     pub fn load_balancer_of(&self, service_uid: &str) -> Option<LoadBalancer> {
-        let owned =
-            |it: &&LoadBalancer| it.labels.get(SERVICE_UID_LABEL).is_some_and(|uid| uid == service_uid);
-        self.edit(|project| project.load_balancers.values().find(owned).cloned())
+        self.edit(|project| project.load_balancers.values().find(|it| it.is_of(service_uid)).cloned())
+    }
+
+    /// The first project's Floating IPs, oldest first.
+    pub fn floating_ips(&self) -> Vec<FloatingIp> {
+        self.edit(|project| project.floating_ips.values().cloned().collect())
+    }
+
+    /// The Floating IPs that are labelled with this Service UID, IPv4 first.
+    pub fn floating_ips_of(&self, service_uid: &str) -> Vec<FloatingIp> {
+        let mut found = self.floating_ips();
+        found.retain(|it| it.members().any(|uid| uid == service_uid));
+        found.sort_by_key(FloatingIp::address);
+        found
     }
 
     /// Whether no action is running.

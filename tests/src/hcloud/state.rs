@@ -75,7 +75,7 @@ impl State {
             reads::answer(request, project, actions, edition)
         } else if grant.may_write {
             self.writes += 1;
-            Write { project, actions, robot: &self.robot, fate, edition }.answer(request)
+            Write { project, actions, robot: &self.robot, fate, settings: &self.settings }.answer(request)
         } else if is_live {
             Err(Refusal::new(403, "forbidden", "insufficient permissions"))
         } else {

@@ -13,7 +13,7 @@ fn client() -> reqwest::Client {
     reqwest::Client::builder().no_proxy().tls_certs_only([]).build().unwrap()
 }
 
-async fn call(cloud: &Simulator, method: Method, path: &str, body: Option<Value>) -> Value {
+pub(super) async fn call(cloud: &Simulator, method: Method, path: &str, body: Option<Value>) -> Value {
     let mut request = client().request(method, cloud.endpoint() + path).bearer_auth(cloud.token());
     if let Some(body) = body {
         request = request.json(&body);
@@ -21,15 +21,15 @@ async fn call(cloud: &Simulator, method: Method, path: &str, body: Option<Value>
     request.send().await.unwrap().json().await.unwrap()
 }
 
-async fn get(cloud: &Simulator, path: &str) -> Value {
+pub(super) async fn get(cloud: &Simulator, path: &str) -> Value {
     call(cloud, Method::GET, path, None).await
 }
 
-async fn post(cloud: &Simulator, path: &str, body: Value) -> Value {
+pub(super) async fn post(cloud: &Simulator, path: &str, body: Value) -> Value {
     call(cloud, Method::POST, path, Some(body)).await
 }
 
-async fn instant_cloud() -> Simulator {
+pub(super) async fn instant_cloud() -> Simulator {
     let cloud = Simulator::start().await.unwrap();
     cloud.configure(|settings| {
         (settings.action_time, settings.issuance_time) = (Duration::ZERO, Duration::ZERO)
@@ -126,7 +126,7 @@ async fn an_empty_bucket_refuses_requests() {
     assert_eq!(get(&cloud, "/locations").await["error"]["code"], "rate_limit_exceeded");
 }
 
-async fn send(cloud: &Simulator, method: Method, path: &str, token: &str) -> reqwest::Response {
+pub(super) async fn send(cloud: &Simulator, method: Method, path: &str, token: &str) -> reqwest::Response {
     client().request(method, cloud.endpoint() + path).bearer_auth(token).send().await.unwrap()
 }
 
@@ -225,9 +225,11 @@ async fn a_detach_can_show_later_than_its_action_ends() {
 fn realistic_times_cover_their_ranges() {
     let mut settings = Settings::default();
     settings.use_realistic_times();
-    for (path, least, most) in
-        [("/load_balancers", 1000, 3000), ("/networks/1/actions/add_route", 4600, 6400)]
-    {
+    for (path, least, most) in [
+        ("/load_balancers", 1000, 3000),
+        ("/networks/1/actions/add_route", 4600, 6400),
+        ("/floating_ips/1/actions/assign", 3000, 4000),
+    ] {
         let times = || (0..30).map(|serial| settings.time_of(path, serial).as_millis());
         assert_eq!(times().min(), Some(least));
         assert!((most - 100..most).contains(&times().max().unwrap()));

@@ -20,6 +20,7 @@ impl Project {
                 let backend = |ip: &IpAddr| Backend {
                     address: (*ip, listener.destination_port).into(),
                     check: Some(check.clone()),
+                    is_cut_when_removed: self.cutting.contains(&balancer.name),
                 };
                 table.insert((balancer.ipv4, *port).into(), targets.iter().map(backend).collect());
             }

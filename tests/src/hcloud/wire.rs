@@ -38,7 +38,8 @@ pub(super) fn load_balancer_type(kind: &LoadBalancerType) -> Value {
     })
 }
 
-/// The amounts are invented: 0.25 a month for each target that a type allows, and 1 more outside Europe.
+/// The amounts are invented: 0.25 a month for each target that a type allows, and 1 more outside Europe. A Floating
+/// IP costs 3, or 1 for IPv6.
 pub(super) fn pricing() -> Value {
     let amount = |net: f64| json!({"net": format!("{net:.10}"), "gross": format!("{:.10}", net * 1.19)});
     let types = TYPES.iter().map(|kind| {
@@ -51,25 +52,37 @@ pub(super) fn pricing() -> Value {
         });
         json!({"id": kind.id, "name": kind.name, "prices": prices.collect::<Value>()})
     });
+    let floating_ips = [("ipv4", 3.0), ("ipv6", 1.0)].map(|(family, monthly)| {
+        let prices = LOCATIONS.map(|it| json!({"location": it.name, "price_monthly": amount(monthly)}));
+        json!({"type": family, "prices": prices})
+    });
     json!({"pricing": {
         "currency": "EUR", "vat_rate": "19.00", "load_balancer_types": types.collect::<Value>(),
-        "primary_ips": [], "floating_ips": [], "server_types": [], "server_backup": {"percentage": "20.00"},
+        "primary_ips": [], "floating_ips": floating_ips, "server_types": [], "server_backup": {"percentage": "20.00"},
         "image": {"price_per_gb_month": amount(0.01)}, "volume": {"price_per_gb_month": amount(0.05)},
         "floating_ip": {"price_monthly": amount(3.0)},
     }})
 }
 
-pub(super) fn server(server: &Server) -> Value {
+pub(super) fn server(server: &Server, project: &Project) -> Value {
     let private_net = server.private_ips.iter().map(
         |(network, ip)| json!({"network": network, "ip": ip, "alias_ips": [], "mac_address": "86:00:00:00:00:01"}),
     );
+    let floating_ips = project.floating_ips.values().filter(|it| it.server == Some(server.id));
+    let firewalls = project.firewalls.values().filter(|it| it.servers.contains(&server.id));
+    let status = match server {
+        Server { is_being_created: true, .. } => "initializing",
+        Server { running: true, .. } => "running",
+        _ => "off",
+    };
     json!({
         "id": server.id, "name": server.name, "labels": server.labels, "created": TIMESTAMP,
-        "status": if server.running { "running" } else { "off" },
+        "status": status,
         "public_net": {
             "ipv4": server.ipv4.map(|ip| json!({"ip": ip, "blocked": false, "dns_ptr": "static.example"})),
             "ipv6": server.ipv6.map(|net| json!({"ip": net, "blocked": false, "dns_ptr": []})),
-            "floating_ips": [],
+            "floating_ips": floating_ips.map(|it| it.id).collect::<Value>(),
+            "firewalls": firewalls.map(|it| json!({"id": it.id, "status": "applied"})).collect::<Value>(),
         },
         "private_net": private_net.collect::<Value>(),
         "server_type": {
@@ -78,7 +91,7 @@ pub(super) fn server(server: &Server) -> Value {
             "storage_type": "local", "cpu_type": "shared", "architecture": "x86",
         },
         "location": location(&server.location),
-        "image": null, "iso": null, "rescue_enabled": false, "locked": false, "backup_window": null,
+        "image": null, "iso": null, "rescue_enabled": false, "locked": server.is_being_created, "backup_window": null,
         "outgoing_traffic": null, "ingoing_traffic": null, "included_traffic": null,
         "protection": {"delete": false, "rebuild": false}, "primary_disk_size": 40,
     })

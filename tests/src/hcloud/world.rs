@@ -21,6 +21,8 @@ pub struct World {
     pub account: Account,
     /// The ID of [`NETWORK`]. Every server is attached to it, but the daemon uses it only when told to.
     pub network: Id,
+    /// The port that [`Self::with_probes`] has the daemon probe. No other test uses it.
+    pub probe_port: u16,
     program: Launch,
 }
 
@@ -36,11 +38,17 @@ impl World {
         cloud.set_rate_limit(AMPLE_RATE_LIMIT, AMPLE_RATE_LIMIT);
         let network = cloud.edit(|project| project.add_network(NETWORK).id);
         let account = cluster.account("hcloud/rbac.yaml").await?;
-        Ok(Self { cluster, cloud, account, network, program: sandbox.launch("ccm-hcloud")? })
+        let probe_port = sandbox.port()?.port();
+        Ok(Self { cluster, cloud, account, network, probe_port, program: sandbox.launch("ccm-hcloud")? })
     }
 
-    /// The daemon with its credentials and all three endpoints, and every other setting at its default.
+    /// The daemon with every setting at its default, except that it probes no Node: their addresses are not on loopback.
     pub fn ccm_with_defaults(&self) -> Launch {
+        self.any_controller().arg("--floating-ip-probe-port=0")
+    }
+
+    /// The credentials and all three endpoints, which hccm takes too.
+    pub fn any_controller(&self) -> Launch {
         (self.program.clone().account(&self.account))
             .env("HCLOUD_TOKEN", self.cloud.token())
             .env("HCLOUD_ENDPOINT", self.cloud.endpoint())

@@ -11,10 +11,11 @@ use super::id::Id;
 use super::listener::ListenerPatch;
 use super::log::Request;
 use super::model::{Certificate, Issuance, Labels, LoadBalancer, Project};
+use super::primary_ip::Claims;
 use super::reply::{Outcome, Refusal, Reply, decode};
 use super::robot::Robot;
 use super::routes::RouteChange;
-use super::settings::Edition;
+use super::settings::{Edition, Settings};
 use super::{labels, wire};
 
 #[derive(Deserialize)]
@@ -26,6 +27,8 @@ struct NewLoadBalancer {
     algorithm: Option<AlgorithmRequest>,
     network: Option<Id>,
     public_interface: Option<bool>,
+    #[serde(default)]
+    public_net: Claims,
     #[serde(default)]
     labels: Labels,
     #[serde(default)]
@@ -59,7 +62,7 @@ pub(super) struct Write<'a> {
     pub robot: &'a Robot,
     /// For the action that this write starts, if any.
     pub fate: Fate,
-    pub edition: Edition,
+    pub settings: &'a Settings,
 }
 
 impl Write<'_> {
@@ -83,6 +86,7 @@ impl Write<'_> {
             ("PUT", ["certificates", id]) => self.update_certificate(number(id)?, decode(body)?),
             ("DELETE", ["certificates", id]) => self.delete_certificate(number(id)?),
             ("POST", ["certificates", id, "actions", "retry"]) => self.retry_issuance(number(id)?),
+            (_, ["floating_ips", ..]) => self.answer_floating_ips(request),
             _ => Err(Refusal::unknown_path()),
         }
     }
@@ -113,6 +117,7 @@ impl Write<'_> {
         lb.labels = new.labels;
         lb.public = new.public_interface.unwrap_or(true);
         self.check_load_balancer(&lb)?;
+        new.public_net.apply(&mut lb, self.project)?;
         let quota = self.project.load_balancer_quota;
         Refusal::over_limit("load balancer")
             .unless(quota.is_none_or(|it| self.project.load_balancers.len() < it))?;
@@ -126,7 +131,10 @@ impl Write<'_> {
 
         let effect = Effect::Provision { balancer: lb.id, network: new.network };
         let action = self.actions.start("create_load_balancer", effect, self.fate)?;
-        let shown = wire::load_balancer(&lb, self.project, self.edition);
+        for id in new.public_net.ids() {
+            self.project.primary_ips.entry(id).and_modify(|it| it.assignee = Some(lb.id));
+        }
+        let shown = wire::load_balancer(&lb, self.project, self.settings.edition);
         self.project.load_balancers.insert(lb.id, lb);
         Ok(Reply::created(json!({"load_balancer": shown, "action": action})))
     }
@@ -137,7 +145,7 @@ impl Write<'_> {
         let (name, labels) = (update.name.unwrap_or(old.name), update.labels.unwrap_or(old.labels));
         let lb = LoadBalancer { name, labels, ..old };
         self.check_load_balancer(&lb)?;
-        let shown = wire::load_balancer(&lb, self.project, self.edition);
+        let shown = wire::load_balancer(&lb, self.project, self.settings.edition);
         self.project.load_balancers.insert(id, lb);
         Ok(Reply::ok(json!({"load_balancer": shown})))
     }
@@ -146,11 +154,11 @@ impl Write<'_> {
         Refusal::new(423, "protected", "the load balancer is protected")
             .unless(!self.load_balancer(id)?.protected)?;
         self.actions.unlocked(id)?;
-        if self.edition == Edition::Live {
+        if self.settings.edition == Edition::Live {
             let action = self.actions.start("delete_load_balancer", Effect::Delete(id), self.fate)?;
             return Ok(Reply::created(json!({"action": action})));
         }
-        self.project.load_balancers.remove(&id);
+        self.project.delete_load_balancer(id);
         Ok(Reply::no_content())
     }
 
@@ -163,9 +171,9 @@ impl Write<'_> {
 
     fn change_route(self, id: Id, command: &str, change: RouteChange) -> Outcome {
         let network = self.project.networks.get(&id).ok_or_else(|| Refusal::not_found("network"))?;
-        let effect = Effect::Route(id, change, self.edition);
+        let effect = Effect::Route(id, change, self.settings.edition);
         self.actions.admit(&effect)?;
-        change.apply(&mut self.actions.after_routes(network), self.edition)?;
+        change.apply(&mut self.actions.after_routes(network), self.settings.edition)?;
         let action = self.actions.start(command, effect, self.fate)?;
         Ok(Reply::created(json!({"action": action})))
     }
@@ -225,7 +233,7 @@ impl Write<'_> {
     }
 }
 
-fn check_identity<'a>(
+pub(super) fn check_identity<'a>(
     name: &str,
     labels: &Labels,
     mut taken: impl Iterator<Item = &'a String>,

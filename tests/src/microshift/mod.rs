@@ -8,6 +8,6 @@ mod northbound;
 mod world;
 
 pub use built_in::BuiltIn;
-pub use namespace::Namespace;
+pub use namespace::{Namespace, system_program};
 pub use northbound::Northbound;
 pub use world::{CLASS, NODE, NODE_IP, NODE_IPV6, ROUTER, World, dual_stack, ports_error, router};

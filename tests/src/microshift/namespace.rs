@@ -108,7 +108,7 @@ impl Namespace {
     }
 
     /// A loopback address of the test that leads to `inside`.
-    pub(super) async fn lead_in(&self, inside: &str) -> Result<SocketAddr> {
+    pub async fn lead_in(&self, inside: &str) -> Result<SocketAddr> {
         let outside = self.sandbox.port()?;
         let socket = self.sandbox.dir().join(format!("{}.sock", outside.port()));
         self.helper(&["in", inside, &socket.to_string_lossy()]).await?;
@@ -124,7 +124,7 @@ impl Namespace {
 }
 
 /// A program on `PATH` or in `/usr/sbin`, which an ordinary user's `PATH` may lack.
-pub(super) fn system_program(name: &str, package: &str) -> Result<PathBuf> {
+pub fn system_program(name: &str, package: &str) -> Result<PathBuf> {
     let found = which::which(name).or_else(|_| which::which(format!("/usr/sbin/{name}")));
     found.map_err(|_| LeftOut(format!("{name} is not installed (package {package})")).into())
 }

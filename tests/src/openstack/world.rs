@@ -168,7 +168,7 @@ impl World {
     pub fn occm(&self) -> Launch {
         let periods = [("resync", self.site.resync), ("node-monitor", self.site.pause * 4)]
             .map(|(flag, period)| format!("--{flag}-period={}ms", period.as_millis()));
-        self.ccm_with_defaults().arg("--leader-elect=false").args(periods)
+        self.ccm_with_defaults().args(["--leader-elect=false", "--drain-period=1s"]).args(periods)
     }
 
     /// [`Self::occm`], for the node load balancers alone.

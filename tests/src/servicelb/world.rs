@@ -50,7 +50,8 @@ impl World {
         Self::on(sandbox, sandbox.cluster().await?).await
     }
 
-    async fn on(sandbox: &Sandbox, cluster: Cluster) -> Result<Self> {
+    /// On a cluster of the caller's, with no controller and no Node.
+    pub async fn on(sandbox: &Sandbox, cluster: Cluster) -> Result<Self> {
         let account = cluster.account("servicelb/rbac.yaml").await?;
         let launch = sandbox.launch("ccm-servicelb")?.account(&account).arg("--resync-period=0");
         let pods_account = json!({"name": "svclb", "namespace": "kube-system"});

@@ -15,6 +15,7 @@ use crate::{
     Problem, Provider,
     api::Clients,
     cli::Query,
+    config::Purpose,
     election::LeaseConfig,
     output::{self, Output},
     reason,
@@ -36,7 +37,7 @@ async fn read<P: Provider>(
     daemon: &Daemon<P>,
     chosen: Option<&(String, String)>,
 ) -> Result<Overview, Problem> {
-    let (clients, mut runtime) = query::start(daemon).await?;
+    let (clients, mut runtime) = query::start(daemon, Purpose::Query).await?;
     let mut tasks = JoinSet::new();
     runtime.sync(&mut tasks, false).await.map_err(query::unreachable)?;
     let cluster = runtime.cluster();

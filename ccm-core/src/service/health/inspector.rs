@@ -11,7 +11,7 @@ use crate::{
     Problem,
     api::Clients,
     node,
-    service::{Cluster, Inspection, Leftover, LoadBalancers, published},
+    service::{Cluster, Inspection, Leftover, LoadBalancers, fields::is_local, published},
 };
 
 /// The status waits for the diagnosis, which is only an explanation.
@@ -48,14 +48,14 @@ impl<P: LoadBalancers> Inspector<P> {
         is_under_way: bool,
     ) -> Option<(Inspection, Vec<PortHealth>)> {
         let inspection = self.provider.inspect(&self.provider.identify(service), service)?;
-        let policy = service.spec.as_ref().and_then(|spec| spec.external_traffic_policy.as_deref());
+        let lacks_pods = self.cluster.lacks_pods(service);
         let is_not_ready =
             |name: &str| self.cluster.nodes().get(None, name).is_some_and(|it| !node::is_ready(&it));
         let ports = inspection
             .ports
             .iter()
-            .map(|it| PortHealth::of(it, policy == Some("Local"), is_under_way, is_not_ready));
-        let ports = ports.collect();
+            .map(|it| PortHealth::of(it, is_local(service), is_under_way, is_not_ready));
+        let ports = ports.map(|it| if lacks_pods { it.of_service_without_pods() } else { it }).collect();
         Some((inspection, ports))
     }
 

@@ -73,8 +73,13 @@ impl<P: LoadBalancers> Monitor<P> {
         key: &Key,
         service: &Service,
         is_under_way: bool,
+        is_rolling_out: bool,
     ) -> Option<(Option<String>, Verdict)> {
-        let (inspection, ports) = self.inspector.inspect(service, is_under_way)?;
+        let (inspection, mut ports) = self.inspector.inspect(service, is_under_way)?;
+        // The caches may already show a pod or a Node that the pass did not plan for.
+        if is_rolling_out || self.inspector.cluster.trigger.is_queued(key) {
+            ports = ports.into_iter().map(PortHealth::of_pending_change).collect();
+        }
         if let Some(why) = self.why_outdated() {
             return Some((inspection.id, Verdict::unknown(why)));
         }

@@ -7,7 +7,7 @@ use std::{
 
 use crate::{
     Notice, reason,
-    service::{Backend, Check, Failure, Port},
+    service::{Backend, Check, Failure, Listening, Port},
     text,
 };
 
@@ -31,13 +31,18 @@ pub(crate) struct PortHealth {
     pub(crate) name: String,
     listener: Listener,
     pub(crate) backends: Vec<(String, BackendState)>,
+    /// It has no backend, and the Service is known to have no pod for one to follow.
+    awaits_pods: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Listener {
     Open,
     Opening,
+    /// It is open, and is about to get its first backend.
+    Filling,
     Missing,
+    Unread,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -90,12 +95,23 @@ impl PortHealth {
         };
         let mut backends: Vec<_> = port.backends.iter().map(|it| (it.name.clone(), state(it))).collect();
         backends.sort_by(|(one, _), (other, _)| one.cmp(other));
-        let listener = match (port.is_open, is_under_way) {
-            (true, _) => Listener::Open,
-            (false, true) => Listener::Opening,
-            (false, false) => Listener::Missing,
+        let listener = match port.listening {
+            Listening::Yes => Listener::Open,
+            Listening::No if is_under_way => Listener::Opening,
+            Listening::No => Listener::Missing,
+            Listening::Unread => Listener::Unread,
         };
-        Self { name: port.name.clone(), listener, backends }
+        Self { name: port.name.clone(), listener, backends, awaits_pods: false }
+    }
+
+    pub(super) fn of_service_without_pods(self) -> Self {
+        Self { awaits_pods: self.listener == Listener::Open && self.backends.is_empty(), ..self }
+    }
+
+    /// For a load balancer that has yet to catch up with the cluster, such as with the Service's first pod.
+    pub(super) fn of_pending_change(self) -> Self {
+        let is_filling = self.listener == Listener::Open && self.backends.is_empty() && !self.awaits_pods;
+        Self { listener: if is_filling { Listener::Filling } else { self.listener }, ..self }
     }
 
     pub(crate) fn count(&self, state: BackendState) -> usize {
@@ -117,7 +133,8 @@ impl PortHealth {
     }
 
     fn is_pending(&self) -> bool {
-        self.listener == Listener::Opening || self.count(BackendState::Pending) > 0
+        matches!(self.listener, Listener::Opening | Listener::Filling | Listener::Unread)
+            || self.count(BackendState::Pending) > 0
     }
 
     /// Whether there is a failure that the Nodes and the policy do not explain.
@@ -163,6 +180,7 @@ impl Verdict {
             down.iter().flat_map(|it| it.states()).filter(|it| *it != BackendState::NodeNotReady).collect();
         let all_are = |state| !telling.is_empty() && telling.iter().all(|it| *it == state);
         let no_endpoint = diagnosis.has_ready_endpoint == Some(false)
+            || down.iter().any(|port| port.awaits_pods)
             || telling.contains(&BackendState::Failing(Failure::NoEndpoint));
 
         let mut causes = diagnosis.causes.clone();
@@ -224,6 +242,8 @@ impl fmt::Display for PortHealth {
         match self.listener {
             Listener::Missing => return write!(f, "port {name}: not open"),
             Listener::Opening => return write!(f, "port {name}: not open yet"),
+            Listener::Unread => return write!(f, "port {name}: not read yet"),
+            Listener::Filling => return write!(f, "port {name}: no backend yet"),
             Listener::Open if total == 0 => return write!(f, "port {name}: no backend"),
             Listener::Open => {}
         }
@@ -265,7 +285,12 @@ mod tests {
         let port = |(checks, number): (&&[Check], u16)| {
             let backend = |(check, name): (&Check, char)| Backend { name: name.into(), check: *check };
             let backends = checks.iter().zip('a'..).map(backend).collect();
-            let port = Port { name: number.to_string(), is_open: true, has_local_check: is_local, backends };
+            let port = Port {
+                name: number.to_string(),
+                listening: Listening::Yes,
+                has_local_check: is_local,
+                backends,
+            };
             PortHealth::of(&port, is_local, false, |name| name == "c")
         };
         let Verdict { health, notice } =
@@ -292,6 +317,13 @@ mod tests {
     }
 
     #[test]
+    fn a_port_that_was_not_read_has_not_failed() {
+        let port = PortHealth::of(&Port::unread(443), false, false, |_| false);
+        let Verdict { health, notice } = Verdict::of(&[port], &Diagnosis::default());
+        assert_eq!((health, &*notice.message), (Health::Unknown, "port 443: not read yet"));
+    }
+
+    #[test]
     fn a_port_that_is_not_open_fails_unless_it_is_on_its_way() {
         let closed = |is_under_way| {
             let port = PortHealth::of(&Port::closed(443), false, is_under_way, |_| false);
@@ -300,6 +332,16 @@ mod tests {
         };
         assert_eq!(closed(false), (Health::False, "port 443: not open".into()));
         assert_eq!(closed(true), (Health::Unknown, "port 443: not open yet".into()));
+    }
+
+    #[test]
+    fn a_port_whose_first_backend_is_on_its_way_has_not_failed() {
+        let empty =
+            PortHealth::of(&Port { listening: Listening::Yes, ..Port::closed(80) }, false, false, |_| false);
+        let reason = |port: PortHealth| Verdict::of(&[port], &Diagnosis::default()).notice.reason;
+        assert_eq!(reason(empty.clone()), reason::NO_HEALTHY_BACKEND);
+        assert_eq!(reason(empty.clone().of_pending_change()), reason::CHECKS_PENDING);
+        assert_eq!(reason(empty.of_service_without_pods().of_pending_change()), reason::NO_READY_ENDPOINT);
     }
 
     #[test]

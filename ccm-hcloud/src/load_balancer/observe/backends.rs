@@ -1,11 +1,15 @@
 //! Which target each selected Node is.
 
 use std::{
+    cmp::Reverse,
     collections::{BTreeMap, BTreeSet, btree_map::Entry},
     net::IpAddr,
 };
 
-use ccm_core::{Notice, Problem, Subject, node};
+use ccm_core::{
+    Notice, Problem, Subject, node,
+    service::{Check, Decision, Rank},
+};
 use k8s_openapi::api::core::v1::Node;
 
 use crate::{
@@ -20,9 +24,11 @@ use crate::{
 pub(crate) struct Backends {
     /// Whether they are reached through the private network.
     pub(crate) private: bool,
+    /// The runtime's decisions for the Nodes that are to be targets, one for each of `wanted`.
+    pub(crate) decisions: Vec<Decision>,
+    /// Their targets, in the order in which they get a place on a full load balancer.
     pub(crate) wanted: Vec<Backend>,
-    /// Those of them whose Nodes are not Ready.
-    pub(crate) not_ready: BTreeSet<Target>,
+    pub(crate) ranks: BTreeMap<Target, Rank>,
     /// Those of them that the cloud is expected to refuse, and why.
     pub(crate) expected_refusals: BTreeMap<Target, &'static str>,
     /// Those that it has refused, for no reason that we can see.
@@ -43,6 +49,14 @@ pub(crate) struct Backend {
     pub(crate) node: Subject,
 }
 
+impl Backends {
+    /// The wanted targets, without those that stay only until they have drained.
+    pub(crate) fn lasting(&self) -> impl Iterator<Item = Target> {
+        let is_leaving = |index| self.decisions.get(index).is_some_and(Decision::is_leaving);
+        self.wanted.iter().enumerate().filter(move |(index, _)| !is_leaving(*index)).map(|(_, it)| it.target)
+    }
+}
+
 impl Balancers {
     pub(super) async fn backends(
         &self,
@@ -52,17 +66,17 @@ impl Balancers {
         network: Option<u64>,
     ) -> Result<Backends, Problem> {
         let cloud = &self.cloud;
+        let mut backends =
+            Backends { private, ips_are_known: cloud.config.robot.is_some(), ..Default::default() };
+        let chosen = self.choose(want, current, &mut backends).await;
         // A server that is already the right target needs no looking up.
         let entries = current
             .iter()
             .flat_map(|current| &current.targets)
             .filter(|entry| entry.use_private_ip == private);
         let in_place: BTreeSet<_> = entries.filter_map(|entry| entry.target()).collect();
-        let ids = want.backends.iter().filter_map(|(id, _)| match id {
-            ProviderId::Cloud(id) if !in_place.contains(&Target::Server(*id)) => Some(*id),
-            _ => None,
-        });
-        let ids: Vec<_> = ids.collect();
+        let absent = chosen.iter().map(|(target, _)| target).filter(|target| !in_place.contains(target));
+        let ids: Vec<_> = absent.filter_map(|target| target.server()).collect();
         let refusal = |server: &Server| match network.filter(|_| private) {
             Some(network) => {
                 server.ip_in(network).is_none().then_some("its server is not attached to HCLOUD_NETWORK")
@@ -82,39 +96,27 @@ impl Balancers {
             }
         }
 
-        let mut backends =
-            Backends { private, ips_are_known: cloud.config.robot.is_some(), ..Default::default() };
-        for (id, node) in &want.backends {
-            let target = match *id {
-                ProviderId::Cloud(id) => {
-                    let (target, server) = (Target::Server(id), servers.get(&id));
-                    backends
-                        .expected_refusals
-                        .extend(server.and_then(|server| refusal(server)).map(|why| (target, why)));
-                    let exists = server.is_some() || in_place.contains(&target);
-                    exists
-                        .then_some(target)
-                        .ok_or_else(|| format!("server {id} does not exist in the project. If it was made again under the same name, delete the Node and restart its kubelet"))
+        for (target, decision) in chosen {
+            if let Target::Server(id) = target {
+                let server = servers.get(&id);
+                backends
+                    .expected_refusals
+                    .extend(server.and_then(|server| refusal(server)).map(|why| (target, why)));
+                if server.is_none() && !in_place.contains(&target) {
+                    let why = format!(
+                        "server {id} does not exist in the project. If it was made again under the same name, delete \
+                         the Node and restart its kubelet"
+                    );
+                    backends.notices.push(no_target(&decision.node, &why));
+                    continue;
                 }
-                ProviderId::Robot(number, _) => {
-                    self.robot_address(node, number, private, &mut backends).await.map(Target::Ip)
-                }
-            };
+            }
             // Two Nodes can name one server, and the Ready one comes first.
-            let is_new = |target: &&Target| backends.wanted.iter().all(|backend| backend.target != **target);
-            backends.not_ready.extend(target.iter().filter(|_| !node::is_ready(node)).filter(is_new));
-            let node = Subject::of(&**node);
-            match target {
-                Ok(target) if backends.wanted.iter().any(|backend| backend.target == target) => {}
-                Ok(target) => backends.wanted.push(Backend {
-                    target,
-                    private: private && matches!(target, Target::Server(_)),
-                    node,
-                }),
-                Err(why) => backends.notices.push(
-                    Notice::new(reason::SERVER_NOT_FOUND, format!("the Node is not made a target: {why}"))
-                        .about(node),
-                ),
+            if let Entry::Vacant(rank) = backends.ranks.entry(target) {
+                rank.insert(decision.rank);
+                let private = private && matches!(target, Target::Server(_));
+                backends.wanted.push(Backend { target, private, node: Subject::of(&*decision.node) });
+                backends.decisions.push(decision);
             }
         }
         // A target that was refused must not keep taking the last free place from one that would not be.
@@ -131,6 +133,46 @@ impl Balancers {
             }
         }
         Ok(backends)
+    }
+
+    /// Tells the runtime which Nodes are targets now, and returns those that it chooses.
+    async fn choose(
+        &self,
+        want: &Wanted,
+        current: Option<&LoadBalancer>,
+        backends: &mut Backends,
+    ) -> Vec<(Target, Decision)> {
+        let mut targets = BTreeMap::new();
+        for node in want.backends.nodes().chain(want.backends.going()) {
+            let target = match ProviderId::of(node) {
+                Ok(Some(ProviderId::Cloud(id))) => Ok(Target::Server(id)),
+                Ok(Some(ProviderId::Robot(number, _))) => {
+                    self.robot_address(node, number, backends.private, backends).await.map(Target::Ip)
+                }
+                Ok(None) | Err(_) => continue,
+            };
+            match target {
+                Ok(target) => drop(targets.insert(node::name(node), target)),
+                Err(why) => backends.notices.push(no_target(node, &why)),
+            }
+        }
+        let entries = current.iter().flat_map(|current| &current.targets);
+        let mut checks = BTreeMap::new();
+        for (target, entry) in entries.filter_map(|entry| Some((entry.target()?, entry))) {
+            let check = overall(want.listeners.keys().map(|port| entry.check(*port)));
+            checks.insert(target, check);
+            // A Robot Node is also present at its other address.
+            if let Some(wanted) = backends.other_addresses.get(&target) {
+                checks.entry(*wanted).or_insert(check);
+            }
+        }
+        let decisions = want.backends.decide(|node| checks.get(targets.get(node::name(node))?).copied());
+        let chosen = decisions.into_iter().filter(Decision::is_target);
+        let mut chosen: Vec<_> =
+            chosen.filter_map(|it| Some((*targets.get(node::name(&it.node))?, it))).collect();
+        chosen.sort_by_key(|(target, it)| (Reverse(it.rank), matches!(target, Target::Ip(_))));
+        backends.other_addresses.retain(|_, wanted| chosen.iter().any(|(target, _)| target == wanted));
+        chosen
     }
 
     async fn robot_address(
@@ -189,4 +231,15 @@ impl Balancers {
             .extend(node::internal_ips(node).map(|other| (Target::Ip(other), Target::Ip(ip))));
         Ok(ip)
     }
+}
+
+fn no_target(node: &Node, why: &str) -> Notice {
+    Notice::new(reason::SERVER_NOT_FOUND, format!("the Node is not made a target: {why}"))
+        .about(Subject::of(node))
+}
+
+/// A target that passes on any port carries traffic.
+fn overall(ports: impl Iterator<Item = Check>) -> Check {
+    let promise = |check: &Check| (*check == Check::Passing, *check == Check::Pending);
+    ports.max_by_key(promise).unwrap_or(Check::Pending)
 }

@@ -2,25 +2,32 @@
 
 mod backends;
 mod certificates;
+mod homes;
 mod owner;
+mod primary_ips;
 
 use std::{collections::BTreeMap, net::Ipv4Addr, sync::Arc, time::Duration};
 
 pub(super) use backends::{Backend, Backends};
-use ccm_core::{Problem, Read};
+use ccm_core::{Notice, Problem, Read};
 use certificates::Certificates;
 pub(super) use certificates::issuance_poll;
+#[cfg(test)]
+pub(super) use homes::Home;
+pub(super) use homes::{Homes, Previous};
 use k8s_openapi::jiff::Timestamp;
+pub(super) use primary_ips::endangered_primary_ip;
 use tokio::time::Instant;
 
 use super::{
     Identity, Wanted,
     balancers::Balancers,
+    group::{GroupRequest, Membership, Seat, member_label},
     interface::Interface,
     ownership::{Ownership, WithOwner},
 };
 use crate::{
-    client::{Attachment, LoadBalancer, LoadBalancerType, Location, Network},
+    client::{Attachment, LoadBalancer, LoadBalancerType, Location, Network, Pricing, PrimaryIp},
     cloud::Cloud,
     metrics,
     project::SERVICE_UID,
@@ -38,9 +45,17 @@ pub(crate) struct Actual {
     pub(super) allow_foreign_adoption: bool,
     /// The load balancer that carries the Service's UID.
     pub(super) labelled: Option<WithOwner<LoadBalancer>>,
-    /// Another one that has the name which the Service asks for.
+    /// That of the group which it is about to join, or another one that has the name which it asks for.
     pub(super) same_name: Option<WithOwner<LoadBalancer>>,
+    /// Its place in the group that it is to be in.
+    pub(super) seat: Option<Seat>,
     pub(super) interface: Interface,
+    /// Those that it asks for, of IPv4 and of IPv6.
+    pub(super) primary_ips: [Option<Arc<PrimaryIp>>; 2],
+    /// The name of a Primary IP that deleting the load balancer would delete.
+    pub(super) endangered_primary_ip: Option<String>,
+    /// Read only if the load balancer may grow.
+    pub(super) pricing: Option<Arc<Pricing>>,
     pub(super) locations: Vec<Location>,
     /// Every type, if the load balancer is to be created or to change its type.
     pub(super) types: Vec<Arc<LoadBalancerType>>,
@@ -54,6 +69,30 @@ pub(crate) struct Actual {
 }
 
 impl Actual {
+    /// A project that has nothing for the Service.
+    pub(super) fn empty(mark: String, allow_foreign_adoption: bool) -> Self {
+        Self {
+            now: Timestamp::now(),
+            mark,
+            targets_a_node: false,
+            allow_foreign_adoption,
+            labelled: None,
+            same_name: None,
+            seat: None,
+            interface: Interface::Public,
+            primary_ips: [None, None],
+            endangered_primary_ip: None,
+            pricing: None,
+            locations: Vec::new(),
+            types: Vec::new(),
+            network: None,
+            private_ipv4_user: None,
+            backends: Backends::default(),
+            certificates: Certificates::default(),
+            sent_certificates: BTreeMap::new(),
+        }
+    }
+
     /// The load balancer that is proved to be the Service's.
     pub(super) fn ours(&self) -> Option<&LoadBalancer> {
         self.labelled.as_ref().filter(|it| matches!(it.ownership, Ownership::Ours(_))).map(|it| &*it.item)
@@ -66,53 +105,81 @@ impl Actual {
 }
 
 impl Balancers {
-    pub(super) async fn read_actual(
+    async fn read_for_deletion(
         &self,
         id: &Identity,
-        want: Option<&Wanted>,
+        found: Option<Arc<LoadBalancer>>,
+        with_certificates: bool,
+        read: Read,
+    ) -> Result<Actual, Problem> {
+        let mut actual = Actual::empty(self.cloud.cluster.mark()?, self.allow_foreign_adoption);
+        if let Some(found) = found {
+            // Deleting it needs a fresh read.
+            if read == Read::Fresh {
+                actual.endangered_primary_ip = endangered_primary_ip(&self.cloud.client, &found).await?;
+            }
+            let labelled = self.load_balancer_with_owner(id, found, false, read).await?;
+            actual.targets_a_node =
+                matches!(labelled.ownership, Ownership::Anothers(_)) && self.targets_a_node(&labelled.item);
+            actual.labelled = Some(labelled);
+        }
+        if with_certificates {
+            actual.certificates = self.certificates_at_deletion(id, read).await?;
+        }
+        Ok(actual)
+    }
+
+    /// `found` is the Service's load balancer, or that of the group in which it has `seat`.
+    async fn read_actual(
+        &self,
+        id: &Identity,
+        want: &Wanted,
+        found: Option<Arc<LoadBalancer>>,
+        seat: Option<Seat>,
         read: Read,
     ) -> Result<Actual, Problem> {
         let cloud = &self.cloud;
-        let mut actual = Actual {
-            now: Timestamp::now(),
-            mark: cloud.cluster.mark()?,
-            targets_a_node: false,
-            allow_foreign_adoption: self.allow_foreign_adoption,
-            labelled: None,
-            same_name: None,
-            interface: Interface::Public,
-            locations: Vec::new(),
-            types: Vec::new(),
-            network: None,
-            private_ipv4_user: None,
-            backends: Backends::default(),
-            certificates: Certificates::default(),
-            sent_certificates: BTreeMap::new(),
-        };
-        if let Some(found) = self.find_labelled(id, read).await? {
-            actual.labelled = Some(self.load_balancer_with_owner(id, found, read).await?);
+        let mut actual = Actual::empty(cloud.cluster.mark()?, self.allow_foreign_adoption);
+        let (name, is_asked_group) = (id.name(), seat.is_some());
+        actual.seat = seat;
+        if let Some(found) = found {
+            let place = if id.owns(&found.labels) { &mut actual.labelled } else { &mut actual.same_name };
+            *place = Some(self.load_balancer_with_owner(id, found, is_asked_group, read).await?);
         }
-        let disowned = actual.labelled.as_ref().filter(|it| matches!(it.ownership, Ownership::Anothers(_)));
-        actual.targets_a_node = disowned.is_some_and(|it| self.targets_a_node(&it.item));
-        let Some(want) = want else {
-            actual.certificates = self.certificates_at_deletion(id, read).await?;
-            return Ok(actual);
-        };
-
-        let name = id.name();
-        if actual.labelled.as_ref().is_none_or(|it| id.asked_name.is_some() && it.item.name != name)
+        let may_rename =
+            actual.labelled.as_ref().is_some_and(|it| id.asked_name.is_some() && it.item.name != name);
+        if (may_rename || actual.current().is_none())
             && let Some(found) = self.find_named(&name, read).await?
         {
             // A search by label can miss what a search by name then finds.
-            let place = if id.owns(&found.labels) { &mut actual.labelled } else { &mut actual.same_name };
-            *place = Some(self.load_balancer_with_owner(id, found, read).await?);
+            let was_missed = id.owns(&found.labels) && !may_rename;
+            if Membership::read(&found.labels).is_some_and(|group| {
+                was_missed
+                    || actual.seat.as_ref().is_some_and(|seat| {
+                        seat.key == group.key && self.live_service(&found.labels).is_some() && !may_rename
+                    })
+            }) {
+                return Err(Problem::Stale(Notice::new(
+                    reason::RECONCILING,
+                    "the group's load balancer has just been found",
+                )));
+            }
+            let place = if was_missed { &mut actual.labelled } else { &mut actual.same_name };
+            *place = Some(self.load_balancer_with_owner(id, found, false, read).await?);
         }
         let current = actual.current().map(|current| current.item.clone());
         let sent = current.as_ref().and_then(|it| self.sent_certificates.lock().get(&it.id).cloned());
         actual.sent_certificates = sent.unwrap_or_default();
         actual.interface = Interface::decide(id, &want.public, current.as_deref());
         let current_type = current.as_ref().map(|current| &current.load_balancer_type.name);
-        if current_type.is_none() || want.type_.is_some() && want.type_.as_ref() != current_type {
+        actual.primary_ips = self.primary_ips(want, current.as_deref()).await?;
+        if want.max_type.is_some() && current.is_some() {
+            actual.pricing = self.pricing().await;
+        }
+        if current_type.is_none()
+            || want.max_type.is_some()
+            || want.type_.is_some() && want.type_.as_ref() != current_type
+        {
             let type_ =
                 cloud.types.named(want.type_.as_deref().unwrap_or(DEFAULT_TYPE), Cloud::few_seconds_ago());
             cloud.types.counted(&metrics::TYPE_CACHE, "load_balancer", type_).await?;
@@ -150,32 +217,42 @@ impl Balancers {
         })
     }
 
-    async fn find_labelled(&self, id: &Identity, read: Read) -> Result<Option<Arc<LoadBalancer>>, Problem> {
+    /// Its own load balancer, and those of the groups that list it as a member.
+    async fn find_labelled(&self, id: &Identity, read: Read) -> Result<Vec<Arc<LoadBalancer>>, Problem> {
         let inventory = &self.cloud.load_balancers;
-        let is_ours = |load_balancer: &LoadBalancer| id.owns(&load_balancer.labels);
-        let found = match read {
-            Read::Cached => inventory.find(is_ours).await?,
-            Read::Fresh => {
-                inventory.search("label_selector", &format!("{SERVICE_UID}={}", id.uid), is_ours).await?
-            }
-        };
-        match &found[..] {
-            [] => Ok(None),
-            [one] if one.is_being_created() => {
-                Ok(inventory.get(one.id, Some(Instant::now() - Duration::from_secs(1))).await?)
-            }
-            [one] => Ok(Some(one.clone())),
-            several => {
-                let names: Vec<_> =
-                    several.iter().map(|one| format!("{:?} ({})", one.name, one.id)).collect();
-                let message = format!(
-                    "load balancers {} all have the label {SERVICE_UID}={}, so none is touched: remove it from all but one",
-                    names.join(" and "),
-                    id.uid
-                );
-                Err(Problem::fix(reason::AMBIGUOUS_LOAD_BALANCER, message))
+        let is_ours = |it: &LoadBalancer| id.owns(&it.labels);
+        let is_own = |it: &LoadBalancer| it.labels.get(SERVICE_UID) == Some(&id.uid);
+        if read == Read::Fresh {
+            let is_in_group = |it: &LoadBalancer| is_ours(it) && !is_own(it);
+            let knows_a_group = id.group != GroupRequest::Unset
+                || id.managed.as_ref().is_some_and(|record| record.group.is_some())
+                || !inventory.peek(is_in_group).is_empty();
+            inventory.search("label_selector", &format!("{SERVICE_UID}={}", id.uid), is_own).await?;
+            if knows_a_group {
+                inventory.search("label_selector", &member_label(&id.uid), is_in_group).await?;
             }
         }
+        let found =
+            if read == Read::Fresh { inventory.peek(is_ours) } else { inventory.find(is_ours).await? };
+        let own: Vec<_> =
+            found.iter().filter(|it| is_own(it)).map(|it| format!("{:?} ({})", it.name, it.id)).collect();
+        if own.len() > 1 {
+            let message = format!(
+                "load balancers {} all have the label {SERVICE_UID}={}, so none is touched: remove it from all but one",
+                own.join(" and "),
+                id.uid
+            );
+            return Err(Problem::fix(reason::AMBIGUOUS_LOAD_BALANCER, message));
+        }
+        let mut current = Vec::new();
+        for one in found {
+            match one.is_being_created() {
+                true => current
+                    .extend(inventory.get(one.id, Some(Instant::now() - Duration::from_secs(1))).await?),
+                false => current.push(one),
+            }
+        }
+        Ok(current)
     }
 
     async fn user_of_ip(&self, network: u64, ip: Ipv4Addr) -> Result<Option<String>, Problem> {

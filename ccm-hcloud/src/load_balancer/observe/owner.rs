@@ -7,16 +7,17 @@ use ccm_core::{
     service::{self, TargetState},
 };
 use k8s_openapi::api::core::v1::Service;
+use tokio::time::Instant;
 
 use crate::{
-    client::{Certificate, Labels, LoadBalancer, Target, TargetEntry},
+    client::{Certificate, FloatingIp, Labels, LoadBalancer, Target, TargetEntry},
     load_balancer::{
         Identity,
         balancers::{AddedTo, Balancers},
-        labels::{AWAITS_TARGETS, CLUSTER_MARK},
+        labels::{AWAITS_TARGETS, CLAIMED_BY, CLUSTER_MARK},
         ownership::{Facts, Ownership, SignOfLife, WithOwner},
     },
-    project::{self, SERVICE_UID},
+    project::{self, service_uids},
 };
 
 impl Balancers {
@@ -24,11 +25,14 @@ impl Balancers {
         &self,
         id: &Identity,
         item: Arc<LoadBalancer>,
+        is_asked_group: bool,
         read: Read,
     ) -> Result<WithOwner<LoadBalancer>, Problem> {
         let mark = self.cloud.cluster.mark()?;
         let mut facts = self.label_facts(id, &mark, &item.labels, read).await?;
-        if item.labels.contains_key(SERVICE_UID) && facts.service.is_none() {
+        facts.is_asked_group = is_asked_group;
+        // The members that a cluster made from a snapshot finds on a group's load balancer are all live there too.
+        if service_uids(&item.labels).next().is_some() && (facts.service.is_none() || is_asked_group) {
             facts.targets_no_node = !id.owns(&item.labels) && self.targets_no_node(&item);
             facts.serves_another_cluster = self.serves_another_cluster(id, &item).await?;
         }
@@ -69,10 +73,10 @@ impl Balancers {
         Ok(Facts { service, sign_of_life, ..Facts::default() })
     }
 
-    fn live_service(&self, labels: &Labels) -> Option<Subject> {
-        let (cluster, uid) = (&self.cloud.cluster, labels.get(SERVICE_UID)?);
+    pub(super) fn live_service(&self, labels: &Labels) -> Option<Subject> {
+        let cluster = &self.cloud.cluster;
         let is_owner = |service: &Service| {
-            service.metadata.uid.as_ref() == Some(uid)
+            service_uids(labels).any(|uid| service.metadata.uid.as_deref() == Some(uid))
                 && (service::is_load_balancer(service) || cluster.was_served(service))
         };
         cluster.services().filter(is_owner).first().map(|service| Subject::of(&**service))
@@ -100,7 +104,15 @@ impl Balancers {
                 return Ok(Some(SignOfLife::HasServer(other.name.clone())));
             }
         }
-        Ok(None)
+        let is_on_a_stranger = |it: &FloatingIp| {
+            it.labels.get(CLAIMED_BY).is_some_and(|it| it == mark)
+                && it.server.is_some_and(|server| !self.knows(Target::Server(server)))
+        };
+        if read == Read::Fresh {
+            self.cloud.floating_ips.list_since(Instant::now()).await?;
+        }
+        let assigned = self.cloud.floating_ips.find(is_on_a_stranger).await?;
+        Ok(assigned.first().map(|it| SignOfLife::HasFloatingIp(it.name.clone())))
     }
 
     fn targets_no_node(&self, found: &LoadBalancer) -> bool {
@@ -139,7 +151,7 @@ impl Balancers {
     }
 
     fn has_added(&self, found: &LoadBalancer, target: Target) -> bool {
-        let keys = found.labels.get(SERVICE_UID).cloned().map(AddedTo::New).into_iter();
+        let keys = service_uids(&found.labels).map(|uid| AddedTo::New(uid.into()));
         let (mut keys, added) = (keys.chain([AddedTo::Existing(found.id)]), self.added_targets.lock());
         keys.any(|key| added.get(&key).is_some_and(|targets| targets.contains(&target)))
     }
@@ -177,7 +189,9 @@ impl Balancers {
 /// are all there is if the Service has no listener there.
 fn ports_that_count(id: &Identity, found: &LoadBalancer) -> BTreeSet<u16> {
     let (all, foreign) = (found.listeners.keys().copied(), id.foreign_ports(found));
-    if id.owns(&found.labels) && foreign.len() < found.listeners.len() {
+    // Any member's listener that passes its check shows that the targets serve.
+    if id.owns(&found.labels) && id.ports_as_member(found).is_none() && foreign.len() < found.listeners.len()
+    {
         all.filter(|port| !foreign.contains(port)).collect()
     } else {
         all.collect()

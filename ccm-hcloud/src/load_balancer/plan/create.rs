@@ -11,7 +11,7 @@ use crate::{
         Change,
         annotations::PREFIX,
         interface::{DISABLE_PUBLIC, Interface},
-        labels::OwnedParts,
+        labels::{HAS_PRIMARY_IP, OwnedParts, write_list},
         observe::DEFAULT_TYPE,
         parse::Placement,
         step::NewLoadBalancer,
@@ -22,8 +22,13 @@ use crate::{
 impl Planner<'_> {
     pub(super) fn create(&mut self) -> Result<(), Problem> {
         let (id, want, actual) = (self.id, self.want, self.actual);
-        let type_ = self.orderable_type(want.type_.as_deref().unwrap_or(DEFAULT_TYPE))?;
-        let placement = self.placement()?;
+        let least = self.orderable_type("type", want.type_.as_deref().unwrap_or(DEFAULT_TYPE))?;
+        let type_ = self.grown_type(&least, None)?.unwrap_or(least);
+        let primary_ips = self.claim_primary_ips()?;
+        let placement = match primary_ips.iter().flatten().next() {
+            Some(primary_ip) => Placement::Location(primary_ip.location.name.clone()),
+            None => self.placement()?,
+        };
         if want.listeners.len() > type_.max_services {
             let message = format!(
                 "the Service has {} TCP ports, and type {} allows {}: choose a larger {PREFIX}type",
@@ -47,7 +52,10 @@ impl Planner<'_> {
         self.plan_certificate_labels();
         let certificates = self.plan_certificates(None)?;
         labels.extend(id.labels(&actual.mark));
-        OwnedParts { ports: self.record.ports.clone(), ..OwnedParts::default() }.write(&mut labels);
+        OwnedParts { ports: self.write_membership(&mut labels), ..OwnedParts::default() }.write(&mut labels);
+        let families =
+            ["ipv4", "ipv6"].into_iter().zip(&primary_ips).filter(|(_, claimed)| claimed.is_some());
+        write_list(&mut labels, HAS_PRIMARY_IP, families.map(|(family, _)| family.to_owned()));
 
         // The call cannot say where in the network. Then it comes without, and the next round attaches it.
         let anywhere = want.private_ipv4.is_none() && want.subnet.is_none();
@@ -60,7 +68,8 @@ impl Planner<'_> {
         let new = NewLoadBalancer {
             name: id.name(),
             type_: type_.name.clone(),
-            type_was_chosen: want.type_.is_some(),
+            type_was_chosen: want.type_.is_some() || want.max_type.is_some(),
+            primary_ips: primary_ips.map(|claimed| claimed.map(|it| (it.id, it.ip.addr()))),
             placement,
             algorithm: want.algorithm.unwrap_or(Algorithm::RoundRobin),
             labels,
@@ -71,8 +80,8 @@ impl Planner<'_> {
             replaces_address: id.has_address,
         };
         self.plan.steps.push(Change::Create(Box::new(new)));
-        // A Service that is new to us cannot have one that the list missed, and its name guards against a second.
-        self.plan.confirm |= id.was_served;
+        // A Service that is new to us cannot have one that the list missed, unless its group has.
+        self.plan.confirm |= id.was_served || actual.seat.is_some();
         Ok(())
     }
 

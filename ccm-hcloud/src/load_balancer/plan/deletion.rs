@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use ccm_core::{
-    Notice, Plan,
+    Notice, Plan, Problem,
     service::{self, Report},
 };
 
@@ -13,7 +13,8 @@ use crate::{
     load_balancer::{
         Actual, Change, Identity,
         certificate_names::is_generated,
-        labels::{self, CLUSTER_MARK, OUR_PREFIX, is_cluster_apis},
+        group::Membership,
+        labels::{self, CLUSTER_MARK, HAS_PRIMARY_IP, OUR_PREFIX, OwnedParts, is_cluster_apis},
         ownership::{Ownership, Proof, WithOwner},
         step::{CertificateChange, Edit, Relabel},
     },
@@ -34,13 +35,42 @@ pub(super) fn plan(id: &Identity, actual: &Actual) -> Plan<Change, Report> {
             }
             return plan;
         };
-        let edits = remove_or_release(id, &actual.mark, found, proof, &mut plan.notices);
+        let edits = match Membership::read(&found.labels).filter(|group| group.has_others(&id.uid)) {
+            Some(group) => leave(id, found, group),
+            None => remove_or_release(id, &actual.mark, found, proof, &mut plan.notices),
+        };
+        if let Some(name) =
+            actual.endangered_primary_ip.as_ref().filter(|_| matches!(edits[..], [Edit::Delete(_)]))
+        {
+            let message = format!(
+                "load balancer {:?} is not deleted, since Primary IP {name:?} has auto-delete and would go with it: run \
+                 `hcloud primary-ip update {name} --auto-delete=false`, or delete the load balancer yourself",
+                found.name
+            );
+            plan.block(Problem::fix(reason::ADDRESS_UNAVAILABLE, message));
+            return plan;
+        }
         plan.steps.extend(edits.into_iter().map(|edit| Change::On(found.id, edit)));
     }
     let certificates = actual.certificates.ours.iter();
     let changes: Vec<_> = certificates.filter_map(|it| delete_or_release(it, actual, &plan.steps)).collect();
     plan.steps.extend(changes.into_iter().map(Change::Certificate));
     plan
+}
+
+/// For a member that is not the last. Its label goes after its listeners, so that none is ever nobody's.
+fn leave(id: &Identity, found: &LoadBalancer, mut group: Membership) -> Vec<Edit> {
+    let ports = group.members.remove(&id.uid).unwrap_or_default();
+    let mut edits: Vec<_> = ports
+        .into_iter()
+        .filter(|port| found.listeners.contains_key(port))
+        .map(Edit::DeleteListener)
+        .collect();
+    let mut labels = found.labels.clone();
+    group.write(&mut labels);
+    OwnedParts { ports: group.ports(), ..OwnedParts::read(&labels).unwrap_or_default() }.write(&mut labels);
+    edits.push(Edit::Relabel { labels, purpose: Relabel::Leave(group.key.to_string()) });
+    edits
 }
 
 fn kept(found: &LoadBalancer, why: &str) -> Notice {
@@ -75,7 +105,11 @@ fn remove_or_release(
             [] => "it is Cluster API's".to_owned(),
             ports => format!("it has listeners that the Service never declared: {}", joined(ports)),
         };
-        labels.retain(|key, _| key == CLUSTER_MARK || (key != SERVICE_UID && !key.starts_with(OUR_PREFIX)));
+        labels.retain(|key, _| {
+            key == CLUSTER_MARK
+                || key == HAS_PRIMARY_IP
+                || (key != SERVICE_UID && !key.starts_with(OUR_PREFIX))
+        });
         edits.push(release(labels, &why));
         return edits;
     }
@@ -86,6 +120,14 @@ fn remove_or_release(
     }
     // The UID stays, as the Go controller leaves it; a later Service of that name adopts the load balancer.
     let why = "it has delete protection. It is still billed";
+    // A group's keeps its name for later members. Their ports may differ, so it keeps no listener.
+    if let Some(mut group) = Membership::read(&labels) {
+        group.members.clear();
+        group.write(&mut labels);
+        OwnedParts::default().write(&mut labels);
+        let listeners = found.listeners.keys().map(|port| Edit::DeleteListener(*port));
+        return listeners.chain([release(labels, why)]).collect();
+    }
     if labels == found.labels {
         notices.push(kept(found, why));
         return Vec::new();

@@ -7,6 +7,7 @@ use crate::{
     client::LoadBalancer,
     load_balancer::{
         annotations::PREFIX,
+        floating_ip::FLOATING_IP,
         interface::{DISABLE_PUBLIC, Interface, PublicSetting},
     },
     reason,
@@ -43,10 +44,14 @@ impl Planner<'_> {
         let cause = "Hetzner's load balancers cannot filter by source";
         if is_public {
             let mut message = format!(
-                "{cause}. One that only the private network reaches needs {PREFIX}{DISABLE_PUBLIC}=true, \
+                "{cause}. A Floating IP can: set {PREFIX}{FLOATING_IP} to auto. A load balancer that only the private network reaches needs {PREFIX}{DISABLE_PUBLIC}=true, \
                  {PREFIX}use-private-ip=true and the controller's HCLOUD_NETWORK"
             );
-            let unadopted = self.actual.current().map(|found| &found.item).filter(|_| ours.is_none());
+            let unadopted = self
+                .actual
+                .current()
+                .map(|found| &found.item)
+                .filter(|_| ours.is_none() && self.actual.seat.is_none());
             if let Some(found) =
                 unadopted.filter(|found| found.public_net.enabled && !found.listeners.is_empty())
             {

@@ -23,7 +23,10 @@ impl Planner<'_> {
         serving: &Serving,
     ) -> Result<bool, Problem> {
         let mut wanted = self.wanted_listeners(Some(found), serving)?;
-        let unwanted = found.listeners.keys().copied().filter(|port| !self.want.listeners.contains_key(port));
+        let others = self.others_ports(found);
+        let present = found.listeners.keys().copied();
+        let unwanted =
+            present.filter(|port| !self.want.listeners.contains_key(port) && !others.contains(port));
         let (mut leaving, foreign): (Vec<_>, Vec<_>) =
             unwanted.partition(|port| self.id.ports.contains(port) || self.before.ports.contains(port));
         self.record.ports.extend(&leaving);
@@ -69,15 +72,21 @@ impl Planner<'_> {
         let at_once = if self.id.restricts_sources { leaving.len() } else { in_the_way.max(over_limit) };
         let (first, last) = leaving.split_at(at_once.min(leaving.len()));
         let room = type_.max_services.saturating_sub(found.listeners.len() - first.len());
-        let left_out = additions.split_off(room.min(additions.len()));
+        // A member gets all its ports or none, and leaves the room to one that fits.
+        let is_all_or_none = self.actual.seat.is_some() && additions.len() > room;
+        let left_out = additions.split_off(if is_all_or_none { 0 } else { room.min(additions.len()) });
         if !left_out.is_empty() {
             let message = format!(
-                "there is no listener for port {}, since type {} allows {}: choose a larger {PREFIX}type",
+                "there is no listener for port {}, since type {} allows {}: choose a larger {PREFIX}type or {PREFIX}max-type",
                 joined(left_out.iter().map(|listener| listener.listen_port)),
                 type_.name,
                 type_.max_services
             );
-            self.plan.block(Problem::fix(reason::INVALID_SERVICE, message));
+            let full = Problem::fix(reason::INVALID_SERVICE, message);
+            if is_all_or_none && self.actual.labelled.is_none() {
+                return Err(full);
+            }
+            self.plan.block(full);
         }
         let additions = additions.into_iter().cloned().map(Edit::AddListener);
         updates.sort_by_key(|(redirects, _)| *redirects);

@@ -4,10 +4,14 @@ mod certificates;
 mod create;
 mod deletion;
 mod exposure;
+mod group;
+mod growth;
+mod homes;
 mod listeners;
 mod network;
 mod ownership;
 mod planner;
+mod primary_ips;
 mod settings;
 mod status;
 mod targets;
@@ -15,6 +19,7 @@ mod targets;
 use std::time::Duration;
 
 use ccm_core::{Notice, Plan, Problem, service::Report};
+pub(super) use homes::{MOVE_POLL, plan};
 use planner::Planner;
 pub(super) use planner::joined;
 
@@ -24,13 +29,12 @@ use super::{
 };
 use crate::{client::LoadBalancer, reason};
 
-/// The plan, and the content of the record that it writes, if any.
-pub(super) fn plan(
+/// The plan for one load balancer, and the content of the record that it writes, if any.
+fn plan_one(
     id: &Identity,
-    want: Option<&Wanted>,
+    want: &Wanted,
     actual: &Actual,
 ) -> Result<(Plan<Change, Report>, Option<Managed>), Problem> {
-    let Some(want) = want else { return Ok((deletion::plan(id, actual), None)) };
     if let Some(mistake) = want.mistakes.first().filter(|_| actual.labelled.is_none()) {
         return Err(mistake.clone());
     }
@@ -42,6 +46,7 @@ pub(super) fn plan(
         record: Managed {
             settings: want.settings.clone(),
             node_selector: want.node_selector.clone(),
+            nodes: want.backends.targets(),
             ports: want.listeners.keys().copied().collect(),
             ..Default::default()
         },
@@ -55,11 +60,13 @@ pub(super) fn plan(
         planner.plan.block(Problem::fix(reason::INVALID_SERVICE, message));
         return Ok((planner.plan, None));
     }
-    if ours.is_some_and(LoadBalancer::is_being_created) {
+    let current = actual.current().map(|it| &*it.item);
+    if ours.or(current.filter(|_| actual.seat.is_some())).is_some_and(LoadBalancer::is_being_created) {
         planner.plan.block(Problem::wait("the load balancer is being created"));
         planner.plan.requeue(Duration::from_secs(2));
         return Ok((planner.plan, None));
     }
+    planner.report_on_group(current);
     match actual.current() {
         Some(found) => planner.update(found)?,
         None => planner.create()?,
@@ -78,11 +85,14 @@ impl Planner<'_> {
         self.check_owner(with_owner)?;
         let found = &*with_owner.item;
         let adopting = !self.id.owns(&found.labels);
-        let we_created = !adopting && found.labels.contains_key(CLUSTER_MARK);
-        let new_type = self.new_type(found)?;
-        let type_ = new_type.as_deref().unwrap_or(&found.load_balancer_type);
-        let grows = type_.max_targets >= found.load_balancer_type.max_targets;
+        let we_created = (!adopting || self.actual.seat.is_some()) && found.labels.contains_key(CLUSTER_MARK);
+        self.check_primary_ips(found)?;
         self.recall_owned_parts(found);
+        let asked_type = self.new_type(found)?;
+        let grown_type =
+            self.grown_type(asked_type.as_deref().unwrap_or(&found.load_balancer_type), Some(found))?;
+        let type_ = grown_type.as_deref().or(asked_type.as_deref()).unwrap_or(&found.load_balancer_type);
+        let grows = type_.max_targets >= found.load_balancer_type.max_targets;
         self.record.local_check = self.before.local_check
             || self.want.local_port.is_none()
             || we_created
@@ -94,7 +104,14 @@ impl Planner<'_> {
 
         self.plan_certificate_labels();
         let place_for_labels = self.plan.steps.len();
-        self.edit(found, new_type.iter().filter(|_| grows).map(|type_| Edit::SetType(type_.name.clone())));
+        let larger = match &grown_type {
+            Some(_) => {
+                let price = self.actual.pricing.as_ref().and_then(|pricing| pricing.monthly_as(type_, found));
+                Some(Edit::Grow { type_: type_.name.clone(), price })
+            }
+            None => asked_type.as_ref().filter(|_| grows).map(|_| Edit::SetType(type_.name.clone())),
+        };
+        self.edit(found, larger);
         let certificates = self.plan_certificates(Some(found))?;
         self.plan_network(found)?;
         let shared = self.plan_listeners(found, type_, &certificates)?;

@@ -7,12 +7,13 @@ use ccm_core::{
 
 use super::planner::Planner;
 use crate::{
-    client::LoadBalancer,
+    client::{Labels, LoadBalancer},
     load_balancer::{
         Change,
         annotations::PREFIX,
+        group::{GROUP, Membership},
         labels::{AWAITS_TARGETS, CLUSTER_MARK, OwnedParts},
-        ownership::{Owner, Ownership, Proof, WithOwner},
+        ownership::{Owner, Ownership, Proof, Unowned, WithOwner},
         step::{Edit, Relabel},
     },
     project::SERVICE_UID,
@@ -27,7 +28,10 @@ pub(super) fn name_in_use(same_name: &WithOwner<LoadBalancer>) -> Problem {
         Ownership::Anothers(owner) => format!("belongs to {owner}"),
         _ => "already exists".to_owned(),
     };
-    let message = format!("load balancer {:?} {state}: choose another {PREFIX}name", same_name.item.name);
+    let message = format!(
+        "load balancer {:?} {state}: choose another {PREFIX}name or, to share it, give both Services the same {PREFIX}{GROUP}",
+        same_name.item.name
+    );
     Problem::fix(reason::NAME_IN_USE, message)
 }
 
@@ -65,6 +69,8 @@ impl Planner<'_> {
         if is_adopted && self.id.asked_name.is_some() {
             (before.ports, before.targets) = Default::default();
         }
+        // In a group the label alone counts: the record may be of the load balancer that the Service is leaving.
+        let as_member = self.id.ports_as_member(found).filter(|_| self.actual.seat.is_some() || !is_adopted);
         if let Some(parts) = OwnedParts::read(&found.labels) {
             before.shared |= !parts.targets.is_empty();
             before.ports.extend(parts.ports);
@@ -74,6 +80,9 @@ impl Planner<'_> {
             let left =
                 found.listeners.values().filter(|listener| NODE_PORTS.contains(&listener.destination_port));
             before.ports.extend(left.map(|listener| listener.listen_port));
+        }
+        if let Some(ports) = as_member {
+            before.ports = ports;
         }
     }
 
@@ -95,10 +104,18 @@ impl Planner<'_> {
         if labels.contains_key(CLUSTER_MARK) {
             labels.extend(self.id.labels(&self.actual.mark));
         }
-        let only_parts_change = labels == found.labels && OwnedParts::read(&labels).is_some();
+        let ports = self.write_membership(&mut labels);
+        let but_for_members = |labels: &Labels| {
+            let mut labels = labels.clone();
+            let key = Membership::read(&labels).map(|it| it.key);
+            Membership::erase(&mut labels);
+            (key, labels)
+        };
+        let only_parts_change =
+            but_for_members(&labels) == but_for_members(&found.labels) && OwnedParts::read(&labels).is_some();
         if self.lists_owned_parts(found) {
             let targets = self.record.targets.iter().copied().filter(|_| self.record.shared).collect();
-            OwnedParts { ports: self.record.ports.clone(), targets }.write(&mut labels);
+            OwnedParts { ports, targets }.write(&mut labels);
         }
         if found.machines().next().is_some() {
             labels.remove(AWAITS_TARGETS);
@@ -108,12 +125,19 @@ impl Planner<'_> {
         }
         // The whole set is replaced, so it must be built from a current one.
         self.plan.confirm = true;
+        let group_of = |labels: &Labels| Membership::read(labels).map(|it| it.key.to_string());
         let purpose = match ownership {
+            Ownership::Nobodys(Unowned::Group(key)) => Relabel::Join {
+                group: key.to_string(),
+                is_public: found.public_net.enabled,
+                replaces_address: false,
+            },
             _ if !self.id.owns(&found.labels) => {
                 Relabel::Adopt { name: found.name.clone(), ownership: ownership.clone() }
             }
             Ownership::Ours(Proof::EarlierMarkAndUid) => Relabel::ReplaceMark,
             _ if only_parts_change => Relabel::ListParts,
+            _ if group_of(&labels) != group_of(&found.labels) => Relabel::Regroup(group_of(&labels)),
             _ => Relabel::Update,
         };
         Some(Change::On(found.id, Edit::Relabel { labels, purpose }))
@@ -125,6 +149,7 @@ impl Planner<'_> {
         let changes_ports =
             |step: &Change| matches!(step, Change::On(_, Edit::AddListener(_) | Edit::DeleteListener(_)));
         found.labels.contains_key(CLUSTER_MARK)
+            || self.actual.seat.is_some()
             || OwnedParts::read(&found.labels).is_some()
             || (found.name == service::default_name(&self.id.uid)
                 && self.plan.steps.iter().any(changes_ports))

@@ -30,7 +30,7 @@ impl Planner<'_> {
         let Some(wanted) = self.want.type_.as_ref().filter(differs).filter(|_| rule != TypeRule::Held) else {
             return Ok(None);
         };
-        match self.orderable_type(wanted) {
+        match self.orderable_type("type", wanted) {
             Ok(new) => {
                 Ok((rule == TypeRule::Exactly || new.max_targets > current.max_targets).then_some(new))
             }
@@ -38,7 +38,11 @@ impl Planner<'_> {
         }
     }
 
-    pub(super) fn orderable_type(&self, name: &str) -> Result<Arc<LoadBalancerType>, Problem> {
+    pub(super) fn orderable_type(
+        &self,
+        annotation: &str,
+        name: &str,
+    ) -> Result<Arc<LoadBalancerType>, Problem> {
         let orderable = self.actual.types.iter().filter(|type_| {
             type_
                 .deprecation
@@ -49,7 +53,7 @@ impl Planner<'_> {
             orderable.clone().find(|type_| type_.name == name || type_.id.to_string() == name).cloned();
         found.ok_or_else(|| {
             invalid(
-                "type",
+                annotation,
                 name,
                 format!("must be one that can be ordered: {}", joined(orderable.map(|type_| &type_.name))),
             )
@@ -80,8 +84,9 @@ impl Planner<'_> {
 
     pub(super) fn plan_settings(&mut self, found: &LoadBalancer, type_: &LoadBalancerType) {
         let want = self.want;
-        if let Some(name) = self.id.asked_name.as_ref().filter(|name| want.may_rename && **name != found.name)
-        {
+        // A Service that is joining has yet to look whether the name is free.
+        let may_rename = want.may_rename && self.actual.labelled.is_some();
+        if let Some(name) = self.id.asked_name.as_ref().filter(|name| may_rename && **name != found.name) {
             match &self.actual.same_name {
                 Some(same_name) => self.plan.block(ownership::name_in_use(same_name)),
                 None => {
@@ -100,7 +105,7 @@ impl Planner<'_> {
         );
 
         for (wanted, address) in want.rdns.iter().zip([&found.public_net.ipv4, &found.public_net.ipv6]) {
-            let current = address.dns_ptr.as_deref().map(|name| name.trim_end_matches('.').to_lowercase());
+            let current = address.reverse_dns();
             // The default name is the cloud's to choose, so only a name that we set is taken away.
             let ours = current.clone().filter(|current| self.before.rdns.contains(current));
             let Some(wanted) = wanted else {

@@ -2,13 +2,13 @@
 
 use std::net::IpAddr;
 
-use ccm_core::{Notice, Problem, service};
+use ccm_core::{Notice, Problem};
 use k8s_openapi::api::core::v1::LoadBalancerIngress;
 
 use super::planner::Planner;
 use crate::{
     client::{LoadBalancer, Protocol},
-    load_balancer::{annotations::PREFIX, interface::Interface, labels::CLUSTER_MARK},
+    load_balancer::{interface::Interface, labels::CLUSTER_MARK},
     reason,
 };
 
@@ -35,7 +35,9 @@ impl Planner<'_> {
                 // Under `VIP`, kube-proxy takes traffic past the load balancer, and so past its PROXY header or its TLS.
                 let mut listeners =
                     found.listeners.values().filter(|it| want.listeners.contains_key(&it.listen_port));
-                let proxied = listeners.any(|it| it.proxyprotocol || it.protocol == Protocol::Https);
+                // It would also take every port of a member, even one that another member holds.
+                let proxied = self.actual.seat.is_some()
+                    || listeners.any(|it| it.proxyprotocol || it.protocol == Protocol::Https);
                 let entry = |ip: IpAddr, proxied| LoadBalancerIngress {
                     ip: Some(ip.to_string()),
                     ip_mode: Some(if proxied { "Proxy" } else { "VIP" }.into()),
@@ -49,13 +51,7 @@ impl Planner<'_> {
             }
         };
         self.plan.report.ingress = Some(ingress);
-        let private = found.private_net.iter().filter_map(|attachment| attachment.ip.map(IpAddr::V4));
-        let mut addresses = [public.ipv4.ip, public.ipv6.ip].into_iter().flatten().chain(private);
-        if want.load_balancer_ip.as_ref().is_some_and(|asked| !addresses.any(|ip| asked.parse() == Ok(ip))) {
-            let why = format!("Hetzner chooses the public address, and {PREFIX}private-ipv4 the private one");
-            self.plan.notices.push(service::ignored("spec.loadBalancerIP", why));
-        }
-        if found.machines().next().is_none() {
+        if found.machines().next().is_none() && !want.backends.awaits_pods() {
             let message =
                 "the load balancer has no target: see the Warnings of this Service and of the Nodes";
             self.plan.block(Problem::Wait(Notice::new(reason::NO_TARGETS, message)));

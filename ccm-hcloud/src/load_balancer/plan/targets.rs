@@ -5,7 +5,7 @@ use std::{
     time::Duration,
 };
 
-use ccm_core::{Notice, text};
+use ccm_core::{Notice, node, service::TARGETS, text};
 
 use super::planner::Planner;
 use crate::{
@@ -76,22 +76,18 @@ impl Planner<'_> {
         let remove = |target| Edit::RemoveTarget { target, replaced: !in_place };
         let mut room = type_.max_targets.saturating_sub(found.places_taken());
         let mut edits = Vec::new();
-        // Under policy Local, one that still passes its check may have the only pod.
-        let holds_a_pod = |target: &Target| {
-            let mut entries = found.targets.iter().filter(|entry| entry.target() == Some(*target));
-            self.want.local_port.is_some()
-                && entries.any(|entry| self.id.ports.iter().any(|port| entry.is_healthy(*port)))
-        };
         let is_in_place = |target: &&Target| {
             present.get(target) == Some(&backends.private)
                 || matches!(target, Target::Ip(_) if present.contains_key(target))
         };
-        let (spared, mut yielding): (Vec<Target>, Vec<Target>) = backends
-            .not_ready
-            .iter()
-            .filter(is_in_place)
-            .filter(|target| is_ours(target))
-            .partition(|it| holds_a_pod(it));
+        let wanted = backends.wanted.iter().map(|backend| &backend.target);
+        let mut yielding: Vec<Target> =
+            wanted.filter(is_in_place).filter(|target| is_ours(target)).copied().collect();
+        let displaces = |new: &Target, old: &Target| {
+            let ranks = backends.ranks.get(new).zip(backends.ranks.get(old));
+            ranks.is_some_and(|(new, old)| new.displaces(*old))
+                && !backends.expected_refusals.contains_key(new)
+        };
         let mut left_out = Vec::new();
         let mut add = |backend: &Backend, leaving: &mut VecDeque<Target>, edits: &mut Vec<Edit>| {
             if room > 0 {
@@ -101,10 +97,7 @@ impl Planner<'_> {
                 return;
             } else if let Some(target) = leaving.pop_front() {
                 edits.push(remove(target));
-            } else if let Some(target) = yielding.pop_if(|_| {
-                !backends.not_ready.contains(&backend.target)
-                    && !backends.expected_refusals.contains_key(&backend.target)
-            }) {
+            } else if let Some(target) = yielding.pop_if(|old| displaces(&backend.target, old)) {
                 edits.push(Edit::RemoveTarget { target, replaced: true });
             } else {
                 return left_out.push(backend.node.name().to_owned());
@@ -123,17 +116,19 @@ impl Planner<'_> {
             left_out.sort();
             let message = format!(
                 "type {} allows {} targets, so Nodes are left out: {}. Ready Nodes come first. Choose a larger \
-                 {PREFIX}type, or fewer Nodes with {PREFIX}node-selector",
+                 {PREFIX}type, or fewer Nodes with {PREFIX}node-selector or {TARGETS}: endpoints",
                 type_.name,
                 type_.max_targets,
                 text::some_of(left_out)
             );
             notices.push(Notice::new(reason::MAX_TARGETS_REACHED, message));
-            if !spared.is_empty() {
+            // One that is not Ready keeps its place only while it passes its check.
+            if backends.decisions.iter().any(|it| !node::is_ready(&it.node)) {
                 self.plan.requeue(Duration::from_secs(60));
             }
         }
 
+        backends.decisions.iter().for_each(|decision| decision.defer_removal(&mut self.plan));
         self.record.shared = shared;
         if shared || !in_place {
             let added = edits.iter().filter_map(|edit| {

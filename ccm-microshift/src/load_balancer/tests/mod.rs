@@ -5,7 +5,10 @@ mod properties;
 
 use std::collections::HashSet;
 
-use ccm_core::service::Family;
+use ccm_core::{
+    ports::{Endpoint, Name, Port},
+    service::Family,
+};
 use k8s_openapi::jiff::Timestamp;
 
 use super::{
@@ -15,12 +18,10 @@ use super::{
 };
 use crate::{
     config::Config,
-    endpoint::{Endpoint, Port},
     host::{
         Host,
         tests::{ips, link},
     },
-    name::Name,
 };
 
 const NODE: &str = "192.0.2.10";

@@ -6,10 +6,7 @@ use proptest::{
     sample::{Index, select, subsequence},
 };
 
-use super::{
-    super::{allocate::Outcome, index::RequestIndex},
-    *,
-};
+use super::{super::allocate::Outcome, *};
 use crate::host::tests::endpoint;
 
 #[derive(Clone, Debug)]
@@ -129,7 +126,7 @@ proptest! {
 
     #[test]
     fn a_decision_depends_on_the_competitors_alone(history in history(), classless in select(vec![Role::Ours, Role::Shared])) {
-        let (mut world, mut known, mut decided) = (World::new(), RequestIndex::default(), BTreeMap::new());
+        let (mut world, mut known, mut decided) = (World::new(), ccm_core::ports::PortIndex::default(), BTreeMap::new());
         let mut names = BTreeSet::new();
         for (change, order) in &history {
             world.change(change, classless);
@@ -150,7 +147,7 @@ proptest! {
             let host = world.host();
             for name in &names {
                 if !decided.contains_key(name) {
-                    decided.extend(allocate(&known.with_competitors(name), &host));
+                    decided.extend(allocate(&Vec::from_iter(known.with_competitors(name).cloned()), &host));
                 }
             }
             prop_assert_eq!(&decided, &allocate(&world.services, &host));

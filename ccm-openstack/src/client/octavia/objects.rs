@@ -177,7 +177,7 @@ impl LoadBalancer {
     }
 
     /// `octavia` is that provider's older name.
-    pub(super) fn is_amphora(&self) -> bool {
+    pub(crate) fn is_amphora(&self) -> bool {
         self.provider.starts_with("amphora") || self.provider == "octavia"
     }
 

@@ -16,11 +16,7 @@ use crate::{
         balancers::Balancer,
         servers::{Holder, Holders},
     },
-    load_balancer::{
-        ownership::Claim,
-        parse::{Target, Wanted},
-        tags::MARK,
-    },
+    load_balancer::{ownership::Claim, parse::Wanted, selection::Target, tags::MARK},
     provider_id::ProviderId,
 };
 

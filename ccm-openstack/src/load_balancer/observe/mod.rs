@@ -15,6 +15,7 @@ use tokio::time::Instant;
 
 use super::{
     Balancers,
+    drain::Draining,
     exposure::Exposure,
     identify::Identity,
     inherit,
@@ -59,6 +60,7 @@ pub(crate) struct Actual {
     pub(super) site: Option<Result<Subnets, Problem>>,
     /// The range of the members' subnet, if a Node has several addresses to choose from.
     pub(super) member_range: Option<IpNet>,
+    pub(super) draining: Draining,
     /// What keeps the certificate from being used, if no listener has it yet.
     pub(super) certificate_fault: Option<Problem>,
     /// The floating IPs that the Service asks for or has had, other than the attached one.
@@ -113,6 +115,7 @@ impl Actual {
             private_sharer: None,
             site: None,
             member_range: None,
+            draining: Draining::default(),
             certificate_fault: None,
             floating_ips: Vec::new(),
             source: None,
@@ -249,6 +252,7 @@ impl Observer<'_> {
         if claim.root().provisioning_status != Status::Active {
             return Ok(());
         }
+        actual.draining = self.balancers.drains.observe(&self.id.uid, claim.tree(), &self.balancers.cluster);
         if claim.role == Role::Owner {
             self.for_address(want, &claim, actual).await?;
         }

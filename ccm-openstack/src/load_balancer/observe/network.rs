@@ -13,11 +13,8 @@ use crate::{
     client::{Id, Port, SecurityGroup, Socket},
     inventory::Recency,
     load_balancer::{
-        annotations::full,
-        identify::GROUP_PREFIX,
-        inherit,
-        ownership::Claim,
-        parse::{Target, Wanted},
+        annotations::full, identify::GROUP_PREFIX, inherit, ownership::Claim, parse::Wanted,
+        selection::Target,
     },
     reason,
 };

@@ -1,22 +1,19 @@
 //! What each port should lead to, within what the provider can do.
 
-use std::net::IpAddr;
+use ccm_core::Problem;
 
-use ccm_core::{Problem, node};
-use ipnet::IpNet;
-
-use super::{Draft, protocols::Protocols};
+use super::{Draft, members::Members, protocols::Protocols};
 use crate::{
     client::{Id, ListenerSettings, Method, MonitorKind, Probe, Protocol, Timing, Transport, since},
     load_balancer::{
         annotations::full,
         identify::cut,
         ownership::Claim,
-        parse::{CERTIFICATE, Target, WantedPort},
+        parse::{CERTIFICATE, WantedPort},
         tags::SERVICE_UID,
     },
     reason,
-    tree::{Backend, Branch, Frontend, Shape},
+    tree::{Branch, Frontend, Shape},
 };
 
 #[derive(Clone, Copy)]
@@ -172,17 +169,7 @@ impl Draft<'_> {
             self.protocols(port, common, listener, branch)?;
         let probe = self.probe(port, common.provider, branch);
         let monitor_port = self.monitor_port(probe.as_ref(), branch);
-        let range = self.actual.member_range;
-        let backends = port.node_port.into_iter().flat_map(|port| {
-            want.nodes.iter().map(move |target| match want.settings.serial {
-                true => serial_backend(target, port, range, branch),
-                false => Backend {
-                    name: cut(target.name().into()),
-                    address: member_address(target, range, branch),
-                    port,
-                },
-            })
-        });
+        let Members { backends, draining } = self.members(port, tree.zip(branch));
         let inherited = branch.filter(|_| self.record.inherited.affinity.is_some());
         Some(Frontend {
             port: port.socket,
@@ -191,8 +178,9 @@ impl Draft<'_> {
             method: self.method(common.provider, branch),
             probe,
             timing: self.timing(branch),
-            backends: backends.collect(),
-            keep_others: want.nodes.is_empty(),
+            keep_others: backends.is_empty() && (want.nodes.is_empty() || port.node_port.is_some()),
+            backends,
+            draining,
             subnet: common.subnet.clone(),
             shape: Some(Shape {
                 listener: protocol,
@@ -251,27 +239,6 @@ impl Draft<'_> {
         };
         Some(Probe { kind, url_path: None })
     }
-}
-
-/// Of a Node with several, the address that is a member already, or else the one in the `range` of the members' subnet.
-fn member_address(target: &Target, range: Option<IpNet>, branch: Option<&Branch>) -> IpAddr {
-    let Some(range) = range else { return target.address };
-    let is_member =
-        |address: IpAddr| branch.iter().flat_map(|it| &it.members).any(|it| it.address == address);
-    let mut choices = target.addresses().filter(|it| range.contains(it));
-    if is_member(target.address) { target.address } else { choices.next().unwrap_or(target.address) }
-}
-
-/// When the Go controller adds members one by one, it takes a Node's first InternalIP whatever its family. Such a
-/// member stays.
-fn serial_backend(target: &Target, port: u16, range: Option<IpNet>, branch: Option<&Branch>) -> Backend {
-    let is_member = |address: &IpAddr| {
-        let mut members = branch.iter().flat_map(|branch| &branch.members);
-        members.any(|it| (it.address, it.protocol_port) == (*address, port))
-    };
-    let first = node::internal_ips(&target.node).next().filter(|it| it.is_ipv6() != target.address.is_ipv6());
-    let address = first.filter(is_member).unwrap_or_else(|| member_address(target, range, branch));
-    Backend { name: cut(format!("member_{}_{address}_{port}", target.name())), address, port }
 }
 
 /// Whether an older ovn has `SOURCE_IP` is for the cloud to say.

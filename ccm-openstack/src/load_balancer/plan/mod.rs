@@ -7,6 +7,7 @@ mod frontends;
 mod group;
 mod ignored;
 mod leave;
+mod members;
 mod protocols;
 mod sharing;
 mod source_ranges;
@@ -72,6 +73,7 @@ fn serve(id: &Identity, want: &Wanted, actual: &Actual) -> Result<Planned, Probl
             || (exposure == Exposure::Unclear && id.latest_record().is_some_and(|it| it.internal)),
         annotated_ranges: source_ranges.annotated(id),
         node_selector: want.node_selector.clone(),
+        targets: want.backends.targets(),
         ..record(id, want, actual, current)
     };
     let mut draft = Draft { id, want, actual, exposure, source_ranges, plan, record };

@@ -2,7 +2,11 @@
 
 use std::{collections::BTreeSet, sync::Arc};
 
-use ccm_core::{Event, Problem, Step, service::SourceFilter, text::LabelSelector};
+use ccm_core::{
+    Event, Problem, Step,
+    service::{Selection, SourceFilter},
+    text::LabelSelector,
+};
 use k8s_openapi::api::core::v1::{Node, Service};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
@@ -189,7 +193,7 @@ impl Case {
             json!({"metadata": {"name": "n1", "labels": {"a": "1"}}, "status": {"addresses": addresses}}),
         );
         let backends = |selector: &LabelSelector| {
-            Vec::from_iter(
+            Selection::from_iter(
                 node.metadata.labels.iter().filter(|it| selector.matches(it)).map(|_| Arc::new(node.clone())),
             )
         };

@@ -94,7 +94,8 @@ pub(super) fn serving(tags: &str, api: &[u8], ingress: &[u8], lines: &str, nodes
             })),
         });
     }
-    let machines: Vec<_> = nodes.iter().map(|node| Machine::of(node, &section)).collect();
+    let machines: Vec<_> =
+        nodes.iter().map(|node| Machine::of(node, &section, &Default::default())).collect();
     let target = |number: &u8| {
         let is_node = machines.iter().any(|one| one.name == format!("n{number}"));
         let relation = if is_node { Relation::Known } else { Relation::Stranger };

@@ -33,7 +33,7 @@ fn each_installers_labels_are_understood() {
         ("edge=False master=false", false, false),
     ];
     for (roles, master, edge) in cases {
-        let machine = Machine::of(&node(1, roles, true), &converged("", "").section);
+        let machine = Machine::of(&node(1, roles, true), &converged("", "").section, &Default::default());
         assert_eq!((machine.master, machine.edge), (master, edge), "{roles}");
     }
 }

@@ -113,6 +113,27 @@ impl Cluster {
         .await
     }
 
+    /// Allows the account to watch EndpointSlices, as the chart's `rbac.endpointSlices` does, or no longer.
+    pub async fn allow_endpoint_slices(&self, account: &Account, allowed: bool) -> Result<()> {
+        let review: TokenReview = from_value(json!({"spec": {"token": account.token}}))?;
+        let status = Api::all(self.client()).create(&PostParams::default(), &review).await?.status;
+        let user = status.and_then(|it| it.user?.username).context("the token is not accepted")?;
+        let (name, rbac) = (format!("slices-{}", user.replace(':', "-")), "rbac.authorization.k8s.io");
+        let (version, verbs) =
+            (format!("{rbac}/v1"), if allowed { &["watch", "list"][..] } else { &["get"] });
+        let rule =
+            json!({"apiGroups": ["discovery.k8s.io"], "resources": ["endpointslices"], "verbs": verbs});
+        self.apply(&json!({"apiVersion": version, "kind": "ClusterRole", "metadata": {"name": name}, "rules": [rule]}))
+            .await?;
+        self.apply(&json!({
+            "apiVersion": version, "kind": "ClusterRoleBinding", "metadata": {"name": name},
+            "roleRef": {"apiGroup": rbac, "kind": "ClusterRole", "name": name},
+            "subjects": [{"apiGroup": rbac, "kind": "User", "name": user}],
+        }))
+        .await?;
+        self.wait_allowed(&user, None, &from_value(rule)?).await
+    }
+
     async fn sign_in(&self, objects: Vec<DynamicObject>) -> Result<Account> {
         for object in &objects {
             self.apply(object).await?;

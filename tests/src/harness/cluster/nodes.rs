@@ -36,6 +36,12 @@ impl Admin {
         self.patch_node(name, json!({"metadata": {"labels": {key: value}}})).await
     }
 
+    /// Gives the Node this taint and no other, or none.
+    pub async fn taint_node(&self, name: &str, key: Option<&str>) -> Result<Node> {
+        let taints = key.map(|key| [json!({"key": key, "effect": "NoSchedule"})]);
+        self.patch_node(name, json!({"spec": {"taints": taints}})).await
+    }
+
     /// Posts the `Ready` condition with a new heartbeat, as a kubelet does.
     pub async fn set_node_ready(&self, name: &str, ready: bool) -> Result<Node> {
         self.patch_node_status(name, json!({"status": {"conditions": [ready_condition(ready)]}})).await

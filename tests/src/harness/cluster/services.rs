@@ -122,8 +122,7 @@ impl Admin {
     /// Waits until `LoadBalancerHealthy` has this status and reason, such as `True Healthy`, and each of these texts.
     pub async fn wait_health(&self, name: &str, verdict: &str, texts: &[&str]) -> Result<Condition> {
         let condition = |service: &Service| {
-            let mut conditions = service.status.iter().flat_map(|status| &status.conditions).flatten();
-            let found = conditions.find(|it| it.type_ == "LoadBalancerHealthy")?.clone();
+            let found = service.condition("LoadBalancerHealthy")?.clone();
             let is_it = format!("{} {}", found.status, found.reason) == verdict;
             (is_it && texts.iter().all(|text| found.message.contains(text))).then_some(found)
         };
@@ -145,6 +144,12 @@ impl Admin {
             "endpoints": endpoints, "ports": ports,
         }))
         .await
+    }
+
+    /// Gives the Service one ready pod on each of these Nodes, and no other.
+    pub async fn place_pods(&self, name: &str, nodes: &[&str]) -> Result<()> {
+        let pod = |node| json!({"nodeName": node, "conditions": {"ready": true, "serving": true}});
+        self.set_endpoints(name, nodes.iter().map(pod).collect()).await
     }
 
     /// Waits until the Service no longer exists.

@@ -1,10 +1,10 @@
 //! Building the workspace's binaries, which `cargo test` does not do for another package's tests.
 
 use std::collections::HashMap;
-use std::env;
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
 use std::sync::LazyLock;
+use std::{env, fs};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use serde::Deserialize;
@@ -15,8 +15,15 @@ type Executables = HashMap<String, PathBuf>;
 
 /// The path of a binary or example of the workspace, built once per process.
 ///
-/// With `CCM_TEST_RELEASE=1` the daemons are release builds.
+/// With `CCM_TEST_RELEASE=1` the daemons are release builds. A program in the directory `CCM_TEST_PROGRAMS` stands in
+/// for the workspace's own.
 pub fn built(target: &str) -> Result<PathBuf> {
+    if let Some(directory) = env::var_os("CCM_TEST_PROGRAMS") {
+        let given = fs::canonicalize(directory).context("CCM_TEST_PROGRAMS")?.join(target);
+        if given.is_file() {
+            return Ok(given);
+        }
+    }
     executables()?.get(target).cloned().with_context(|| format!("the workspace has no target {target}"))
 }
 
@@ -27,9 +34,9 @@ pub(super) fn prepare() -> Result<()> {
 fn executables() -> Result<&'static Executables> {
     static BUILT: LazyLock<Result<Executables>> = LazyLock::new(|| {
         // With the examples, dependencies get the features that `cargo test` built them with.
-        let mut executables = build(&["--examples"])?;
+        let mut executables = build(&["--workspace", "--examples"])?;
         if switched_on("CCM_TEST_RELEASE") {
-            executables.extend(build(&["--release", "--exclude=ccm-tests", "--exclude=xtask"])?);
+            executables.extend(build(&["--release"])?);
         }
         Ok(executables)
     });
@@ -52,7 +59,7 @@ fn build(args: &[&str]) -> Result<Executables> {
         !["CARGO_PKG_", "CARGO_MANIFEST_"].iter().any(|prefix| name.to_string_lossy().starts_with(prefix))
     });
     let output = Command::new(env::var_os("CARGO").unwrap_or("cargo".into()))
-        .args(["build", "--workspace", "--bins", "--message-format=json-render-diagnostics"])
+        .args(["build", "--bins", "--message-format=json-render-diagnostics"])
         .args(args)
         .env_clear()
         .envs(inherited)

@@ -68,7 +68,7 @@ impl State {
                 http_path: (monitor["type"] == "HTTP")
                     .then(|| monitor["url_path"].as_str().unwrap_or("/").into()),
             });
-            Some(Backend { address, check })
+            Some(Backend { address, check, is_cut_when_removed: false })
         };
         let members = self.having("members", "pool_id", pool);
         members.iter().filter(|it| is_up(it) && it["weight"] != 0).filter_map(backend).collect()

@@ -93,6 +93,16 @@ async fn a_credential_in_a_file_replaces_the_variable(sandbox: Sandbox) -> Resul
     let env = Rendered::from(&sandbox, values).await?.pod()["containers"][0]["env"].clone();
     let names: Vec<_> = env.as_array().into_iter().flatten().map(|variable| &variable["name"]).collect();
     assert_eq!(names, ["HCLOUD_TOKEN_FILE", "ROBOT_PASSWORD", "ROBOT_USER"]);
+
+    // By default too, so that a new token needs no restart.
+    let pod = Rendered::from(&sandbox, "{provider: hcloud, secret: {name: mine}}").await?.pod().clone();
+    let (container, volume) = (&pod["containers"][0], &pod["volumes"][0]);
+    assert_eq!(container["env"][0], json!({"name": "HCLOUD_TOKEN_FILE", "value": "/etc/hcloud-token/token"}));
+    assert_eq!(
+        container["volumeMounts"],
+        json!([{"name": volume["name"], "mountPath": "/etc/hcloud-token", "readOnly": true}])
+    );
+    assert_eq!(volume["secret"], json!({"secretName": "mine", "items": [{"key": "token", "path": "token"}]}));
     Ok(())
 }
 
@@ -115,6 +125,14 @@ async fn mistakes_are_named(sandbox: Sandbox) -> Result<()> {
         ("{provider: openstack, args: {cluster-name: ''}}", "needs a value"),
         ("{provider: openstack, args: {cluster-name: 1.10}}", "cluster-name"),
         ("{provider: hcloud, rbac: {create: null}}", "create"),
+        ("{provider: openstack, floatingIPs: {enabled: true}}", "floatingIPs.enabled"),
+        ("{provider: hcloud, floatingIPs: {enabled: true}, args: {floating-ip-agent: ''}}", "leave it out"),
+        ("{provider: hcloud, floatingIPs: {enabled: true, agent: {healthPort: 8233}}}", "healthPort"),
+        ("{provider: hcloud, floatingIPs: {agent: {toleration: []}}}", "toleration"),
+        (
+            "{provider: hcloud, floatingIPs: {enabled: true}, selectorLabels: {app.kubernetes.io/name: ''}}",
+            "the agent's pods",
+        ),
         ("{provider: hcloud, networking: {enabled: true, clusterCIDR: null}}", "clusterCIDR"),
     ] {
         let said = helm(&sandbox, &["template"], values).await?.with_code(1)?.stderr;
@@ -173,8 +191,8 @@ async fn it_does_not_start_beside_an_hccm_that_holds_no_lease(sandbox: Sandbox) 
 
 async fn plan_borrows_an_account_and_brings_nothing_else(sandbox: Sandbox) -> Result<()> {
     for (provider, account, secret) in [
-        ("hcloud", "hcloud-cloud-controller-manager", r#""name":"hcloud""#),
-        ("hcloud\nnameOverride: hccm", "hccm", r#""name":"hcloud""#),
+        ("hcloud", "hcloud-cloud-controller-manager", r#""secretName":"hcloud""#),
+        ("hcloud\nnameOverride: hccm", "hccm", r#""secretName":"hcloud""#),
         ("openstack", "cloud-controller-manager", r#""secretName":"cloud-config""#),
     ] {
         let rendered =

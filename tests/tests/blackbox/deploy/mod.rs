@@ -1,7 +1,9 @@
 //! What lies in `deploy/`, with the real `helm`, `promtool` and `lua`.
 
+mod admission;
 mod argocd;
 mod chart;
+mod floating_ips;
 mod monitoring;
 mod rights;
 
@@ -11,7 +13,17 @@ use serde::Deserialize;
 use serde_json::Value;
 
 pub(crate) fn suite() -> Suite {
-    [argocd::suite(), chart::suite(), monitoring::suite(), rights::suite()].into_iter().flatten().collect()
+    [
+        admission::suite(),
+        argocd::suite(),
+        chart::suite(),
+        floating_ips::suite(),
+        monitoring::suite(),
+        rights::suite(),
+    ]
+    .into_iter()
+    .flatten()
+    .collect()
 }
 
 /// Runs a command of Helm on the chart, for the release `demo` in `kube-system`.
@@ -35,8 +47,10 @@ impl Rendered {
         self.0.iter().find(|object| object["kind"] == kind).unwrap_or(&Value::Null)
     }
 
+    /// The pod of the daemon or of `plan`.
     fn pod(&self) -> &Value {
-        self.0.iter().find_map(|object| object.pointer("/spec/template/spec")).unwrap_or(&Value::Null)
+        let mut pods = self.0.iter().filter_map(|object| object.pointer("/spec/template/spec"));
+        pods.find(|pod| pod["containers"][0]["name"] != "agent").unwrap_or(&Value::Null)
     }
 
     fn args(&self) -> Result<Vec<String>> {

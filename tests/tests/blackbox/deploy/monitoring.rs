@@ -67,11 +67,14 @@ async fn scrape(sandbox: &Sandbox, name: &str, daemon: &Daemon) -> Result<Vec<St
 
 async fn of_hcloud(sandbox: &Sandbox) -> Result<Vec<String>> {
     let world = hcloud::World::new(sandbox).await?;
-    world.add_workers(1).await?;
+    world.add_loopback_worker("worker").await?;
+    world.cluster.add_service(service("dns").annotation(&hcloud::annotation("floating-ip"), "auto")).await?;
     world.cluster.add_node(node("stranger").uninitialized()).await?;
     world.cluster.add_service(hcloud::located_service("web", &[])).await?;
     world.cluster.add_service(service("held").annotation("ccm.internal/paused", "true")).await?;
-    let daemon = world.ccm().arg("--leader-elect=true").start()?;
+    let daemon =
+        world.with_probes(world.ccm()).args(["--leader-elect=true", "--floating-ip-agent=false"]).start()?;
+    daemon.wait_metric("ccm_hcloud_floating_ip_holder_answers", &[], Some(1.0)).await?;
     world.cluster.wait_ready("web").await?;
     daemon.wait_resyncs("service", 2).await?;
     let names = scrape(sandbox, "ccm-hcloud", &daemon).await;

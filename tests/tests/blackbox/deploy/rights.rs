@@ -48,12 +48,13 @@ async fn check(sandbox: &Sandbox, cluster: &Cluster, daemon: Launch, values: &st
     let granted = daemon.clone().account(&cluster.account_with(rules).await?).run(&["plan"]).await?;
     assert!(matches!(granted.code, Some(0 | 2)), "{values}: {}", granted.output());
 
-    for watched in ["nodes", "services", "pods", "daemonsets", "endpointslices"] {
+    for watched in ["nodes", "services", "pods", "daemonsets", "endpointslices", "configmaps"] {
         cluster.expect_forbidden(watched);
     }
     let refused = daemon.account(&cluster.account_with(Vec::new()).await?).run(&["plan"]).await?;
     let said = refused.with_code(1)?.output();
-    for right in scoped {
+    // The daemon does without this one, and then cannot see kubeadm's kube-proxy mode.
+    for right in scoped.into_iter().filter(|right| right != "get configmaps") {
         let mut rests = said.split(&right).skip(1);
         let is_named = rests.any(|rest| !rest.starts_with('/') && !rest.starts_with(" in namespace"));
         assert!(is_named, "{values}: the daemon does not ask to {right}:\n{said}");
@@ -95,6 +96,10 @@ async fn servicelb_gets_what_its_controllers_need(sandbox: Sandbox) -> Result<()
         check(&sandbox, &world.cluster, world.ccm(), &format!("{{provider: servicelb, args: {args}}}"))
             .await?;
     }
+    let direct = "{provider: servicelb, args: {svclb-mode: direct}, rbac: {daemonSets: false}}";
+    check(&sandbox, &world.cluster, world.ccm(), direct).await?;
+    let rendered = serde_json::to_string(&Rendered::from(&sandbox, direct).await?.0)?;
+    assert!(!rendered.contains("daemonsets") && !rendered.contains("\"pods\""), "{rendered}");
     Ok(())
 }
 

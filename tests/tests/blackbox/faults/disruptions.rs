@@ -107,7 +107,7 @@ impl<P: Part> Run<P> {
         let uses = self.part.project().map(|project| project.uses_of_wrong_credential());
         self.part.project().map_or(Ok(()), |project| project.swap_credential(true))?;
         // Only a Node that is not Ready can be deleted.
-        self.part.cluster().set_node_ready(P::ANCHOR, false).await?;
+        self.part.cluster().set_node_ready(P::ANCHOR, P::PUBLISHES_ITS_NODES).await?;
         if restart {
             self.replicas.terminate_from(0).await?;
         }

@@ -94,13 +94,13 @@ impl Edits {
                 json!({"spec": {"type": "NodePort"}})
             }
             3..=5 => {
-                if P::EDITS_COST_ADDRESSES {
+                if P::shares_address(service) {
                     self.excused.grant(service);
                 }
                 let port = |port| json!({"name": format!("tcp-{port}"), "port": port});
                 json!({"spec": {"ports": ports.iter().map(port).collect::<Value>()}})
             }
-            6 => match (self.mistakes.remove(name), part.mistake(dice)) {
+            6 => match (self.mistakes.remove(name), part.mistake(service, dice)) {
                 (Some(fix), _) => fix,
                 (None, Some((mistake, fix))) => {
                     self.mistakes.insert(name.into(), fix);
@@ -165,7 +165,7 @@ impl Edits {
             }
         }
         // A process that has seen no Ready Node takes its cluster for a copy, and leaves the load balancers alone.
-        let ready = dice.bool() || part.project().is_some();
+        let ready = dice.bool() || part.project().is_some() || P::PUBLISHES_ITS_NODES;
         cluster.set_node_ready(P::ANCHOR, ready).await?;
         Ok(format!("Node {} is ready: {ready}", P::ANCHOR))
     }

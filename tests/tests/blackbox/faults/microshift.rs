@@ -12,7 +12,7 @@ use k8s_openapi::api::core::v1::Service;
 use kube::ResourceExt;
 use serde_json::{Value, json};
 
-use super::part::{Excused, Part, View, pick, ports};
+use super::part::{Excused, Part, View, ensure_no_clash, pick, share_a_port};
 
 /// Another controller's Service, which holds one of the ports that the run asks for.
 const FOREIGN: &str = "theirs/web";
@@ -25,23 +25,10 @@ pub(super) struct MicroShift {
     nics: usize,
 }
 
-/// Two Services that are published on one port.
-fn clash<'a>(services: &[&'a Service]) -> Option<(&'a Service, &'a Service)> {
-    let published: Vec<_> = services.iter().copied().filter(|it| !it.ingress().is_empty()).collect();
-    let mut pairs =
-        published.iter().enumerate().flat_map(|(at, a)| published[..at].iter().map(move |b| (*a, *b)));
-    pairs.find(|(a, b)| share_a_port(a, b))
-}
-
-fn share_a_port(a: &Service, b: &Service) -> bool {
-    ports(a).iter().any(|port| ports(b).contains(port))
-}
-
 impl Part for MicroShift {
     const NAME: &str = "microshift";
     const LEASE: Option<&str> = None;
     const ANCHOR: &str = NODE;
-    const EDITS_COST_ADDRESSES: bool = true;
 
     async fn set_up(sandbox: &Sandbox, _: &mut Rng) -> Result<Self> {
         let world = World::new(sandbox).await?;
@@ -65,6 +52,10 @@ impl Part for MicroShift {
         Ok(Process::clone(&*self.world.start(&[args, &["--mode=replace"]].concat())?))
     }
 
+    fn shares_address(_: &Service) -> bool {
+        true
+    }
+
     fn new_service(&self, name: &str, _: &mut Rng) -> ServiceFixture {
         service(name)
     }
@@ -76,7 +67,7 @@ impl Part for MicroShift {
         json!({"metadata": {"annotations": {name: value}}})
     }
 
-    fn mistake(&self, _: &mut Rng) -> Option<(Value, Value)> {
+    fn mistake(&self, _: &Service, _: &mut Rng) -> Option<(Value, Value)> {
         let set = |value: Option<&str>| json!({"metadata": {"annotations": {"ccm.internal/paused": value}}});
         Some((set(Some("maybe")), set(None)))
     }
@@ -112,9 +103,7 @@ impl Part for MicroShift {
         let mut services = view.served();
         services.retain(|service| !excused.ever(service));
         services.push(&self.foreign);
-        let clash = clash(&services).map(|(a, b)| (a.name_any(), b.name_any()));
-        ensure!(clash.is_none(), "{clash:?} were given the same port");
-        Ok(())
+        ensure_no_clash(&services)
     }
 
     async fn converged(&self, view: &View) -> Result<()> {

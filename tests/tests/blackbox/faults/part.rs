@@ -1,8 +1,8 @@
 //! What a fault run needs to know of one daemon and its cloud.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use ccm_tests::harness::{Cluster, NodeFixture, Process, Relay, Sandbox, ServiceFacts, ServiceFixture};
 use fastrand::Rng;
 use k8s_openapi::api::core::v1::{Node, Service};
@@ -20,8 +20,8 @@ pub(super) trait Part: Sized {
     const LEASE: Option<&str>;
     /// A Node that is there from the start, and whose server stays.
     const ANCHOR: &str;
-    /// Whether a Service may lose its address through an edit of its ports.
-    const EDITS_COST_ADDRESSES: bool = false;
+    /// Whether a Node's address goes with its readiness. The anchor then stays Ready, so that one address must stay.
+    const PUBLISHES_ITS_NODES: bool = false;
     /// Whether a process that started in the wrong project needs a restart to take the right credential.
     const KEEPS_ITS_FIRST_PROJECT: bool = false;
 
@@ -33,13 +33,22 @@ pub(super) trait Part: Sized {
     /// Starts the daemon. Processes are numbered from 0, in the order of these calls.
     async fn spawn(&mut self, relay: &Relay, args: &[&str]) -> Result<Process>;
 
+    /// Whether the Service may lose its address through an edit of its ports, since it shares that with others.
+    fn shares_address(_service: &Service) -> bool {
+        false
+    }
+
+    fn advice_to_a_copy(_service: &Service) -> Advice {
+        Advice::ABOUT_A_LOAD_BALANCER
+    }
+
     fn new_service(&self, name: &str, dice: &mut Rng) -> ServiceFixture;
 
     /// A merge patch of the settings that are this daemon's own.
     fn edit_of(&self, service: &Service, dice: &mut Rng) -> Value;
 
     /// A merge patch with which the daemon cannot serve a Service, and one that takes it back.
-    fn mistake(&self, dice: &mut Rng) -> Option<(Value, Value)>;
+    fn mistake(&self, service: &Service, dice: &mut Rng) -> Option<(Value, Value)>;
 
     /// Makes a server, and returns its Node as a kubelet registers it.
     fn new_node(&mut self, name: &str, number: u8, dice: &mut Rng) -> Option<NodeFixture>;
@@ -70,6 +79,19 @@ pub(super) trait Part: Sized {
     fn keeps_address(old: &[&str], new: &[&str]) -> bool {
         old.iter().all(|address| new.contains(address))
     }
+}
+
+/// Words that a Service's condition must hold in a cluster that was made from a snapshot of the first.
+pub(super) struct Advice {
+    /// How to take over what the first cluster's Service has.
+    pub(super) to_take: &'static str,
+    /// How to delete the Service without that.
+    pub(super) to_delete: &'static str,
+}
+
+impl Advice {
+    pub(super) const ABOUT_A_LOAD_BALANCER: Self =
+        Self { to_take: "ccm.internal/adopt", to_delete: "delete those Nodes" };
 }
 
 /// The reasons that the run itself has given Services to change their address. Each is good for one change.
@@ -123,7 +145,18 @@ impl View {
         self.services.values().filter(stays).filter(|service| is_load_balancer(service)).collect()
     }
 
-    /// One of those, to be disturbed by hand.
+    /// Of these eligible Nodes, the ones that must be targets: the Ready ones, or all if there is none. Any other is a
+    /// target only if it was one before it failed.
+    pub(super) fn required<T: Copy + Ord>(&self, eligible: &BTreeMap<&String, T>) -> BTreeSet<T> {
+        let is_ready = |name: &String| {
+            let mut conditions = self.nodes[name].status.iter().flat_map(|it| &it.conditions).flatten();
+            conditions.any(|it| it.type_ == "Ready" && it.status == "True")
+        };
+        let any_is_ready = eligible.keys().any(|name| is_ready(name));
+        eligible.iter().filter(|(name, _)| !any_is_ready || is_ready(name)).map(|(_, it)| *it).collect()
+    }
+
+    /// One of the served Services, to be disturbed by hand.
     pub(super) fn any_served(&self, dice: &mut Rng) -> Option<&Service> {
         dice.choice(Vec::from_iter(self.served().into_iter().filter(|it| it.name_any() != STEADY)))
     }
@@ -152,4 +185,18 @@ pub(super) fn ports(service: &Service) -> Vec<u16> {
 /// One of `items`, which must not be empty.
 pub(super) fn pick<T: Clone>(dice: &mut Rng, items: &[T]) -> T {
     items[dice.usize(..items.len())].clone()
+}
+
+/// For Services that share their addresses: no two are published on one port.
+pub(super) fn ensure_no_clash(services: &[&Service]) -> Result<()> {
+    let published: Vec<_> = services.iter().copied().filter(|it| !it.ingress().is_empty()).collect();
+    let mut pairs =
+        published.iter().enumerate().flat_map(|(at, a)| published[..at].iter().map(move |b| (*a, *b)));
+    let clash = pairs.find(|(a, b)| share_a_port(a, b)).map(|(a, b)| (a.name_any(), b.name_any()));
+    ensure!(clash.is_none(), "{clash:?} were given the same port");
+    Ok(())
+}
+
+pub(super) fn share_a_port(a: &Service, b: &Service) -> bool {
+    ports(a).iter().any(|port| ports(b).contains(port))
 }

@@ -5,6 +5,7 @@ use ccm_tests::harness::{Cluster, Daemon, Sandbox, ServiceFacts, ServiceFixture}
 use fastrand::Rng;
 use k8s_openapi::api::core::v1::Service;
 use kube::ResourceExt;
+use serde_json::json;
 
 use super::edits::{NAMES, STEADY, manifest_of};
 use super::part::{Part, View, is_ready, pick};
@@ -62,15 +63,19 @@ impl<P: Part> Run<P> {
         self.note("a second cluster starts from our snapshot");
         let copy = sandbox.cluster_from(&self.part.cluster().snapshot().await?).await?;
         let copied = View::of(&copy).await?;
+        // As Kubernetes marks a silent Node: its last heartbeat stays the one in the snapshot.
+        let silent = json!({"status": {"conditions": [{"type": "Ready", "status": "Unknown"}]}});
         for name in copied.nodes.keys() {
-            copy.set_node_ready(name, false).await?;
+            copy.patch_node_status(name, silent.clone()).await?;
         }
         let daemon = self.start_second_daemon(&copy).await?;
         self.until("the copy to be refused our load balancers", async |_| {
-            for service in View::of(&copy).await?.served() {
+            // One that waits for a port in a group has no load balancer to be refused.
+            for service in View::of(&copy).await?.served().into_iter().filter(|it| !it.ingress().is_empty()) {
                 let message =
                     service.ready_condition().filter(|it| it.status == "False").map(|it| &it.message);
-                let names_override = message.is_some_and(|it| it.contains("ccm.internal/adopt"));
+                let names_override =
+                    message.is_some_and(|it| it.contains(P::advice_to_a_copy(service).to_take));
                 ensure!(names_override, "{} is {:?}", service.name_any(), service.ready_condition());
             }
             Ok(())
@@ -91,8 +96,8 @@ impl<P: Part> Run<P> {
         self.delete_second_services(&copy).await?;
         self.until("the copied Services to wait for the copied Nodes", async |_| {
             for (name, service) in View::of(&copy).await?.services {
-                let waits =
-                    service.ready_condition().is_some_and(|it| it.message.contains("delete those Nodes"));
+                let advice = P::advice_to_a_copy(&service).to_delete;
+                let waits = service.ready_condition().is_some_and(|it| it.message.contains(advice));
                 ensure!(waits, "{name} is {:?}", service.ready_condition());
             }
             Ok(())

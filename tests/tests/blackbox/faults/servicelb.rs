@@ -2,9 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use ccm_tests::harness::{
-    Cluster, NodeFacts, NodeFixture, Process, Relay, Sandbox, ServiceFacts, ServiceFixture, node, service,
+    Cluster, NodeFacts, NodeFixture, Process, RECORD, Relay, Sandbox, ServiceFacts, ServiceFixture, node,
+    service,
 };
 use ccm_tests::servicelb::{World, daemon_set_name, k3s_daemon_set, key};
 use fastrand::Rng;
@@ -14,9 +15,11 @@ use kube::api::{DeleteParams, ListParams, Patch, PatchParams, PostParams};
 use kube::{Api, Resource, ResourceExt};
 use serde_json::{Value, from_value, json};
 
-use super::part::{Excused, Part, View, pick, ports};
+use super::edits::EXCLUDED;
+use super::part::{Excused, Part, View, ensure_no_clash, pick, ports};
 
 const ANCHOR_IP: &str = "10.0.0.100";
+const MODE: &str = "ccm.internal/svclb-mode";
 const FOREIGN: &str = "svclb-theirs";
 
 pub(super) struct ServiceLb {
@@ -35,6 +38,18 @@ fn left_over(name: &str, dice: &mut Rng) -> Result<DaemonSet> {
     Ok(from_value(k3s_daemon_set(&gone))?)
 }
 
+fn host_ports(daemon_set: &DaemonSet) -> BTreeSet<u16> {
+    let containers = daemon_set.spec.iter().flat_map(|it| &it.template.spec).flat_map(|it| &it.containers);
+    containers.flat_map(|it| &it.ports).flatten().filter_map(|port| port.host_port?.try_into().ok()).collect()
+}
+
+/// Whether its DaemonSet, or in direct mode its record, has the port.
+fn holds(service: &Service, port: u16, daemon_sets: &[DaemonSet]) -> bool {
+    let is_its = |it: &&DaemonSet| it.name_any() == daemon_set_name(service);
+    daemon_sets.iter().filter(is_its).any(|it| host_ports(it).contains(&port))
+        || service.annotations().get(RECORD).is_some_and(|record| record.contains(&format!("{port}/TCP")))
+}
+
 impl ServiceLb {
     async fn daemon_sets(&self) -> Result<Vec<DaemonSet>> {
         let mut all = self.world.all_daemon_sets().await?;
@@ -43,7 +58,7 @@ impl ServiceLb {
         Ok(all)
     }
 
-    /// One ready pod of each DaemonSet on each Node. Host ports are left out, so none waits for one.
+    /// One ready pod of each DaemonSet on each Node. No scheduler keeps two from having one host port.
     async fn place_pods(&self, daemon_sets: &[DaemonSet], view: &View) -> Result<()> {
         let api = Api::<Pod>::namespaced(self.world.cluster.client(), "kube-system");
         let mut surplus: BTreeSet<_> =
@@ -51,11 +66,13 @@ impl ServiceLb {
         for (daemon_set, node) in
             daemon_sets.iter().flat_map(|it| view.nodes.keys().map(move |node| (it, node)))
         {
+            let (uid, generation) = (daemon_set.uid().unwrap_or_default(), daemon_set.metadata.generation);
             let name =
-                format!("{}-{:.5}-{node}", daemon_set.name_any(), daemon_set.uid().unwrap_or_default());
+                format!("{}-{uid:.5}-{}-{node}", daemon_set.name_any(), generation.unwrap_or_default());
             if !surplus.remove(&name) {
-                let labels = &json!(daemon_set)["spec"]["template"]["metadata"]["labels"];
-                let spec = json!({"nodeName": node, "containers": [{"name": "lb", "image": "klipper-lb"}]});
+                let template = &json!(daemon_set)["spec"]["template"];
+                let labels = &template["metadata"]["labels"];
+                let spec = json!({"nodeName": node, "containers": template["spec"]["containers"]});
                 let owners = [daemon_set.controller_owner_ref(&())];
                 let pod = json!({"metadata": {"name": name, "labels": labels, "ownerReferences": owners}, "spec": spec});
                 api.create(&PostParams::default(), &from_value(pod)?).await?;
@@ -77,6 +94,7 @@ impl Part for ServiceLb {
     const NAME: &str = "servicelb";
     const LEASE: Option<&str> = Some("ccm-servicelb");
     const ANCHOR: &str = "anchor";
+    const PUBLISHES_ITS_NODES: bool = true;
 
     async fn set_up(sandbox: &Sandbox, dice: &mut Rng) -> Result<Self> {
         let world = World::without_pods(sandbox).await?;
@@ -96,11 +114,18 @@ impl Part for ServiceLb {
         self.world.ccm().kubeconfig(relay.kubeconfig()).arg("--metrics-bind-address=127.0.0.1:0").spawn(args)
     }
 
-    fn new_service(&self, name: &str, _: &mut Rng) -> ServiceFixture {
-        service(name)
+    fn shares_address(_: &Service) -> bool {
+        true
+    }
+
+    fn new_service(&self, name: &str, dice: &mut Rng) -> ServiceFixture {
+        if dice.u8(..3) == 0 { service(name).annotation(MODE, "direct") } else { service(name) }
     }
 
     fn edit_of(&self, _: &Service, dice: &mut Rng) -> Value {
+        if dice.u8(..3) == 0 {
+            return json!({"metadata": {"annotations": {MODE: pick(dice, &["pods", "direct"])}}});
+        }
         let edits = [
             ("priorityclassname", Some("system-cluster-critical")),
             ("priorityclassname", None),
@@ -111,7 +136,7 @@ impl Part for ServiceLb {
         json!({"metadata": {"annotations": {key(name): value}}})
     }
 
-    fn mistake(&self, _: &mut Rng) -> Option<(Value, Value)> {
+    fn mistake(&self, _: &Service, _: &mut Rng) -> Option<(Value, Value)> {
         let set = |value: Option<&str>| json!({"metadata": {"annotations": {key("tolerations"): value}}});
         Some((set(Some("[{")), set(None)))
     }
@@ -154,39 +179,46 @@ impl Part for ServiceLb {
         Ok(())
     }
 
-    async fn check(&mut self, view: &View, _: &Excused) -> Result<()> {
+    async fn check(&mut self, view: &View, excused: &Excused) -> Result<()> {
+        // One that is edited onto a held port has it too, until the daemon has seen that.
+        let mut services = view.served();
+        services.retain(|service| !excused.ever(service));
+        ensure_no_clash(&services)?;
         self.place_pods(&self.daemon_sets().await?, view).await
     }
 
     async fn converged(&self, view: &View) -> Result<()> {
-        let mut addresses = BTreeSet::new();
+        let (mut addresses, mut excluded) = (BTreeSet::new(), BTreeSet::new());
         for (name, node) in &view.nodes {
             let ip = &*node.annotations()["k3s.io/internal-ip"];
             ensure!(
                 node.taint_keys().is_empty() && node.addresses().contains(&("InternalIP", ip)),
                 "Node {name} waits"
             );
-            addresses.insert(ip);
+            if node.labels().contains_key(EXCLUDED) { &mut excluded } else { &mut addresses }.insert(ip);
         }
-        let mut daemon_sets = self.daemon_sets().await?;
-        for service in view.served() {
+        let (all, services) = (self.daemon_sets().await?, view.served());
+        ensure_no_clash(&services)?;
+        let mut daemon_sets = all.clone();
+        for &service in &services {
             let (name, ready) = (daemon_set_name(service), service.ready_condition());
-            let found = daemon_sets.extract_if(.., |it| it.name_any() == name).next();
-            let pod =
-                found.and_then(|it| it.spec?.template.spec).with_context(|| format!("{name} is missing"))?;
             let held =
-                pod.containers.iter().flat_map(|it| &it.ports).flatten().filter_map(|port| port.host_port);
-            let held: BTreeSet<_> = held.collect();
-            ensure!(
-                held.iter().copied().eq(ports(service).into_iter().map(i32::from)),
-                "{name} holds {held:?}"
-            );
-            ensure!(
-                ready.is_some_and(|it| it.status == "True"),
-                "the Service of {name} is not ready: {ready:?}"
-            );
-            let published = BTreeSet::from_iter(service.ingress());
-            ensure!(published == addresses, "the Service of {name} is at {published:?}, not {addresses:?}");
+                daemon_sets.extract_if(.., |it| it.name_any() == name).next().map(|it| host_ports(&it));
+            let is_held_by = |other: &&Service| {
+                *other != service && ports(service).into_iter().any(|port| holds(other, port, &all))
+            };
+            let has_pods = service.annotations().get(MODE).is_none_or(|mode| mode == "pods");
+            let mut published = BTreeSet::from_iter(service.ingress());
+            // With pods, a Node stays that had the label before a daemon saw it.
+            published.retain(|ip| !(has_pods && excluded.contains(ip)));
+            let state = (published, ready.map(|it| &*it.reason));
+            let expected = match services.iter().any(is_held_by) {
+                true => (BTreeSet::new(), Some("HostPortTaken")),
+                false => (addresses.clone(), Some("Ready")),
+            };
+            ensure!(state == expected, "the Service of {name} is {state:?}, not {expected:?}: {ready:?}");
+            let wanted = has_pods.then(|| BTreeSet::from_iter(ports(service)));
+            ensure!(service.ingress().is_empty() || held == wanted, "{name} holds {held:?}");
         }
         let leaked: Vec<_> = daemon_sets.iter().map(DaemonSet::name_any).collect();
         ensure!(leaked.is_empty(), "leaked: {leaked:?}");

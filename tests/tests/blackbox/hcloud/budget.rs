@@ -13,6 +13,7 @@ use super::support::*;
 pub(super) fn suite() -> Suite {
     suite![
         twenty_services_a_new_node_and_a_restart_stay_within_their_counts,
+        with_targets_that_follow_pods_a_hundred_nodes_fit_the_smallest_type,
         idling_costs_pages_however_many_nodes_are_not_ready,
         background_reads_take_a_quarter_of_the_limit_and_stop_near_its_end,
         a_refused_step_is_not_repeated_at_each_resync,
@@ -62,8 +63,8 @@ async fn twenty_services_a_new_node_and_a_restart_stay_within_their_counts(sandb
     for name in &names {
         cluster.wait_health(name, "True Healthy", &["51 of 51"]).await?;
     }
-    // The first resync also searches for leftover certificates.
-    assert_eq!(spent("a look at its health", 2).await?, 0);
+    // The first resync also looks for leftover certificates and Floating IPs.
+    assert_eq!(spent("a look at its health", 3).await?, 0);
 
     daemon.terminate().await?;
     let written = world.account.writes()?.len();
@@ -92,6 +93,42 @@ async fn twenty_services_a_new_node_and_a_restart_stay_within_their_counts(sandb
         (minutes / 2..=4 * minutes).contains(&requests.len()) && requests.writes().is_empty(),
         "{requests}"
     );
+    Ok(())
+}
+
+async fn with_targets_that_follow_pods_a_hundred_nodes_fit_the_smallest_type(sandbox: Sandbox) -> Result<()> {
+    let world = World::new(&sandbox).await?;
+    let World { cluster, cloud, .. } = &world;
+    cloud.set_rate_limit(3600, 3600);
+    let servers = world.add_workers(100).await?;
+    cluster.allow_endpoint_slices(&world.account, true).await?;
+    let names: Vec<_> = (0..30).map(|number| format!("web-{number}")).collect();
+    for (number, name) in names.iter().enumerate() {
+        cluster
+            .add_service(located_service(name, &[]).annotation("ccm.internal/targets", "endpoints"))
+            .await?;
+        let nodes = [1, 2, 3].map(|pod| format!("worker-{}", 3 * number + pod));
+        cluster.place_pods(name, &nodes.each_ref().map(String::as_str)).await?;
+    }
+    world.ccm_with_defaults().arg("--node-monitor-period=500ms").start()?;
+    for (name, with_pods) in names.iter().zip(servers.chunks(3)) {
+        let served = world.served(name).await?;
+        assert_eq!((served.kind.name, served.targets), ("lb11", public(with_pods)));
+    }
+    world.wait_silence().await?;
+    cloud.forget_requests();
+
+    world.add_server("joiner");
+    cluster.add_node(node("joiner").uninitialized()).await?;
+    cluster.wait_initialized("joiner").await?;
+    cluster.taint_node("worker-100", Some("ToBeDeletedByClusterAutoscaler")).await?;
+    cloud.edit(|project| project.servers.remove(&servers[99]));
+    cluster.set_node_ready("worker-100", false).await?;
+    cluster.wait_node_gone("worker-100").await?;
+    world.wait_silence().await?;
+    let requests = cloud.requests();
+    println!("replacing a Node with no pod: {} requests", requests.len());
+    assert!(requests.len() <= 15 && requests.writes().is_empty(), "{requests}");
     Ok(())
 }
 

@@ -2,6 +2,8 @@
 
 mod absence;
 mod additions;
+mod agent;
+mod agent_site;
 mod annotations;
 mod budget;
 mod cases;
@@ -9,8 +11,13 @@ mod certificates;
 mod crashes;
 mod create;
 mod editions;
+mod examples;
 mod exposure;
+mod floating_ips;
 mod format_1;
+mod group_settings;
+mod groups;
+mod growth;
 mod health;
 mod leftovers;
 mod lost_record;
@@ -23,6 +30,7 @@ mod openapi;
 mod other_clusters;
 mod outages;
 mod ownership;
+mod primary_ips;
 mod project;
 mod races;
 mod retries;
@@ -34,6 +42,7 @@ mod slow_actions;
 mod support;
 mod sweep;
 mod takeover;
+mod targets;
 
 use ccm_tests::harness::Suite;
 
@@ -41,14 +50,20 @@ pub(crate) fn suite() -> Suite {
     [
         absence::suite(),
         additions::suite(),
+        agent::suite(),
         annotations::suite(),
         budget::suite(),
         certificates::suite(),
         crashes::suite(),
         create::suite(),
         editions::suite(),
+        floating_ips::suite(),
         format_1::suite(),
+        examples::suite(),
         exposure::suite(),
+        group_settings::suite(),
+        groups::suite(),
+        growth::suite(),
         health::suite(),
         leftovers::suite(),
         lost_record::suite(),
@@ -62,6 +77,7 @@ pub(crate) fn suite() -> Suite {
         outages::suite(),
         ownership::suite(),
         openapi::suite(),
+        primary_ips::suite(),
         project::suite(),
         races::suite(),
         retries::suite(),
@@ -71,6 +87,7 @@ pub(crate) fn suite() -> Suite {
         slow_actions::suite(),
         sweep::suite(),
         takeover::suite(),
+        targets::suite(),
     ]
     .into_iter()
     .flatten()

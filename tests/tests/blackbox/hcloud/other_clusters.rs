@@ -106,10 +106,12 @@ async fn the_override_that_the_warning_names_takes_the_load_balancer_over(sandbo
 async fn serving_a_new_service_gives_a_cluster_from_a_snapshot_no_claim(sandbox: Sandbox) -> Result<()> {
     let world = World::new(&sandbox).await?;
     let firsts = served_earlier(&world).await?;
-    move_to_a_new_server(&world, &["old"]).await?;
+    // The old Node becomes a target only while there is no Ready one.
+    world.cluster.set_node_ready("old", false).await?;
     world.ccm().start()?;
     let own = world.serve(located_service("own", &[])).await?;
     assert!(own.targets.is_superset(&firsts.targets), "{own:?}");
+    world.add_worker("new").await?;
 
     world.cluster.delete_service("web").await?;
     let waits = |it: &_| {

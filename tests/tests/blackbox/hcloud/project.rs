@@ -16,6 +16,7 @@ const OVERRIDE: &str = "ccm.internal/project-confirmed";
 pub(super) fn suite() -> Suite {
     suite![
         nothing_is_deleted_or_replaced_while_the_project_shows_nothing,
+        a_floating_ip_is_withdrawn_only_when_it_is_really_gone,
         after_a_disaster_the_step_that_the_refusal_names_works_for_an_hour,
         an_address_that_another_controller_published_is_no_evidence,
         a_public_address_confirms_the_project_and_a_private_one_does_not,
@@ -60,6 +61,29 @@ async fn nothing_is_deleted_or_replaced_while_the_project_shows_nothing(sandbox:
     assert_eq!(cloud.project().networks[&world.network].routes.len(), 4);
     assert_eq!(cluster.nodes().list(&Default::default()).await?.items.len(), 4);
     Ok(())
+}
+
+async fn a_floating_ip_is_withdrawn_only_when_it_is_really_gone(sandbox: Sandbox) -> Result<()> {
+    let world = World::new(&sandbox).await?;
+    let World { cluster, cloud, .. } = &world;
+    world.add_worker("a").await?;
+    let claimed = cloud.edit(|project| project.add_floating_ip("mail", false).make_claimable().clone());
+    let (ccm, address) = (world.ccm().arg("--floating-ip-agent=false"), claimed.address().to_string());
+    let daemon = ccm.start()?;
+    cluster.add_service(located_service("web", &[("floating-ip", "mail")])).await?;
+    cluster.wait_ready("web").await?;
+    daemon.terminate().await?;
+
+    cloud.edit(|project| project.unlisted.insert(claimed.id));
+    ccm.start()?.wait_resyncs("service", 2).await?;
+    assert_eq!(cluster.service("web").await?.ingress(), [&address]);
+
+    cloud.edit(|project| (project.shows_nothing, project.unlisted) = (true, [].into()));
+    cluster.wait_not_ready("web", "ProjectUnconfirmed").await?;
+    assert_eq!(cluster.service("web").await?.ingress(), [&address]);
+
+    cloud.edit(|project| (project.shows_nothing, project.floating_ips) = (false, [].into()));
+    cluster.wait_service("web", "no address", |service| service.ingress().is_empty()).await.map(drop)
 }
 
 async fn after_a_disaster_the_step_that_the_refusal_names_works_for_an_hour(sandbox: Sandbox) -> Result<()> {

@@ -19,7 +19,7 @@ pub(super) fn suite() -> Suite {
         a_node_that_joins_during_a_deletion_leaves_nothing_behind,
         the_newest_nodes_win_when_they_change_with_the_service,
         a_slow_load_balancer_holds_up_no_other,
-        exclusion_can_be_undone_and_readiness_does_not_count,
+        exclusion_can_be_undone_and_a_target_stays_when_it_is_not_ready,
     ]
 }
 
@@ -160,13 +160,13 @@ async fn a_slow_load_balancer_holds_up_no_other(sandbox: Sandbox) -> Result<()> 
     world.wait_targets("slow", public(&servers)).await.map(drop)
 }
 
-async fn exclusion_can_be_undone_and_readiness_does_not_count(sandbox: Sandbox) -> Result<()> {
+async fn exclusion_can_be_undone_and_a_target_stays_when_it_is_not_ready(sandbox: Sandbox) -> Result<()> {
     let world = World::new(&sandbox).await?;
     let servers = world.add_workers(2).await?;
-    world.cluster.set_node_ready("worker-1", false).await?;
     world.cluster.patch_node("worker-1", json!({"spec": {"unschedulable": true}})).await?;
     world.ccm().arg("--resync-period=0").start()?;
     assert_eq!(world.serve(located_service("web", &[])).await?.targets, public(&servers));
+    world.cluster.set_node_ready("worker-1", false).await?;
 
     for (value, count) in [(Some("true"), 1), (Some("false"), 2), (Some(""), 1), (None, 2)] {
         world.cluster.label_node("worker-2", EXCLUDE, value).await?;

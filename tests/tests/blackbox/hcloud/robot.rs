@@ -152,9 +152,7 @@ async fn without_credentials_private_targets_follow_the_nodes(sandbox: Sandbox) 
     let world = World::new(&sandbox).await?;
     let cluster = &world.cluster;
     let worker = Target::Private(world.add_worker("worker").await?);
-    cluster
-        .add_node(node("metal").provider_id("hrobot://1").address("InternalIP", "10.0.8.5").ready(false))
-        .await?;
+    cluster.add_node(node("metal").provider_id("hrobot://1").address("InternalIP", "10.0.8.5")).await?;
     cluster.add_node(node("unreachable").provider_id("hrobot://2")).await?;
     let daemon = world.ccm_with_network().env("ROBOT_ENABLED", "true").start()?;
 
@@ -164,8 +162,10 @@ async fn without_credentials_private_targets_follow_the_nodes(sandbox: Sandbox) 
 
     let moved = json!({"status": {"addresses": [{"type": "InternalIP", "address": "10.0.8.6"}]}});
     cluster.nodes().patch_status("metal", &PatchParams::default(), &Patch::Merge(moved)).await?;
-    world.wait_targets("web", [worker, ip("10.0.8.6")?].into()).await?;
+    let targets = world.wait_targets("web", [worker, ip("10.0.8.6")?].into()).await?.targets;
+    cluster.set_node_ready("metal", false).await?;
     look_again(&daemon).await?;
+    assert_eq!(world.served("web").await?.targets, targets);
     cluster.node("metal").await?;
     assert!(world.cloud.requests().matching(&Pattern::to(Api::Robot)).is_empty());
     Ok(())
@@ -196,6 +196,8 @@ async fn a_server_newer_than_the_cached_list_is_found_and_never_deleted(sandbox:
         robot.server(recycled.number).name = "recycled".into();
         robot.server(recycled.number).clone()
     });
+    // With no Ready Node, the new ones are made targets while they are also checked for deletion.
+    world.cluster.set_node_ready("first", false).await?;
     world.cluster.add_node(recycled.node().ready(false)).await?;
     world.cluster.add_node(node("ordered").uninitialized().ready(false)).await?;
 

@@ -163,10 +163,10 @@ async fn what_has_no_effect_shows_in_a_condition(sandbox: Sandbox) -> Result<()>
         ("http-managed-certificate-domains", "shop.example.com"),
         ("private-subnet-ip-range", "10.0.4.0/24"),
     ];
-    let service = located_service("web", &unused).spec(|spec| {
-        (spec.session_affinity, spec.load_balancer_ip) = (Some("ClientIP".into()), Some("192.0.2.7".into()));
-    });
-    world.serve(service).await?;
+    world
+        .serve(located_service("web", &unused).spec(|spec| spec.session_affinity = Some("ClientIP".into())))
+        .await?;
+    world.cluster.patch_service("web", json!({"spec": {"loadBalancerIP": "192.0.2.7"}})).await?;
     let names: Vec<_> =
         unused.iter().map(|(name, _)| *name).chain(["sessionAffinity", "loadBalancerIP"]).collect();
     world.cluster.wait_degraded("web", &names).await?;

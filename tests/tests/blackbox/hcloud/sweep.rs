@@ -17,7 +17,7 @@ pub(super) fn suite() -> Suite {
 }
 
 /// The command with the token and no way to a cluster.
-fn sweep(sandbox: &Sandbox, world: &World) -> Result<Launch> {
+pub(super) fn sweep(sandbox: &Sandbox, world: &World) -> Result<Launch> {
     Ok((sandbox.launch("ccm-hcloud")?.env("HCLOUD_TOKEN", world.cloud.token()))
         .env("HCLOUD_ENDPOINT", world.cloud.endpoint())
         .env("ROBOT_ENDPOINT", world.cloud.robot_endpoint())

@@ -192,7 +192,7 @@ async fn it_costs_list_pages_and_says_when_no_daemon_is_at_work(sandbox: Sandbox
     world.cloud.forget_requests();
     let before = world.account.writes()?.len();
     assert_mentions(&launch.run(&["status"]).await?.with_code(2)?.stdout, &["no daemon holds the Lease"]);
-    let reads = ["locations", "load_balancers", "load_balancers", "pricing", "certificates"]
+    let reads = ["locations", "floating_ips", "load_balancers", "load_balancers", "pricing", "certificates"]
         .map(|it| format!("GET {it}"));
     assert_eq!(world.cloud.requests().operations(), reads);
     assert_eq!(world.account.writes()?.len(), before);

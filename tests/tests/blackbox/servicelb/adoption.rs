@@ -158,7 +158,7 @@ async fn patches_addresses_and_ports_outlast_the_takeover(sandbox: Sandbox) -> R
     let _daemon = world.ccm().start()?;
     world.cluster.add_service(service("later")).await?;
     world.cluster.wait_not_ready("later", "HostPortTaken").await?;
-    assert_eq!(pod_spec(&world.daemon_set("later").await?)["priorityClassName"], Value::Null);
+    assert_eq!(world.all_daemon_sets().await?.len(), 1, "a pod of `later` would evict the holder's");
     world.cluster.add_service(dual_stack(service("new")).ports([81])).await?;
     world.wait_addresses("new", &["192.0.2.1", "fd00::1"]).await?;
     assert_eq!(world.cluster.service("web").await?.ingress(), ["192.0.2.1"]);

@@ -34,7 +34,7 @@ async fn a_new_daemon_set_is_the_one_that_k3s_would_make(sandbox: Sandbox) -> Re
             "shop/dns",
             dual_stack(service("shop/dns")).spec(ipv6_first).ports([53]).port("UDP", 53).port("SCTP", 9),
         ),
-        ("near", local(service("near"))),
+        ("near", local(service("near")).ports([81])),
     ];
     for (name, fixture) in fixtures {
         let created = world.cluster.add_service(fixture).await?;
@@ -42,6 +42,9 @@ async fn a_new_daemon_set_is_the_one_that_k3s_would_make(sandbox: Sandbox) -> Re
         ours["metadata"]["annotations"].as_object_mut().map(|all| all.remove("ccm.internal/template"));
         let affinity = ours["spec"]["template"]["spec"].as_object_mut().and_then(|it| it.remove("affinity"));
         assert_says(affinity, &["kubernetes.io/os", "NotIn", "windows"]);
+        let guard =
+            ours["spec"]["template"]["spec"].as_object_mut().and_then(|it| it.remove("initContainers"));
+        assert_eq!(guard.is_some(), name == "shop/dns");
         // The API server fills in the same defaults on both.
         let mut k3s: DaemonSet = from_value(world.k3s_daemon_set(&created))?;
         k3s.metadata.name = Some("as-k3s-makes-it".into());
@@ -118,7 +121,6 @@ async fn placement_follows_the_labels_of_nodes_and_services(sandbox: Sandbox) ->
     let world = World::new(&sandbox, 3).await?;
     let (cluster, all) = (&world.cluster, ["10.0.0.1", "10.0.0.2", "10.0.0.3"]);
     cluster.label_node("node-1", &key("lbpool"), Some("a")).await?;
-    cluster.label_node("node-3", "node.kubernetes.io/exclude-from-external-load-balancers", Some("")).await?;
     for pool in ["a", "b"] {
         cluster.label_node("node-2", &format!("lbpool.{}", key(pool)), Some("true")).await?;
     }
@@ -130,9 +132,12 @@ async fn placement_follows_the_labels_of_nodes_and_services(sandbox: Sandbox) ->
     set_pool(&world, "web", Some("a")).await?;
     world.wait_addresses("web", &all[..2]).await?;
 
-    // The key alone turns opting in on, and the pool still holds.
-    cluster.label_node("node-3", &key("enablelb"), Some("false")).await?;
-    cluster.wait_not_ready("web", "NoNodeSelected").await?;
+    // Any value but a false one turns opting in on, and the pool still holds.
+    cluster.label_node("node-3", &key("enablelb"), Some("yes")).await?;
+    super::assert_says(
+        cluster.wait_not_ready("web", "NoNodeSelected").await?,
+        &["Node node-3", "enablelb=yes"],
+    );
     assert_eq!(world.daemon_set("web").await?["metadata"]["labels"][key("nodeselector")], "true");
     for name in ["node-3", "node-1"] {
         cluster.label_node(name, &key("enablelb"), Some("true")).await?;

@@ -21,7 +21,7 @@ pub(super) fn suite() -> Suite {
     ]
 }
 
-async fn delete_pod_on(world: &World, node: &str, how: DeleteParams) -> Result<()> {
+pub(super) async fn delete_pod_on(world: &World, node: &str, how: DeleteParams) -> Result<()> {
     world.kubelets.set(node, Conduct::Stalls).await?;
     let pods = world.pods().await?;
     let pod = pods.iter().find(|pod| json!(pod.spec)["nodeName"] == node).context("no pod is there")?;
@@ -34,12 +34,13 @@ async fn addresses_follow_the_pods_and_their_nodes(sandbox: Sandbox) -> Result<(
     for (name, ipv4, ipv6) in [("a", "10.0.0.9", "fd00::9"), ("b", "10.0.0.10", "fd00::10")] {
         world.add_node(node(name).address("InternalIP", ipv4).address("InternalIP", ipv6)).await?;
     }
-    let _daemon = world.ccm().start()?;
+    // kube-proxy then forwards nothing, so an address is of no use without its pod.
+    let _daemon = world.ccm().arg("--svclb-ip-mode=proxy").start()?;
     world.cluster.add_service(dual_stack(service("web"))).await?;
     let served = world.wait_addresses("web", &["10.0.0.10", "10.0.0.9", "fd00::10", "fd00::9"]).await?;
     assert_eq!(
         json!(served.status)["loadBalancer"]["ingress"][0],
-        json!(world.cluster.stored_ingress("10.0.0.10", "VIP"))
+        json!(world.cluster.stored_ingress("10.0.0.10", "Proxy"))
     );
 
     let external = json!({"addresses": [{"type": "ExternalIP", "address": "192.0.2.1"}, {"type": "InternalIP", "address": "fd00::9"}, {"$patch": "replace"}]});

@@ -1,5 +1,8 @@
-//! ccm-hcloud's part: load balancers, managed certificates, Nodes and, with every other seed, routes.
+//! ccm-hcloud's part: load balancers, managed certificates, groups, Floating IPs, Nodes and, with every other seed,
+//! routes.
 
+mod floating_ips;
+mod groups;
 mod project;
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
@@ -12,7 +15,7 @@ use ccm_tests::harness::{
 };
 use ccm_tests::hcloud::{
     AMPLE_RATE_LIMIT, Certificate, Fault, Id, Injection, Issuance, Labels, NETWORK, Pattern, Project,
-    SERVICE_UID_LABEL, Target, World, annotation, located_service, uid,
+    Reassign, SERVICE_UID_LABEL, Target, World, annotation, located_service, uid,
 };
 use fastrand::Rng;
 use ipnet::Ipv4Net;
@@ -20,8 +23,8 @@ use k8s_openapi::api::core::v1::Service;
 use kube::ResourceExt;
 use serde_json::{Value, json};
 
-use super::edits::EXCLUDED;
-use super::part::{Excused, Part, View, pick, ports};
+use super::edits::{EXCLUDED, NAMES};
+use super::part::{Advice, Excused, Part, View, pick, ports};
 
 const DOMAINS: &str = "http-managed-certificate-domains";
 const OTHER_CLUSTERS: &str = "another-clusters";
@@ -54,6 +57,7 @@ pub(super) struct Hetzner {
     wrong_token: String,
     swapped: bool,
     faults: Vec<Injection>,
+    holdings: groups::Holdings,
 }
 
 impl Hetzner {
@@ -67,7 +71,16 @@ impl Hetzner {
         }
     }
 
-    fn edit_by_hand(&self, service: &Service, excused: &mut Excused, dice: &mut Rng) -> &'static str {
+    fn edit_by_hand(
+        &self,
+        service: &Service,
+        view: &View,
+        excused: &mut Excused,
+        dice: &mut Rng,
+    ) -> &'static str {
+        if floating_ips::asks(service) {
+            return self.edit_floating_ip_by_hand(service, view, excused, dice);
+        }
         let Some(found) = self.world.cloud.load_balancer_of(uid(service)).filter(|it| it.provisioned) else {
             return "find no load balancer";
         };
@@ -90,7 +103,10 @@ impl Hetzner {
                     "remove a target"
                 }
                 _ => {
-                    excused.grant(service);
+                    view.services
+                        .values()
+                        .filter(|it| balancer.is_of(uid(it)))
+                        .for_each(|it| excused.grant(it));
                     project.load_balancers.remove(&found.id);
                     "delete the load balancer"
                 }
@@ -98,7 +114,19 @@ impl Hetzner {
         })
     }
 
-    fn is_served(&self, service: &Service, servers: &BTreeSet<Id>, project: &Project) -> Result<()> {
+    fn is_served(
+        &self,
+        service: &Service,
+        view: &View,
+        servers: &BTreeMap<&String, Id>,
+        project: &Project,
+    ) -> Result<()> {
+        if floating_ips::asks(service) {
+            return self.has_floating_ips(service, view, servers, project);
+        }
+        if groups::waits(service, project)? {
+            return Ok(());
+        }
         let ready = service.ready_condition();
         ensure!(ready.is_some_and(|it| it.status == "True"), "it is not ready: {ready:?}");
         let balancer = self.world.cloud.load_balancer_of(uid(service)).context("it has no load balancer")?;
@@ -109,10 +137,20 @@ impl Hetzner {
         );
         let wanted: Vec<_> = ports(service).into_iter().map(|port| (port, service.node_port(port))).collect();
         let listeners = balancer.listeners.iter().map(|(port, it)| (*port, Some(it.destination_port)));
+        let is_member = balancer.members().next().is_some();
+        ensure!(is_member == groups::asks(service), "its load balancer has {:?}", balancer.labels);
+        let listeners = listeners.filter(|(port, _)| !is_member || ports(service).contains(port));
         ensure!(listeners.eq(wanted), "its listeners are {:?}", balancer.listeners);
         let private = service.annotations().get(&annotation("use-private-ip")).is_some_and(|it| it == "true");
+        // Targets of a group are as any member has ever asked.
+        let private = if groups::has_annotation(service) {
+            balancer.targets.iter().any(|it| matches!(it, Target::Private(_)))
+        } else {
+            private
+        };
         let target = if private { Target::Private } else { Target::Public };
-        let targets: BTreeSet<_> = servers.iter().copied().map(target).collect();
+        let stayed = servers.values().map(|id| target(*id)).filter(|it| balancer.targets.contains(it));
+        let targets: BTreeSet<_> = view.required(servers).into_iter().map(target).chain(stayed).collect();
         ensure!(balancer.targets == targets, "its targets are {:?}, not {targets:?}", balancer.targets);
 
         let owned = project.certificates.values().filter(|it| owner(&it.labels) == Some(uid(service)));
@@ -149,6 +187,7 @@ impl Part for Hetzner {
             theirs.name = OTHER_CLUSTERS.into();
             project.add_certificate("theirs", &["one.example.com"]);
             project.network(world.network).routes.extend([FOREIGN_ROUTE]);
+            floating_ips::seed(project, server);
             project.clone()
         });
         // The same names, so that only IDs tell the projects apart.
@@ -164,6 +203,11 @@ impl Part for Hetzner {
             .cloud
             .configure(|it| (it.latency, it.issuance_time) = (Duration::from_millis(10), it.action_time));
         let (sandbox, routes) = (sandbox.clone(), dice.bool());
+        world.cloud.configure(|it| {
+            it.reassign = pick(dice, &[Reassign::Moves, Reassign::IsRefused]);
+            it.assign_locks_server = dice.bool();
+        });
+        floating_ips::add_first_services(&world).await?;
         Ok(Self {
             second_token: world.cloud.new_token(),
             world,
@@ -174,6 +218,7 @@ impl Part for Hetzner {
             wrong_token,
             swapped: false,
             faults: vec![],
+            holdings: groups::Holdings::default(),
         })
     }
 
@@ -188,6 +233,7 @@ impl Part for Hetzner {
             .env("HCLOUD_TOKEN_FILE", self.write_token(self.tokens.len() - 1)?)
             .env("HCLOUD_METRICS_ENABLED", "false")
             .env("HCLOUD_SERVER_CACHE_MAX_AGE", "1s")
+            .arg(floating_ips::NO_AGENT)
             .args(["--resync-period=1s", "--node-monitor-period=500ms", "--secure-port=0"]);
         if self.routes {
             launch = launch.args(["--allocate-node-cidrs=true", "--cluster-cidr=10.244.0.0/16"]);
@@ -195,9 +241,26 @@ impl Part for Hetzner {
         self.with_network(launch).spawn(args)
     }
 
+    fn shares_address(service: &Service) -> bool {
+        groups::has_annotation(service)
+    }
+
+    fn advice_to_a_copy(service: &Service) -> Advice {
+        match floating_ips::asks(service) {
+            true => Advice { to_take: "hcloud floating-ip unassign", to_delete: "delete the Node" },
+            false => Advice::ABOUT_A_LOAD_BALANCER,
+        }
+    }
+
     fn new_service(&self, name: &str, dice: &mut Rng) -> ServiceFixture {
         let https = [("protocol", "https"), ("certificate-type", "managed"), (DOMAINS, "one.example.com")];
-        match dice.u8(..3) {
+        // What the steady Service or an orphan has must be its own alone.
+        let may_share = NAMES.contains(&name);
+        match dice.u8(..10) {
+            3..6 if may_share => located_service(name, &groups::MEMBER),
+            6 | 7 if may_share => floating_ips::member(name),
+            8 if may_share => floating_ips::claiming(name),
+            6.. => floating_ips::automatic(name),
             0 => located_service(name, &https),
             1 => located_service(name, &[("name", &format!("named-{name}"))]),
             _ => located_service(name, &[]),
@@ -205,6 +268,9 @@ impl Part for Hetzner {
     }
 
     fn edit_of(&self, service: &Service, dice: &mut Rng) -> Value {
+        if floating_ips::asks(service) {
+            return floating_ips::edit(dice);
+        }
         let (name, value) = match dice.u8(..5) {
             0..3 if service.annotations().contains_key(&annotation(DOMAINS)) => {
                 (DOMAINS, Some(pick(dice, &["one.example.com", "two.example.com", "three.example.com"])))
@@ -217,7 +283,10 @@ impl Part for Hetzner {
         json!({"metadata": {"annotations": {annotation(name): value}}})
     }
 
-    fn mistake(&self, dice: &mut Rng) -> Option<(Value, Value)> {
+    fn mistake(&self, service: &Service, dice: &mut Rng) -> Option<(Value, Value)> {
+        if floating_ips::asks(service) {
+            return Some(floating_ips::mistake(service, dice));
+        }
         let (name, value) = pick(dice, &[("name", OTHER_CLUSTERS), ("health-check-retries", "many")]);
         let set = |value: Option<&str>| json!({"metadata": {"annotations": {annotation(name): value}}});
         Some((set(Some(value)), set(None)))
@@ -237,11 +306,31 @@ impl Part for Hetzner {
 
     async fn disturb(&mut self, view: &View, excused: &mut Excused, dice: &mut Rng) -> Result<String> {
         let cloud = &self.world.cloud;
-        Ok(match (dice.u8(..10), view.any_served(dice)) {
-            (0..3, Some(service)) => {
+        let service = view.any_served(dice);
+        let (choice, switch) = (dice.u8(..14), service.and_then(floating_ips::switch));
+        if let (12.., Some(service), Some(patch)) = (choice, service, switch) {
+            excused.grant(service);
+            self.world.cluster.patch_service(&service.name_any(), patch.clone()).await?;
+            return Ok(format!("patch Service {} with {patch}", service.name_any()));
+        }
+        Ok(match (choice, service) {
+            // A name would be that of both load balancers.
+            (10.., Some(service))
+                if !service.annotations().contains_key(&annotation("name"))
+                    && !floating_ips::asks(service) =>
+            {
+                excused.grant(service);
+                let [(_, group), (limit, most)] = groups::MEMBER;
+                let group = if groups::asks(service) { "none" } else { group };
+                let annotations = json!({annotation("group"): group, annotation(limit): most});
+                let patch = json!({"metadata": {"annotations": annotations}});
+                self.world.cluster.patch_service(&service.name_any(), patch).await?;
+                format!("Service {} goes to group {group}", service.name_any())
+            }
+            (0..3 | 12.., Some(service)) => {
                 format!(
                     "by hand, {} of Service {}",
-                    self.edit_by_hand(service, excused, dice),
+                    self.edit_by_hand(service, view, excused, dice),
                     service.name_any()
                 )
             }
@@ -254,7 +343,11 @@ impl Part for Hetzner {
             }
             (3 | 4, _) => cloud.edit(|project| {
                 // IDs count up, so this also hides some of what is made next.
-                let known = [project.servers.keys().max(), project.load_balancers.keys().max()];
+                let known = [
+                    project.servers.keys().max(),
+                    project.load_balancers.keys().max(),
+                    project.floating_ips.keys().max(),
+                ];
                 let newest = known.into_iter().flatten().max().copied().unwrap_or_default();
                 project.unlisted = (newest - 30..newest + 10).filter(|_| dice.bool()).collect();
                 project.unlisted.remove(&self.world.network);
@@ -286,12 +379,14 @@ impl Part for Hetzner {
         Ok(())
     }
 
-    async fn check(&mut self, view: &View, _: &Excused) -> Result<()> {
+    async fn check(&mut self, view: &View, excused: &Excused) -> Result<()> {
         // The daemon would wait half an hour, for the authority's limits. This is the fix that its Warning names.
         let has_failed = |it: &Certificate| matches!(it.issuance, Some(Issuance::Failed(_)));
         self.world.cloud.edit(|project| project.certificates.retain(|_, it| !has_failed(it)));
 
         let (project, foreign) = (self.world.cloud.project(), &self.foreign);
+        self.holdings.nothing_is_taken(&project, view, excused)?;
+        self.check_floating_ips(&project)?;
         let mut seen = HashSet::new();
         let balancers = project.load_balancers.values().map(|it| (owner(&it.labels), None));
         let certificates = project.certificates.values().map(|it| (owner(&it.labels), Some(&it.domains)));
@@ -316,14 +411,14 @@ impl Part for Hetzner {
 
     async fn converged(&self, view: &View) -> Result<()> {
         let project = self.world.cloud.project();
-        let (mut targets, mut routes) = (BTreeSet::new(), BTreeMap::from([FOREIGN_ROUTE]));
+        let (mut targets, mut routes) = (BTreeMap::new(), BTreeMap::from([FOREIGN_ROUTE]));
         for (name, node) in view.nodes.iter().filter(|(name, _)| *name != "foreign") {
             let server =
                 project.servers.values().find(|it| it.name == *name).context("a Node has no server")?;
             let is_initialised =
                 node.provider_id() == Some(&server.provider_id()) && node.taint_keys().is_empty();
             ensure!(is_initialised, "Node {name} is not initialised as {}", server.id);
-            targets.extend(node.label(EXCLUDED).is_none().then_some(server.id));
+            targets.extend(node.label(EXCLUDED).is_none().then_some((name, server.id)));
             for range in node.spec.iter().flat_map(|spec| &spec.pod_cidrs).flatten().filter(|_| self.routes) {
                 routes.insert(range.parse()?, server.private_ips[&self.world.network]);
             }
@@ -331,10 +426,13 @@ impl Part for Hetzner {
         let found = &project.networks[&self.world.network].routes;
         ensure!(*found == routes, "the routes are {found:?}, not {routes:?}");
         for service in view.served() {
-            self.is_served(service, &targets, &project)
+            self.is_served(service, view, &targets, &project)
                 .with_context(|| format!("Service {}", service.name_any()))?;
         }
-        let balancers = project.load_balancers.values().map(|it| (it.id, &it.name, &it.labels));
+        self.no_floating_ip_is_leaked(&project, view)?;
+        groups::shared(&project)?.map_or(Ok(()), |balancer| groups::ensure_tidy(balancer, view))?;
+        let balancers = project.load_balancers.values().filter(|it| it.members().next().is_none());
+        let balancers = balancers.map(|it| (it.id, &it.name, &it.labels));
         for (id, name, labels) in
             balancers.chain(project.certificates.values().map(|it| (it.id, &it.name, &it.labels)))
         {

@@ -7,7 +7,7 @@ use ccm_tests::harness::{Account, Launch, ServiceFixture};
 use ccm_tests::hcloud::{Id, Labels, Pattern, Requests, located_service};
 
 use super::super::project::{CloudObject, Project, Write};
-use super::Hetzner;
+use super::{Hetzner, floating_ips};
 
 impl Hetzner {
     /// Replaces a process's token file at one stroke, and returns its path.
@@ -44,6 +44,7 @@ impl Project for Hetzner {
         self.world.cloud.edit(|project| {
             let balancers = project.load_balancers.values().map(|it| object(it.id, &it.name, &it.labels));
             balancers
+                .chain(project.floating_ips.values().map(|it| object(it.id, &it.name, &it.labels)))
                 .chain(project.certificates.values().map(|it| object(it.id, &it.name, &it.labels)))
                 .collect()
         })
@@ -68,6 +69,7 @@ impl Project for Hetzner {
 
     fn second_daemon(&self, account: &Account) -> Result<Launch> {
         let launch = self.world.ccm().account(account).env("HCLOUD_TOKEN", &self.second_token);
+        let launch = launch.arg(floating_ips::NO_AGENT);
         Ok(self.with_network(launch).env("HCLOUD_NETWORK_ROUTES_ENABLED", "false").arg("--resync-period=3s"))
     }
 
@@ -76,6 +78,6 @@ impl Project for Hetzner {
     }
 
     fn plain_service(&self, name: &str) -> ServiceFixture {
-        located_service(name, &[])
+        if ["b", "d"].contains(&name) { floating_ips::automatic(name) } else { located_service(name, &[]) }
     }
 }

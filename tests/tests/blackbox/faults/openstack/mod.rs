@@ -3,7 +3,7 @@
 
 mod project;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -103,7 +103,7 @@ impl OpenStack {
         Ok(made)
     }
 
-    async fn is_served(&self, service: &Service, view: &View, addresses: &BTreeSet<&str>) -> Result<()> {
+    async fn is_served(&self, service: &Service, view: &View, nodes: &BTreeMap<&String, &str>) -> Result<()> {
         let ready = service.ready_condition();
         ensure!(ready.is_some_and(|it| it.status == "True"), "it is not ready: {ready:?}");
         let balancer = self.balancer(&name_of(service), view).await?;
@@ -121,6 +121,8 @@ impl OpenStack {
                 items(&pool["members"]).iter().map(|it| (text(&it["address"]), &it["protocol_port"]));
             let mut members: Vec<_> = members.collect();
             members.sort_by_key(|(address, _)| *address);
+            let mut addresses = view.required(nodes);
+            addresses.extend(nodes.values().filter(|it| members.iter().any(|(address, _)| address == *it)));
             let wanted: Vec<_> = addresses.iter().map(|address| (*address, &node_port)).collect();
             ensure!(members == wanted, "the members of port {port} are {members:?}, not {wanted:?}");
         }
@@ -208,7 +210,7 @@ impl Part for OpenStack {
         json!({"metadata": {"annotations": {annotation(name): value}}})
     }
 
-    fn mistake(&self, dice: &mut Rng) -> Option<(Value, Value)> {
+    fn mistake(&self, _: &Service, dice: &mut Rng) -> Option<(Value, Value)> {
         let name = annotation(pick(dice, &["class", "subnet-id"]));
         let set = |value: Option<&str>| json!({"metadata": {"annotations": {&name: value}}});
         Some((set(Some("unknown")), set(None)))
@@ -289,12 +291,12 @@ impl Part for OpenStack {
     }
 
     async fn converged(&self, view: &View) -> Result<()> {
-        let (operator, mut members, mut routes) = (&self.world.operator, BTreeSet::new(), BTreeSet::new());
+        let (operator, mut members, mut routes) = (&self.world.operator, BTreeMap::new(), BTreeSet::new());
         for (name, node) in &view.nodes {
             let address = node.addresses().into_iter().find(|(kind, _)| *kind == "InternalIP");
             let (_, address) =
                 address.filter(|_| node.taint_keys().is_empty()).context(format!("Node {name} waits"))?;
-            members.extend(node.label(EXCLUDED).is_none().then_some(address));
+            members.extend(node.label(EXCLUDED).is_none().then_some((name, address)));
             let ranges = node.spec.iter().flat_map(|spec| &spec.pod_cidrs).flatten().filter(|_| self.routes);
             routes.extend(ranges.map(|range| (range.as_str(), address)));
         }

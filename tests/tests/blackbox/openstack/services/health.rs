@@ -2,10 +2,10 @@
 
 use std::net::Ipv4Addr;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use ccm_tests::forward::Failure;
 use ccm_tests::harness::{Sandbox, ServiceFacts, Suite, service};
-use ccm_tests::openstack::{Simulator, Tenant};
+use ccm_tests::openstack::{Fault, Simulator, Tenant};
 use ccm_tests::suite;
 use serde_json::json;
 
@@ -15,7 +15,8 @@ pub(super) fn suite() -> Suite {
     suite![
         health_follows_the_monitors_and_names_a_security_group,
         without_a_monitor_or_a_pod_nothing_has_failed,
-        a_port_or_a_load_balancer_that_is_missing_is_not_healthy
+        a_port_or_a_load_balancer_that_is_missing_is_not_healthy,
+        in_a_large_project_a_list_that_overtakes_a_read_closes_no_port,
     ]
 }
 
@@ -92,4 +93,34 @@ async fn a_port_or_a_load_balancer_that_is_missing_is_not_healthy(sandbox: Sandb
     it.cluster.wait_health("web", "False NoHealthyBackend", &["port 81: not open"]).await?;
     it.operator.delete("lbaas/loadbalancers", &balancer.root).await?;
     it.cluster.wait_health("web", "False NoHealthyBackend", &["no load balancer is found"]).await.map(drop)
+}
+
+async fn in_a_large_project_a_list_that_overtakes_a_read_closes_no_port(sandbox: Sandbox) -> Result<()> {
+    let (it, cloud) = Tenant::simulated(&sandbox, "ovn").await?;
+    cloud.turn(|knobs| (knobs.page_size, knobs.load_balancer_quota) = (1000, 20));
+    let subnet = it.operator.named("subnets", "nodes").await?;
+    for _ in 0..10 {
+        it.operator.create("lbaas/loadbalancers", json!({"vip_subnet_id": subnet["id"]})).await?;
+    }
+    let daemon = it.daemon().start()?;
+    it.cluster.add_service(service("web").ports([80, 81])).await?;
+    it.served("web").await?;
+    it.cluster.wait_health("web", "Unknown NotChecked", &["port 80: no health check"]).await?;
+    daemon.terminate().await?;
+
+    // From here on, two lists of the project overtake each read of the listeners.
+    it.tap.inject("GET", "/listeners", Fault::Hold, usize::MAX);
+    it.edit("web", json!({}), json!({"ports": [{"name": "tcp-80", "port": 80}]})).await?;
+    it.daemon().start()?;
+    let is_settled = async || {
+        let (web, lists) = (it.cluster.service("web").await?, it.tap.count("GET", "/loadbalancers"));
+        it.wait_until("two lists", || it.tap.count("GET", "/loadbalancers") >= lists + 2).await?;
+        it.tap.release();
+        let health = web.condition("LoadBalancerHealthy").map(|it| it.message.as_str());
+        ensure!(health == Some("port 80: no health check"), "its health is {health:?}");
+        Ok(())
+    };
+    it.until("the port to close", is_settled).await?;
+    assert_eq!(it.warnings_of("web").await?, [""; 0]);
+    Ok(())
 }

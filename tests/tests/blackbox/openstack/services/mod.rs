@@ -16,6 +16,7 @@ mod settings;
 mod sharing;
 mod sweep;
 mod takeover;
+mod targets;
 mod unapplied;
 
 use ccm_tests::harness::{ServiceFixture, Suite, service};
@@ -35,6 +36,7 @@ pub(super) fn suite() -> Suite {
         mistakes::suite(),
         settings::suite(),
         takeover::suite(),
+        targets::suite(),
         ownership::suite(),
         cluster_mark::suite(),
         replaced::suite(),

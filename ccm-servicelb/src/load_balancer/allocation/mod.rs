@@ -1,0 +1,222 @@
+//! Who holds which port on which address.
+//!
+//! The scheduler cannot decide that. kube-proxy forwards every port of a Service on each of its published addresses,
+//! whether or not a pod holds it, and a pod that waits takes a port while the holder's pod restarts.
+
+mod claims;
+pub(super) mod refusal;
+
+use std::{
+    collections::{BTreeMap, BTreeSet, HashMap, HashSet},
+    net::IpAddr,
+    sync::Arc,
+};
+
+use ccm_core::{
+    ports::{self, Claim, Conflict, Endpoint, Finding, Holder, Name, Port, PortIndex, UsesPorts, Verdict},
+    service,
+};
+use k8s_openapi::api::core::v1::Service;
+use parking_lot::Mutex;
+
+use self::claims::{Contender, Outsiders, Place};
+use super::balancers::Balancers;
+
+/// One Service's share.
+#[derive(Debug, Default)]
+pub(super) struct Allocation {
+    /// The ports that it holds.
+    pub(super) ports: Vec<Port>,
+    /// The reserved ports that it asks for and never had. With any, it gets no address.
+    pub(super) reserved: Vec<(Port, Holder)>,
+    /// By Node: what keeps it from its addresses there.
+    pub(super) conflicts: BTreeMap<String, BTreeSet<(Port, Name)>>,
+    /// Where it stays published beside a Service that we cannot withdraw.
+    pub(super) contested: BTreeSet<(Port, Name)>,
+    /// A Service that has to withdraw before this one can be published.
+    pub(super) queued_behind: Option<Name>,
+    closed: HashSet<IpAddr>,
+}
+
+impl Allocation {
+    /// Whether the Service may be published there.
+    pub(super) fn allows(&self, address: IpAddr) -> bool {
+        self.reserved.is_empty() && !self.closed.contains(&address)
+    }
+}
+
+/// The ports of a Service of any type.
+struct Usage {
+    name: Name,
+    ports: Vec<Port>,
+    node_ports: Vec<Port>,
+}
+
+impl UsesPorts for Usage {
+    fn numbers(&self) -> impl Iterator<Item = u16> {
+        self.ports.iter().chain(&self.node_ports).map(|port| port.number)
+    }
+}
+
+/// What this process has granted a Service. It outranks the DaemonSet and the record, which are written later, and of
+/// which the record can be forged.
+#[derive(Clone, Default)]
+struct Grant {
+    ports: Vec<Port>,
+    /// Where it has asked for one of those in vain.
+    denied: HashSet<Endpoint>,
+}
+
+#[derive(Default)]
+pub(super) struct Allocator(Mutex<State>);
+
+#[derive(Default)]
+struct State {
+    index: PortIndex<Usage>,
+    grants: HashMap<Name, Grant>,
+    /// Valid until any input changes.
+    allocations: HashMap<Name, Arc<Allocation>>,
+}
+
+impl Allocator {
+    /// Takes in a change of a Service. Returns the other Services that it may affect.
+    pub(super) fn update(&self, name: &Name, service: Option<&Service>) -> BTreeSet<Name> {
+        let load_balancer = service.filter(|service| service::is_load_balancer(service));
+        let with_external_ips = service.filter(|service| claims::external_ips(service).next().is_some());
+        let usage = Usage {
+            name: name.clone(),
+            ports: load_balancer.or(with_external_ips).map(Port::all_of).unwrap_or_default(),
+            node_ports: service.map(Port::node_ports_of).unwrap_or_default(),
+        };
+        let mut state = self.0.lock();
+        if load_balancer.is_none() {
+            state.grants.remove(name);
+        }
+        let has_ports = usage.numbers().next().is_some();
+        let mut affected = state.index.set(name, has_ports.then_some(usage));
+        affected.iter().for_each(|name| drop(state.allocations.remove(name)));
+        affected.remove(name);
+        affected
+    }
+
+    /// After a change of the Service's pods or DaemonSet. Returns the Services that it may affect, with this one.
+    pub(super) fn invalidate(&self, name: &Name) -> BTreeSet<Name> {
+        let mut state = self.0.lock();
+        let affected = state.index.linked_to(name);
+        affected.iter().for_each(|name| drop(state.allocations.remove(name)));
+        affected
+    }
+
+    pub(super) fn invalidate_all(&self) {
+        self.0.lock().allocations.clear();
+    }
+
+    /// `None` if the Service is no longer ours to serve.
+    pub(super) fn allocation(&self, balancers: &Balancers, name: &Name) -> Option<Arc<Allocation>> {
+        let mut state = self.0.lock();
+        if !state.allocations.contains_key(name) {
+            state.allocate(balancers, name);
+        }
+        state.allocations.get(name).cloned()
+    }
+}
+
+impl State {
+    /// Decides for the Service and all its competitors.
+    fn allocate(&mut self, balancers: &Balancers, name: &Name) {
+        let usages: Vec<_> = self.index.with_competitors(name).collect();
+        let is_alone = usages.iter().filter(|usage| !usage.ports.is_empty()).count() == 1;
+        let node_ports: HashMap<_, _> = usages
+            .iter()
+            .flat_map(|usage| usage.node_ports.iter().map(|port| (*port, &usage.name)))
+            .collect();
+        let (mut contenders, mut outsiders) = (Vec::new(), Outsiders::default());
+        for usage in usages.iter().filter(|usage| !usage.ports.is_empty()) {
+            let Name { namespace, name } = &usage.name;
+            let Some(service) = balancers.inventory.cluster.services().get(Some(namespace), name) else {
+                continue;
+            };
+            outsiders.add_external_ips(&service);
+            if !service::is_load_balancer(&service) {
+                continue;
+            }
+            match Contender::of(balancers, &service, self.grants.get(&usage.name), &node_ports) {
+                Some(contender) => contenders.push(contender),
+                None => outsiders.add(balancers, &service),
+            }
+        }
+        // Most Services have their ports to themselves, and then the Nodes need not be looked at.
+        let places = contenders.iter().filter(|_| !is_alone).flat_map(|it| it.places(balancers));
+        let places: Vec<_> = places.collect();
+        let verdicts = ports::allocate(&places, |place, endpoint| {
+            let mut reserved = place.contender.reserved.iter().filter(|(port, _)| *port == endpoint.port);
+            reserved
+                .next()
+                .map(|(_, holder)| Finding::Blocking(holder.clone()))
+                .or_else(|| outsiders.on(place, endpoint))
+        });
+
+        let mut forwarded = HashMap::<_, Vec<_>>::new();
+        for contender in contenders.iter().filter(|_| !is_alone) {
+            contender.forwarded().for_each(|it| forwarded.entry(it).or_default().push(&contender.name));
+        }
+        let mut outcomes = HashMap::<_, Vec<_>>::new();
+        for (place, verdict) in places.iter().zip(verdicts) {
+            outcomes.entry(place.service()).or_default().push((place, verdict));
+        }
+        for contender in &contenders {
+            let outcomes = outcomes.remove(&contender.name).unwrap_or_default();
+            let (allocation, grant) = conclude(contender, &outcomes, &forwarded);
+            self.grants.insert(contender.name.clone(), grant);
+            self.allocations.insert(contender.name.clone(), Arc::new(allocation));
+        }
+    }
+}
+
+/// `forwarded` says for which Services kube-proxy forwards each endpoint now.
+fn conclude(
+    contender: &Contender,
+    outcomes: &[(&Place, Verdict)],
+    forwarded: &HashMap<Endpoint, Vec<&Name>>,
+) -> (Allocation, Grant) {
+    let is_granted = contender.reserved.is_empty()
+        && (outcomes.is_empty()
+            || outcomes.iter().any(|(_, verdict)| matches!(verdict, Verdict::Granted(_))));
+    let mut ports = contender.ports.clone();
+    ports.retain(|port| is_granted || contender.grant.ports.contains(port));
+    let mut allocation =
+        Allocation { ports: ports.clone(), reserved: contender.reserved.clone(), ..Allocation::default() };
+    allocation.contested.extend(contender.shadowed_node_ports.iter().cloned());
+    let mut denied = HashSet::new();
+    for (place, verdict) in outcomes {
+        let is_closed = match verdict {
+            Verdict::Refused(conflicts) => {
+                let is_lost = |it: &Endpoint| {
+                    place.tenure(*it).is_none() || conflicts.iter().any(|c| c.endpoint == *it)
+                };
+                denied.extend(place.endpoints().filter(|it| ports.contains(&it.port) && is_lost(it)));
+                for conflict in conflicts.iter().filter_map(with_service) {
+                    allocation.conflicts.entry(place.node.clone()).or_default().insert(conflict);
+                }
+                true
+            }
+            Verdict::Granted(tolerated) => {
+                allocation.contested.extend(tolerated.iter().filter_map(with_service));
+                let others = place.endpoints().filter_map(|it| forwarded.get(&it)).flatten();
+                let ahead = others.copied().find(|other| **other != contender.name && !place.is_published());
+                ahead.inspect(|other| allocation.queued_behind = Some((*other).clone())).is_some()
+            }
+        };
+        if is_closed && place.decides_addresses {
+            allocation.closed.extend(&place.addresses);
+        }
+    }
+    (allocation, Grant { ports, denied })
+}
+
+fn with_service(conflict: &Conflict) -> Option<(Port, Name)> {
+    match &conflict.holder {
+        Holder::Service(name) | Holder::Successor(name) => Some((conflict.endpoint.port, name.clone())),
+        Holder::NodePort(_) | Holder::Reservation | Holder::Process => None,
+    }
+}
