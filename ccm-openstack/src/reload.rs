@@ -20,15 +20,15 @@ const POLL: Duration = Duration::from_secs(2);
 
 /// A configuration, and the client that goes with it.
 pub(crate) struct Setup {
-    pub(crate) config: Config,
+    pub(crate) config: Arc<Config>,
     pub(crate) client: Arc<Client>,
     pub(crate) inventory: Arc<Inventory>,
-    /// Another credential may see other load balancers, so this cache is replaced with the client too.
+    /// It outlives the client, unless the new credential may be for another project.
     pub(crate) balancers: Arc<balancers::Inventory>,
 }
 
 impl Setup {
-    fn new(config: Config, agents: &[String], fence: &Fence) -> Result<Self, String> {
+    fn new(config: Arc<Config>, agents: &[String], fence: &Fence) -> Result<Self, String> {
         let client = Arc::new(Client::new(&config.cloud, agents, fence.clone())?);
         Ok(Self {
             config,
@@ -39,7 +39,7 @@ impl Setup {
     }
 
     /// For a configuration with the same cloud and credential.
-    fn with(&self, config: Config) -> Self {
+    fn with(&self, config: Arc<Config>) -> Self {
         Self {
             config,
             client: self.client.clone(),
@@ -70,7 +70,7 @@ impl Current {
         fence: Fence,
     ) -> Result<Self, String> {
         config.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
-        let setup = Mutex::new(Arc::new(Setup::new(config, &agents, &fence)?));
+        let setup = Mutex::new(Arc::new(Setup::new(config.into(), &agents, &fence)?));
         let (candidate, project, seen) = Default::default();
         Ok(Self { source, agents, fence, setup, candidate, project, seen })
     }
@@ -111,7 +111,7 @@ impl Current {
     /// Reads the files again. If they have changed and are accepted, returns the setup that they replace. There is no
     /// `cluster` to compare them with before the watches have synced.
     pub(crate) async fn reload(&self, cluster: Option<&Cluster>) -> Result<Option<Arc<Setup>>, String> {
-        let (old, config) = (self.get(), self.source.load().map_err(|errors| errors.join("; "))?);
+        let (old, config) = (self.get(), Arc::new(self.source.load().map_err(|errors| errors.join("; "))?));
         if config == old.config {
             return Ok(None);
         }
@@ -130,18 +130,21 @@ impl Current {
             },
         );
         *self.candidate.lock() = Some(new.clone());
-        if new.config.cloud != old.config.cloud {
-            self.verify(new.clone(), cluster).await?;
-        }
+        let keeps_balancers =
+            new.config.cloud == old.config.cloud || self.verify(new.clone(), cluster).await?;
+        // Each Service's health is told from this cache, also while the cloud cannot be read.
+        let balancers = if keeps_balancers { &old.balancers } else { &new.balancers }.clone();
+        let new = Arc::new(Setup { balancers, ..new.with(new.config.clone()) });
         (*self.setup.lock(), *self.candidate.lock()) = (new, None);
         tracing::info!("took up the changed configuration");
         Ok(Some(old))
     }
 
-    /// With another project or region, every server and load balancer would look deleted.
-    async fn verify(&self, new: Arc<Setup>, cluster: Option<&Cluster>) -> Result<(), String> {
+    /// With another project or region, every server and load balancer would look deleted. Returns whether it is known
+    /// to show the same ones as before.
+    async fn verify(&self, new: Arc<Setup>, cluster: Option<&Cluster>) -> Result<bool, String> {
         let client = new.client.clone();
-        let Some(expected) = self.project.lock().clone() else { return Ok(()) };
+        let Some(expected) = self.project.lock().clone() else { return Ok(false) };
         let failed = |error| ccm_core::Problem::from(error).to_string();
         let project = client.project().await.map_err(failed)?;
         if project != expected {
@@ -154,13 +157,8 @@ impl Current {
         {
             return Err(format!("load balancer {id} is not found with it; restart to move"));
         }
-        if let Some(cluster) = cluster {
-            let candidate = CloudProject { setup: move || new.clone(), cluster: cluster.clone() };
-            cluster
-                .accept_credential(&candidate)
-                .await
-                .map_err(|problem| format!("{problem}; restart to move"))?;
-        }
-        Ok(())
+        let Some(cluster) = cluster else { return Ok(false) };
+        let candidate = CloudProject { setup: move || new.clone(), cluster: cluster.clone() };
+        cluster.accept_credential(&candidate).await.map_err(|problem| format!("{problem}; restart to move"))
     }
 }

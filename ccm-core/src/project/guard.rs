@@ -82,7 +82,11 @@ impl Guards {
         if holds_any {
             guard.confirm(cluster);
         }
-        Ok(holds_any && earlier == Confirmation::Confirmed)
+        let is_same_project = holds_any && earlier == Confirmation::Confirmed;
+        if !is_same_project {
+            guard.state.lock().switched_at = Some(Instant::now());
+        }
+        Ok(is_same_project)
     }
 }
 
@@ -103,6 +107,8 @@ struct State {
     probed_at: Option<Instant>,
     /// Some pass has been refused, and is to run again when the project is confirmed.
     has_refused: bool,
+    /// When a credential was last accepted that may be for another project, so that the provider emptied its caches.
+    switched_at: Option<Instant>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -169,6 +175,11 @@ impl Guard {
             }
         }
         Ok(confirmation() == Confirmation::Confirmed)
+    }
+
+    /// Whether what was read at `time` may have been read from another project.
+    pub(crate) fn has_switched_since(&self, time: Instant) -> bool {
+        self.state.lock().switched_at >= Some(time)
     }
 
     pub(crate) fn has_lapsed(&self) -> bool {

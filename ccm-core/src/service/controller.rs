@@ -221,8 +221,9 @@ impl<P: LoadBalancers> Controller<P> {
     }
 
     async fn read_lists(&self) -> Result<(), Problem> {
+        let began = tokio::time::Instant::now();
         let refreshed = self.provider.refresh().await;
-        self.health.note_resync(refreshed.is_ok());
+        self.health.note_resync(began, refreshed.is_ok());
         refreshed?;
         // Without the mark nothing is known to be ours, and each Service's pass says why.
         if self.cluster.mark().is_ok() {

@@ -38,6 +38,7 @@ pub(crate) struct Monitor<P> {
 /// How the reads of the shared lists have gone.
 #[derive(Default)]
 struct Lists {
+    last_began: Option<Instant>,
     last_read: Option<Instant>,
     failing_since: Option<Instant>,
 }
@@ -59,9 +60,10 @@ impl<P: LoadBalancers> Monitor<P> {
         Self { inspector, recorder, has_resync, lists: Mutex::default(), services: Mutex::default() }
     }
 
-    pub(crate) fn note_resync(&self, succeeded: bool) {
+    pub(crate) fn note_resync(&self, began: Instant, succeeded: bool) {
         let (mut lists, now) = (self.lists.lock(), Instant::now());
         *lists = Lists {
+            last_began: Some(began),
             last_read: Some(now),
             failing_since: lists.failing_since.or(Some(now)).filter(|_| !succeeded),
         };
@@ -107,7 +109,9 @@ impl<P: LoadBalancers> Monitor<P> {
         let is_missed = async {
             let are_lists_current = {
                 let lists = self.lists.lock();
-                self.has_resync && lists.last_read.is_some() && lists.failing_since.is_none()
+                self.has_resync
+                    && lists.failing_since.is_none()
+                    && lists.last_began.is_some_and(|began| !cluster.guards.main().has_switched_since(began))
             };
             // Without the annotation we have never seen one, and the address may be another controller's.
             are_lists_current

@@ -7,6 +7,7 @@ use ccm_tests::forward::Failure;
 use ccm_tests::harness::{Sandbox, ServiceFacts, Suite, service};
 use ccm_tests::openstack::{Fault, Simulator, Tenant};
 use ccm_tests::suite;
+use k8s_openapi::api::core::v1::Service;
 use serde_json::json;
 
 use super::{annotated, annotation, health_port, local};
@@ -17,6 +18,7 @@ pub(super) fn suite() -> Suite {
         without_a_monitor_or_a_pod_nothing_has_failed,
         a_port_or_a_load_balancer_that_is_missing_is_not_healthy,
         in_a_large_project_a_list_that_overtakes_a_read_closes_no_port,
+        a_new_credential_loses_sight_of_no_load_balancer,
     ]
 }
 
@@ -121,6 +123,30 @@ async fn in_a_large_project_a_list_that_overtakes_a_read_closes_no_port(sandbox:
         Ok(())
     };
     it.until("the port to close", is_settled).await?;
+    assert_eq!(it.warnings_of("web").await?, [""; 0]);
+    Ok(())
+}
+
+async fn a_new_credential_loses_sight_of_no_load_balancer(sandbox: Sandbox) -> Result<()> {
+    let (it, cloud) = Tenant::simulated(&sandbox, "amphora").await?;
+    let daemon = it.daemon().arg("--controllers=service").start()?;
+    it.cluster.add_service(annotated("web", &[("enable-health-monitor", "true")]).ports([80, 81])).await?;
+    it.served("web").await?;
+    fail(&cloud, &[], 0);
+    let before = it.cluster.wait_health("web", "True Healthy", &["2 of 2", "81"]).await?.message;
+    it.wait_rest(&daemon).await?;
+
+    // No resync has failed, and the new credential gets no list.
+    it.tap.inject("GET", "/loadbalancers", Fault::Hold, 1);
+    it.tap.wait_struck(1).await?;
+    it.tap.inject("GET", "/loadbalancers", Fault::Gateway(503), usize::MAX);
+    cloud.turn(|knobs| knobs.password = "rotated".into());
+    it.configure_occm("[Global]\npassword = rotated")?;
+    daemon.wait_log("took up the changed configuration").await?;
+    it.edit("web", json!({}), json!({"ports": [{"name": "tcp-80", "port": 80}]})).await?;
+    let health = |web: &Service| web.condition("LoadBalancerHealthy").map(|it| it.message.clone());
+    let web = it.wait_service("web", "news of its health", |web| health(web) != Some(before.clone())).await?;
+    assert_eq!(health(&web).as_deref(), Some("port 80: 2 of 2 healthy"));
     assert_eq!(it.warnings_of("web").await?, [""; 0]);
     Ok(())
 }
