@@ -82,12 +82,15 @@ impl Balancers {
                 backends: found.machines().filter_map(backend).collect(),
             }
         };
+        // The load balancer answers a redirect itself, so that port has no backends to tell of.
+        let redirects = own_listeners(id, &found).any(Listener::redirects);
+        let forwarded = id.ports.iter().filter(|number| !(redirects && **number == 80));
         Some(Inspection {
             id: Some(found.id.to_string()),
             name: found.name.clone(),
             type_: found.load_balancer_type.name.clone(),
             monthly_price: self.pricing.get().and_then(|pricing| pricing.monthly(&found)),
-            ports: id.ports.iter().map(port).collect(),
+            ports: forwarded.map(port).collect(),
         })
     }
 

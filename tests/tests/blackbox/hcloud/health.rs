@@ -16,6 +16,7 @@ pub(super) fn suite() -> Suite {
     suite![
         health_follows_the_checks_with_no_further_request,
         a_port_or_a_load_balancer_that_is_missing_is_not_healthy,
+        a_redirect_from_port_80_is_no_closed_port,
         with_the_right_the_endpoints_say_whether_pods_are_the_cause,
         a_firewall_is_named_with_the_rule_to_add,
         a_plain_http_check_on_a_tls_port_is_named,
@@ -99,6 +100,18 @@ async fn a_port_or_a_load_balancer_that_is_missing_is_not_healthy(sandbox: Sandb
     cluster.wait_not_ready("web", "Paused").await?;
     world.cloud.edit(|project| project.load_balancers.remove(&id));
     cluster.wait_health("web", "False NoHealthyBackend", &["no load balancer is found"]).await.map(drop)
+}
+
+async fn a_redirect_from_port_80_is_no_closed_port(sandbox: Sandbox) -> Result<()> {
+    let world = World::new(&sandbox).await?;
+    world.cloud.edit(|project| _ = project.add_certificate("shop", &["shop.example.com"]));
+    world.add_workers(2).await?;
+    world.ccm().start()?;
+    let https = [("protocol", "https"), ("http-certificates", "shop"), ("http-redirect-http", "true")];
+    world.serve(located_service("web", &https).ports([80, 443])).await?;
+    let message = world.cluster.wait_health("web", "True Healthy", &[]).await?.message;
+    assert_eq!(message, "port 443: 2 of 2 healthy");
+    Ok(())
 }
 
 async fn with_the_right_the_endpoints_say_whether_pods_are_the_cause(sandbox: Sandbox) -> Result<()> {
