@@ -10,12 +10,6 @@ use k8s_openapi::jiff::{SignedDuration, Timestamp};
 
 use super::part::Part;
 
-const ELECTION: [&str; 4] = [
-    "--leader-elect",
-    "--leader-elect-lease-duration=4s",
-    "--leader-elect-renew-deadline=3s",
-    "--leader-elect-retry-period=500ms",
-];
 /// How long a write that was already on its way may take to arrive, on a busy machine.
 const FLIGHT: SignedDuration = SignedDuration::from_secs(5);
 
@@ -32,13 +26,14 @@ pub(super) struct Replica {
 pub(super) struct Replicas<P> {
     pub(super) all: Vec<Replica>,
     account: Account,
+    lost_leases: u64,
     part: PhantomData<P>,
 }
 
 impl<P: Part> Replicas<P> {
     pub(super) async fn new(part: &P) -> Result<Self> {
         let account = part.cluster().account(&format!("{}/rbac.yaml", P::NAME)).await?;
-        Ok(Self { all: Vec::new(), account, part: PhantomData })
+        Ok(Self { all: Vec::new(), account, lost_leases: 0, part: PhantomData })
     }
 
     pub(super) fn running(&self) -> impl Iterator<Item = &Replica> {
@@ -52,11 +47,25 @@ impl<P: Part> Replicas<P> {
             let log = replica.process.exit().await?.with_code(1)?.stderr;
             let last = log.lines().last().unwrap_or_default();
             ensure!(last.contains("Lease"), "the daemon ended: {last}");
+            self.lost_leases += 1;
         }
+        let election = if P::LEASE.is_some() { self.election_flags() } else { Vec::new() };
         while self.running().count() < if P::LEASE.is_some() { 2 } else { 1 } {
-            self.start(part, if P::LEASE.is_some() { &ELECTION } else { &[] }).await?;
+            self.start(part, &Vec::from_iter(election.iter().map(String::as_str))).await?;
         }
         Ok(())
+    }
+
+    /// A short Lease keeps the run short, but on a busy machine no process may hold it long enough to do anything.
+    /// So it grows with the losses, towards the default.
+    fn election_flags(&self) -> Vec<String> {
+        let deadline = self.lost_leases.clamp(3, 10);
+        vec![
+            "--leader-elect".into(),
+            format!("--leader-elect-lease-duration={}s", deadline + 1),
+            format!("--leader-elect-renew-deadline={deadline}s"),
+            "--leader-elect-retry-period=500ms".into(),
+        ]
     }
 
     /// Ends the processes from this number on, the standby first.

@@ -4,7 +4,6 @@ use anyhow::Result;
 use ccm_tests::harness::{Sandbox, ServiceFacts, Suite};
 use ccm_tests::hcloud::{Algorithm, LoadBalancer, World, annotation, located_service};
 use ccm_tests::suite;
-use futures::future::try_join_all;
 use serde_json::json;
 
 use super::support::*;
@@ -66,9 +65,10 @@ async fn a_bad_value_or_name_changes_nothing_and_targets_follow_nodes(sandbox: S
     world.cluster.label_node("worker-1", "pool", Some("edge")).await?;
     let daemon = world.ccm_with_network().start()?;
     let names: Vec<_> = (0..cases.len()).map(|index| format!("web-{index}")).collect();
-    let before =
-        try_join_all(names.iter().map(|name| world.serve(located_service(name, WORKING).ports([80, 443]))))
-            .await?;
+    let mut before = Vec::new();
+    for name in &names {
+        before.push(world.serve(located_service(name, WORKING).ports([80, 443])).await?);
+    }
     let published = world.cluster.service(&names[0]).await?.ingress().len();
 
     world.cloud.forget_requests();
