@@ -62,13 +62,19 @@ impl Fence {
 
     /// A permit that depends on the Lease alone.
     pub(crate) fn leaders_permit(&self) -> Result<WritePermit, Problem> {
+        let mut is_leader = false;
         let granted = self.0.send_if_modified(|state| {
+            is_leader = state.is_leader();
             let open = state.is_open();
             state.in_flight += usize::from(open);
             open
         });
         if granted {
             Ok(WritePermit(self.clone()))
+        } else if is_leader {
+            Err(Problem::wait(
+                "Service default/kubernetes is new, so writes wait until the cluster is recognised",
+            ))
         } else {
             Err(Problem::retry(reason::NOT_LEADER, "this replica is not the leader, so it may not write"))
         }
@@ -121,8 +127,11 @@ impl Fence {
 
 impl State {
     fn is_open(&self) -> bool {
+        self.is_leader() && !self.suspended
+    }
+
+    fn is_leader(&self) -> bool {
         match self.gate {
-            _ if self.suspended => false,
             Gate::Open => true,
             Gate::OpenUntil(deadline) => Instant::now() < deadline,
             Gate::NotYet | Gate::Closed => false,
@@ -150,6 +159,17 @@ mod tests {
         assert!(fence.permit().is_ok());
         tokio::time::advance(Duration::from_secs(10)).await;
         assert!(fence.permit().is_err());
+    }
+
+    #[test]
+    fn a_suspended_leader_waits_and_has_not_failed() {
+        let fence = Fence::new();
+        fence.set_suspended(true);
+        assert_eq!(fence.permit().unwrap_err().notice().reason, reason::NOT_LEADER);
+        fence.open();
+        assert!(matches!(fence.permit(), Err(Problem::Wait(_))));
+        fence.set_suspended(false);
+        assert!(fence.permit().is_ok());
     }
 
     #[tokio::test]
