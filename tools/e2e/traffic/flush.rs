@@ -1,7 +1,8 @@
-//! The one loss that no controller can prevent, and the evidence that tells it from any other.
+//! The losses that no controller can prevent, and the evidence that tells them from any other.
 //!
-//! When a pod with a UDP host port starts, the CNI plugin portmap deletes every conntrack entry for that port number,
-//! kube-proxy's too. An answer that is under way then reaches the Node with nothing to translate it back.
+//! When a conntrack entry is deleted, an answer that is under way reaches the Node with nothing to translate it back.
+//! The CNI plugin portmap deletes every entry for the number of a starting pod's UDP host port, kube-proxy's too.
+//! kube-proxy deletes the UDP entries of a backend that has stopped being ready.
 
 use std::collections::BTreeSet;
 use std::time::SystemTime;
@@ -12,6 +13,8 @@ use super::{Number, PATIENCE, Request};
 pub(crate) struct Flushes {
     /// The requests whose answers came from a backend, and met no conntrack entry.
     pub(crate) stranded: BTreeSet<Number>,
+    /// Those of them that a backend answered after it had been picked to stop.
+    pub(crate) of_stopping_pods: BTreeSet<Number>,
     pub(crate) runs: Vec<PortmapRun>,
 }
 
@@ -23,14 +26,17 @@ pub(crate) struct PortmapRun {
 }
 
 impl Flushes {
-    /// Whether this very request's answer was stranded here, and portmap flushed its port while the client waited.
+    /// Whether this very request's answer was stranded here, and either came from a stopping backend, or portmap
+    /// flushed its port while the client waited.
     pub(super) fn explain(&self, request: &Request) -> bool {
         let has_hit = |run: &PortmapRun| {
             run.udp_ports.contains(&request.flow.to.port())
                 && request.sent <= run.end
                 && run.start <= request.sent + PATIENCE
         };
-        request.outcome.is_err() && self.stranded.contains(&request.number) && self.runs.iter().any(has_hit)
+        request.outcome.is_err()
+            && self.stranded.contains(&request.number)
+            && (self.of_stopping_pods.contains(&request.number) || self.runs.iter().any(has_hit))
     }
 }
 
@@ -50,7 +56,11 @@ mod tests {
 
     fn node(stranded: &[Number], runs: &[(u64, u16)]) -> Flushes {
         let run = |&(start, port)| PortmapRun { start: at(start), end: at(start + 1), udp_ports: vec![port] };
-        Flushes { stranded: stranded.iter().copied().collect(), runs: runs.iter().map(run).collect() }
+        Flushes {
+            stranded: stranded.iter().copied().collect(),
+            of_stopping_pods: BTreeSet::new(),
+            runs: runs.iter().map(run).collect(),
+        }
     }
 
     /// Of request 7, which was sent to port 53 at second 10.
@@ -63,7 +73,15 @@ mod tests {
     #[test]
     fn an_answer_that_portmap_has_stranded_is_counted_apart() {
         let count = verdict(Err("no answer".into()), &[node(&[], &[]), node(&[7], &[(10, 53)])]);
-        assert_eq!(count.as_deref(), Some("0 answered, 0 lost, 1 flushed by portmap"));
+        assert_eq!(count.as_deref(), Some("0 answered, 0 lost, 1 stranded"));
+    }
+
+    #[test]
+    fn of_a_stopping_pod_only_the_answers_that_were_stranded_are_counted_apart() {
+        let stopping = |number| [Flushes { of_stopping_pods: [number].into(), ..node(&[6, 7], &[]) }];
+        let count = verdict(Err("no answer".into()), &stopping(7));
+        assert_eq!(count.as_deref(), Some("0 answered, 0 lost, 1 stranded"));
+        assert_eq!(verdict(Err("no answer".into()), &stopping(6)), None);
     }
 
     #[test]

@@ -25,7 +25,7 @@ pub(crate) struct Count {
     lost: usize,
     /// On a connection that was open, where that is allowed for.
     cut: usize,
-    /// Answered, but portmap had deleted the way back.
+    /// Answered, but the way back had been deleted from conntrack.
     flushed: usize,
 }
 
@@ -135,7 +135,7 @@ impl fmt::Display for Count {
             write!(f, ", {} cut", self.cut)?;
         }
         if self.flushed > 0 {
-            write!(f, ", {} flushed by portmap", self.flushed)?;
+            write!(f, ", {} stranded", self.flushed)?;
         }
         if self.blocked > 0 {
             write!(f, ", {} blocked", self.blocked)?;

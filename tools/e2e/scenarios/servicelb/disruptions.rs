@@ -5,6 +5,7 @@ use std::time::{Duration, SystemTime};
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 
+use super::conntrack;
 use super::lab::{ECHO, ECHO_ON_WORKER, Lab, OTHER};
 use super::served::{Mode, Served, ports, undisturbed};
 use crate::traffic::Count;
@@ -60,6 +61,11 @@ pub(super) async fn upgrade(
 /// Drains the worker, and brings it back with a new backend.
 pub(super) async fn drain(lab: &Lab<'_>, all: &[&Served<'_>]) -> Result<Count> {
     let (shell, worker) = (lab.world.shell, &lab.world.machines[1]);
+    let addresses = shell
+        .run(&format!("kubectl get pod {ECHO_ON_WORKER} --output=jsonpath={{.status.podIPs[*].ip}}"))
+        .await?;
+    let addresses = addresses.split_whitespace().map(str::parse).collect::<Result<Vec<_>, _>>()?;
+    conntrack::observe_stopping_pod(lab.world, &addresses).await?;
     undisturbed(lab, all, async {
         // The pod `web` takes no part, and would need half a minute to stop.
         let drain =

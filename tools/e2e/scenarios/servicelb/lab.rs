@@ -5,8 +5,8 @@ use std::cell::Cell;
 use anyhow::Result;
 use ccm_tests::harness::eventually;
 
+use super::conntrack;
 use super::network::Network;
-use super::portmap;
 use crate::scenarios::{Backends, World};
 use crate::traffic::{Client, Count, Flow};
 
@@ -27,7 +27,7 @@ pub(super) struct Lab<'a> {
 impl<'a> Lab<'a> {
     pub(super) async fn start(world: &'a World<'a>, network: Network) -> Result<Self> {
         let (client, backends, ()) =
-            tokio::try_join!(world.outside.client(), Backends::prepare(world), portmap::observe(world))?;
+            tokio::try_join!(world.outside.client(), Backends::prepare(world), conntrack::observe(world))?;
         let lab = Self { world, network, client, backends, last_port: Cell::new(8000) };
         tokio::try_join!(
             lab.backends.add(ECHO, "echo-control-plane", &world.machines[0]),
@@ -53,7 +53,7 @@ impl<'a> Lab<'a> {
         eventually("silence", async || self.client.sample(flows).await?.none_answered()).await
     }
 
-    /// Fails if any request fails during `work`, unless portmap is shown to have cost its answer.
+    /// Fails if any request fails during `work`, unless portmap or kube-proxy is shown to have cost its answer.
     /// The requests of `work` are added to the count.
     pub(super) async fn without_loss(
         &self,
@@ -63,7 +63,7 @@ impl<'a> Lab<'a> {
         let (report, own) = self.client.during(flows, async |_| work.await).await?;
         let count = match report.all_answered(ECHO) {
             Ok(count) => count,
-            Err(_) => report.all_answered_or_flushed(ECHO, &portmap::flushes(self.world).await?)?,
+            Err(_) => report.all_answered_or_flushed(ECHO, &conntrack::flushes(self.world).await?)?,
         };
         Ok(count + own)
     }

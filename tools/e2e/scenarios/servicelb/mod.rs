@@ -2,11 +2,11 @@
 
 mod access;
 mod changes;
+mod conntrack;
 mod disruptions;
 mod kube_proxy;
 mod lab;
 mod network;
-mod portmap;
 mod rounds;
 mod served;
 

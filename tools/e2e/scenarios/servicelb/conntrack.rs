@@ -1,5 +1,7 @@
 //! Has each Node collect the evidence for [`Flushes`]. No packet and no result of portmap is changed.
 
+use std::collections::BTreeSet;
+use std::net::IpAddr;
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result};
@@ -61,15 +63,14 @@ struct Set {
 }
 
 pub(super) async fn observe(world: &World<'_>) -> Result<()> {
-    // The kernel keeps this list, since `conntrack --event` drops events in the burst of a flush. The chain follows
-    // conntrack's lookup, and the key is the first eight bytes after the UDP header.
-    let port = backend::PORT;
+    let note = note_stranded_in("stranded");
     let rules = format!(
         "table {TABLE} {{
             set stranded {{ typeof @th,64,64; flags dynamic; }}
+            set of_stopping_pods {{ typeof @th,64,64; flags dynamic; }}
             chain answers {{
                 type filter hook prerouting priority mangle;
-                udp sport {port} udp dport != {port} ct state new add @stranded {{ @th,64,64 }}
+                {note}
             }}
         }}"
     );
@@ -96,17 +97,42 @@ pub(super) async fn observe(world: &World<'_>) -> Result<()> {
     Ok(())
 }
 
+/// From now on, each Node also notes apart the stranded answers of the pod with these addresses.
+pub(super) async fn observe_stopping_pod(world: &World<'_>, addresses: &[IpAddr]) -> Result<()> {
+    let note = note_stranded_in("of_stopping_pods");
+    for machine in &world.machines {
+        for address in addresses {
+            let family = if address.is_ipv4() { "ip" } else { "ip6" };
+            let rule = format!("add rule {TABLE} answers {family} saddr {address} {note}");
+            world.shell.run_with(&format!("docker exec {} nft", machine.name), &[&rule]).await?;
+        }
+    }
+    Ok(())
+}
+
+/// The kernel keeps the list, since `conntrack --event` drops events in the burst of a flush. The rule must follow
+/// conntrack's lookup, and the key is the first eight bytes after the UDP header.
+fn note_stranded_in(set: &str) -> String {
+    let port = backend::PORT;
+    format!("udp sport {port} udp dport != {port} ct state new add @{set} {{ @th,64,64 }}")
+}
+
 /// Of each Node, since [`observe`].
 pub(super) async fn flushes(world: &World<'_>) -> Result<Vec<Flushes>> {
     try_join_all(world.machines.iter().map(async |machine| {
         let on_node =
             async |line: &str| world.shell.run(&format!("docker exec {} {line}", machine.name)).await;
-        let listing = on_node(&format!("nft --json list set {TABLE} stranded")).await?;
-        let listing: Listing = serde_json::from_str(&listing).context("cannot read the stranded answers")?;
+        let numbers_in = async |set: &str| -> Result<BTreeSet<Number>> {
+            let listing = on_node(&format!("nft --json list set {TABLE} {set}")).await?;
+            let listing: Listing =
+                serde_json::from_str(&listing).context("cannot read the stranded answers")?;
+            Ok(listing.nftables.into_iter().filter_map(|it| it.set).flat_map(|it| it.elem).collect())
+        };
         let log = on_node(&format!("cat {LOG}")).await?;
         let runs = serde_json::Deserializer::from_str(&log).into_iter::<Run>().map(|run| run.map(Into::into));
         Ok(Flushes {
-            stranded: listing.nftables.into_iter().filter_map(|it| it.set).flat_map(|it| it.elem).collect(),
+            stranded: numbers_in("stranded").await?,
+            of_stopping_pods: numbers_in("of_stopping_pods").await?,
             runs: runs.collect::<Result<_, _>>().context("cannot read portmap's runs")?,
         })
     }))
