@@ -45,6 +45,7 @@ pub use ownership::{TargetState, serves_another_cluster, undecided_deletion};
 pub(crate) use record::ANNOTATION as RECORD;
 pub use record::Record;
 pub(crate) use scope::Scope;
+pub use status::UDP_FLUSH;
 pub(crate) use status::{READY, condition};
 pub(crate) use targets::watch_pods;
 pub use targets::{Action, Decision, Rank, Selection, ServingNodes, TARGETS, Targets, Why};

@@ -46,7 +46,7 @@ pub(super) fn publishes(service: &Service, wanted: &[LoadBalancerIngress]) -> bo
 }
 
 /// A Service's labels are copied to its EndpointSlices, and kube-proxy cleans up conntrack only when one of those changes.
-const UDP_FLUSH: &str = "ccm.internal/udp-flush";
+pub const UDP_FLUSH: &str = "ccm.internal/udp-flush";
 
 /// A strategic merge patch, which leaves other controllers' finalizers and conditions alone. What the Service
 /// already says is left out, and an empty patch is not sent.

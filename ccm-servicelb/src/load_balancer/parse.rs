@@ -58,6 +58,8 @@ pub(super) struct Wanted {
     pub(super) published_in_order: Vec<IpAddr>,
     /// One of them has `ipMode: Proxy`.
     pub(super) is_proxied: bool,
+    /// The present value of [`service::UDP_FLUSH`].
+    pub(super) udp_flush: Option<String>,
     /// The three parts of its record.
     pub(super) managed: Option<Managed>,
     pub(super) kept_nodes: Option<KeptNodes>,
@@ -178,6 +180,12 @@ pub(super) fn parse(config: &Config, service: &Service, context: Context) -> Wan
         predates_1_30,
         published: service::published_ips(service).collect(),
         published_in_order: service::published_ips(service).collect(),
+        udp_flush: service
+            .metadata
+            .labels
+            .as_ref()
+            .and_then(|labels| labels.get(service::UDP_FLUSH))
+            .cloned(),
         is_proxied: sources::is_proxied(service),
         managed,
         kept_nodes,

@@ -85,16 +85,25 @@ pub(super) fn plan(
 }
 
 /// A UDP flow stays bound to a pod that goes, or to a Service that had its port for a moment, for as long as its client
-/// sends. So the value changes with the addresses while either is under way, and goes when that is over.
+/// sends. So the value changes with the addresses while either is under way, and again when that is over.
+///
+/// It does not change needlessly while pods forward. An answer that they have under way would be masqueraded, and that
+/// entry binds the flow to the pod where kube-proxy does not look.
 fn udp_flush(want: &Wanted, actual: &Actual, report: &Report) -> Option<String> {
     let has_pods = actual.daemon_set.is_some() || !actual.host_ports.is_empty();
-    let cause = match want.serving {
-        _ if want.ports.iter().all(|port| port.protocol != Protocol::Udp) => return None,
-        _ if !actual.allocation.conflicts.is_empty() || !actual.allocation.reserved.is_empty() => "refused",
-        Serving::Direct(_) if has_pods => "switching",
-        _ => return None,
-    };
-    Some(format!("{cause}-{}", report.ingress.as_ref().map_or(0, Vec::len)))
+    let addresses = report.ingress.as_ref().map_or(0, Vec::len);
+    match want.serving {
+        _ if want.ports.iter().all(|port| port.protocol != Protocol::Udp) => None,
+        _ if !actual.allocation.conflicts.is_empty() || !actual.allocation.reserved.is_empty() => {
+            Some(format!("refused-{addresses}"))
+        }
+        Serving::Direct(_) if !has_pods => Some("direct".into()),
+        Serving::Direct(_) if want.is_proxied || addresses != want.published.len() => {
+            Some(format!("switching-{addresses}"))
+        }
+        Serving::Direct(_) => want.udp_flush.clone().filter(|value| value != "direct"),
+        _ => None,
+    }
 }
 
 fn with_pods(

@@ -4,7 +4,9 @@ use anyhow::Result;
 use ccm_tests::harness::{Sandbox, ServiceFacts, Suite, node, service};
 use ccm_tests::servicelb::{Conduct, World};
 use ccm_tests::suite;
-use serde_json::json;
+use k8s_openapi::api::core::v1::Service;
+use kube::ResourceExt;
+use serde_json::{Value, json};
 
 use super::{ADDRESSES, DIRECT, MODE, address_writes, assert_says, plan, wait_daemon_sets};
 
@@ -16,6 +18,7 @@ pub(super) fn suite() -> Suite {
         the_addresses_come_before_the_pods_go_and_stay_until_pods_are_back,
         plan_names_the_addresses_that_stop_answering,
         kube_proxy_is_made_to_forget_the_udp_flows_of_a_pod_or_of_a_refused_service,
+        udp_flows_are_left_alone_while_pods_forward_them_to_addresses_that_stay,
         a_choice_that_would_leave_no_address_keeps_the_pods,
         a_removed_or_mistyped_mode_brings_no_pods,
         a_service_whose_pods_would_have_no_room_keeps_its_addresses,
@@ -127,7 +130,6 @@ async fn a_service_whose_pods_would_have_no_room_keeps_its_addresses(sandbox: Sa
 async fn kube_proxy_is_made_to_forget_the_udp_flows_of_a_pod_or_of_a_refused_service(
     sandbox: Sandbox,
 ) -> Result<()> {
-    const LABEL: &str = "ccm.internal/udp-flush";
     let world = behind_nat(&sandbox).await?;
     let _daemon = world.ccm().start()?;
     world.cluster.add_service(service("dns").port("UDP", 53)).await?;
@@ -135,16 +137,42 @@ async fn kube_proxy_is_made_to_forget_the_udp_flows_of_a_pod_or_of_a_refused_ser
     world.cluster.annotate_service("dns", MODE, Some("direct")).await?;
     world.wait_addresses("dns", &PUBLIC_AND_PRIVATE).await?;
     world.wait_running(0).await?;
-    world.cluster.wait_service("dns", "no label", |it| it.metadata.labels.is_none()).await?;
+    world.cluster.wait_service("dns", "the last flush", is_flushed_last).await?;
     world.cluster.add_service(service("rival").ports([]).port("UDP", 53).annotation(MODE, "direct")).await?;
     world.cluster.wait_not_ready("rival", "HostPortTaken").await?;
 
-    let writes = world.account.writes()?;
-    let labelled = writes.iter().filter(|it| it.code == 200);
-    let labelled =
-        labelled.filter_map(|it| Some((it.body["metadata"]["labels"].get(LABEL)?.as_str(), &it.body)));
-    let seen =
-        Vec::from_iter(labelled.map(|(value, body)| (value, !body["status"]["loadBalancer"].is_null())));
-    assert_eq!(seen, [(Some("switching-2"), true), (None, false), (Some("refused-0"), false)]);
+    assert_eq!(flushes(&world)?, ["switching-2, with addresses", "direct", "refused-0"]);
     Ok(())
+}
+
+async fn udp_flows_are_left_alone_while_pods_forward_them_to_addresses_that_stay(
+    sandbox: Sandbox,
+) -> Result<()> {
+    let world = World::new(&sandbox, 0).await?;
+    world.add_node(node("a").address("InternalIP", "10.0.0.1")).await?;
+    let _daemon = world.ccm().start()?;
+    world.cluster.add_service(service("dns").port("UDP", 53)).await?;
+    world.wait_addresses("dns", &["10.0.0.1"]).await?;
+    world.cluster.annotate_service("dns", MODE, Some("direct")).await?;
+    world.wait_running(0).await?;
+    world.cluster.wait_service("dns", "the last flush", is_flushed_last).await?;
+    assert_eq!(flushes(&world)?, ["direct"]);
+    Ok(())
+}
+
+const UDP_FLUSH: &str = "ccm.internal/udp-flush";
+
+fn is_flushed_last(service: &Service) -> bool {
+    service.labels().get(UDP_FLUSH).is_some_and(|value| value == "direct")
+}
+
+/// Each change that the daemon has made to that label.
+fn flushes(world: &World) -> Result<Vec<String>> {
+    let writes = world.account.writes()?.into_iter().filter(|it| it.code == 200);
+    let change = |body: Value| {
+        let value = body["metadata"]["labels"].get(UDP_FLUSH)?.as_str().unwrap_or("removed");
+        let has_addresses = !body["status"]["loadBalancer"].is_null();
+        Some(if has_addresses { format!("{value}, with addresses") } else { value.into() })
+    };
+    Ok(writes.filter_map(|it| change(it.body)).collect())
 }

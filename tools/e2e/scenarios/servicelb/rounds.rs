@@ -29,12 +29,11 @@ pub(super) async fn play(lab: &Lab<'_>, values: &mut Value) -> Result<()> {
 async fn host_ports_first(lab: &Lab<'_>) -> Result<()> {
     println!("  kube-proxy runs in nftables mode, and started before the first host port.");
     let services = try_join_all(Mode::BOTH.map(|mode| Served::plain(lab, mode))).await?;
-    side_by_side(services.iter().map(|served| {
+    // One at a time: a switch makes kube-proxy clean conntrack for every Service, and so does a deletion.
+    for served in &services {
         let switch = async { lab.with_recovery(&served.flows(), served.switch()).await };
-        check(served.mode.get(), "every flow recovers from a switch to the other mode", switch)
-    }))
-    .await?;
-    // Not sooner: it makes kube-proxy clean conntrack, which would revive a dead flow of the other Service.
+        check(served.mode.get(), "every flow recovers from a switch to the other mode", switch).await?;
+    }
     try_join_all(services.into_iter().map(Served::delete)).await.map(drop)
 }
 
