@@ -62,22 +62,13 @@ impl Fence {
 
     /// A permit that depends on the Lease alone.
     pub(crate) fn leaders_permit(&self) -> Result<WritePermit, Problem> {
-        let mut is_leader = false;
-        let granted = self.0.send_if_modified(|state| {
-            is_leader = state.is_leader();
-            let open = state.is_open();
-            state.in_flight += usize::from(open);
-            open
+        let mut verdict = Ok(());
+        self.0.send_if_modified(|state| {
+            verdict = state.check();
+            state.in_flight += usize::from(verdict.is_ok());
+            verdict.is_ok()
         });
-        if granted {
-            Ok(WritePermit(self.clone()))
-        } else if is_leader {
-            Err(Problem::wait(
-                "Service default/kubernetes is new, so writes wait until the cluster is recognised",
-            ))
-        } else {
-            Err(Problem::retry(reason::NOT_LEADER, "this replica is not the leader, so it may not write"))
-        }
+        verdict.map(|()| WritePermit(self.clone()))
     }
 
     /// Returns once the process is stopping. A step that only waits for the cloud to finish an accepted write stops
@@ -92,7 +83,7 @@ impl Fence {
     }
 
     pub(crate) fn is_open(&self) -> bool {
-        self.0.borrow().is_open()
+        self.0.borrow().check().is_ok()
     }
 
     /// For a process that takes part in no election.
@@ -126,8 +117,16 @@ impl Fence {
 }
 
 impl State {
-    fn is_open(&self) -> bool {
-        self.is_leader() && !self.suspended
+    fn check(&self) -> Result<(), Problem> {
+        if !self.is_leader() {
+            Err(Problem::retry(reason::NOT_LEADER, "this replica is not the leader, so it may not write"))
+        } else if self.suspended {
+            Err(Problem::wait(
+                "Service default/kubernetes is new, so writes wait until the cluster is recognised",
+            ))
+        } else {
+            Ok(())
+        }
     }
 
     fn is_leader(&self) -> bool {
