@@ -133,7 +133,11 @@ impl Listener {
         moved
     }
 
-    /// A redirect occupies port 80.
+    /// A redirect occupies port 80 too.
+    pub(crate) fn occupies(&self, port: u16) -> bool {
+        self.listen_port == port || (port == 80 && self.redirects())
+    }
+
     pub(crate) fn redirects(&self) -> bool {
         self.http.as_ref().is_some_and(|http| http.redirect_http == Some(true))
     }

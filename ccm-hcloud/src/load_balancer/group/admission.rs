@@ -177,8 +177,7 @@ fn allocate(
     let is_alone = all.iter().all(|it| it.id.uid == own.id.uid || !members.contains_key(&it.id.uid));
     let is_foreign = |port: u16| {
         let mut listeners = found.iter().flat_map(|found| found.listeners.values());
-        members.values().all(|ports| !ports.contains(&port))
-            && listeners.any(|it| it.listen_port == port || (port == 80 && it.redirects()))
+        members.values().all(|ports| !ports.contains(&port)) && listeners.any(|it| it.occupies(port))
     };
     let verdicts = ports::allocate(&claims, |claim, endpoint| {
         let port = endpoint.port;

@@ -62,7 +62,7 @@ impl Planner<'_> {
             }
         }
         // Only one listener can hold port 80, by listening there or by redirecting from it.
-        let occupies_80 = |listener: &Listener| listener.listen_port == 80 || listener.redirects();
+        let occupies_80 = |listener: &Listener| listener.occupies(80);
         let needs_80 = wanted.values().any(occupies_80);
         leaving.sort_by_key(|port| !occupies_80(&found.listeners[port]));
         let in_the_way =
