@@ -180,12 +180,7 @@ pub(super) fn parse(config: &Config, service: &Service, context: Context) -> Wan
         predates_1_30,
         published: service::published_ips(service).collect(),
         published_in_order: service::published_ips(service).collect(),
-        udp_flush: service
-            .metadata
-            .labels
-            .as_ref()
-            .and_then(|labels| labels.get(service::UDP_FLUSH))
-            .cloned(),
+        udp_flush: service.labels().get(service::UDP_FLUSH).cloned(),
         is_proxied: sources::is_proxied(service),
         managed,
         kept_nodes,
