@@ -179,7 +179,9 @@ impl Verdict {
         let telling: Vec<_> =
             down.iter().flat_map(|it| it.states()).filter(|it| *it != BackendState::NodeNotReady).collect();
         let all_are = |state| !telling.is_empty() && telling.iter().all(|it| *it == state);
-        let no_endpoint = diagnosis.has_ready_endpoint == Some(false)
+        // A pod would not open a port.
+        let is_any_open = down.iter().any(|port| port.listener == Listener::Open);
+        let no_endpoint = (is_any_open && diagnosis.has_ready_endpoint == Some(false))
             || down.iter().any(|port| port.awaits_pods)
             || telling.contains(&BackendState::Failing(Failure::NoEndpoint));
 
@@ -332,6 +334,14 @@ mod tests {
         };
         assert_eq!(closed(false), (Health::False, "port 443: not open".into()));
         assert_eq!(closed(true), (Health::Unknown, "port 443: not open yet".into()));
+    }
+
+    #[test]
+    fn a_port_that_is_not_open_is_not_blamed_on_the_pods() {
+        let port = PortHealth::of(&Port::closed(443), false, false, |_| false);
+        let without_pods = Diagnosis { has_ready_endpoint: Some(false), causes: Vec::new() };
+        let notice = Verdict::of(&[port], &without_pods).notice;
+        assert_eq!((notice.reason, &*notice.message), (reason::NO_HEALTHY_BACKEND, "port 443: not open"));
     }
 
     #[test]
