@@ -61,11 +61,13 @@ impl ListenerSpec {
         let timeout_idle = seconds("http-timeout-idle", 30..=300, api.timeout_idle);
         let cookie_name = read.text("http-cookie-name", |value| values::word(value, 100));
 
-        read.unused_because =
+        let lacks_https =
             (protocol != Protocol::Https && !holds_protocol).then_some("it needs protocol https");
-        let redirect = switch(read, "http-redirect-http", None);
-        read.unused_because =
-            read.unused_because.or(is_managed.then_some("the certificate is a managed one"));
+        let is_port_80 = read.port == Some(80);
+        read.unused_because = lacks_https.or(is_port_80.then_some("port 80 cannot redirect to itself"));
+        let redirect =
+            switch(read, "http-redirect-http", None).filter(|redirects| !(*redirects && is_port_80));
+        read.unused_because = lacks_https.or(is_managed.then_some("the certificate is a managed one"));
         let certificates = read
             .get("http-certificates", |value| Ok(text::list(value).map(String::from).collect::<Vec<_>>()));
         read.unused_because = None;

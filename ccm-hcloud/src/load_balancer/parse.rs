@@ -14,7 +14,7 @@ use ipnet::Ipv4Net;
 use k8s_openapi::api::core::v1::{Service, ServiceSpec};
 
 use super::{
-    annotations::PREFIX,
+    annotations::{PER_PORT, PREFIX},
     certificate::{self, ManagedCertificate},
     floating_ip::{self, FLOATING_IP},
     group::{GROUP, GroupRequest, SHARED_SETTINGS},
@@ -298,12 +298,7 @@ fn listeners(
         spec.if_new =
             read.without_holds(|read| Box::new(ListenerSpec::parse(read, node_port, is_managed, defaults)));
         if spec.redirect == Some(true) && spec.may_be_https() {
-            redirecting.push((
-                !read.is_for_this_port("http-redirect-http"),
-                number != 443,
-                number == 80,
-                number,
-            ));
+            redirecting.push((!read.is_for_this_port("http-redirect-http"), number != 443, number));
         }
         listeners.insert(number, spec);
     }
@@ -311,11 +306,16 @@ fn listeners(
 
     // A redirect occupies port 80, so one listener can have it: the one named, else 443, else the lowest.
     if let Some(&(.., chosen)) = redirecting.iter().min() {
-        listeners
-            .iter_mut()
-            .filter(|(port, spec)| **port != chosen && spec.redirect == Some(true))
-            .for_each(|(_, spec)| spec.drop_redirect());
-        listeners.retain(|port, _| *port != 80 || chosen == 80);
+        for (port, spec) in &mut listeners {
+            if *port != chosen && spec.redirect == Some(true) {
+                spec.drop_redirect();
+                read.ignore(&format!("http-redirect-http.{port}"), "port 80 redirects to another port");
+            }
+        }
+        listeners.remove(&80);
+        for known in PER_PORT {
+            read.ignore(&format!("{}.80", known.name), "port 80 redirects to HTTPS, and has no listener");
+        }
     }
     listeners
 }

@@ -157,6 +157,13 @@ impl<'a> Annotations<'a> {
         self.mistakes.entry(key).or_insert(message);
     }
 
+    /// Notes that an annotation, if it has been read, has no effect after all.
+    pub(super) fn ignore(&mut self, key: &str, why: &'static str) {
+        if let Some(unused) = self.unused.get_mut(key) {
+            unused.get_or_insert(why);
+        }
+    }
+
     pub(super) fn is_for_this_port(&self, name: &str) -> bool {
         self.values.contains_key(&*self.for_port(name))
     }

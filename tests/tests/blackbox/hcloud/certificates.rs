@@ -17,6 +17,7 @@ pub(super) fn suite() -> Suite {
     suite![
         uploaded_certificates_are_found_by_name_or_id,
         a_redirect_takes_the_place_of_the_listener_on_port_80,
+        what_a_redirect_leaves_without_effect_is_named,
         a_managed_certificate_is_issued_once_and_reused_by_the_next_service,
         a_managed_certificate_in_use_is_not_taken_over,
         new_domains_are_issued_while_the_old_certificate_serves,
@@ -86,6 +87,37 @@ async fn a_redirect_takes_the_place_of_the_listener_on_port_80(sandbox: Sandbox)
     world.wait_balancer("web", "both listeners", |it| it.ports() == [80, 443]).await?;
     world.annotate("web", &annotations).await?;
     world.wait_balancer("web", "the redirect", redirects).await?;
+    assert!(world.cloud.requests().refused().is_empty(), "{}", world.cloud.requests().refused());
+    Ok(())
+}
+
+async fn what_a_redirect_leaves_without_effect_is_named(sandbox: Sandbox) -> Result<()> {
+    let world = World::new(&sandbox).await?;
+    world.add_workers(1).await?;
+    world.cloud.edit(|project| project.add_certificate("shop", &[]).id);
+    world.ccm().start()?;
+    let annotations = [("protocol", "https"), ("http-certificates", "shop"), ("http-redirect-http", "true")];
+
+    assert_eq!(world.serve(located_service("web", &annotations).ports([80])).await?.ports(), [80]);
+    world.cluster.wait_degraded("web", &["port 80 cannot redirect to itself"]).await?;
+
+    world.set_ports("web", &[80, 443]).await?;
+    world.wait_balancer("web", "the redirect", |it| it.ports() == [443]).await?;
+    world.cluster.wait_degraded("web", &[]).await?;
+
+    world.annotate("web", &[("protocol.80", "tcp")]).await?;
+    world.cluster.wait_degraded("web", &["protocol.80 is ignored: port 80 redirects to HTTPS"]).await?;
+
+    let both = [
+        annotations[0],
+        annotations[1],
+        ("http-redirect-http.443", "true"),
+        ("http-redirect-http.8443", "true"),
+    ];
+    let served = world.serve(located_service("twice", &both).ports([443, 8443])).await?;
+    let redirects = |port| served.listeners[&port].http.as_ref().is_some_and(|http| http.redirect_http);
+    assert_eq!([443, 8443].map(redirects), [true, false]);
+    world.cluster.wait_degraded("twice", &["http-redirect-http.8443 is ignored"]).await?;
     assert!(world.cloud.requests().refused().is_empty(), "{}", world.cloud.requests().refused());
     Ok(())
 }
