@@ -14,6 +14,7 @@ mod port;
 mod router;
 mod security_group;
 mod throttle;
+pub(crate) mod time;
 mod written;
 
 use std::{fmt, str::FromStr, sync::Arc};

@@ -2,10 +2,11 @@
 
 use std::{collections::BTreeMap, net::IpAddr};
 
+use k8s_openapi::jiff::Timestamp;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::Deserialize;
 
-use super::{Call, Client, Error, Id, Service, Verb};
+use super::{Call, Client, Error, Id, Service, Verb, time};
 
 const IN_PATH: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
 
@@ -14,6 +15,8 @@ pub(crate) struct Server {
     pub(crate) id: Id,
     pub(crate) name: String,
     status: String,
+    #[serde(default, deserialize_with = "time::deserialize")]
+    pub(crate) created: Option<Timestamp>,
     #[serde(default)]
     pub(crate) flavor: FlavorLink,
     #[serde(rename = "OS-EXT-AZ:availability_zone")]

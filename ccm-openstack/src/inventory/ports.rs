@@ -25,8 +25,8 @@ pub(crate) struct Ports {
     listing: Listing<ByAddress>,
     /// Each with the time at which its read began, or the reply to our write came.
     known: Mutex<HashMap<Id, (Instant, Arc<Port>)>>,
-    /// Every Service and the routes write to a new Node's port. Neutron refuses all but one of several concurrent
-    /// writes, so they take turns.
+    /// Every Service and the routes write to a new Node's port. Neutron refuses or mixes up concurrent writes, so
+    /// they take turns.
     turns: KeyedMutex<Id>,
 }
 
@@ -73,11 +73,12 @@ impl Ports {
         Ok(ByAddress(listed))
     }
 
-    /// Writes the fields that `change` asks for, and loses no change that somebody else makes meanwhile. Says whether
-    /// a write was needed.
+    /// Writes the fields that `change` asks for, and keeps what somebody else has changed meanwhile. Says whether a
+    /// write was needed.
     ///
     /// Neutron refuses a write that rests on an outdated port, so the first try needs no read. That nothing is to be
-    /// written is believed only of a port that was just read.
+    /// written is believed only of a port that was just read. Neutron accepts both of two writes that overlap, and
+    /// may then undo a removal.
     pub(crate) async fn edit(&self, id: &Id, change: impl Fn(&Port) -> Option<Value>) -> Result<bool, Error> {
         let _turn = self.turns.lock(id.clone()).await;
         let known = self.known.lock().get(id).map(|(_, port)| port.clone());

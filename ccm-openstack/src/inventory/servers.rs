@@ -8,6 +8,7 @@ use std::{
 };
 
 use ccm_core::Priority;
+use k8s_openapi::jiff::Timestamp;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
@@ -56,7 +57,9 @@ impl ServerList {
 #[derive(Clone)]
 pub(crate) struct Holder {
     pub(crate) server: Id,
+    pub(crate) name: String,
     pub(crate) is_shut_off: bool,
+    pub(crate) created: Option<Timestamp>,
     /// Where the address is.
     pub(crate) subnet: Id,
 }
@@ -72,8 +75,13 @@ impl Holders {
 
     fn add(&mut self, server: &Server, port: &Port, addresses: &BTreeSet<IpAddr>) {
         for ip in port.fixed_ips.iter().filter(|ip| addresses.contains(&ip.ip_address)) {
-            let (server, is_shut_off) = (server.id.clone(), server.is_shut_off());
-            let holder = Holder { server, is_shut_off, subnet: ip.subnet_id.clone() };
+            let holder = Holder {
+                server: server.id.clone(),
+                name: server.name.clone(),
+                is_shut_off: server.is_shut_off(),
+                created: server.created,
+                subnet: ip.subnet_id.clone(),
+            };
             self.0.entry(ip.ip_address).or_default().push(holder);
         }
     }

@@ -6,11 +6,11 @@ use ccm_core::{
     Problem,
     service::{Cluster, TargetState, serves_another_cluster},
 };
-use k8s_openapi::jiff::{Timestamp, civil::DateTime, tz::TimeZone};
+use k8s_openapi::jiff::Timestamp;
 
 use super::{Caller, Machine, record::Record};
 use crate::{
-    client::{Client, Error, Id, LoadBalancer, Member, Port},
+    client::{Client, Error, Id, LoadBalancer, Member, Port, time},
     config::NodeBalancer,
     tree::Tree,
 };
@@ -214,9 +214,8 @@ fn distinct_members(tree: &Tree) -> Vec<&Member> {
     members.map(|member| (member.address, member)).collect::<BTreeMap<_, _>>().into_values().collect()
 }
 
-/// Octavia gives times in UTC, with no zone. One that cannot be read counts as now.
+/// A time that cannot be read counts as now.
 fn age_of(root: &LoadBalancer) -> Duration {
-    let created = root.created_at.trim_end_matches('Z').parse::<DateTime>();
-    let created = created.and_then(|time| TimeZone::UTC.to_timestamp(time)).ok();
+    let created = time::parse(&root.created_at);
     created.and_then(|time| Timestamp::now().duration_since(time).try_into().ok()).unwrap_or_default()
 }

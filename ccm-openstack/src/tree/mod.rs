@@ -111,6 +111,7 @@ impl Frontend {
             monitor_port: self.shape.as_ref().and_then(|shape| shape.monitor_port),
             provisioning_status: Status::Active,
             operating_status: None,
+            created_at: None,
         }
     }
 }

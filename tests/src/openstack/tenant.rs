@@ -99,6 +99,15 @@ impl Tenant {
         Ok(Self { marks: Mutex::new(vec![cluster_name.clone()]), cluster_name, world })
     }
 
+    /// A second cluster in the same project, with this one's name and no Node yet.
+    pub async fn namesake(&self, sandbox: &Sandbox, simulator: &Simulator) -> Result<Self> {
+        let world = World::new(sandbox, Site::simulated(simulator), self.provider).await?;
+        let world = world.with_go_controllers_rights().await?;
+        world.configure_occm("")?;
+        let cluster_name = self.cluster_name.clone();
+        Ok(Self { marks: Mutex::new(vec![cluster_name.clone()]), cluster_name, world })
+    }
+
     /// The tag of the load balancers that the cluster creates, unless `--cluster-id` is given.
     pub async fn mark_tag(&self) -> Result<String> {
         let uid = self.cluster.service("kubernetes").await?.uid().unwrap_or_default();

@@ -7,6 +7,7 @@ use std::{env, fs};
 use anyhow::{Context, Result, ensure};
 use k8s_openapi::api::core::v1::Event;
 use serde_json::Value;
+use tokio::sync::{Mutex, MutexGuard};
 
 use super::{Balancer, Operator, Simulator, Tap, text};
 use crate::harness::{
@@ -116,6 +117,14 @@ impl World {
         };
         world.configure("")?;
         Ok(world)
+    }
+
+    /// Waits until no other test writes to the servers' ports, and keeps it so while the result lives.
+    ///
+    /// The real cloud's tests share three servers, and Neutron can lose one of two writes that overlap.
+    pub async fn reserve_ports(&self) -> Option<MutexGuard<'static, ()>> {
+        static PORTS: Mutex<()> = Mutex::const_new(());
+        if self.site.shared { Some(PORTS.lock().await) } else { None }
     }
 
     /// The user's password.

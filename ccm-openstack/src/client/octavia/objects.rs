@@ -4,9 +4,10 @@ use std::{collections::BTreeMap, fmt, net::IpAddr, str::FromStr};
 
 use ccm_core::text;
 use ipnet::IpNet;
+use k8s_openapi::jiff::Timestamp;
 use serde::{Deserialize, Serialize, de::IntoDeserializer};
 
-use crate::client::{Id, fields};
+use crate::client::{Id, fields, time};
 
 /// A `provisioning_status`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -353,6 +354,8 @@ pub(crate) struct Member {
     pub(crate) provisioning_status: Status,
     #[serde(skip_serializing)]
     pub(crate) operating_status: Option<Health>,
+    #[serde(default, skip_serializing, deserialize_with = "time::deserialize")]
+    pub(crate) created_at: Option<Timestamp>,
 }
 
 #[derive(Clone, Debug, Deserialize)]

@@ -8,14 +8,14 @@ use ccm_core::{
 };
 use k8s_openapi::api::core::v1::Service;
 
-use super::{DeletedSharer, Observer};
+use super::{DeletedSharer, Observer, other_cluster::Fate};
 use crate::{
     client::{Id, LoadBalancer, Status},
     inventory::{Fetched, Freshness, balancers::Balancer},
     load_balancer::{
         exposure::Exposure,
         identify::{Identity, Managed},
-        ownership::{Adoption, Claim, Evidence, Foreign, Mark, Ownership, Proof},
+        ownership::{Adoption, Claim, Evidence, Foreign, Mark, Ownership, Proof, undecided_adoption},
         parse::Wanted,
     },
 };
@@ -94,6 +94,8 @@ impl Observer<'_> {
     }
 
     /// Whether a cluster that is gone has left it under the Service's name, and it can stand in for a new one.
+    ///
+    /// In doubt the Service waits, since a new load balancer would give it a new address for good.
     async fn may_adopt_by_name(&self, want: &Wanted, claim: &Claim) -> Result<bool, Problem> {
         let (id, root) = (self.id, claim.root());
         let Ownership::Anothers(Foreign::ClusterMark(mark)) = &claim.ownership else { return Ok(false) };
@@ -103,18 +105,27 @@ impl Observer<'_> {
             && !root.is_cluster_apis();
         let would_expose =
             claim.balancer.floating_ip.is_some() && Exposure::of(id, want, None) != Exposure::External;
-        if !is_candidate || would_expose || !self.is_cluster_gone(want, mark).await? {
+        if !is_candidate || would_expose {
             return Ok(false);
         }
+        let doubt = match self.fate_of(want, mark).await? {
+            Fate::Exists => return Ok(false),
+            Fate::Doubtful(why) => Some(why),
+            Fate::Gone => None,
+        };
         // A VIP cannot move, and one on the old cluster's network may not reach the new Nodes.
         let subnets = self.site(want).await?;
         let mut members = claim.tree().branches.iter().flat_map(|branch| &branch.members);
         let fits = |asked: &Option<Id>, present: &Option<Id>| {
             asked.is_none() || present.is_none() || asked == present
         };
-        Ok(fits(&subnets.subnet, &root.vip_subnet_id)
+        let is_usable = fits(&subnets.subnet, &root.vip_subnet_id)
             && fits(&want.vip_port, &root.vip_port_id)
-            && members.all(|member| fits(&subnets.member_subnet, &member.subnet_id)))
+            && members.all(|member| fits(&subnets.member_subnet, &member.subnet_id));
+        match doubt {
+            Some(why) if is_usable => Err(undecided_adoption(claim, &why)),
+            _ => Ok(is_usable),
+        }
     }
 
     /// The other Services that wait to leave those of the `claims` that are in `ERROR`.

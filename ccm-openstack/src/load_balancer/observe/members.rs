@@ -16,7 +16,7 @@ use crate::{
         balancers::Balancer,
         servers::{Holder, Holders},
     },
-    load_balancer::{ownership::Claim, parse::Wanted, selection::Target, tags::MARK},
+    load_balancer::ownership::Claim,
     provider_id::ProviderId,
 };
 
@@ -95,44 +95,8 @@ impl Observer<'_> {
         Ok(service::serves_another_cluster(&targets))
     }
 
-    /// Whether the load balancers with this mark have members, and none of those is a server that exists.
-    pub(super) async fn is_cluster_gone(&self, want: &Wanted, mark: &str) -> Result<bool, Problem> {
-        let (client, inventory) = (&self.setup.client, &self.setup.balancers);
-        let (mut marked, mut addresses) = (Vec::new(), BTreeSet::new());
-        for id in inventory.matching(|it| MARK.has(&it.tree.root.tags, mark)) {
-            let Some(found) = inventory.get(client, &id, self.freshness).await? else { continue };
-            let tree = &found.item.tree;
-            // Somebody is still working on it, or it reaches machines that are not this project's.
-            if tree.is_pending() || tree.branches.iter().any(|branch| branch.pool.has_healthy_member()) {
-                return Ok(false);
-            }
-            addresses.extend(tree.branches.iter().flat_map(|branch| &branch.members).map(|it| it.address));
-            marked.push(found.item);
-        }
-        // A cluster whose load balancers have no member yet may be building its first.
-        if addresses.is_empty() {
-            return Ok(false);
-        }
-        addresses.extend(want.nodes.iter().map(|it| it.address));
-        let holders = self.holders(&addresses).await?;
-        // A read that lacks our own Nodes says nothing about another cluster's.
-        let is_shown =
-            |it: &Target| holders.at(it.address).iter().any(|holder| may_be(&it.node, &holder.server));
-        if !want.nodes.iter().any(is_shown) {
-            return Ok(false);
-        }
-        for tree in marked.iter().map(|balancer| &balancer.tree) {
-            for member in tree.branches.iter().flat_map(|branch| &branch.members) {
-                if !self.servers_behind(member, &tree.root, &holders).await?.is_empty() {
-                    return Ok(false);
-                }
-            }
-        }
-        Ok(true)
-    }
-
     /// The servers at these addresses, read late enough to show all that the load balancers and the Nodes lead to.
-    async fn holders(&self, addresses: &BTreeSet<IpAddr>) -> Result<Holders, Problem> {
+    pub(super) async fn holders(&self, addresses: &BTreeSet<IpAddr>) -> Result<Holders, Problem> {
         let (cluster, nodes) = (&self.balancers.cluster, self.balancers.cluster.nodes().all());
         let since = match self.freshness {
             Freshness::ReadSince(_) => Some(self.began),
@@ -144,7 +108,7 @@ impl Observer<'_> {
     }
 
     /// The servers that a member may be.
-    async fn servers_behind<'a>(
+    pub(super) async fn servers_behind<'a>(
         &self,
         member: &Member,
         root: &LoadBalancer,
@@ -169,7 +133,7 @@ fn addresses(node: &Node) -> impl Iterator<Item = IpAddr> {
 }
 
 /// A Node that names no server may be any.
-fn may_be(node: &Node, server: &Id) -> bool {
+pub(super) fn may_be(node: &Node, server: &Id) -> bool {
     ProviderId::of(node).ok().flatten().is_none_or(|id| id.server == *server)
 }
 

@@ -3,6 +3,7 @@
 mod find;
 mod members;
 mod network;
+mod other_cluster;
 
 use std::{collections::BTreeSet, net::IpAddr, sync::Arc};
 

@@ -96,6 +96,17 @@ fn refuse_foreign(claim: &Claim) -> Problem {
     Problem::fix(reason::FOREIGN_LOAD_BALANCER, message)
 }
 
+/// For a load balancer with the Service's name, whose cluster may or may not be gone.
+pub(in crate::load_balancer) fn undecided_adoption(claim: &Claim, doubt: &str) -> Problem {
+    let message = format!(
+        "the Service waits to adopt load balancer {}, which bears its name. That cluster's servers are gone, but \
+         {doubt}. To adopt it without waiting, set {ID} to it and {ADOPT}=true, and run the daemon with \
+         --allow-foreign-adoption. For a new address instead, rename that load balancer",
+        claim.root().id
+    );
+    Problem::retry(reason::FOREIGN_LOAD_BALANCER, message)
+}
+
 fn refuse_misnamed(id: &Identity, claim: &Claim) -> Problem {
     let LoadBalancer { id: balancer, name, .. } = claim.root();
     let message = format!(

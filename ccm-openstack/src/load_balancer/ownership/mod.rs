@@ -6,7 +6,7 @@ mod traces;
 
 use std::sync::Arc;
 
-pub(super) use choose::{choose, is_gone};
+pub(super) use choose::{choose, is_gone, undecided_adoption};
 use proof::Judge;
 pub(super) use proof::{Adoption, Evidence, Foreign, Ownership, Proof};
 

@@ -12,7 +12,6 @@ use ccm_core::{
     Problem, Standalone,
     sweep::{Kind, Object, Owner, Sweep, Sweepable, Targets},
 };
-use k8s_openapi::jiff::Timestamp;
 use machines::Machines;
 use parking_lot::Mutex;
 
@@ -21,7 +20,7 @@ use super::{
     tags::{self, GUEST_UID, MARK, SERVICE_UID, SWEPT},
 };
 use crate::{
-    client::{Client, Error, FloatingIp, GroupOrigin, Id, LoadBalancer},
+    client::{Client, Error, FloatingIp, GroupOrigin, Id, LoadBalancer, time},
     config::Source,
     inventory::balancers::{Balancer, Inventory},
     node_balancer, reason,
@@ -173,11 +172,6 @@ fn id_of(object: &Object) -> Result<Id, Problem> {
     object.id.parse().map_err(|why| Problem::fix(reason::CLOUD_REFUSED, format!("its ID {why}")))
 }
 
-/// Octavia leaves out the zone, which is UTC.
-fn time(text: &str) -> Option<Timestamp> {
-    format!("{}Z", text.trim_end_matches('Z')).parse().ok()
-}
-
 /// `None` for one that no controller has made or uses.
 fn owner(root: &LoadBalancer) -> Option<Owner> {
     let described = root.description.as_deref().and_then(identify::described_in);
@@ -200,7 +194,7 @@ fn load_balancer(tree: &Tree, machines: &Machines) -> Option<Object> {
             .as_deref()
             .and_then(identify::described_in)
             .map(|(service, _)| service.into()),
-        created: time(&root.created_at),
+        created: time::parse(&root.created_at),
         targets: if is_going { Targets::default() } else { machines.targets(tree) },
         kept: keep::load_balancer(tree).filter(|_| !is_going),
         is_going,
@@ -219,7 +213,7 @@ fn floating_ip(found: &FloatingIp, parent: Option<(&LoadBalancer, &Object)>) -> 
     };
     Some(Object {
         service: described.map(|(service, _)| service.into()),
-        created: found.created_at.as_deref().and_then(time),
+        created: found.created_at.as_deref().and_then(time::parse),
         kept,
         ..Object::new(Kind::FloatingIp, &found.id, found.address, owner)
     })
@@ -241,7 +235,7 @@ fn security_group(found: &GroupOrigin, parent: Option<&Object>) -> Option<Object
     };
     Some(Object {
         service: described.map(|(service, _)| service.into()),
-        created: found.created_at.as_deref().and_then(time),
+        created: found.created_at.as_deref().and_then(time::parse),
         ..Object::new(Kind::SecurityGroup, &found.id, &found.name, owner)
     })
 }

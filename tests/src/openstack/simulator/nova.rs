@@ -1,5 +1,6 @@
 //! Servers and their flavor.
 
+use k8s_openapi::jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::store::{PROJECT, State, merge};
@@ -43,6 +44,8 @@ impl State {
         let server = json!({
             "name": name, "status": "ACTIVE", "flavor": {"id": "small"}, "image": {"id": "blank"}, "metadata": {},
             "accessIPv4": "", "accessIPv6": "", "OS-EXT-AZ:availability_zone": "zone-a",
+            // As the real Nova writes it.
+            "created": Timestamp::now().strftime("%FT%TZ").to_string(),
         });
         let server = self.add(SERVERS, PROJECT, server);
         let subnet = self.having("subnets", "name", &"nodes".into()).remove(0);

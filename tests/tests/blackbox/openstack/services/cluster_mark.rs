@@ -1,13 +1,15 @@
 //! The cluster mark changes, is copied with an etcd snapshot, or outlives its cluster.
 
+use std::time::Duration;
+
 use anyhow::{Result, ensure};
 use ccm_tests::harness::{Sandbox, ServiceFacts, Suite, service};
-use ccm_tests::openstack::{Balancer, Simulator, Site, Tenant, World};
+use ccm_tests::openstack::{Balancer, Simulator, Tenant, World};
 use ccm_tests::suite;
 use serde_json::json;
 
 use super::takeover::served_by_go;
-use super::{INTERNAL, annotated, guest, members, nodes_at, tags, uid_tag};
+use super::{INTERNAL, annotated, guest, local, members, nodes_at, tags, uid_tag};
 use crate::openstack::{on_both_clouds, says};
 
 pub(super) fn suite() -> Suite {
@@ -17,6 +19,8 @@ pub(super) fn suite() -> Suite {
         a_cluster_from_a_snapshot_gets_a_load_balancer_by_either_step_that_the_warning_names,
         a_cluster_whose_nodes_were_all_replaced_is_served_once_the_old_members_are_dead,
         a_rebuilt_cluster_adopts_by_name_once_the_old_one_is_gone,
+        a_rebuilt_cluster_whose_servers_have_the_old_addresses_adopts_by_name,
+        a_cluster_that_is_installed_again_on_the_same_servers_adopts_by_name,
     ];
     suite.extend(on_both_clouds! { deleting_the_kubernetes_service_costs_nothing: ["ovn"], });
     suite
@@ -167,11 +171,7 @@ async fn a_rebuilt_cluster_adopts_by_name_once_the_old_one_is_gone(sandbox: Sand
     let (web, inner) = (old.served("web").await?.1, old.served("inner").await?.1);
     daemon.terminate().await?;
 
-    let mut new = Tenant::new(World::new(&sandbox, Site::simulated(&cloud), "amphora").await?).await?;
-    new.cluster_name.clone_from(&old.cluster_name);
-    for name in ["node-1", "node-2"] {
-        new.cluster.delete_node(name).await?;
-    }
+    let new = old.namesake(&sandbox, &cloud).await?;
     new.join("node-3").await?;
     new.cluster.add_service(service("web")).await?;
     // The old cluster's other load balancer still has a member that exists.
@@ -191,5 +191,66 @@ async fn a_rebuilt_cluster_adopts_by_name_once_the_old_one_is_gone(sandbox: Sand
     ensure!(new.served("inner").await?.1.identity()[0] != inner.identity()[0]);
     new.delete("web").await?;
     assert_eq!(new.operator.list("lbaas/loadbalancers", "", "").await?.len(), 2);
+    Ok(())
+}
+
+async fn a_rebuilt_cluster_whose_servers_have_the_old_addresses_adopts_by_name(
+    sandbox: Sandbox,
+) -> Result<()> {
+    let (old, cloud) = Tenant::simulated(&sandbox, "amphora").await?;
+    let daemon = old.daemon().start()?;
+    old.cluster.add_service(service("web")).await?;
+    old.cluster.add_service(local(service("checked"))).await?;
+    let before = [old.served("web").await?.1, old.served("checked").await?.1];
+    daemon.terminate().await?;
+
+    let new = old.namesake(&sandbox, &cloud).await?;
+    for name in ["node-1", "node-2"] {
+        new.delete_server(name).await?;
+    }
+    // The cloud's times are in whole seconds.
+    tokio::time::sleep(Duration::from_secs(1)).await;
+    cloud.add_server("new-1", "10.0.0.11");
+    cloud.add_server("new-2", "10.0.0.12");
+    // The new servers answer the old monitor, as they do if the manifest fixes its port.
+    cloud.set_health("ONLINE");
+    new.join("new-1").await?;
+    new.cluster.add_service(service("web")).await?;
+    new.cluster.add_service(local(service("checked"))).await?;
+    let _daemon = new.daemon().start()?;
+    for (name, balancer) in ["web", "checked"].into_iter().zip(&before) {
+        says(&new.wait_refused(name, "ForeignLoadBalancer").await?, &[balancer.identity()[0], "new-2"])?;
+    }
+
+    new.join("new-2").await?;
+    for (name, balancer) in ["web", "checked"].into_iter().zip(&before) {
+        let (service, adopted) = new.served(name).await?;
+        assert_eq!(
+            (adopted.identity(), service.ingress()),
+            (balancer.identity(), vec![balancer.identity()[2]])
+        );
+    }
+    assert_eq!(new.operator.list("lbaas/loadbalancers", "", "").await?.len(), 2);
+    Ok(())
+}
+
+async fn a_cluster_that_is_installed_again_on_the_same_servers_adopts_by_name(
+    sandbox: Sandbox,
+) -> Result<()> {
+    let (old, cloud) = Tenant::simulated(&sandbox, "amphora").await?;
+    let daemon = old.daemon().start()?;
+    old.cluster.add_service(service("web")).await?;
+    let before = old.served("web").await?.1;
+    daemon.terminate().await?;
+
+    let new = old.namesake(&sandbox, &cloud).await?;
+    new.cluster.add_service(service("web")).await?;
+    // The other server may still be the old cluster's.
+    new.join("node-1").await?;
+    says(&new.daemon().run(&["plan"]).await?.stdout, &["create load balancer"])?;
+
+    new.join("node-2").await?;
+    let _daemon = new.daemon().start()?;
+    assert_eq!(new.served("web").await?.1.identity(), before.identity());
     Ok(())
 }

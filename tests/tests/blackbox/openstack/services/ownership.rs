@@ -2,7 +2,7 @@
 
 use anyhow::{Result, ensure};
 use ccm_tests::harness::{Sandbox, ServiceFacts, Suite, service};
-use ccm_tests::openstack::{Simulator, Site, Tenant, World, master, text};
+use ccm_tests::openstack::{Simulator, Tenant, master, text};
 use ccm_tests::suite;
 use kube::ResourceExt;
 use serde_json::{Value, json};
@@ -31,8 +31,8 @@ pub(super) fn suite() -> Suite {
 
 async fn two_clusters_of_one_name_get_a_load_balancer_each(sandbox: Sandbox) -> Result<()> {
     let (one, cloud) = Tenant::simulated(&sandbox, "amphora").await?;
-    let mut two = Tenant::new(World::new(&sandbox, Site::simulated(&cloud), "amphora").await?).await?;
-    two.cluster_name.clone_from(&one.cluster_name);
+    let two = one.namesake(&sandbox, &cloud).await?;
+    two.join("node-3").await?;
     let first = one.daemon().start()?;
     one.cluster.add_service(service("web")).await?;
     let (_, ours) = one.served("web").await?;
@@ -56,7 +56,10 @@ async fn two_clusters_of_one_name_get_a_load_balancer_each(sandbox: Sandbox) -> 
     let _second = two.daemon().arg("--allow-foreign-adoption").start()?;
     two.cluster.add_service(guest("web", 80, &ours).annotation("ccm.internal/adopt", "true")).await?;
     let (web, adopted) = two.served("web").await?;
-    assert_eq!((adopted.identity(), members(&adopted, 80)), (ours.identity(), nodes_at(&web, 80, 2)));
+    assert_eq!(
+        (adopted.identity(), members(&adopted, 80)),
+        (ours.identity(), nodes_at(&web, 80, 3).split_off(2))
+    );
     says(&one.daemon().run(&["plan"]).await?.with_code(1)?.stdout, &["ForeignLoadBalancer"])
 }
 

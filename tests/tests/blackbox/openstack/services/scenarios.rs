@@ -104,6 +104,7 @@ fn admitting(sources: [(Option<i32>, &str); 2]) -> Vec<String> {
 }
 
 async fn a_service_changes_its_settings_and_protocols_in_place(world: World) -> Result<()> {
+    let _ports = world.reserve_ports().await;
     let it = Tenant::new(world).await?;
     it.configure_occm("manage-security-groups = true")?;
     let (before, _daemon) = (it.holdings().await?, it.daemon().start()?);
@@ -230,6 +231,7 @@ async fn a_service_keeps_its_floating_ip_and_moves_to_another(world: World) -> R
 }
 
 async fn a_service_gets_a_security_group_and_a_monitor(world: World) -> Result<()> {
+    let _ports = world.reserve_ports().await;
     let it = Tenant::new(world).await?;
     it.configure_occm("manage-security-groups = true")?;
     let (before, _daemon) = (it.holdings().await?, it.daemon().start()?);
