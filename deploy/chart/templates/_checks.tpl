@@ -49,16 +49,28 @@
     {{- fail "several replicas would act at once: set args.leader-elect=true, or run a Deployment with replicaCount=1" }}
   {{- end }}
   {{- if and (eq $provider "hcloud") (include "ccm.switch" (list . "serve-classless" true)) }}
-    {{- range $kind := list "Deployment" "DaemonSet" }}
-      {{- range $other := (lookup "apps/v1" $kind $.Release.Namespace "").items }}
-        {{- $runs := or (eq $kind "DaemonSet") $other.spec.replicas }}
-        {{- range $other.spec.template.spec.containers }}
-          {{- $words := concat (.command | default list) (.args | default list) }}
-          {{- $isOurs := and (eq .name "ccm-hcloud") (eq $other.metadata.name (include "ccm.name" $)) }}
-          {{- if and $runs (not $isOurs) (has "--cloud-provider=hcloud" $words) (has "--leader-elect=false" $words) }}
-            {{- fail (printf "the %s %s runs without a Lease, so both would act at once: stop it first" $kind $other.metadata.name) }}
-          {{- end }}
-        {{- end }}
+    {{- include "ccm.hccmCheck" (list . .Release.Namespace) }}
+    {{- /* Who makes no RBAC may not be allowed to look there. With a kubeconfig, the daemon may serve another cluster. */}}
+    {{- if and .Values.rbac.create (not (include "ccm.keyword" (list . "kubeconfig" ""))) }}
+      {{- include "ccm.hccmCheck" (list . "kube-system") }}
+    {{- end }}
+  {{- end }}
+{{- end }}
+{{- end }}
+
+{{/* Takes the root, and a namespace in which no hccm may run without a Lease. */}}
+{{- define "ccm.hccmCheck" -}}
+{{- $root := first . }}
+{{- $namespace := last . }}
+{{- range $kind := list "Deployment" "DaemonSet" }}
+  {{- range $other := (lookup "apps/v1" $kind $namespace "").items }}
+    {{- $runs := or (eq $kind "DaemonSet") $other.spec.replicas }}
+    {{- $hasOurName := and (eq $namespace $root.Release.Namespace) (eq $other.metadata.name (include "ccm.name" $root)) }}
+    {{- range $other.spec.template.spec.containers }}
+      {{- $words := concat (.command | default list) (.args | default list) }}
+      {{- $isOurs := and $hasOurName (eq .name "ccm-hcloud") }}
+      {{- if and $runs (not $isOurs) (has "--cloud-provider=hcloud" $words) (has "--leader-elect=false" $words) }}
+        {{- fail (printf "the %s %s/%s runs without a Lease, so both would act at once: stop it first" $kind $namespace $other.metadata.name) }}
       {{- end }}
     {{- end }}
   {{- end }}

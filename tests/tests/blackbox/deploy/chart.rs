@@ -6,7 +6,7 @@ use k8s_openapi::api::apps::v1::Deployment;
 use kube::Api;
 use serde_json::{Value, json};
 
-use super::{Rendered, helm};
+use super::{Rendered, helm, helm_in};
 
 pub(super) fn suite() -> Suite {
     ccm_tests::suite![
@@ -175,7 +175,13 @@ async fn it_does_not_start_beside_an_hccm_that_holds_no_lease(sandbox: Sandbox) 
 
     cluster.apply(&hccm(1)).await?;
     let said = install("{provider: hcloud, args: {controllers: cloud-node}}").await?.with_code(1)?.stderr;
-    assert!(said.contains("Deployment hccm runs without a Lease"), "{said}");
+    assert!(said.contains("Deployment kube-system/hccm runs without a Lease"), "{said}");
+    let try_elsewhere = async |values| {
+        helm_in("default", &sandbox, &["install", "--dry-run=server", &kubeconfig], values).await
+    };
+    let said = try_elsewhere("{provider: hcloud}").await?.with_code(1)?.stderr;
+    assert!(said.contains("Deployment kube-system/hccm runs without a Lease"), "{said}");
+    try_elsewhere("{provider: hcloud, args: {kubeconfig: /etc/guest/kubeconfig}}").await?.with_code(0)?;
     let beside = "{provider: hcloud, args: {load-balancer-class: example.com/a, serve-classless: false}}";
     install(beside).await?.with_code(0)?;
 

@@ -28,8 +28,12 @@ pub(crate) fn suite() -> Suite {
 
 /// Runs a command of Helm on the chart, for the release `demo` in `kube-system`.
 async fn helm(sandbox: &Sandbox, command: &[&str], values: &str) -> Result<Exit> {
+    helm_in("kube-system", sandbox, command, values).await
+}
+
+async fn helm_in(namespace: &str, sandbox: &Sandbox, command: &[&str], values: &str) -> Result<Exit> {
     let (chart, values) = (workspace().join("deploy/chart"), sandbox.write("values.yaml", values)?);
-    let args = ["demo", &chart.to_string_lossy(), "--namespace=kube-system", "-f", &values.to_string_lossy()];
+    let args = ["demo", &chart.to_string_lossy(), "--namespace", namespace, "-f", &values.to_string_lossy()];
     sandbox.launch_installed("helm")?.args(args).run(command).await
 }
 
