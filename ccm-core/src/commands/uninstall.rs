@@ -50,7 +50,7 @@ pub(super) async fn uninstall<P: Provider>(
     output::print(&findings.to_string())?;
     for service in runtime.cluster().of_other_classes() {
         say(&format!(
-            "{} keeps the finalizer of its class: pass that class as --load-balancer-class to remove it.",
+            "{} is not released: to release it, pass its class as --load-balancer-class.",
             Subject::of(&*service)
         ))?;
     }

@@ -65,10 +65,12 @@ impl Scope {
         self.own_finalizers(service).any(|name| name != CLASSLESS_FINALIZER || !is_anothers)
     }
 
-    /// Whether it has the finalizer of a class that this process was not told of.
+    /// Whether a daemon of ours has served it for a class that this process was not told of.
     pub(super) fn is_of_another_class(&self, service: &Service) -> bool {
         let is_ours = |name: &String| self.classes.iter().any(|(_, ours)| ours == name);
+        let has_class = service.spec.as_ref().is_some_and(|spec| spec.load_balancer_class.is_some());
         service.finalizers().iter().any(|name| name.starts_with(CLASS_FINALIZER) && !is_ours(name))
+            || (!self.uses_finalizer && has_class && !self.serves(service) && Record::is_on(service))
     }
 
     pub(super) fn legacy<'a>(&'a self, service: &'a Service) -> impl Iterator<Item = &'a String> {

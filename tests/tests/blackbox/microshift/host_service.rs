@@ -15,6 +15,7 @@ pub(super) fn suite() -> Suite {
         a_broken_configuration_stops_the_start_and_is_named_with_its_line,
         plan_shows_addresses_and_conflicts_and_writes_nothing,
         uninstall_removes_our_traces_and_keeps_the_addresses,
+        uninstall_names_a_service_whose_class_it_was_not_given,
         with_another_cni_services_are_served_and_the_log_warns,
     ]
 }
@@ -98,6 +99,25 @@ async fn uninstall_removes_our_traces_and_keeps_the_addresses(sandbox: Sandbox) 
         );
         assert_eq!(service.metadata.annotations, None);
     }
+    Ok(())
+}
+
+async fn uninstall_names_a_service_whose_class_it_was_not_given(sandbox: Sandbox) -> Result<()> {
+    const CLASS: &str = "--load-balancer-class=example.com/ours";
+    let world = World::new(&sandbox).await?;
+    world.cluster.expect_forbidden("leases");
+    let daemon = world.start(&[CLASS])?;
+    world.cluster.add_service(service("theirs").class("example.com/theirs").ports([8081])).await?;
+    world.serve(service("ours").class("example.com/ours").ports([8080]), &[NODE_IP]).await?;
+    daemon.terminate().await?.with_code(0)?;
+
+    let said = world.run(&["uninstall", "--yes"]).await?.with_code(0)?.stdout;
+    assert!(said.contains("default/ours is not released") && !said.contains("default/theirs"), "{said}");
+    assert!(world.cluster.service("ours").await?.ready_condition().is_some());
+
+    let said = world.run(&["uninstall", "--yes", CLASS]).await?.with_code(0)?.stdout;
+    assert!(!said.contains("not released"), "{said}");
+    assert_eq!(world.cluster.service("ours").await?.ready_condition(), None);
     Ok(())
 }
 

@@ -19,6 +19,7 @@ pub(super) fn suite() -> Suite {
         a_pending_deletion_keeps_its_finalizer_while_the_cloud_is_out_of_reach,
         a_service_that_stopped_being_a_load_balancer_without_a_finalizer_loses_its_load_balancer,
         deletes_only_our_own_load_balancers_when_asked_to,
+        names_a_service_whose_class_it_was_not_given,
         refuses_while_the_lease_is_held,
         keeps_a_starting_replica_out_until_it_is_done,
     ]
@@ -124,6 +125,20 @@ async fn deletes_only_our_own_load_balancers_when_asked_to(sandbox: Sandbox) -> 
     let released = world.cluster.service("web").await?;
     assert_released(&released, &[OTHER_FINALIZER]);
     assert_eq!(released.ingress().len(), 0, "its address leads nowhere now");
+    Ok(())
+}
+
+async fn names_a_service_whose_class_it_was_not_given(sandbox: Sandbox) -> Result<()> {
+    let world = world(&sandbox).await?;
+    let daemon = world.ccm().arg("--load-balancer-class=example.com/ours").start()?;
+    world.cluster.add_service(located_service("ours", &[]).class("example.com/ours")).await?;
+    world.cluster.wait_ready("ours").await?;
+    daemon.terminate().await?.with_code(0)?;
+    let before = world.cluster.service("ours").await?;
+
+    let said = world.ccm_with_defaults().run(&["uninstall", "--yes"]).await?.with_code(0)?.stdout;
+    assert_mentions(&said, &["default/ours is not released", "--load-balancer-class"]);
+    assert_eq!(world.cluster.service("ours").await?, before);
     Ok(())
 }
 
