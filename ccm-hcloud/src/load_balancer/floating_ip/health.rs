@@ -109,23 +109,35 @@ impl Services {
             let (mut names, mut ports) = (BTreeSet::new(), Vec::new());
             for port in Port::all_of(service) {
                 let closed_by = self.closed_by(floating_ip, service, port);
-                ports.extend(
-                    (!closed_by.is_empty()).then(|| format!("{} port {}", port.protocol.name(), port.number)),
-                );
+                ports.extend((!closed_by.is_empty()).then_some(port));
                 names.extend(closed_by);
             }
             (!names.is_empty()).then(|| {
                 format!(
-                    "firewall {} drops the packets for {}: add an inbound rule for {} from {}",
+                    "firewall {} drops the packets for {}: {}",
                     text::some_of(names),
                     floating_ip.first_address(),
-                    joined(ports),
-                    text::some_of(clients(service, floating_ip.family()))
+                    how_to_open(&ports, clients(service, floating_ip.family()))
                 )
             })
         };
         self.cached(id).iter().filter_map(cause).collect()
     }
+}
+
+/// What to do about ports that a firewall closes to these clients.
+fn how_to_open(ports: &[Port], clients: Vec<IpNet>) -> String {
+    let (sctp, others): (Vec<&Port>, Vec<&Port>) = ports.iter().partition(|it| it.protocol == Protocol::Sctp);
+    let mut steps = Vec::new();
+    if !others.is_empty() {
+        let named =
+            joined(others.iter().map(|port| format!("{} port {}", port.protocol.name(), port.number)));
+        steps.push(format!("add an inbound rule for {named} from {}", text::some_of(clients)));
+    }
+    if !sctp.is_empty() {
+        steps.push("no rule can admit SCTP, so remove each SCTP port from the Service".into());
+    }
+    steps.join("; ")
 }
 
 /// The ranges that the Service admits, of one family.

@@ -32,7 +32,13 @@ async fn a_firewall_that_closes_a_port_is_named_with_the_rule_to_add(sandbox: Sa
     world.cloud.edit(|project| {
         project.firewalls.values_mut().for_each(|it| it.udp_rules.push((53..=53, everybody)))
     });
-    world.cluster.wait_health("dns", "True Healthy", &[]).await.map(drop)
+    world.cluster.wait_health("dns", "True Healthy", &[]).await?;
+
+    serve(&world, floating("signalling", "auto", &[]).port("SCTP", 9)).await?;
+    let health = world.cluster.wait_health("signalling", "False NoHealthyBackend", &["firewall"]).await?;
+    assert_mentions(&health.message, &["no rule can admit SCTP"]);
+    assert!(!health.message.contains("add an inbound rule"), "{}", health.message);
+    Ok(())
 }
 
 async fn plan_status_and_uninstall_cover_floating_ips(sandbox: Sandbox) -> Result<()> {
