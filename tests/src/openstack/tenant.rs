@@ -77,14 +77,17 @@ impl Tenant {
 
     /// In this world.
     pub async fn new(world: World) -> Result<Self> {
-        let world = world.with_go_controllers_rights().await?;
-        world.configure_occm("")?;
-        let cluster_name = format!("c{:.8}", uuid::Uuid::new_v4().to_string());
-        let tenant = Self { marks: Mutex::new(vec![cluster_name.clone()]), cluster_name, world };
+        let tenant = Self::without_nodes(world, format!("c{:.8}", uuid::Uuid::new_v4().to_string())).await?;
         for name in ["node-1", "node-2"] {
             tenant.join(name).await?;
         }
         Ok(tenant)
+    }
+
+    async fn without_nodes(world: World, cluster_name: String) -> Result<Self> {
+        let world = world.with_go_controllers_rights().await?;
+        world.configure_occm("")?;
+        Ok(Self { marks: Mutex::new(vec![cluster_name.clone()]), cluster_name, world })
     }
 
     /// A second cluster in the same project, started from a snapshot of this one's etcd. Its Nodes are not Ready.
@@ -102,10 +105,7 @@ impl Tenant {
     /// A second cluster in the same project, with this one's name and no Node yet.
     pub async fn namesake(&self, sandbox: &Sandbox, simulator: &Simulator) -> Result<Self> {
         let world = World::new(sandbox, Site::simulated(simulator), self.provider).await?;
-        let world = world.with_go_controllers_rights().await?;
-        world.configure_occm("")?;
-        let cluster_name = self.cluster_name.clone();
-        Ok(Self { marks: Mutex::new(vec![cluster_name.clone()]), cluster_name, world })
+        Self::without_nodes(world, self.cluster_name.clone()).await
     }
 
     /// The tag of the load balancers that the cluster creates, unless `--cluster-id` is given.

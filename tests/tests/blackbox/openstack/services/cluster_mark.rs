@@ -21,6 +21,8 @@ pub(super) fn suite() -> Suite {
         a_rebuilt_cluster_adopts_by_name_once_the_old_one_is_gone,
         a_rebuilt_cluster_whose_servers_have_the_old_addresses_adopts_by_name,
         a_cluster_that_is_installed_again_on_the_same_servers_adopts_by_name,
+        an_adoption_waits_while_another_load_balancer_of_the_old_cluster_is_pending,
+        an_adoption_waits_while_a_member_that_is_no_server_may_be_healthy,
     ];
     suite.extend(on_both_clouds! { deleting_the_kubernetes_service_costs_nothing: ["ovn"], });
     suite
@@ -251,6 +253,55 @@ async fn a_cluster_that_is_installed_again_on_the_same_servers_adopts_by_name(
 
     new.join("node-2").await?;
     let _daemon = new.daemon().start()?;
+    assert_eq!(new.served("web").await?.1.identity(), before.identity());
+    Ok(())
+}
+
+async fn an_adoption_waits_while_another_load_balancer_of_the_old_cluster_is_pending(
+    sandbox: Sandbox,
+) -> Result<()> {
+    let (old, cloud) = Tenant::simulated(&sandbox, "amphora").await?;
+    let daemon = old.daemon().start()?;
+    old.cluster.add_service(service("web")).await?;
+    old.cluster.add_service(service("busy")).await?;
+    let (web, busy) = (old.served("web").await?.1, old.served("busy").await?.1);
+    daemon.terminate().await?;
+
+    let new = old.namesake(&sandbox, &cloud).await?;
+    for name in ["node-1", "node-2"] {
+        new.delete_server(name).await?;
+    }
+    let busy = busy.identity()[0];
+    let set_status = |status| cloud.edit("loadbalancers", "id", busy, json!({"provisioning_status": status}));
+    set_status("PENDING_UPDATE");
+    new.join("node-3").await?;
+    new.cluster.add_service(service("web")).await?;
+    let _daemon = new.daemon().start()?;
+    says(&new.wait_refused("web", "ForeignLoadBalancer").await?, &["somebody is changing", busy])?;
+    assert_eq!(new.tap.writes(), [""; 0]);
+
+    set_status("ACTIVE");
+    assert_eq!(new.served("web").await?.1.identity(), web.identity());
+    Ok(())
+}
+
+async fn an_adoption_waits_while_a_member_that_is_no_server_may_be_healthy(sandbox: Sandbox) -> Result<()> {
+    let (old, cloud) = Tenant::simulated(&sandbox, "amphora").await?;
+    let daemon = old.daemon().start()?;
+    old.cluster.add_service(annotated("web", &[("enable-health-monitor", "true")])).await?;
+    let before = old.served("web").await?.1;
+    daemon.terminate().await?;
+
+    let new = old.namesake(&sandbox, &cloud).await?;
+    new.delete_server("node-2").await?;
+    cloud.set_health("DEGRADED");
+    new.join("node-1").await?;
+    new.cluster.add_service(service("web")).await?;
+    let _daemon = new.daemon().start()?;
+    says(&new.wait_refused("web", "ForeignLoadBalancer").await?, &["10.0.0.12", "may pass its monitor"])?;
+    assert_eq!(new.tap.writes(), [""; 0]);
+
+    cloud.set_health("ERROR");
     assert_eq!(new.served("web").await?.1.identity(), before.identity());
     Ok(())
 }
