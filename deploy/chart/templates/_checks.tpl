@@ -51,7 +51,7 @@
   {{- if and (eq $provider "hcloud") (include "ccm.switch" (list . "serve-classless" true)) }}
     {{- include "ccm.hccmCheck" (list . .Release.Namespace) }}
     {{- /* Who makes no RBAC may not be allowed to look there. With a kubeconfig, the daemon may serve another cluster. */}}
-    {{- if and .Values.rbac.create (not (include "ccm.keyword" (list . "kubeconfig" ""))) }}
+    {{- if and (ne .Release.Namespace "kube-system") .Values.rbac.create (not (include "ccm.keyword" (list . "kubeconfig" ""))) }}
       {{- include "ccm.hccmCheck" (list . "kube-system") }}
     {{- end }}
   {{- end }}
