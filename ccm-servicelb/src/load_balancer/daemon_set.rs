@@ -47,6 +47,8 @@ impl Fit {
             .iter()
             .filter(|(_, all)| all.iter().any(|(port, _)| !withheld_ports.contains(port)));
         let avoided_nodes: BTreeSet<_> = blocked.map(|(node, _)| node.clone()).collect();
+        // After a restart, a port in the DaemonSet counts as held.
+        withheld_ports.extend(&allocation.withheld);
         let has_no_room = want.ports.iter().all(|port| withheld_ports.contains(port))
             || (actual.daemon_set.is_none() && !withheld_ports.is_empty())
             || (!avoided_nodes.is_empty()

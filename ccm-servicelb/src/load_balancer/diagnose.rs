@@ -1,13 +1,19 @@
 //! Why a Service has fewer addresses than its owner expects, and what to change.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, sync::Arc};
 
-use ccm_core::{Notice, node, service::SOURCE_RANGES, text::some_of};
+use ccm_core::{
+    Notice, node,
+    service::{Family, SOURCE_RANGES},
+    text::some_of,
+};
+use k8s_openapi::api::core::v1::Node;
 use kube::ResourceExt;
 
 use super::{observe::Actual, parse::Wanted, pods::State, status, template};
 use crate::{
     config::{Config, IpMode},
+    extra_addresses,
     names::{IPV4_FORWARDING, IPV6_FORWARDING},
     reason,
 };
@@ -51,12 +57,16 @@ pub(super) fn pod_problems(config: &Config, actual: &Actual) -> Vec<Notice> {
 /// Why there is no address although nothing is in the pods' way. `None` if only the Service's own pods are missing,
 /// which is a matter of its health.
 pub(super) fn no_address_reason(config: &Config, want: &Wanted, actual: &Actual) -> Option<Notice> {
-    let selects_none = actual.daemon_set.as_ref().is_some_and(|daemon_set| {
+    let selects_none = actual.daemon_set.as_ref().map_or(actual.nodes.is_empty(), |daemon_set| {
         daemon_set.status.as_ref().is_some_and(|status| {
             status.desired_number_scheduled == 0
                 && status.observed_generation == daemon_set.metadata.generation
         })
     });
+    let has_usable_address = |node: &Arc<Node>| {
+        let mut addresses = node::ips(node).chain(extra_addresses::of(config, node));
+        addresses.any(|ip| want.families.contains(&Family::of(ip)))
+    };
     Some(if want.sources.families.is_empty() {
         want.sources.notice.clone()?
     } else if !status::serving(config, want, actual).is_empty() {
@@ -72,6 +82,8 @@ pub(super) fn no_address_reason(config: &Config, want: &Wanted, actual: &Actual)
         let advice = format!("check the labels {opt_in} and {pool}, and taints against {tolerations}");
         let advice = actual.false_opt_in.as_ref().unwrap_or(&advice);
         Notice::new(reason::NO_NODE_SELECTED, format!("no Node may run the pods: {advice}"))
+    } else if actual.daemon_set.is_none() && !actual.nodes.iter().any(has_usable_address) {
+        Notice::new(reason::NO_NODE_ADDRESS, "no selected Node has an address of the Service's IP families")
     } else {
         Notice::new(reason::PODS_NOT_READY, "no klipper-lb pod is ready yet")
     })

@@ -159,7 +159,9 @@ impl Contender {
             addresses.retain(|ip| want.families.contains(&service::Family::of(*ip)));
             let published = addresses.iter().filter(|ip| leaves_direct_mode && want.published.contains(ip));
             places.extend(published.map(|ip| place(node, vec![*ip], true)));
-            places.push(place(node, addresses, !leaves_direct_mode));
+            if !addresses.is_empty() {
+                places.push(place(node, addresses, !leaves_direct_mode));
+            }
         }
         places
     }

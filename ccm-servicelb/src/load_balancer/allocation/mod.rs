@@ -27,6 +27,8 @@ use super::balancers::Balancers;
 pub(super) struct Allocation {
     /// The ports that it holds.
     pub(super) ports: Vec<Port>,
+    /// The other ports that it asks for.
+    pub(super) withheld: Vec<Port>,
     /// The reserved ports that it asks for and never had. With any, it gets no address.
     pub(super) reserved: Vec<(Port, Holder)>,
     /// By Node: what keeps it from its addresses there.
@@ -166,7 +168,7 @@ impl State {
         }
         for contender in &contenders {
             let outcomes = outcomes.remove(&contender.name).unwrap_or_default();
-            let (allocation, grant) = conclude(contender, &outcomes, &forwarded);
+            let (allocation, grant) = conclude(contender, is_alone, &outcomes, &forwarded);
             self.grants.insert(contender.name.clone(), grant);
             self.allocations.insert(contender.name.clone(), Arc::new(allocation));
         }
@@ -176,25 +178,28 @@ impl State {
 /// `forwarded` says for which Services kube-proxy forwards each endpoint now.
 fn conclude(
     contender: &Contender,
+    is_alone: bool,
     outcomes: &[(&Place, Verdict)],
     forwarded: &HashMap<Endpoint, Vec<&Name>>,
 ) -> (Allocation, Grant) {
+    // A granted port is a claim on each Node that joins, so it takes an address on which the Service has won the port.
     let is_granted = contender.reserved.is_empty()
-        && (outcomes.is_empty()
-            || outcomes.iter().any(|(_, verdict)| matches!(verdict, Verdict::Granted(_))));
-    let mut ports = contender.ports.clone();
-    ports.retain(|port| is_granted || contender.grant.ports.contains(port));
-    let mut allocation =
-        Allocation { ports: ports.clone(), reserved: contender.reserved.clone(), ..Allocation::default() };
+        && (is_alone || outcomes.iter().any(|(_, verdict)| matches!(verdict, Verdict::Granted(_))));
+    let is_kept = |port: Port| contender.grant.ports.contains(&port) && !is_lost_everywhere(port, outcomes);
+    let (ports, withheld): (Vec<_>, _) =
+        contender.ports.iter().partition(|port| is_granted || is_kept(**port));
+    let mut allocation = Allocation {
+        ports: ports.clone(),
+        withheld,
+        reserved: contender.reserved.clone(),
+        ..Allocation::default()
+    };
     allocation.contested.extend(contender.shadowed_node_ports.iter().cloned());
     let mut denied = HashSet::new();
     for (place, verdict) in outcomes {
         let is_closed = match verdict {
             Verdict::Refused(conflicts) => {
-                let is_lost = |it: &Endpoint| {
-                    place.tenure(*it).is_none() || conflicts.iter().any(|c| c.endpoint == *it)
-                };
-                denied.extend(place.endpoints().filter(|it| ports.contains(&it.port) && is_lost(it)));
+                denied.extend(lost_endpoints(place, conflicts).filter(|it| ports.contains(&it.port)));
                 for conflict in conflicts.iter().filter_map(with_service) {
                     allocation.conflicts.entry(place.node.clone()).or_default().insert(conflict);
                 }
@@ -212,6 +217,22 @@ fn conclude(
         }
     }
     (allocation, Grant { ports, denied })
+}
+
+/// The endpoints that a place does not hold once it is refused for `conflicts`.
+fn lost_endpoints(place: &Place, conflicts: &[Conflict]) -> impl Iterator<Item = Endpoint> {
+    place.endpoints().filter(move |endpoint| {
+        place.tenure(*endpoint).is_none() || conflicts.iter().any(|it| it.endpoint == *endpoint)
+    })
+}
+
+/// False for a Service with no place: a holder keeps its port while its only Node is replaced.
+fn is_lost_everywhere(port: Port, outcomes: &[(&Place, Verdict)]) -> bool {
+    !outcomes.is_empty()
+        && outcomes.iter().all(|(place, verdict)| match verdict {
+            Verdict::Refused(conflicts) => lost_endpoints(place, conflicts).any(|it| it.port == port),
+            Verdict::Granted(_) => false,
+        })
 }
 
 fn with_service(conflict: &Conflict) -> Option<(Port, Name)> {

@@ -74,7 +74,7 @@ async fn only_daemon_sets_that_have_outlived_their_service_are_swept(sandbox: Sa
     cluster.apply(&copy).await?;
     cluster.delete_service("gone").await?;
     cluster.delete_service("again").await?;
-    let successor = cluster.add_service(service("again")).await?;
+    let successor = cluster.add_service(service("again").ports([81])).await?;
     cluster.patch_service("retyped", json!({"spec": {"type": "NodePort"}})).await?;
 
     let doomed = format!("delete DaemonSet kube-system/{}", daemon_set_name(&made[1]));

@@ -26,7 +26,7 @@ pub(super) fn suite() -> Suite {
 async fn a_new_daemon_set_is_the_one_that_k3s_would_make(sandbox: Sandbox) -> Result<()> {
     let world = World::without_pods(&sandbox).await?;
     let _daemon = world.ccm().start()?;
-    world.cluster.add_service(service("classed").class("example.com/other")).await?;
+    world.cluster.add_service(service("classed").ports([82]).class("example.com/other")).await?;
     let ipv6_first = |spec: &mut ServiceSpec| spec.ip_families = Some(vec!["IPv6".into(), "IPv4".into()]);
     let fixtures = [
         ("web", service("web").ports([443, 80])),
@@ -64,7 +64,7 @@ async fn a_new_daemon_set_is_the_one_that_k3s_would_make(sandbox: Sandbox) -> Re
     assert_eq!(world.all_daemon_sets().await?.len(), 3, "none for the Service of another class");
 
     let long = format!("{}--{}", "a".repeat(46), "b".repeat(15));
-    world.cluster.add_service(service(&long)).await?;
+    world.cluster.add_service(service(&long).ports([83])).await?;
     world.cluster.wait_service_event(&long, "AppliedDaemonSet").await.map(drop)
 }
 

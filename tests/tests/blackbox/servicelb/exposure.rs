@@ -105,10 +105,16 @@ async fn a_misspelt_key_opens_nothing_on_a_new_service(sandbox: Sandbox) -> Resu
     let pool = key("lbpool");
     let cases: [(Service, &str); 5] = [
         (service("ranges").annotation(MISSPELT_RANGES, "198.51.100.0/24").into(), RANGES),
-        (labelled(service("pool"), &key("lb-pool"), "inner"), &pool),
-        (labelled(service("program"), "svccontroller.rke2.cattle.io/lbpool", "inner"), &pool),
-        (service("annotated").annotation(&pool, "inner").into(), "label"),
-        (service("taints").annotation(&key("tolerations"), "[{kye: edge, operator: Exists}]").into(), "kye"),
+        (labelled(service("pool").ports([81]), &key("lb-pool"), "inner"), &pool),
+        (labelled(service("program").ports([82]), "svccontroller.rke2.cattle.io/lbpool", "inner"), &pool),
+        (service("annotated").ports([83]).annotation(&pool, "inner").into(), "label"),
+        (
+            service("taints")
+                .ports([84])
+                .annotation(&key("tolerations"), "[{kye: edge, operator: Exists}]")
+                .into(),
+            "kye",
+        ),
     ];
     for (service, _) in &cases {
         world.cluster.add_service(service.clone()).await?;
@@ -119,7 +125,7 @@ async fn a_misspelt_key_opens_nothing_on_a_new_service(sandbox: Sandbox) -> Resu
         assert_says(world.cluster.wait_not_ready(&service.name_any(), "InvalidAnnotation").await?, &[advice]);
     }
 
-    world.cluster.replace_service(labelled(service("pool"), &pool, "inner")).await?;
+    world.cluster.replace_service(labelled(service("pool").ports([81]), &pool, "inner")).await?;
     assert_says(&pod_spec(&world.daemon_set("pool").await?)["affinity"], &["inner"]);
     world.cluster.delete_service("ranges").await?;
     world.cluster.wait_service_gone("ranges").await
@@ -130,13 +136,13 @@ async fn a_misspelt_key_widens_nothing_on_a_served_service(sandbox: Sandbox) -> 
     let cluster = &world.cluster;
     cluster.add_node(node("edge").label(&key("enablelb"), "true")).await?;
     cluster.add_service(service("ranges").annotation(RANGES, "198.51.100.0/24")).await?;
-    cluster.add_service(labelled(service("pool"), &key("lbpool"), "inner")).await?;
-    cluster.add_service(service("plain")).await?;
+    cluster.add_service(labelled(service("pool").ports([81]), &key("lbpool"), "inner")).await?;
+    cluster.add_service(service("plain").ports([82])).await?;
     let daemon = world.settled(&[]).await?;
     let before = world.writes_to("daemonsets")?;
 
     cluster.replace_service(service("ranges").annotation(MISSPELT_RANGES, "198.51.100.0/24")).await?;
-    cluster.replace_service(labelled(service("pool"), &key("lbpol"), "inner")).await?;
+    cluster.replace_service(labelled(service("pool").ports([81]), &key("lbpol"), "inner")).await?;
     let relabelled = json!({key("enablelb"): null, key("enable-lb"): "true"});
     cluster.patch_node("edge", json!({"metadata": {"labels": relabelled}})).await?;
     daemon.wait_resyncs("service", 3).await?;

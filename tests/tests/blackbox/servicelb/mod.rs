@@ -14,6 +14,7 @@ mod nodes;
 mod obstacles;
 mod placement;
 mod ports;
+mod ports_on_new_nodes;
 mod replaced;
 mod rivals;
 mod setups;
@@ -50,6 +51,7 @@ pub(crate) fn suite() -> Suite {
         obstacles::suite(),
         placement::suite(),
         ports::suite(),
+        ports_on_new_nodes::suite(),
         replaced::suite(),
         rivals::suite(),
         setups::suite(),

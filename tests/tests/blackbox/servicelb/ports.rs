@@ -4,7 +4,6 @@ use anyhow::Result;
 use ccm_tests::harness::{Sandbox, ServiceFacts, Suite, node, service};
 use ccm_tests::servicelb::{World, daemon_set_name, key};
 use ccm_tests::suite;
-use k8s_openapi::api::core::v1::Service;
 use kube::ResourceExt;
 use serde_json::json;
 
@@ -19,7 +18,6 @@ pub(super) fn suite() -> Suite {
         in_direct_mode_an_older_service_cannot_take_a_port_by_an_edit_or_a_forged_record,
         a_clash_that_an_earlier_release_left_is_decided_by_the_pods,
         the_oldest_waiter_is_next_and_gets_all_its_ports_or_none,
-        a_waiter_does_not_take_a_joining_node_from_the_holder,
         a_holder_without_an_endpoint_keeps_its_port,
         a_service_is_kept_off_only_the_nodes_where_its_port_is_held,
         a_waiting_daemon_set_of_k3s_cannot_take_the_port_during_a_restart,
@@ -124,21 +122,6 @@ async fn the_oldest_waiter_is_next_and_gets_all_its_ports_or_none(sandbox: Sandb
     world.cluster.delete_service("b-first").await?;
     world.wait_addresses("c-second", &["10.0.0.1"]).await?;
     assert_eq!(address_writes(&world, "c-second")?, [["10.0.0.1"]]);
-    Ok(())
-}
-
-async fn a_waiter_does_not_take_a_joining_node_from_the_holder(sandbox: Sandbox) -> Result<()> {
-    let world = World::new(&sandbox, 2).await?;
-    let _daemon = world.ccm().start()?;
-    world.cluster.add_service(service("holder")).await?;
-    world.wait_addresses("holder", &BOTH_NODES).await?;
-    world.cluster.add_service(service("waiter").annotation(MODE, "direct")).await?;
-    world.cluster.wait_not_ready("waiter", "HostPortTaken").await?;
-
-    world.cluster.add_node(node("joiner").uninitialized().address("InternalIP", "10.0.0.77")).await?;
-    let is_told = |it: &Service| it.ready_condition().is_some_and(|it| it.message.contains("joiner"));
-    let waiter = world.cluster.wait_service("waiter", "refused on the new Node too", is_told).await?;
-    assert_eq!(waiter.ingress(), [""; 0]);
     Ok(())
 }
 

@@ -17,8 +17,9 @@ async fn no_daemon_set_leaks_on_the_way_back_to_k3s(sandbox: Sandbox) -> Result<
     let world = World::without_pods(&sandbox).await?;
     let cluster = &world.cluster;
     let kept = cluster.add_service(service("kept")).await?;
-    for fixture in [service("deleted"), service("stripped"), service("classed").class("example.com/edge")] {
-        cluster.add_service(fixture).await?;
+    let others = [service("deleted"), service("stripped"), service("classed").class("example.com/edge")];
+    for (fixture, port) in others.into_iter().zip(81..) {
+        cluster.add_service(fixture.ports([port])).await?;
     }
     world.settled(&[CLASS_FLAG]).await?.terminate().await?;
     assert_eq!(world.all_daemon_sets().await?.len(), 4);
