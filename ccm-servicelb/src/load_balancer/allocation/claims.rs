@@ -175,9 +175,10 @@ fn stored_ports(
     daemon_set: Option<&DaemonSet>,
 ) -> Vec<Port> {
     let recorded = want.direct.iter().flat_map(|record| record.ports.clone());
-    let stored = recorded.chain(daemon_set.into_iter().flat_map(template::host_ports)).collect();
+    let stored: Vec<_> = recorded.chain(daemon_set.into_iter().flat_map(template::host_ports)).collect();
+    // Somebody has deleted its DaemonSet, or the ports in it.
     let has_lost_its_traces =
-        want.direct.is_none() && daemon_set.is_none() && balancers.inventory.is_on_a_node(want);
+        want.direct.is_none() && stored.is_empty() && balancers.inventory.is_on_a_node(want);
     if has_lost_its_traces { asked.to_vec() } else { stored }
 }
 

@@ -5,6 +5,7 @@ use ccm_tests::harness::{Sandbox, ServiceFacts, Suite, node, service};
 use ccm_tests::servicelb::{World, daemon_set_name, key};
 use ccm_tests::suite;
 use kube::ResourceExt;
+use kube::api::{Patch, PatchParams};
 use serde_json::json;
 
 use super::{
@@ -16,6 +17,7 @@ pub(super) fn suite() -> Suite {
     suite![
         an_edit_onto_a_held_port_costs_the_editor_its_addresses_and_no_pod,
         in_direct_mode_an_older_service_cannot_take_a_port_by_an_edit_or_a_forged_record,
+        a_published_service_keeps_its_port_when_its_daemon_set_is_broken_while_no_daemon_runs,
         a_clash_that_an_earlier_release_left_is_decided_by_the_pods,
         the_oldest_waiter_is_next_and_gets_all_its_ports_or_none,
         a_holder_without_an_endpoint_keeps_its_port,
@@ -77,6 +79,29 @@ async fn in_direct_mode_an_older_service_cannot_take_a_port_by_an_edit_or_a_forg
     world.wait_addresses("a-older", &[]).await?;
     assert_eq!(address_writes(&world, "victim")?, [BOTH_NODES]);
     Ok(())
+}
+
+async fn a_published_service_keeps_its_port_when_its_daemon_set_is_broken_while_no_daemon_runs(
+    sandbox: Sandbox,
+) -> Result<()> {
+    let world = World::new(&sandbox, 2).await?;
+    let daemon = world.ccm().start()?;
+    world.cluster.add_service(service("a-older").ports([8008]).annotation(MODE, "direct")).await?;
+    let victim = world.cluster.add_service(service("victim").ports([8010])).await?;
+    for name in ["a-older", "victim"] {
+        world.wait_addresses(name, &BOTH_NODES).await?;
+    }
+
+    daemon.terminate().await?;
+    let containers = json!([{"name": "other", "image": "rancher/klipper-lb:v0.4.17"}]);
+    let patch = Patch::Merge(json!({"spec": {"template": {"spec": {"containers": containers}}}}));
+    world.daemon_sets().patch(&daemon_set_name(&victim), &PatchParams::default(), &patch).await?;
+    set_ports(&world, "a-older", &[8010]).await?;
+
+    let _daemon = world.ccm().start()?;
+    assert_says(world.cluster.wait_not_ready("a-older", "HostPortTaken").await?, &["default/victim"]);
+    world.wait_addresses("a-older", &[]).await?;
+    world.wait_addresses("victim", &BOTH_NODES).await.map(drop)
 }
 
 /// Both are published and both DaemonSets have the port, but the editor's rollout has stalled.
