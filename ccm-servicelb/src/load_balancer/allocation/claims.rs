@@ -56,17 +56,21 @@ pub(super) struct Place<'a> {
     pub(super) contender: &'a Contender,
     pub(super) node: String,
     pub(super) addresses: Vec<IpAddr>,
+    /// False if no address is of the Service's IP families. Its pod takes the host ports there all the same.
+    pub(super) can_serve: bool,
+    ports: &'a [Port],
     /// False for the pods of a Service that is leaving direct mode, which keeps its addresses if they are refused.
     pub(super) decides_addresses: bool,
     /// The host ports of its pod there.
     occupied: Vec<Port>,
 }
 
-/// The fields are in the order of their weight. With neither, the port was only granted.
+/// The fields are in the order of their weight. With none, the port was only granted.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Tenure {
     is_published: bool,
     has_pod: bool,
+    is_proven: bool,
 }
 
 impl Contender {
@@ -104,7 +108,7 @@ impl Contender {
             let holder = node_ports.get(&port).filter(|holder| ***holder != name)?;
             config.reserved_ports.has_node_ports().then(|| Holder::NodePort((*holder).clone()))
         };
-        let grant = grant.cloned().unwrap_or_else(|| {
+        let mut grant = grant.cloned().unwrap_or_else(|| {
             let mut ports = stored_ports(balancers, &want, &ports, daemon_set.as_deref());
             // A record can be forged, so it proves a reserved port only for a Service that is published.
             ports.retain(|port| {
@@ -112,6 +116,8 @@ impl Contender {
             });
             Grant { ports, ..Grant::default() }
         });
+        grant.ports.retain(|port| ports.contains(port));
+        grant.is_proven |= !want.published.is_empty();
         let gained = ports.iter().filter(|port| !grant.ports.contains(port));
         let reserved = gained.filter_map(|port| Some((*port, reserver(*port)?))).collect();
         let held = ports.iter().filter(|port| grant.ports.contains(port) && !want.published.is_empty());
@@ -136,12 +142,18 @@ impl Contender {
         let (config, want) = (&balancers.config, &self.want);
         let nodes = balancers.inventory.nodes_of(&self.id, want);
         let occupied = balancers.inventory.pods.lock().host_ports(&self.id.daemon_set);
-        let place = |node: &Node, addresses, decides_addresses| Place {
-            contender: self,
-            node: node.name_any(),
-            addresses,
-            decides_addresses,
-            occupied: occupied.get(node::name(node)).cloned().unwrap_or_default(),
+        let place = |node: &Node, addresses: Vec<IpAddr>, decides_addresses| {
+            let can_serve = addresses.iter().any(|ip| want.families.contains(&service::Family::of(*ip)));
+            Place {
+                contender: self,
+                node: node.name_any(),
+                addresses,
+                can_serve,
+                // A port that cannot be won there must not keep another Service off the Node.
+                ports: if can_serve { &self.ports } else { &self.grant.ports },
+                decides_addresses,
+                occupied: occupied.get(node::name(node)).cloned().unwrap_or_default(),
+            }
         };
         if let Serving::Direct(direct) = &want.serving {
             let sites = direct::sites(config, &direct.choice, &want.families, &nodes);
@@ -155,13 +167,10 @@ impl Contender {
         let mut joining = balancers.inventory.joining_nodes_of(want);
         joining.retain(|node| !occupied.contains_key(node::name(node)));
         for node in nodes.iter().chain(&joining) {
-            let mut addresses = all_addresses(config, node);
-            addresses.retain(|ip| want.families.contains(&service::Family::of(*ip)));
+            let addresses = all_addresses(config, node);
             let published = addresses.iter().filter(|ip| leaves_direct_mode && want.published.contains(ip));
             places.extend(published.map(|ip| place(node, vec![*ip], true)));
-            if !addresses.is_empty() {
-                places.push(place(node, addresses, !leaves_direct_mode));
-            }
+            places.push(place(node, addresses, !leaves_direct_mode));
         }
         places
     }
@@ -200,7 +209,7 @@ impl Claim for Place<'_> {
     }
 
     fn endpoints(&self) -> impl Iterator<Item = Endpoint> {
-        Endpoint::all(&self.addresses, &self.contender.ports)
+        Endpoint::all(&self.addresses, self.ports)
     }
 
     fn tenure(&self, endpoint: Endpoint) -> Option<Tenure> {
@@ -211,6 +220,7 @@ impl Claim for Place<'_> {
         holds.then(|| Tenure {
             is_published: self.is_published(),
             has_pod: self.occupied.contains(&endpoint.port),
+            is_proven: grant.is_proven,
         })
     }
 }

@@ -67,6 +67,8 @@ struct Grant {
     ports: Vec<Port>,
     /// Where it has asked for one of those in vain.
     denied: HashSet<Endpoint>,
+    /// Whether it has had an address. A Service with no rival gets its ports even without one.
+    is_proven: bool,
 }
 
 #[derive(Default)]
@@ -183,9 +185,10 @@ fn conclude(
     forwarded: &HashMap<Endpoint, Vec<&Name>>,
 ) -> (Allocation, Grant) {
     // A granted port is a claim on each Node that joins, so it takes an address on which the Service has won the port.
-    let is_granted = contender.reserved.is_empty()
-        && (is_alone || outcomes.iter().any(|(_, verdict)| matches!(verdict, Verdict::Granted(_))));
-    let is_kept = |port: Port| contender.grant.ports.contains(&port) && !is_lost_everywhere(port, outcomes);
+    let contests: Vec<_> = outcomes.iter().filter(|(place, _)| place.can_serve).collect();
+    let has_won = contests.iter().any(|(_, verdict)| matches!(verdict, Verdict::Granted(_)));
+    let is_granted = contender.reserved.is_empty() && (is_alone || has_won);
+    let is_kept = |port: Port| contender.grant.ports.contains(&port) && !is_lost_everywhere(port, &contests);
     let (ports, withheld): (Vec<_>, _) =
         contender.ports.iter().partition(|port| is_granted || is_kept(**port));
     let mut allocation = Allocation {
@@ -216,7 +219,7 @@ fn conclude(
             allocation.closed.extend(&place.addresses);
         }
     }
-    (allocation, Grant { ports, denied })
+    (allocation, Grant { ports, denied, is_proven: contender.grant.is_proven || has_won })
 }
 
 /// The endpoints that a place does not hold once it is refused for `conflicts`.
@@ -227,9 +230,9 @@ fn lost_endpoints(place: &Place, conflicts: &[Conflict]) -> impl Iterator<Item =
 }
 
 /// False for a Service with no place: a holder keeps its port while its only Node is replaced.
-fn is_lost_everywhere(port: Port, outcomes: &[(&Place, Verdict)]) -> bool {
-    !outcomes.is_empty()
-        && outcomes.iter().all(|(place, verdict)| match verdict {
+fn is_lost_everywhere(port: Port, contests: &[&(&Place, Verdict)]) -> bool {
+    !contests.is_empty()
+        && contests.iter().all(|(place, verdict)| match verdict {
             Verdict::Refused(conflicts) => lost_endpoints(place, conflicts).any(|it| it.port == port),
             Verdict::Granted(_) => false,
         })

@@ -5,8 +5,9 @@ use ccm_tests::harness::{Sandbox, ServiceFacts, Suite, node, service};
 use ccm_tests::servicelb::{World, daemon_set_name, key};
 use ccm_tests::suite;
 use k8s_openapi::api::core::v1::Service;
+use kube::ResourceExt;
 
-use super::{BOTH_NODES, MODE, set_pool, set_ports, wait_daemon_sets};
+use super::{BOTH_NODES, MODE, dual_stack, set_pool, set_ports, wait_daemon_sets};
 
 pub(super) fn suite() -> Suite {
     suite![
@@ -16,6 +17,8 @@ pub(super) fn suite() -> Suite {
         the_holder_keeps_its_port_from_a_direct_waiter_while_the_only_node_is_replaced,
         a_waiter_that_k3s_left_has_no_claim_on_later_nodes,
         a_service_with_no_node_says_so_and_gets_the_port_on_its_first_node,
+        a_pod_holds_its_port_against_a_service_of_the_other_ip_family,
+        an_older_service_that_never_had_a_node_does_not_take_the_holders_next_one,
     ]
 }
 
@@ -128,4 +131,40 @@ async fn a_service_with_no_node_says_so_and_gets_the_port_on_its_first_node(sand
     world.cluster.wait_not_ready("edge", "NoNodeAddress").await?;
     world.add_node(in_pool("edge-2", "edge", "10.0.0.2")).await?;
     world.wait_addresses("edge", &["10.0.0.2"]).await.map(drop)
+}
+
+async fn a_pod_holds_its_port_against_a_service_of_the_other_ip_family(sandbox: Sandbox) -> Result<()> {
+    let world = World::new(&sandbox, 1).await?;
+    world.add_node(node("ipv6-only").address("InternalIP", "fd00::9")).await?;
+    let _daemon = world.ccm().start()?;
+    let holder = world.cluster.add_service(service("holder")).await?;
+    world.wait_running(2).await?;
+    world.cluster.add_service(dual_stack(service("waiter"))).await?;
+    world.cluster.wait_degraded("waiter", &["ipv6-only, node-1: 80/TCP by Service default/holder"]).await?;
+    wait_daemon_sets(&world, &[&daemon_set_name(&holder)]).await?;
+
+    world.cluster.delete_node("node-1").await?;
+    world.wait_addresses("holder", &[]).await?;
+    world.add_node(node("joiner").address("InternalIP", "10.0.0.77")).await?;
+    world.wait_addresses("holder", &["10.0.0.77"]).await?;
+    assert_refused_on_joiner(&world, "waiter").await
+}
+
+async fn an_older_service_that_never_had_a_node_does_not_take_the_holders_next_one(
+    sandbox: Sandbox,
+) -> Result<()> {
+    let world = World::new(&sandbox, 1).await?;
+    let mut in_empty_pool = Service::from(service("a-waiter").annotation(MODE, "direct"));
+    in_empty_pool.labels_mut().insert(key("lbpool"), "edge".into());
+    world.cluster.add_service(in_empty_pool).await?;
+    let _daemon = world.ccm().start()?;
+    world.cluster.wait_not_ready("a-waiter", "NoNodeSelected").await?;
+    world.cluster.add_service(service("holder").annotation(MODE, "direct")).await?;
+    world.wait_addresses("holder", &["10.0.0.1"]).await?;
+
+    world.cluster.delete_node("node-1").await?;
+    world.wait_addresses("holder", &[]).await?;
+    world.add_node(node("joiner").address("InternalIP", "10.0.0.77").label(&key("lbpool"), "edge")).await?;
+    world.wait_addresses("holder", &["10.0.0.77"]).await?;
+    assert_refused_on_joiner(&world, "a-waiter").await
 }
