@@ -121,8 +121,9 @@ async fn yaml_bombs_in_an_annotation_hold_up_no_other_service(sandbox: Sandbox) 
             "more than 32 aliases",
         ),
     ];
-    for (name, bomb, _) in &bombs {
-        world.cluster.add_service(service(name).annotation(&servicelb::key("tolerations"), bomb)).await?;
+    for ((name, bomb, _), port) in bombs.iter().zip(81..) {
+        let bombed = service(name).ports([port]).annotation(&servicelb::key("tolerations"), bomb);
+        world.cluster.add_service(bombed).await?;
     }
     world.cluster.add_service(service("web")).await?;
     world.ccm().start()?;
