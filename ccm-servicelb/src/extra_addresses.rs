@@ -5,7 +5,7 @@
 
 use std::net::IpAddr;
 
-use ccm_core::{Notice, service, text};
+use ccm_core::{Notice, node, service, text};
 use k8s_openapi::api::core::v1::Node;
 use kube::ResourceExt;
 
@@ -15,6 +15,11 @@ pub(crate) const ANNOTATION: &str = "ccm.internal/extra-addresses";
 
 pub(crate) fn of<'a>(config: &'a Config, node: &'a Node) -> impl Iterator<Item = IpAddr> {
     items(node).filter_map(|item| read(config, item).ok())
+}
+
+/// The addresses in the Node's status, and then its extra ones.
+pub(crate) fn all_addresses(config: &Config, node: &Node) -> Vec<IpAddr> {
+    node::ips(node).chain(of(config, node)).collect()
 }
 
 /// A Warning for each item that is left out, and for a misspelt key.

@@ -13,7 +13,7 @@ use kube::ResourceExt;
 use super::{observe::Actual, parse::Wanted, pods::State, status, template};
 use crate::{
     config::{Config, IpMode},
-    extra_addresses,
+    extra_addresses::all_addresses,
     names::{IPV4_FORWARDING, IPV6_FORWARDING},
     reason,
 };
@@ -64,8 +64,7 @@ pub(super) fn no_address_reason(config: &Config, want: &Wanted, actual: &Actual)
         })
     });
     let has_usable_address = |node: &Arc<Node>| {
-        let mut addresses = node::ips(node).chain(extra_addresses::of(config, node));
-        addresses.any(|ip| want.families.contains(&Family::of(ip)))
+        all_addresses(config, node).into_iter().any(|ip| want.families.contains(&Family::of(ip)))
     };
     Some(if want.sources.families.is_empty() {
         want.sources.notice.clone()?

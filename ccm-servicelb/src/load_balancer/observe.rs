@@ -226,9 +226,7 @@ impl Inventory {
         }
         if want.direct.is_some() {
             for node in self.cluster.nodes().all() {
-                actual
-                    .node_addresses
-                    .extend(node::ips(&node).chain(extra_addresses::of(&self.config, &node)));
+                actual.node_addresses.extend(extra_addresses::all_addresses(&self.config, &node));
             }
         }
         let is_preemptible = |other: &DaemonSet| {

@@ -3,7 +3,6 @@
 use std::{
     collections::{BTreeSet, HashMap},
     net::IpAddr,
-    sync::Arc,
 };
 
 use ccm_core::{
@@ -22,8 +21,7 @@ use kube::ResourceExt;
 
 use super::Grant;
 use crate::{
-    config::Config,
-    extra_addresses,
+    extra_addresses::all_addresses,
     load_balancer::{
         additions::Additions,
         balancers::Balancers,
@@ -288,8 +286,4 @@ pub(super) fn external_ips(service: &Service) -> impl Iterator<Item = IpAddr> {
 
 fn is_live_and_ours(balancers: &Balancers, service: &Service) -> bool {
     balancers.inventory.cluster.serves(service) && service.metadata.deletion_timestamp.is_none()
-}
-
-fn all_addresses(config: &Config, node: &Arc<Node>) -> Vec<IpAddr> {
-    node::ips(node).chain(extra_addresses::of(config, node)).collect()
 }

@@ -5,7 +5,6 @@ use ccm_tests::harness::{Sandbox, ServiceFacts, Suite, node, service};
 use ccm_tests::servicelb::{World, daemon_set_name, key};
 use ccm_tests::suite;
 use k8s_openapi::api::core::v1::Service;
-use kube::ResourceExt;
 
 use super::{BOTH_NODES, MODE, dual_stack, set_pool, set_ports, wait_daemon_sets};
 
@@ -53,9 +52,9 @@ async fn assert_holder_gets_new_node(world: &World, addresses: &[&str]) -> Resul
     assert_refused_on_joiner(world, "a-waiter").await
 }
 
-/// `holder` has port 80, and the older `a-waiter` has been edited to ask for it too.
-async fn add_holder_and_older_waiter(world: &World, holders_mode: &str, waiters_mode: &str) -> Result<()> {
-    for (name, port, mode) in [("a-waiter", 81, waiters_mode), ("holder", 80, holders_mode)] {
+/// `holder` has port 80 in direct mode, and the older `a-waiter` has been edited to ask for it too.
+async fn add_holder_and_older_waiter(world: &World, waiters_mode: &str) -> Result<()> {
+    for (name, port, mode) in [("a-waiter", 81, waiters_mode), ("holder", 80, "direct")] {
         world.cluster.add_service(service(name).ports([port]).annotation(MODE, mode)).await?;
         world.wait_addresses(name, &["10.0.0.1"]).await?;
     }
@@ -69,7 +68,7 @@ async fn a_node_with_no_address_of_its_family_gives_a_waiter_no_claim_on_later_n
     let world = World::new(&sandbox, 1).await?;
     world.add_node(node("ipv6-only").address("InternalIP", "fd00::9")).await?;
     let _daemon = world.ccm().start()?;
-    add_holder_and_older_waiter(&world, "direct", "pods").await?;
+    add_holder_and_older_waiter(&world, "pods").await?;
     assert_holder_gets_new_node(&world, &["10.0.0.1", "10.0.0.77"]).await
 }
 
@@ -89,7 +88,7 @@ async fn the_holder_keeps_its_port_from_a_direct_waiter_while_the_only_node_is_r
 async fn replace_only_node(sandbox: &Sandbox, waiters_mode: &str) -> Result<()> {
     let world = World::new(sandbox, 1).await?;
     let daemon = world.settled(&[]).await?;
-    add_holder_and_older_waiter(&world, "direct", waiters_mode).await?;
+    add_holder_and_older_waiter(&world, waiters_mode).await?;
     world.cluster.delete_node("node-1").await?;
     world.cluster.wait_not_ready("holder", "NoNodeSelected").await?;
     let has_no_rival = |it: &Service| it.ready_condition().is_some_and(|it| it.reason != "HostPortTaken");
@@ -154,9 +153,8 @@ async fn an_older_service_that_never_had_a_node_does_not_take_the_holders_next_o
     sandbox: Sandbox,
 ) -> Result<()> {
     let world = World::new(&sandbox, 1).await?;
-    let mut in_empty_pool = Service::from(service("a-waiter").annotation(MODE, "direct"));
-    in_empty_pool.labels_mut().insert(key("lbpool"), "edge".into());
-    world.cluster.add_service(in_empty_pool).await?;
+    world.cluster.add_service(service("a-waiter").annotation(MODE, "direct")).await?;
+    set_pool(&world, "a-waiter", Some("edge")).await?;
     let _daemon = world.ccm().start()?;
     world.cluster.wait_not_ready("a-waiter", "NoNodeSelected").await?;
     world.cluster.add_service(service("holder").annotation(MODE, "direct")).await?;
